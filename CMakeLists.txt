@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(ferrule VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FERRULE_TESTS "Build the C++ tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/layers.cmake)
+
+# The layers, bottom up. A layer sees the headers of those it uses and no others.
+ferrule_layer(base LIBRARIES fmt::fmt)
+ferrule_layer(ffi USES base)
+ferrule_layer(runtime USES ffi LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
+ferrule_layer(loop USES base)
+ferrule_layer(graph USES loop ffi)
+ferrule_layer(ops USES graph)
+ferrule_layer(importers USES ops)
+ferrule_layer(passes USES ops runtime)
+ferrule_layer(schedule USES ops)
+
+if(FERRULE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+/// The contract between generated code and the runtime. Artifacts depend on it, so it only ever grows at the end.
+///
+/// Every generated function takes the run's Context first and returns a Status. It has no writable globals and no
+/// undefined symbols: all that it needs from outside comes through the Context.
+namespace ferrule::abi {
+
+/// 0, or the ErrorKind of a failure whose message the runtime has recorded.
+using Status = int32_t;
+
+struct Context;
+
+/// Runs iterations [begin, end) of a parallel loop.
+using Task = Status (*)(Context* context, const void* closure, int64_t begin, int64_t end);
+/// Pointers travel as int64.
+using Service = Status (*)(Context* context, const int64_t* arguments, int64_t count, int64_t* result);
+
+struct Context {
+  /// Returns when iterations [0, extent) have all run, or one has failed and the others have stopped.
+  Status (*parallel_for)(Context* context, Task task, const void* closure, int64_t extent);
+  /// Records a failure and returns `kind`. Each "{}" in the message stands for the next value.
+  Status (*fail)(Context* context, Status kind, const char* message, const int64_t* values, int64_t count);
+  /// A function of the C maths library, by its place in `maths_names`. One that takes a single argument ignores `y`.
+  double (*maths)(int32_t function, double x, double y);
+  /// In the order of `service_names`.
+  const Service* services;
+};
+
+/// `inputs` holds, for each input in turn, its address and then its sizes. The runtime has checked element types,
+/// ranks and fixed sizes. `weights` holds the address of each weight.
+using Entry = Status (*)(Context* context, const int64_t* inputs, const void* const* weights);
+inline constexpr std::string_view entry_name = "ferrule_main";
+
+inline constexpr auto maths_names = std::to_array<std::string_view>({
+    "exp",
+    "log",
+    "erf",
+    "tanh",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "pow",
+    "fmod",
+});
+
+inline constexpr auto service_names = std::to_array<std::string_view>({
+    // (step): the step of the description that is now running, which errors and profiles are attributed to.
+    "enter_step",
+    // (slot, dtype, sizes...) -> address: room for a tensor in a slot of the arena. What the slot held is lost.
+    "reserve",
+    // (output, dtype, sizes...) -> address: fresh memory that becomes the caller's.
+    "make_output",
+    // (bytes) -> address: memory of the calling thread, valid until that thread asks again.
+    "scratch",
+});
+
+}  // namespace ferrule::abi
