@@ -28,6 +28,7 @@ ferrule_layer(ops USES graph)
 ferrule_layer(importers USES ops)
 ferrule_layer(passes USES ops runtime)
 ferrule_layer(schedule USES ops)
+include(cmake/codegen.cmake)
 
 if(FERRULE_TESTS)
   enable_testing()

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace ferrule {
 
@@ -9,8 +11,8 @@ namespace ferrule {
 struct Target {
   std::string name;      ///< As the user spells it: "host", "x86-64-v3".
   std::string triple;    ///< "x86_64-unknown-linux-gnu"
-  std::string cpu;       ///< LLVM's name for the CPU.
-  std::string features;  ///< LLVM's feature string, on top of what `cpu` implies.
+  std::string cpu;       ///< LLVM's name for the baseline CPU.
+  std::string features;  ///< The vector extensions, as LLVM spells them: "+avx2,+fma".
 
   int vector_bytes = 16;
   int vector_registers = 16;
@@ -18,5 +20,12 @@ struct Target {
   int64_t l1_bytes = 32 << 10;  ///< Of data, for one core.
   int64_t l2_bytes = 512 << 10;
 };
+
+/// Throws an input error for a name that is not among `target_names()`.
+Target target_named(std::string_view name);
+std::vector<std::string> target_names();
+
+/// Whether this machine has every instruction that code for `target` may use. Only `triple` and `features` are read.
+bool can_run(const Target& target);
 
 }  // namespace ferrule

@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+ferrule_provide_codegen(${CMAKE_CURRENT_BINARY_DIR})
 
 # Each folder here tests the layer of the same name.
 file(GLOB folders LIST_DIRECTORIES true CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/target.h"
+#include "loop/stmt.h"
+
+/// Turns loop IR into machine code. The work is done by libferrule_codegen.so (the folder llvm/), which the first call
+/// loads from beside the calling binary, so a process that compiles nothing never loads LLVM.
+namespace ferrule::codegen {
+
+enum class Output : uint8_t {
+  /// An ELF image with no undefined symbols. Its one export, `abi::entry_name`, is the module's first function.
+  SharedObject,
+  LlvmIr,    ///< Text for reading, after optimisation.
+  Assembly,  ///< Text for reading.
+};
+
+struct Options {
+  Output output = Output::SharedObject;
+  /// The most threads to compile on, the caller's included. The result does not depend on it.
+  int threads = 1;
+  /// Has LLVM check the IR that it is given, which takes time.
+  bool verify = false;
+};
+
+/// Calls may run side by side.
+std::string compile(const loop::Module& module, const Target& target, const Options& options = {});
+
+/// Whether libferrule_codegen.so is there to be loaded. A deployment may leave it out.
+bool is_installed();
+
+}  // namespace ferrule::codegen
