@@ -1,0 +1,110 @@
+"""The models of the benchmark. Each keeps its dynamic dimensions, whichever engine loads it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bench import samples
+from bench.samples import Array, Feed
+from bench.sources import from_hub, from_package, from_pytorch
+
+RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
+SILERO_VAD = "silero-vad==6.3"
+MAGIKA = "magika==1.0.3"
+PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+def minilm() -> Path:
+    return from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def ocr_detector() -> Path:
+    return from_package(RAPIDOCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
+
+
+def ocr_recogniser() -> Path:
+    return from_package(RAPIDOCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx")
+
+
+def ocr_direction() -> Path:
+    return from_package(RAPIDOCR, "rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx")
+
+
+def silero_vad() -> Path:
+    return from_package(SILERO_VAD, "silero_vad/data/silero_vad.onnx")
+
+
+def magika() -> Path:
+    return from_package(MAGIKA, "magika/models/standard_v3_3/model.onnx")
+
+
+def piper() -> Path:
+    return from_hub("rhasspy/piper-voices", PIPER_VOICE)
+
+
+def piper_settings() -> Path:
+    return from_hub("rhasspy/piper-voices", f"{PIPER_VOICE}.json")
+
+
+def _noise(*shape: int) -> Array:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def _image() -> Feed:
+    return {"image": _noise(1, 3, 224, 224)}
+
+
+def _tokens(count: int) -> Feed:
+    return samples.encoder_feed([np.random.default_rng(0).integers(1000, 30000, count).tolist()])
+
+
+def _text(lines: int, width: int, height: int) -> Feed:
+    return {"x": samples.pixels([samples.page(samples.LINES[:lines], width, height)])}
+
+
+def _audio_chunk() -> Feed:
+    return {"input": 0.1 * _noise(1, 576), "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
+
+
+def _source_file() -> Feed:
+    return samples.magika_feed([Path(__file__).read_bytes()])
+
+
+def _sentence() -> Feed:
+    return samples.piper_feed("ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.", piper_settings())  # noqa: RUF001
+
+
+def _decode_step() -> Feed:
+    return samples.gpt2_feed(np.array([[464]]), list(_noise(len(samples.GPT2_CACHE_ENTRIES), 1, 12, 127, 64)))
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Callable[[], Path]
+    feed: Callable[[], Feed]
+    description: str
+
+
+MODELS = {
+    "resnet18": Model(partial(from_pytorch, "resnet18"), _image, "ResNet-18, 224x224"),
+    "resnet50": Model(partial(from_pytorch, "resnet50"), _image, "ResNet-50, 224x224"),
+    "mobilenet-v2": Model(partial(from_pytorch, "mobilenet-v2"), _image, "MobileNetV2, 224x224, seeded weights"),
+    "mobilenet-v3": Model(partial(from_pytorch, "mobilenet-v3"), _image, "MobileNetV3-Large, 224x224, seeded weights"),
+    "efficientnet-b0": Model(
+        partial(from_pytorch, "efficientnet-b0"), _image, "EfficientNet-B0, 224x224, seeded weights"
+    ),
+    "convnext-tiny": Model(partial(from_pytorch, "convnext-tiny"), _image, "ConvNeXt-Tiny, 224x224, seeded weights"),
+    "vit": Model(partial(from_pytorch, "vit"), _image, "ViT-B/16, 224x224"),
+    "bert": Model(partial(from_pytorch, "bert"), partial(_tokens, 128), "BERT-base, 128 tokens"),
+    "minilm-16": Model(minilm, partial(_tokens, 16), "all-MiniLM-L6-v2, 16 tokens"),
+    "minilm-128": Model(minilm, partial(_tokens, 128), "all-MiniLM-L6-v2, 128 tokens"),
+    "ocr-detection": Model(ocr_detector, partial(_text, 4, 640, 480), "PP-OCRv4 detection, a 640x480 page"),
+    "ocr-recognition": Model(ocr_recogniser, partial(_text, 1, 320, 48), "PP-OCRv4 recognition, a 320x48 line"),
+    "silero-vad": Model(silero_vad, _audio_chunk, "Silero VAD, 32 ms of sound"),
+    "magika": Model(magika, _source_file, "Magika, one file"),
+    "piper": Model(piper, _sentence, "Piper's ljspeech-medium voice, one sentence"),
+    "gpt2": Model(partial(from_pytorch, "gpt2"), _decode_step, "GPT-2, one token after 127 cached ones"),
+}

@@ -1,0 +1,105 @@
+"""An engine with one model loaded, in a process of its own that is stopped whenever it is not being timed."""
+
+import multiprocessing
+import os
+import re
+import signal
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from bench.engines import ENGINES, Run
+from bench.samples import Array, Feed
+
+TURN_SECONDS = 0.06
+LEAST_RUNS_PER_TURN = 2
+
+
+class EngineError(Exception):
+    """An engine refused the model, or its process died."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """What it cost a fresh process to reach its first result."""
+
+    version: str
+    load_seconds: float  # with the engine already imported
+    first_result_seconds: float  # the import, the load and one run
+    peak_bytes: int
+    outputs: list[Array]
+
+
+class Contestant:
+    def __init__(self, engine: str, path: Path, feed: Feed, threads: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, engine, path, feed, threads), daemon=True)
+        self._process.start()
+        far_end.close()
+
+    def start(self) -> Start:
+        """Waits for the first result."""
+        start: Start = self._await_reply()
+        return start
+
+    def take_turn(self) -> float:
+        """The best time, in seconds, of a short series of runs."""
+        self._signal(signal.SIGCONT)
+        self._connection.send(None)
+        return float(self._await_reply())
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._connection.close()
+
+    def _await_reply(self) -> Any:
+        try:
+            reply = self._connection.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            raise EngineError(f"its process ended with status {self._process.exitcode}") from None
+        if isinstance(reply, EngineError):
+            raise reply
+        self._signal(signal.SIGSTOP)  # an engine's idle threads spin, and would slow the next one
+        return reply
+
+    def _signal(self, number: signal.Signals) -> None:
+        assert self._process.pid is not None
+        os.kill(self._process.pid, number)
+
+
+def _serve(connection: Connection, engine_name: str, path: Path, feed: Feed, threads: int) -> None:
+    try:
+        began = perf_counter()
+        engine = ENGINES[engine_name]()
+        imported = perf_counter()
+        run = engine.load(path, threads)
+        loaded = perf_counter()
+        outputs = run(feed)
+        answered = perf_counter()
+        connection.send(Start(engine.version, loaded - imported, answered - began, _peak_bytes(), outputs))
+        while True:
+            connection.recv()
+            connection.send(_best_time(run, feed))
+    except Exception as error:
+        connection.send(EngineError(f"{type(error).__name__}: {error}"))
+
+
+def _best_time(run: Run, feed: Feed) -> float:
+    times: list[float] = []
+    deadline = perf_counter() + TURN_SECONDS
+    while len(times) < LEAST_RUNS_PER_TURN or perf_counter() < deadline:
+        began = perf_counter()
+        run(feed)
+        times.append(perf_counter() - began)
+    return min(times)
+
+
+def _peak_bytes() -> int:
+    # getrusage would report the parent's peak when that is higher: it survives exec.
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024

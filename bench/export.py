@@ -1,0 +1,177 @@
+"""Exports a model from its PyTorch definition: `python export.py NAME torchscript|dynamo OUT.onnx`.
+
+This file runs alone, in the environment that sources.py makes for PyTorch.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import timm
+import torch
+import torchvision
+import transformers
+
+BATCH = {0: "batch"}
+BATCH_AND_SEQUENCE = {0: "batch", 1: "sequence"}
+
+Axes = dict[int, str]
+
+
+@dataclass
+class Definition:
+    """A network, how to call it on plain tensors, and which of their dimensions stay dynamic."""
+
+    network: torch.nn.Module
+    call: Callable[..., object]
+    inputs: dict[str, tuple[torch.Tensor, Axes]]  # an example of each; PyTorch would bake in a size of 0 or 1
+    outputs: dict[str, Axes]
+
+
+def image_classifier(network: torch.nn.Module) -> Definition:
+    return Definition(network, network, {"image": (torch.randn(2, 3, 224, 224), BATCH)}, {"logits": BATCH})
+
+
+def pretrained_classifier(name: str) -> Definition:
+    return image_classifier(timm.create_model(name, pretrained=True))
+
+
+def seeded_classifier(name: str) -> Definition:
+    """A torchvision architecture with random weights that behave like trained ones.
+
+    As initialised, biases are zero, layer scales almost zero and batch norms do nothing, so the signal dies away and
+    a wrong kernel would go unnoticed.
+    """
+    network = torchvision.models.get_model(name, weights=None).eval()
+    with torch.no_grad():
+        for parameter_name, parameter in network.named_parameters():
+            if parameter_name.endswith("layer_scale"):
+                parameter.uniform_(0.1, 0.5)
+            elif parameter.ndim == 1:
+                parameter.add_(0.1 * torch.randn_like(parameter))
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1.0  # adopt the statistics of the one batch below
+                module.train()
+        network(torch.randn(8, 3, 224, 224))
+    return image_classifier(network)
+
+
+def vit() -> Definition:
+    network = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    inputs = {"image": (torch.randn(2, 3, 224, 224), BATCH)}
+    return Definition(network, lambda image: network(image).logits, inputs, {"logits": BATCH})
+
+
+def bert() -> Definition:
+    network = transformers.BertModel.from_pretrained("google-bert/bert-base-uncased")
+    ids = torch.randint(1000, 2000, (2, 9))
+    mask = torch.tensor([[1] * 9, [1] * 6 + [0] * 3])  # with no padding, the mask would be traced away
+    inputs = {
+        "input_ids": (ids, BATCH_AND_SEQUENCE),
+        "attention_mask": (mask, BATCH_AND_SEQUENCE),
+        "token_type_ids": (torch.zeros_like(ids), BATCH_AND_SEQUENCE),
+    }
+    outputs = {"last_hidden_state": BATCH_AND_SEQUENCE, "pooler_output": BATCH}
+    return Definition(
+        network, lambda *tensors: network(**dict(zip(inputs, tensors, strict=True))).to_tuple(), inputs, outputs
+    )
+
+
+def detr() -> Definition:
+    network = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    inputs = {"image": (torch.randn(2, 3, 224, 288), {0: "batch", 2: "height", 3: "width"})}
+    return Definition(network, lambda image: network(image)[:2], inputs, {"logits": BATCH, "boxes": BATCH})
+
+
+def whisper_encoder() -> Definition:
+    network = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    inputs = {"features": (torch.randn(2, 80, 3000), BATCH)}
+    return Definition(network, lambda features: network(features).last_hidden_state, inputs, {"encoded": BATCH})
+
+
+def whisper_decoder() -> Definition:
+    network = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+
+    def call(ids: torch.Tensor, encoded: torch.Tensor) -> torch.Tensor:
+        mask = torch.ones_like(ids)  # without one, the network calls an operator that the older exporter lacks
+        decoded = network.model.decoder(ids, attention_mask=mask, encoder_hidden_states=encoded, use_cache=False)
+        return network.proj_out(decoded.last_hidden_state)
+
+    inputs = {
+        "input_ids": (torch.randint(1000, 2000, (2, 5)), BATCH_AND_SEQUENCE),
+        "encoded": (torch.randn(2, 1500, 384), BATCH),
+    }
+    return Definition(network, call, inputs, {"logits": BATCH_AND_SEQUENCE})
+
+
+def gpt2() -> Definition:
+    """One graph serves the prompt, with an empty key/value cache, and every later step."""
+    network = transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2")
+    entries = [f"{layer}.{part}" for layer in range(network.config.n_layer) for part in ("key", "value")]
+
+    def call(ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor) -> object:
+        cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
+        logits = network(ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    inputs = {
+        "input_ids": (torch.randint(1000, 2000, (2, 3)), BATCH_AND_SEQUENCE),
+        "attention_mask": (torch.tensor([[1] * 8, [0] + [1] * 7]), {0: "batch", 1: "total"}),
+        "position_ids": (torch.arange(5, 8).repeat(2, 1), BATCH_AND_SEQUENCE),
+    } | {f"past.{entry}": (torch.randn(2, 12, 5, 64), {0: "batch", 2: "past"}) for entry in entries}
+    outputs = {"logits": BATCH_AND_SEQUENCE} | {f"present.{entry}": {0: "batch", 2: "total"} for entry in entries}
+    return Definition(network, call, inputs, outputs)
+
+
+DEFINITIONS: dict[str, Callable[[], Definition]] = {
+    "resnet18": partial(pretrained_classifier, "resnet18.a1_in1k"),
+    "resnet50": partial(pretrained_classifier, "resnet50.a1_in1k"),
+    "mobilenet-v2": partial(seeded_classifier, "mobilenet_v2"),
+    "mobilenet-v3": partial(seeded_classifier, "mobilenet_v3_large"),
+    "efficientnet-b0": partial(seeded_classifier, "efficientnet_b0"),
+    "convnext-tiny": partial(seeded_classifier, "convnext_tiny"),
+    "vit": vit,
+    "bert": bert,
+    "detr": detr,
+    "whisper-encoder": whisper_encoder,
+    "whisper-decoder": whisper_decoder,
+    "gpt2": gpt2,
+}
+
+
+class Exportable(torch.nn.Module):
+    """A definition as the module that both exporters want: tensors in, tensors out."""
+
+    def __init__(self, definition: Definition) -> None:
+        super().__init__()
+        self.network = definition.network  # so that the exporters find its weights
+        self.definition = definition
+
+    def forward(self, *tensors: torch.Tensor) -> object:
+        return self.definition.call(*tensors)
+
+
+def export(name: str, exporter: str, path: str) -> None:
+    torch.manual_seed(0)
+    definition = DEFINITIONS[name]()
+    input_axes = {input_name: axes for input_name, (_, axes) in definition.inputs.items()}
+    options = {
+        "torchscript": {"dynamo": False, "opset_version": 17, "dynamic_axes": input_axes | definition.outputs},
+        "dynamo": {"dynamo": True, "dynamic_shapes": (tuple(input_axes.values()),)},
+    }
+    with torch.no_grad():
+        torch.onnx.export(
+            Exportable(definition).eval(),
+            tuple(example for example, _ in definition.inputs.values()),
+            path,
+            input_names=list(definition.inputs),
+            output_names=list(definition.outputs),
+            verbose=False,
+            **options[exporter],
+        )
+
+
+if __name__ == "__main__":
+    export(*sys.argv[1:])

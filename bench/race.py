@@ -1,0 +1,73 @@
+"""One race: a model, a number of threads, and engines that take turns.
+
+On a shared machine one model's time drifts by a third within minutes. So the engines alternate in short turns, and
+they are compared only within a round: a speed-up is the median of the rounds' ratios, never a ratio of medians.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+
+from bench.agreement import DisagreementError, check_agreement
+from bench.catalog import MODELS
+from bench.contestant import Contestant, EngineError, Start
+from bench.engines import REFERENCE
+
+
+@dataclass
+class Entry:
+    """What was measured of one engine."""
+
+    starts: list[Start] = field(default_factory=list)
+    turn_seconds: list[float] = field(default_factory=list)  # one per round
+    difference: float = 0.0  # from the reference's outputs, as a share of their largest value
+
+
+@dataclass
+class Race:
+    model: str
+    threads: int
+    entries: dict[str, Entry]  # the engines that finished
+    failures: dict[str, str] = field(default_factory=dict)  # the others, and why
+
+    def speedup(self, engine: str, over: str) -> float:
+        rounds = zip(self.entries[engine].turn_seconds, self.entries[over].turn_seconds, strict=True)
+        return median(theirs / ours for ours, theirs in rounds)
+
+    def rotation(self, turn: int) -> list[str]:
+        """The engines still in the race, with a different one first on each turn."""
+        engines = list(self.entries)
+        return [engines[(turn + place) % len(engines)] for place in range(len(engines))]
+
+    @contextmanager
+    def disqualifying(self, engine: str) -> Iterator[None]:
+        """Takes the engine out of the race if it fails or gives a wrong answer."""
+        try:
+            yield
+        except (EngineError, DisagreementError) as error:
+            if engine == REFERENCE:
+                raise
+            del self.entries[engine]
+            self.failures[engine] = str(error)
+
+
+def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, loads: int) -> Race:
+    """Starts each engine `loads` times, checks its outputs, then times the last process of each for `rounds` rounds."""
+    path, feed = MODELS[model].path(), MODELS[model].feed()
+    race = Race(model, threads, {engine: Entry() for engine in (REFERENCE, *engines)})
+    contestants: dict[str, Contestant] = {}
+    with ExitStack() as processes:
+        for turn in range(loads):
+            processes.close()
+            for engine in race.rotation(turn):
+                with race.disqualifying(engine):
+                    contestants[engine] = processes.enter_context(closing(Contestant(engine, path, feed, threads)))
+                    start, entry = contestants[engine].start(), race.entries[engine]
+                    entry.starts.append(start)
+                    entry.difference = check_agreement(start.outputs, race.entries[REFERENCE].starts[0].outputs)
+        for turn in range(rounds):
+            for engine in race.rotation(turn):
+                with race.disqualifying(engine):
+                    race.entries[engine].turn_seconds.append(contestants[engine].take_turn())
+    return race

@@ -1,0 +1,78 @@
+"""Realistic inputs, shared by the benchmark and the tests of real models."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+Array = NDArray[Any]
+Feed = dict[str, Array]
+
+LINES = (
+    "The quick brown fox jumps over the lazy dog",
+    "Invoice 20417 is due on 15 March",
+    "Compilers turn networks into machine code",
+    "Platform 9 for trains to Edinburgh",
+)
+
+
+def page(lines: Sequence[str], width: int, height: int) -> Image.Image:
+    """Lines of black text spread over a white page, as large as fits."""
+    image = Image.new("RGB", (width, height), "white")
+    spacing = height / len(lines)
+    font = ImageFont.load_default(min(0.7 * spacing, 1.8 * width / max(map(len, lines))))
+    for row, line in enumerate(lines):
+        ImageDraw.Draw(image).text((width / 2, (row + 0.5) * spacing), line, "black", font, anchor="mm")
+    return image
+
+
+def pixels(images: Sequence[Image.Image], mean: Sequence[float] = (0.5,), deviation: Sequence[float] = (0.5,)) -> Array:
+    """Images of one size as a normalised [batch, channel, height, width] tensor."""
+    normalised = (np.stack([np.asarray(image) for image in images]) / 255 - mean) / deviation
+    return np.ascontiguousarray(normalised.transpose(0, 3, 1, 2), np.float32)
+
+
+def encoder_feed(rows: Sequence[Sequence[int]]) -> Feed:
+    """Rows of tokens for a BERT-like encoder, padded to the longest."""
+    ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    mask = np.zeros_like(ids)
+    for index, row in enumerate(rows):
+        ids[index, : len(row)] = row
+        mask[index, : len(row)] = 1
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+GPT2_CACHE_ENTRIES = [f"{layer}.{part}" for layer in range(12) for part in ("key", "value")]
+
+
+def gpt2_feed(ids: Array, cache: Sequence[Array]) -> Feed:
+    """New tokens for GPT-2, to follow those whose keys and values are in the cache."""
+    batch, past = len(ids), cache[0].shape[2]
+    total = past + ids.shape[1]
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones((batch, total), np.int64),
+        "position_ids": np.tile(np.arange(past, total), (batch, 1)),
+    } | {f"past.{entry}": tensor for entry, tensor in zip(GPT2_CACHE_ENTRIES, cache, strict=True)}
+
+
+def magika_feed(contents: Sequence[bytes]) -> Feed:
+    """The first and last 1,024 bytes of each file, with padding between them when it is short."""
+    half, padding = 1024, 256
+    features = np.full((len(contents), 2 * half), padding, np.int32)
+    for row, content in zip(features, contents, strict=True):
+        head, tail = content.lstrip()[:half], content.rstrip()[-half:]
+        row[: len(head)] = list(head)
+        row[len(row) - len(tail) :] = list(tail)
+    return {"bytes": features}
+
+
+def piper_feed(phonemes: str, voice_settings: Path) -> Feed:
+    """IPA phonemes for a Piper voice, with both of its noises at zero so that the sound is repeatable."""
+    table = json.loads(voice_settings.read_text(encoding="utf-8"))["phoneme_id_map"]
+    ids = [number for symbol in "_".join(f"^{phonemes}$") for number in table[symbol]]
+    return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.array([0, 1, 0], np.float32)}
