@@ -1,0 +1,72 @@
+# Every target first installs what it lacks: Debian packages with apt-get, and Python packages in $(VENV).
+#
+#   make run              build Ferrule and run the example
+#   make run MODEL=path   run your own model on sample inputs
+#   make build            only build: build/ferrule, and the Python package in build/python
+#   make test             the C++ and Python tests
+#   make test-all         also those of real models, which download several GB
+#   make lint             clang-format, clang-tidy, ruff and mypy
+#   make bench            race ONNX Runtime and OpenVINO; ARGS="--help" lists the models and options
+
+VENV ?= .venv
+SYSTEM_PYTHON ?= /usr/bin/python3
+PYTHON := $(abspath $(VENV))/bin/python
+
+BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libprotozero-dev libfmt-dev libcli11-dev \
+  nlohmann-json3-dev libxxhash-dev libzip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev python3-venv python3-dev
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+# espeak-ng speaks for the sound models; the rest is for OpenCV, which rapidocr imports.
+MODEL_TEST_PACKAGES := espeak-ng libgl1 libglib2.0-0
+
+FIND_SOURCES := find . \( -path './.*' -o -path './build*' -o -path './$(VENV)' \) -prune -o -type f
+
+# The path reaches the shell as a variable, so neither make nor the shell interprets its characters.
+override MODEL := $(value MODEL)
+export MODEL
+export PYTHONPATH := $(CURDIR)/build/python
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: run build test test-all lint bench build-packages
+.NOTPARALLEL:
+
+run: build
+ifeq ($(MODEL),)
+	@"$(PYTHON)" examples/digits/demo.py
+else
+	@build/ferrule run -- "$$MODEL"
+endif
+
+build: build/build.ninja
+	@cmake --build build >&2
+
+test: build $(VENV)/.has-test
+	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
+	"$(PYTHON)" -m pytest tests/python
+
+test-all: test $(VENV)/.has-bench
+	@scripts/install-debian-packages $(MODEL_TEST_PACKAGES)
+	"$(PYTHON)" -m pytest tests/models
+
+lint: build/build.ninja $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
+	@scripts/install-debian-packages $(LINT_PACKAGES)
+	"$(PYTHON)" -m ruff check
+	"$(PYTHON)" -m ruff format --check
+	"$(PYTHON)" -m mypy
+	$(FIND_SOURCES) \( -name '*.cpp' -o -name '*.c' -o -name '*.h' \) -print0 | xargs -0 clang-format-19 --dry-run --Werror
+	$(FIND_SOURCES) -name '*.cpp' -print0 | xargs -0 -n 1 -P "$$(nproc)" clang-tidy-19 -p build --quiet
+
+bench: build $(VENV)/.has-test $(VENV)/.has-bench
+	@"$(PYTHON)" -m bench $(ARGS)
+
+build/build.ninja: $(VENV)/.has-build
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(PYTHON)" >&2
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	@"$(PYTHON)" scripts/install_python_packages.py $*
+	@touch $@
+
+$(VENV)/pyvenv.cfg: | build-packages
+	$(SYSTEM_PYTHON) -m venv $(VENV) >&2
+
+build-packages:
+	@scripts/install-debian-packages $(BUILD_PACKAGES)
