@@ -1,0 +1,33 @@
+#include "base/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+namespace ferrule {
+
+std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status = {};
+  if (!file || ::fstat(file.number(), &status) != 0) {
+    throw input_error("cannot open \"{}\": {}", path.native(), system_failure());
+  }
+  if (!S_ISREG(status.st_mode)) {
+    throw input_error("\"{}\" is {}", path.native(),
+                      S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
+  }
+  const size_t size = status.st_size;
+  void* address = size == 0 ? nullptr : ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  if (address == MAP_FAILED) throw resource_error("cannot map \"{}\": {}", path.native(), system_failure());
+  return std::shared_ptr<const MappedFile>(new MappedFile(address, size));
+}
+
+MappedFile::~MappedFile() {
+  if (address_ != nullptr) ::munmap(address_, size_);
+}
+
+}  // namespace ferrule

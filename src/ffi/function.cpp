@@ -1,0 +1,73 @@
+#include "ffi/function.h"
+
+#include <new>
+
+namespace ferrule::ffi {
+namespace {
+
+struct FunctionObject final : FerruleObject {
+  FunctionObject(FerruleCallback callback, void* state, FerruleDeleter deleter)
+      : callback(callback), state(state), deleter(deleter) {}
+  ~FunctionObject() override {
+    if (deleter != nullptr) deleter(state);
+  }
+
+  FerruleCallback callback;
+  void* state;
+  FerruleDeleter deleter;
+};
+
+/// Code in another language may fail with any number, and with or without a message.
+Error error_from(FerruleStatus status, const Any& message) {
+  const bool is_known = status >= FERRULE_INPUT_ERROR && status <= FERRULE_INTERNAL_ERROR;
+  return {is_known ? static_cast<ErrorKind>(status) : ErrorKind::Internal,
+          message.tag() == FERRULE_STRING ? message.string() : fmt::format("a function failed with status {}", status)};
+}
+
+}  // namespace
+
+FerruleStatus report_exception(FerruleValue* result) noexcept {
+  const Error error = current_error();
+  *result = Any(error.what()).release();
+  return static_cast<FerruleStatus>(error.kind());
+}
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return resource_error("out of memory");
+  } catch (const std::exception& exception) {
+    return {ErrorKind::Internal, exception.what()};
+  } catch (...) {
+    return internal_error("an exception of unknown type");
+  }
+}
+
+Function::Function(FerruleCallback callback, void* state, FerruleDeleter deleter)
+    : value_(Any::adopt({FERRULE_FUNCTION, {.object = new FunctionObject(callback, state, deleter)}})) {}
+
+Function::Function(Any value) : value_(std::move(value)) {
+  if (value_.tag() != FERRULE_FUNCTION) value_.refuse("function");
+}
+
+Any Function::call_packed(Arguments arguments) const {
+  if (!*this) value_.refuse("function");
+  const auto& function = *static_cast<const FunctionObject*>(value_.raw().as.object);
+  FerruleValue raw = {};
+  const FerruleStatus status = function.callback(
+      function.state, reinterpret_cast<const FerruleValue*>(arguments.data()), arguments.size(), &raw);
+  Any result = Any::adopt(raw);
+  if (status != FERRULE_OK) throw error_from(status, result);
+  return result;
+}
+
+void detail::check_count(size_t given, size_t expected) {
+  if (given != expected) throw input_error("expected {} argument{}, got {}", expected, expected == 1 ? "" : "s", given);
+}
+
+Error detail::at_argument(const Error& error, size_t index) { return error.at(fmt::format("argument {}", index + 1)); }
+
+}  // namespace ferrule::ffi
