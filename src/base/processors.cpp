@@ -1,0 +1,54 @@
+#include "base/processors.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <climits>
+#include <fstream>
+#include <string>
+#include <thread>
+
+namespace ferrule {
+namespace {
+
+int processors_in_mask() {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) == 0) return CPU_COUNT(&mask);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+/// A missing file or the word "max" reads as zero, which means no limit.
+int processors_in_quota(int64_t quota, int64_t period) {
+  return quota > 0 && period > 0 ? static_cast<int>(std::min<int64_t>((quota + period - 1) / period, INT_MAX))
+                                 : INT_MAX;
+}
+
+int cgroup_v1_limit() {
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  return processors_in_quota(quota, period);
+}
+
+/// The process's own group and each one above it may set a quota.
+int cgroup_v2_limit() {
+  std::ifstream groups("/proc/self/cgroup");
+  std::string group;
+  for (std::string line; std::getline(groups, line);) {
+    if (line.starts_with("0::/")) group = line.substr(3);
+  }
+  for (int limit = INT_MAX;; group.resize(group.rfind('/'))) {
+    int64_t quota = 0;
+    int64_t period = 0;
+    std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period;
+    limit = std::min(limit, processors_in_quota(quota, period));
+    if (group.empty()) return limit;
+  }
+}
+
+}  // namespace
+
+int usable_processors() { return std::max(1, std::min({processors_in_mask(), cgroup_v1_limit(), cgroup_v2_limit()})); }
+
+}  // namespace ferrule

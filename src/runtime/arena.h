@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+namespace ferrule::runtime {
+
+/// Past the end of every block, so that a kernel may touch a whole vector where a row ends.
+inline constexpr size_t spare_bytes = 64;
+
+/// Cache-line-aligned memory that only grows.
+class Block {
+ public:
+  /// Room for `bytes`. If the block has to grow, what it held is lost.
+  std::byte* reserve(size_t bytes) {
+    if (bytes + spare_bytes > capacity_) grow(bytes);
+    return memory_.get();
+  }
+  std::byte* data() const { return memory_.get(); }
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const { std::free(memory); }
+  };
+
+  void grow(size_t bytes);
+
+  std::unique_ptr<std::byte, Free> memory_;
+  size_t capacity_ = 0;
+};
+
+/// The memory of a run's intermediate values: numbered slots, which keep their blocks from one run to the next.
+class Arena {
+ public:
+  Block& slot(size_t number) {
+    if (number >= slots_.size()) slots_.resize(number + 1);
+    return slots_[number];
+  }
+
+ private:
+  std::vector<Block> slots_;
+};
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,121 @@
+#include "runtime/port.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+#include "base/near_matches.h"
+
+namespace ferrule::runtime {
+namespace {
+
+std::string axis_text(const Axis& axis) {
+  if (axis.is_fixed()) return std::to_string(axis.min);
+  if (axis.min == 0 && axis.max == INT64_MAX) return axis.name.empty() ? "?" : axis.name;
+  return fmt::format("{}..{}", axis.min, axis.max);
+}
+
+long double exact_value(Scalar scalar) {
+  static_assert(std::numeric_limits<long double>::digits >= 64, "it must hold every 64-bit integer");
+  if (is_float(scalar.dtype())) return scalar.real();
+  if (is_signed(scalar.dtype())) return scalar.integer();
+  return scalar.bits();
+}
+
+Error mismatch(const Port& port, const Tensor& tensor, std::string_view difference) {
+  return input_error("expected {}, got {}[{}]: {}", type_text(port), long_name_of(tensor.dtype()),
+                     fmt::join(tensor.shape(), ", "), difference);
+}
+
+void check_shape(const Port& port, const Tensor& tensor) {
+  if (!port.shape) return;
+  const std::vector<int64_t>& sizes = tensor.shape();
+  if (sizes.size() != port.shape->size()) {
+    throw mismatch(port, tensor, fmt::format("the rank is {}, not {}", sizes.size(), port.shape->size()));
+  }
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const Axis& axis = (*port.shape)[i];
+    if (axis.admits(sizes[i])) continue;
+    throw mismatch(port, tensor, fmt::format("axis {} has size {}, not {}", i, sizes[i], axis_text(axis)));
+  }
+}
+
+void conform_tensor(const Port& port, ffi::Any& value) {
+  if (value.tag() != FERRULE_TENSOR) value.refuse(type_text(port));
+  const Tensor& tensor = value.tensor();
+  check_shape(port, tensor);
+  if (tensor.dtype() != port.dtype) {
+    std::optional<Tensor> converted = convert_exactly(tensor, port.dtype);
+    if (!converted) {
+      throw mismatch(port, tensor, "converting it would change its values")
+          .with_help(fmt::format("convert it to {} yourself", long_name_of(port.dtype)));
+    }
+    value = *std::move(converted);
+  } else if (reinterpret_cast<uintptr_t>(tensor.data()) % bytes_of(port.dtype) != 0) {
+    value = tensor.copy();
+  }
+}
+
+void conform(const Port& port, ffi::Any& value) {
+  if (value.is_none()) {
+    if (port.is_required()) throw input_error("it is missing; expected {}", type_text(port));
+  } else if (port.is_sequence) {
+    if (value.tag() != FERRULE_LIST) value.refuse(type_text(port));
+    std::vector<ffi::Any> items(value.items().begin(), value.items().end());
+    for (ffi::Any& item : items) conform_tensor(port, item);
+    value = ffi::Any::list(std::move(items));
+  } else {
+    conform_tensor(port, value);
+  }
+}
+
+}  // namespace
+
+std::string type_text(const Port& port) {
+  std::vector<std::string> axes;
+  for (const Axis& axis : port.shape.value_or(std::vector{Axis{.name = "..."}})) axes.push_back(axis_text(axis));
+  return fmt::format("{}{}{}[{}]", port.is_optional ? "optional " : "", port.is_sequence ? "sequence of " : "",
+                     long_name_of(port.dtype), fmt::join(axes, ", "));
+}
+
+size_t find_input(std::span<const Port> inputs, std::string_view name) {
+  const auto found = std::ranges::find(inputs, name, &Port::name);
+  if (found != inputs.end()) return found - inputs.begin();
+  std::vector<std::string> names;
+  std::vector<std::string> without_default;
+  for (const Port& input : inputs) {
+    names.push_back(input.name);
+    if (!input.has_default) without_default.push_back(fmt::format("\"{}\"", input.name));
+  }
+  throw input_error("the model has no input named \"{}\"{}", name, did_you_mean(name, names))
+      .with_help(without_default.empty() ? "it needs no inputs"
+                                         : fmt::format("its inputs are {}", fmt::join(without_default, ", ")));
+}
+
+void conform_inputs(std::span<const Port> inputs, std::span<ffi::Any> values) {
+  if (values.size() != inputs.size()) throw input_error("expected {} inputs, got {}", inputs.size(), values.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    try {
+      conform(inputs[i], values[i]);
+    } catch (const Error& error) {
+      throw error.at(fmt::format("input \"{}\"", inputs[i].name));
+    }
+  }
+}
+
+std::optional<Tensor> convert_exactly(const Tensor& tensor, DType dtype) {
+  if (tensor.size() > 0 && (tensor.dtype() >= DType::String || dtype >= DType::String)) return std::nullopt;
+  Tensor result = Tensor::allocate(dtype, tensor.shape());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    result.set(i, tensor.at(i));
+    const long double before = exact_value(tensor.at(i));
+    const long double after = exact_value(result.at(i));
+    if (before != after && !(std::isnan(before) && std::isnan(after))) return std::nullopt;
+  }
+  return result;
+}
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ffi/any.h"
+
+namespace ferrule::runtime {
+
+/// The sizes that one axis may have.
+struct Axis {
+  int64_t min = 0;
+  int64_t max = INT64_MAX;
+  std::string name;  ///< Of a size that varies. It may be empty.
+
+  static Axis fixed(int64_t size) { return {size, size}; }
+  bool is_fixed() const { return min == max; }
+  bool admits(int64_t size) const { return min <= size && size <= max; }
+};
+
+/// An input or output. Its value is a tensor, a list of tensors for a sequence, or none for an empty optional.
+struct Port {
+  std::string name;
+  DType dtype = DType::F32;
+  std::optional<std::vector<Axis>> shape;  ///< Nothing when not even the rank is known.
+  bool is_sequence = false;
+  bool is_optional = false;
+  bool has_default = false;  ///< The model holds a value for this input, which the caller may override.
+
+  bool is_required() const { return !is_optional && !has_default; }
+};
+
+/// "float32[batch, 3, 224, 224]"
+std::string type_text(const Port& port);
+
+/// The place of the input with this name. Throws an input error that lists the inputs if there is none.
+size_t find_input(std::span<const Port> inputs, std::string_view name);
+
+/// Checks a value for each input, with none for those left out, and throws an input error that says what was expected.
+/// Elements of another type are converted if every one keeps its value, and unaligned ones are copied.
+void conform_inputs(std::span<const Port> inputs, std::span<ffi::Any> values);
+
+/// The same numbers as another type, or nothing if any of them would change.
+std::optional<Tensor> convert_exactly(const Tensor& tensor, DType dtype);
+
+}  // namespace ferrule::runtime

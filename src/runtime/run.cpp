@@ -1,0 +1,91 @@
+#include "runtime/run.h"
+
+#include <fmt/format.h>
+
+#include "ffi/function.h"
+#include "runtime/services.h"
+
+namespace ferrule::runtime {
+
+Run::Run(const Description& description, int threads) : description_(description), team_(threads), contexts_(threads) {
+  for (ThreadContext& context : contexts_) {
+    static_cast<abi::Context&>(context) = runtime_functions();
+    context.run = this;
+  }
+}
+
+std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> inputs, const void* const* weights,
+                                   Profile* profile) {
+  arguments_.clear();
+  for (const ffi::Any& input : inputs) pass_input(input);
+  outputs_.resize(description_.outputs.size());
+  profile_ = profile;
+  if (profile != nullptr) profile->resize(description_.steps.size());
+  has_failed_.store(false, std::memory_order_relaxed);
+
+  const abi::Status status = entry(contexts_.data(), arguments_.data(), weights);
+
+  const int64_t last_step = step_;
+  enter_step(no_step);
+  team_.disband();
+  std::vector<ffi::Any> outputs = std::move(outputs_);
+  if (status != 0) {
+    throw attributed(has_failed_ ? *failure_ : internal_error("the model's code failed with no message"), last_step);
+  }
+  for (ffi::Any& output : outputs) {
+    // Until now its elements have pointed at strings that belong to the inputs, the weights or this run.
+    if (output.tag() == FERRULE_TENSOR && output.tensor().dtype() == DType::String) output = output.tensor().copy();
+  }
+  return outputs;
+}
+
+void Run::pass_input(const ffi::Any& value) {
+  const Tensor& tensor = value.tensor();
+  arguments_.push_back(reinterpret_cast<int64_t>(tensor.data()));
+  arguments_.insert(arguments_.end(), tensor.shape().begin(), tensor.shape().end());
+}
+
+void Run::enter_step(int64_t step) {
+  if (profile_ != nullptr) {
+    const Clock::time_point now = Clock::now();
+    if (step_ != no_step) (*profile_)[step_].seconds += std::chrono::duration<double>(now - step_start_).count();
+    if (step != no_step) ++profile_->at(step).calls;
+    step_start_ = now;
+  }
+  step_ = step;
+}
+
+abi::Status Run::parallel_for(ThreadContext& caller, abi::Task task, const void* closure, int64_t extent) {
+  if (extent <= 0) return 0;
+  if (extent == 1 || contexts_.size() == 1 || caller.is_in_parallel_loop) return task(&caller, closure, 0, extent);
+  std::atomic<abi::Status> status = 0;
+  try {
+    team_.parallel_for(extent, [&, task, closure](int member, int64_t begin, int64_t end) {
+      ThreadContext& context = contexts_[member];
+      context.is_in_parallel_loop = true;
+      const abi::Status result = task(&context, closure, begin, end);
+      context.is_in_parallel_loop = false;
+      if (result != 0) status = result;
+      return result == 0;
+    });
+  } catch (...) {
+    return fail(ffi::current_error());
+  }
+  return status;
+}
+
+abi::Status Run::fail(const Error& error) {
+  if (!has_failed_.exchange(true)) failure_ = error;
+  return static_cast<abi::Status>(error.kind());
+}
+
+Error Run::attributed(const Error& error, int64_t step) const {
+  if (step < 0 || step >= std::ssize(description_.steps) || description_.steps[step].nodes.empty()) return error;
+  std::vector<std::string> nodes;
+  for (const SourceNode& node : description_.steps[step].nodes) {
+    nodes.push_back(fmt::format("{} \"{}\"", node.op, node.name));
+  }
+  return error.at(fmt::to_string(fmt::join(nodes, ", ")));
+}
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,113 @@
+#include "runtime/services.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ffi/function.h"
+#include "runtime/run.h"
+
+// To add a service: append its name in abi.h, write it as a function that may throw, and append it to `services`.
+
+namespace ferrule::runtime {
+namespace {
+
+using Arguments = std::span<const int64_t>;
+
+int64_t address_of(const void* memory) { return reinterpret_cast<int64_t>(memory); }
+
+int64_t enter_step(ThreadContext& context, Arguments arguments) {
+  context.run->enter_step(arguments[0]);
+  return 0;
+}
+
+int64_t reserve(ThreadContext& context, Arguments arguments) {
+  const int64_t bytes = byte_size(static_cast<DType>(arguments[1]), arguments.subspan(2));
+  return address_of(context.run->arena().slot(arguments[0]).reserve(bytes));
+}
+
+int64_t make_output(ThreadContext& context, Arguments arguments) {
+  Tensor output = Tensor::allocate(static_cast<DType>(arguments[1]), {arguments.begin() + 2, arguments.end()});
+  const int64_t address = address_of(output.data());
+  context.run->set_output(arguments[0], std::move(output));
+  return address;
+}
+
+int64_t scratch(ThreadContext& context, Arguments arguments) {
+  return address_of(context.scratch.reserve(byte_size(DType::U8, arguments.first(1))));
+}
+
+/// Exceptions cannot pass through generated code, so they become a status here.
+template <int64_t (*service)(ThreadContext&, Arguments)>
+abi::Status guarded(abi::Context* context, const int64_t* arguments, int64_t count, int64_t* result) {
+  try {
+    *result = service(ThreadContext::of(context), {arguments, static_cast<size_t>(count)});
+    return 0;
+  } catch (...) {
+    return ThreadContext::of(context).run->fail(ffi::current_error());
+  }
+}
+
+template <typename Function>
+struct Named {
+  std::string_view name;
+  Function function;
+};
+
+constexpr auto services = std::to_array<Named<abi::Service>>({
+    {"enter_step", guarded<enter_step>},
+    {"reserve", guarded<reserve>},
+    {"make_output", guarded<make_output>},
+    {"scratch", guarded<scratch>},
+});
+
+template <double (*function)(double)>
+double unary(double x, double /*y*/) {
+  return function(x);
+}
+
+// clang-format off
+constexpr auto maths_functions = std::to_array<Named<double (*)(double, double)>>({
+    {"exp", unary<::exp>},     {"log", unary<::log>},     {"erf", unary<::erf>},     {"tanh", unary<::tanh>},
+    {"sin", unary<::sin>},     {"cos", unary<::cos>},     {"tan", unary<::tan>},     {"asin", unary<::asin>},
+    {"acos", unary<::acos>},   {"atan", unary<::atan>},   {"sinh", unary<::sinh>},   {"cosh", unary<::cosh>},
+    {"asinh", unary<::asinh>}, {"acosh", unary<::acosh>}, {"atanh", unary<::atanh>}, {"pow", ::pow},
+    {"fmod", ::fmod},
+});
+// clang-format on
+
+/// The functions alone. It fails to compile unless they are in the order that abi.h gives.
+template <typename Function, size_t count>
+consteval auto table_of(const std::array<Named<Function>, count>& entries,
+                        const std::array<std::string_view, count>& names) {
+  std::array<Function, count> table = {};
+  for (size_t i = 0; i < count; ++i) {
+    if (entries[i].name != names[i]) throw std::logic_error("the order differs from that of abi.h");
+    table[i] = entries[i].function;
+  }
+  return table;
+}
+
+constexpr auto service_table = table_of(services, abi::service_names);
+constexpr auto maths_table = table_of(maths_functions, abi::maths_names);
+
+double maths(int32_t function, double x, double y) { return maths_table[function](x, y); }
+
+abi::Status parallel_for(abi::Context* context, abi::Task task, const void* closure, int64_t extent) {
+  return ThreadContext::of(context).run->parallel_for(ThreadContext::of(context), task, closure, extent);
+}
+
+abi::Status fail(abi::Context* context, abi::Status kind, const char* message, const int64_t* values, int64_t count) {
+  std::string text = message;
+  size_t place = 0;
+  for (const int64_t value : Arguments(values, count)) {
+    place = text.find("{}", place);
+    if (place != std::string::npos) text.replace(place, 2, std::to_string(value));
+  }
+  return ThreadContext::of(context).run->fail({static_cast<ErrorKind>(kind), text});
+}
+
+}  // namespace
+
+abi::Context runtime_functions() { return {parallel_for, fail, maths, service_table.data()}; }
+
+}  // namespace ferrule::runtime
