@@ -16,7 +16,7 @@ LINES = (
     "The quick brown fox jumps over the lazy dog",
     "Invoice 20417 is due on 15 March",
     "Compilers turn networks into machine code",
-    "Platform 9 for trains to Edinburgh",
+    "Gate 9 is the way to Edinburgh",
 )
 
 
