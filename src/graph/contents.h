@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/op.h"
+
+namespace ferrule {
+
+/// Whether a tensor is small enough for its elements to be followed as expressions.
+bool can_track_contents(const TensorType& type);
+
+/// Fills in `result.contents` and `result.constant` as far as the operator's formula and its inputs' contents allow.
+void derive_contents(const Op& op, const Inference& inference, ValueData& result);
+
+}  // namespace ferrule

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/program.h"
+
+namespace ferrule {
+
+/// Erases the nodes that the results need neither for a value nor for a symbol.
+void erase_dead_nodes(Region& body, int value_count);
+
+}  // namespace ferrule

@@ -1,0 +1,98 @@
+#include "graph/rewrite.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/near_matches.h"
+
+namespace ferrule {
+namespace {
+
+class Copier {
+ public:
+  Copier(const Program& program, const GraphBuilder::Rule& rule)
+      : program_(program), graph_(program, rule), copies_(program.value_count()) {}
+
+  Program copy(const Values& outputs, std::vector<std::string> names) {
+    copy_nodes(program_.body());
+    return graph_.finish(copies_of(outputs), std::move(names), GraphBuilder::DeadNodes::Drop);
+  }
+
+ private:
+  void copy_nodes(const Region& region) {
+    for (const Value argument : region.arguments) record(argument, graph_.add_input(argument.name(), argument.type()));
+    for (const auto& node : region.nodes) copy_node(*node);
+  }
+
+  void copy_node(const Node& node) {
+    std::vector<Region> regions;
+    for (const Region& inner : node.regions) {
+      regions.push_back(graph_.build_region([&] {
+        copy_nodes(inner);
+        return copies_of(inner.results);
+      }));
+    }
+    graph_.set_origin(node.origin);
+    try {
+      const Values outputs = graph_.add_like(node, copies_of(node.inputs), std::move(regions));
+      for (size_t i = 0; i < outputs.size(); ++i) record(node.outputs[i], outputs[i]);
+    } catch (const Error& error) {
+      throw node.origin.empty() ? error : error.at(program_.info().describe(node.origin));
+    }
+  }
+
+  void record(Value original, Value copy) {
+    // A value that was already there gains the original's readers, and loses the node that it now stands for.
+    const bool is_new = copy.id() > newest_id_;
+    GraphBuilder::set_uses(copy, is_new ? original.uses() : copy.uses() + original.uses() - 1);
+    if (copy.name().empty() && copy.producer() != nullptr) GraphBuilder::set_name(copy, original.name());
+    newest_id_ = std::max(newest_id_, copy.id());
+    copies_[original.id()] = copy;
+  }
+
+  Values copies_of(const Values& originals) const {
+    Values copies;
+    for (const Value original : originals) copies.push_back(copies_[original.id()]);
+    return copies;
+  }
+
+  const Program& program_;
+  GraphBuilder graph_;
+  Values copies_;
+  int newest_id_ = -1;
+};
+
+std::unordered_map<std::string, Value> values_by_name(const Program& program) {
+  std::unordered_map<std::string, Value> named;
+  for (size_t i = 0; i < program.outputs().size(); ++i) named.emplace(program.output_names()[i], program.outputs()[i]);
+  for (const Value input : program.inputs()) named.emplace(input.name(), input);
+  for (const auto& node : program.body().nodes) {
+    for (const Value output : node->outputs) named.emplace(output.name(), output);
+  }
+  named.erase("");
+  return named;
+}
+
+}  // namespace
+
+Program rewrite(const Program& program, const GraphBuilder::Rule& rule) {
+  return Copier(program, rule).copy(program.outputs(), program.output_names());
+}
+
+Program with_outputs(const Program& program, std::span<const std::string> names) {
+  const auto named = values_by_name(program);
+  Values outputs;
+  for (const std::string& name : names) {
+    if (std::ranges::count(names, name) > 1) throw input_error("\"{}\" is fetched twice", name);
+    if (!named.contains(name)) {
+      std::vector<std::string> known;
+      for (const auto& entry : named) known.push_back(entry.first);
+      std::ranges::sort(known);
+      throw input_error("the model has no value named \"{}\" to fetch{}", name, did_you_mean(name, known));
+    }
+    outputs.push_back(named.at(name));
+  }
+  return Copier(program, {}).copy(outputs, {names.begin(), names.end()});
+}
+
+}  // namespace ferrule

@@ -1,0 +1,130 @@
+#include "ops/indexing.h"
+
+#include <algorithm>
+
+#include "graph/define_op.h"
+#include "loop/builder.h"
+#include "loop/simplify.h"
+#include "ops/elementwise.h"
+#include "ops/sources.h"
+
+namespace ferrule::ops {
+namespace {
+
+using loop::Expr;
+
+Expr is_valid(const Expr& index, const Dim& size) { return index >= -size && index < size; }
+Expr from_start(const Expr& index, const Dim& size) { return loop::select(index < 0, index + size, index); }
+Expr held_inside(const Expr& index, const Dim& size) { return loop::max(loop::min(index, size - 1), 0); }
+
+void require_indexable(Inference& inference, const TensorType& x, const TensorType& indices, int64_t axis) {
+  if (axis < 0 || axis >= x.rank()) throw model_error("a tensor of rank {} has no axis {}", x.rank(), axis);
+  inference.require_dtype(indices, DType::I64, "the indices");
+  inference.require(x.shape[axis] > 0 || product(indices.shape) == 0, "an axis of size 0 cannot be indexed");
+}
+
+void require_elementwise_indices(Inference& inference, const TensorType& x, const TensorType& indices, int64_t axis) {
+  require_indexable(inference, x, indices, axis);
+  inference.require_rank(indices, x.rank(), "the indices");
+  for (int64_t other = 0; other < x.rank(); ++other) {
+    if (other == axis) continue;
+    inference.require(indices.shape[other] <= x.shape[other], "on axis {} there are {} indices for {} elements",
+                      {other, indices.shape[other], x.shape[other]});
+  }
+}
+
+}  // namespace
+
+TensorType CheckIndices::infer(Inference& inference, const TensorType& indices) const {
+  if (!size.defined()) throw model_error("it needs a size");
+  inference.require_dtype(indices, DType::I64, "the indices");
+  return indices;
+}
+
+void CheckIndices::emit(loop::Builder& code, const Stored& result, const Operand& indices) const {
+  code.grid(result.shape, [&](const Index& at) {
+    const Expr index = code.let("index", indices(at));
+    code.check(is_valid(index, size), ErrorKind::Input, "the index {} is out of range for an axis of size {}",
+               {index, size});
+    code.store(result.buffer(), result.offset(at), from_start(index, size));
+  });
+}
+
+TensorType Gather::infer(Inference& inference, const TensorType& x, const TensorType& indices) const {
+  require_indexable(inference, x, indices, axis);
+  Shape shape = x.shape;
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(), indices.shape.end());
+  return {x.dtype, shape};
+}
+
+Formula Gather::lower(const Index& at, const Operand& x, const Operand& indices) const {
+  Index source = at;
+  const auto first = source.begin() + axis;
+  const Expr index = indices({first, first + indices.rank()});
+  source.insert(source.erase(first, first + indices.rank()), held_inside(index, x.shape[axis]));
+  return x(source);
+}
+
+TensorType GatherElements::infer(Inference& inference, const TensorType& x, const TensorType& indices) const {
+  require_elementwise_indices(inference, x, indices, axis);
+  return {x.dtype, indices.shape};
+}
+
+Formula GatherElements::lower(const Index& at, const Operand& x, const Operand& indices) const {
+  Index source = at;
+  source[axis] = held_inside(indices(at), x.shape[axis]);
+  return x(source);
+}
+
+TensorType Scatter::infer(Inference& inference, const TensorType& x, const TensorType& indices,
+                          const TensorType& updates) const {
+  if (combine != "replace" && combine != "add" && combine != "mul" && combine != "min" && combine != "max") {
+    throw model_error("updates cannot be combined by \"{}\"", combine);
+  }
+  require_elementwise_indices(inference, x, indices, axis);
+  inference.require_dtype(updates, x.dtype, "the updates");
+  inference.require_rank(updates, x.rank(), "the updates");
+  for (int64_t i = 0; i < x.rank(); ++i) inference.require_equal(indices.shape[i], updates.shape[i], "size");
+  return x;
+}
+
+void Scatter::emit(loop::Builder& code, const Stored& result, const Operand& x, const Operand& indices,
+                   const Operand& updates) const {
+  code.grid(x.shape, [&](const Index& at) { code.store(result.buffer(), result.offset(at), x(at)); });
+  code.grid(updates.shape, [&](const Index& at) {
+    Index target = at;
+    target[axis] = code.let("index", held_inside(indices(at), x.shape[axis]));
+    const auto operation = loop::operation_named(combine);
+    code.store(result.buffer(), result.offset(target),
+               operation ? loop::apply(*operation, {result(target), updates(at)}) : updates(at));
+  });
+}
+
+Value check_indices(Value indices, const Dim& size) {
+  if (!is_integer(indices.dtype()))
+    throw model_error("indices must be integers, not {}", long_name_of(indices.dtype()));
+  indices = cast(indices, DType::I64);
+  const auto is_proven = [&](const Dim& index) { return loop::can_prove(is_valid(index, size)); };
+  if (!indices.contents() || !std::ranges::all_of(*indices.contents(), is_proven)) {
+    return add_node(CheckIndices{size}, {indices});
+  }
+  std::vector<Dim> positions;
+  for (const Dim& index : *indices.contents()) positions.push_back(from_start(index, size));
+  return from_contents(indices.builder(), DType::I64, std::move(positions), *fixed_sizes(indices.shape()));
+}
+
+Value gather(Value x, Value indices, int64_t axis) {
+  return add_node(Gather{normalise_axis(axis, x.rank())}, {x, indices});
+}
+
+Value gather_elements(Value x, Value indices, int64_t axis) {
+  return add_node(GatherElements{normalise_axis(axis, x.rank())}, {x, indices});
+}
+
+Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine) {
+  return add_node(Scatter{normalise_axis(axis, x.rank()), std::move(combine)}, {x, indices, updates});
+}
+
+void add_indexing_ops(OpTable& table) { add_ops<CheckIndices, Gather, GatherElements, Scatter>(table); }
+
+}  // namespace ferrule::ops

@@ -1,0 +1,33 @@
+#include "ops/ops.h"
+
+#include "graph/op_table.h"
+
+namespace ferrule::ops {
+
+// One for each family, defined at the end of its file.
+void add_source_ops(OpTable& table);
+void add_elementwise_ops(OpTable& table);
+void add_broadcast_ops(OpTable& table);
+void add_index_map_ops(OpTable& table);
+void add_indexing_ops(OpTable& table);
+void add_reduction_ops(OpTable& table);
+void add_matmul_ops(OpTable& table);
+void add_window_ops(OpTable& table);
+
+const OpTable& builtin_ops() {
+  static const OpTable builtins = [] {
+    OpTable table;
+    add_source_ops(table);
+    add_elementwise_ops(table);
+    add_broadcast_ops(table);
+    add_index_map_ops(table);
+    add_indexing_ops(table);
+    add_reduction_ops(table);
+    add_matmul_ops(table);
+    add_window_ops(table);
+    return table;
+  }();
+  return builtins;
+}
+
+}  // namespace ferrule::ops

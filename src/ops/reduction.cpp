@@ -1,0 +1,73 @@
+#include "ops/reduction.h"
+
+#include "graph/define_op.h"
+#include "loop/builder.h"
+#include "ops/elementwise.h"
+#include "ops/index_maps.h"
+#include "ops/sources.h"
+
+namespace ferrule::ops {
+namespace {
+
+using loop::Expr;
+
+void require_combinable(loop::Operation combine, DType dtype) {
+  loop::apply(combine, {identity_element(combine, dtype), loop::variable("x", dtype)});
+}
+
+}  // namespace
+
+TensorType Reduce::infer(Inference&, const TensorType& x) const {
+  require_combinable(combine, x.dtype);
+  if (axes != normalise_axes(axes, x.rank())) throw model_error("the axes must count from 0 and ascend");
+  TensorType result = x;
+  for (const int64_t axis : axes) result.shape[axis] = 1;
+  return result;
+}
+
+Formula Reduce::lower(const Index& at, const Operand& x) const {
+  Index source = at;
+  std::vector<ReductionAxis> over;
+  for (const int64_t axis : axes) source[axis] = over.emplace_back(ReductionAxis::over(x.shape[axis])).variable;
+  return {combine, std::move(over), loop::cast(accumulator_for(x.dtype), x(source))};
+}
+
+TensorType Scan::infer(Inference&, const TensorType& x) const {
+  require_combinable(combine, x.dtype);
+  if (axis < 0 || axis >= x.rank()) throw model_error("a tensor of rank {} has no axis {}", x.rank(), axis);
+  return x;
+}
+
+void Scan::emit(loop::Builder& code, const Stored& result, const Operand& x) const {
+  Shape lines = x.shape;
+  lines[axis] = 1;
+  code.grid(lines, [&](Index at) {
+    const Expr total = code.local("total", identity_element(combine, accumulator_for(x.dtype)));
+    code.repeat("k", x.shape[axis], [&](const Expr& k) {
+      at[axis] = k;
+      code.assign(total, loop::apply(combine, {total, loop::cast(total.dtype(), x(at))}));
+      code.store(result.buffer(), result.offset(at), loop::cast(x.dtype, total));
+    });
+  });
+}
+
+Value reduce(loop::Operation combine, Value x, Axes axes) {
+  return axes.empty() ? x : add_node(Reduce{combine, normalise_axes(std::move(axes), x.rank())}, {x});
+}
+
+Value reduce_mean(Value x, Axes axes) {
+  Shape reduced;
+  for (const int64_t axis : axes) reduced.push_back(x.dim(axis));
+  // In a narrow float the sum and the count can overflow where the mean does not.
+  const DType wide = accumulator_for(x.dtype());
+  const Value count = from_contents(x.builder(), wide, {product(reduced)}, {});
+  return cast(reduce_sum(cast(x, wide), std::move(axes)) / count, x.dtype());
+}
+
+Value scan(loop::Operation combine, Value x, int64_t axis) {
+  return add_node(Scan{combine, normalise_axis(axis, x.rank())}, {x});
+}
+
+void add_reduction_ops(OpTable& table) { add_ops<Reduce, Scan>(table); }
+
+}  // namespace ferrule::ops

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "graph/builder.h"
+
+namespace ferrule::ops {
+
+/// Combines the elements along some axes, which stay with size 1. No elements give the identity of `combine`.
+struct Reduce {
+  static constexpr std::string_view name = "reduce";
+  loop::Operation combine = loop::Operation::Add;  ///< Add, Mul, Min or Max.
+  Axes axes;                                       ///< In ascending order.
+  static constexpr auto fields = std::tuple{field("combine", &Reduce::combine), field("axes", &Reduce::axes)};
+
+  TensorType infer(Inference& inference, const TensorType& x) const;
+  Formula lower(const Index& at, const Operand& x) const;
+};
+
+/// Each element combined with all those before it on one axis.
+struct Scan {
+  static constexpr std::string_view name = "scan";
+  loop::Operation combine = loop::Operation::Add;
+  int64_t axis = 0;
+  static constexpr auto fields = std::tuple{field("combine", &Scan::combine), field("axis", &Scan::axis)};
+
+  TensorType infer(Inference& inference, const TensorType& x) const;
+  void emit(loop::Builder& code, const Stored& result, const Operand& x) const;
+};
+
+// A negative axis counts from the end. Reduced axes stay with size 1: see `squeeze`.
+Value reduce(loop::Operation combine, Value x, Axes axes);
+inline Value reduce_sum(Value x, Axes axes) { return reduce(loop::Operation::Add, x, std::move(axes)); }
+inline Value reduce_max(Value x, Axes axes) { return reduce(loop::Operation::Max, x, std::move(axes)); }
+inline Value reduce_min(Value x, Axes axes) { return reduce(loop::Operation::Min, x, std::move(axes)); }
+Value reduce_mean(Value x, Axes axes);
+Value scan(loop::Operation combine, Value x, int64_t axis);
+
+}  // namespace ferrule::ops

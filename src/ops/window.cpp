@@ -1,0 +1,136 @@
+#include "ops/window.h"
+
+#include "graph/define_op.h"
+#include "loop/simplify.h"
+
+namespace ferrule::ops {
+namespace {
+
+using loop::Expr;
+
+void require_lengths(size_t axes, std::initializer_list<size_t> lengths) {
+  for (const size_t length : lengths) {
+    if (length != axes) throw model_error("a list of window settings has {} entries for {} axes", length, axes);
+  }
+}
+
+}  // namespace
+
+Dim WindowAxis::output() const { return loop::simplify(loop::floor_div(before + input + after - span(), stride) + 1); }
+
+ReductionAxis WindowAxis::taps_inside(const Expr& position) const {
+  ReductionAxis axis = ReductionAxis::over(taps);
+  const Expr start = source(position, 0);
+  if (before->bounds.max > 0) axis.begin = loop::simplify(loop::max(loop::ceil_div(-start, dilation), 0));
+  if (after->bounds.max > 0) axis.end = loop::simplify(loop::min(loop::ceil_div(input - start, dilation), taps));
+  return axis;
+}
+
+void WindowAxis::require_valid(Inference& inference) const {
+  if (stride < 1 || dilation < 1 || stride > loop::max_size || dilation > loop::max_size) {
+    throw model_error("a window cannot have stride {} and dilation {}", stride, dilation);
+  }
+  inference.require(taps >= 1, "a window cannot have {} taps", {taps});
+  const Dim padded = before + input + after;
+  inference.require(padded >= span() || (input == 0 && output() == 0),
+                    "a window that spans {} does not fit in an axis of size {}, padding included", {span(), padded});
+}
+
+std::vector<WindowAxis> Convolve::windows(const TensorType& x, const TensorType& weights) const {
+  std::vector<WindowAxis> axes;
+  for (size_t i = 0; i < strides.size(); ++i) {
+    axes.push_back({x.shape[i + 1], weights.shape[i + 2], strides[i], dilations[i], before[i], after[i]});
+  }
+  return axes;
+}
+
+TensorType Convolve::infer(Inference& inference, const TensorType& x, const TensorType& weights,
+                           const std::optional<TensorType>& bias) const {
+  if (x.rank() < 3) throw model_error("the input {} has no spatial axis", to_string(x));
+  if (!is_float(x.dtype) && !is_integer(x.dtype)) throw model_error("it takes numbers, not {}", to_string(x));
+  if (groups < 1) throw model_error("there cannot be {} groups", groups);
+  require_lengths(x.rank() - 2, {strides.size(), dilations.size(), before.size(), after.size()});
+  inference.require_dtype(weights, x.dtype, "the weights");
+  inference.require_rank(weights, x.rank(), "the weights");
+  const Dim& features = weights.dim(0);
+  inference.require_equal(x.dim(-1), loop::simplify(weights.dim(1) * groups), "channel count");
+  inference.require(features % groups == 0, "{} features do not divide into {} groups", {features, groups});
+  if (bias) {
+    inference.require_dtype(*bias, x.dtype, "the bias");
+    inference.require_rank(*bias, 1, "the bias");
+    inference.require_equal(features, bias->dim(0), "feature count");
+  }
+
+  Shape shape{x.dim(0)};
+  for (const WindowAxis& axis : windows(x, weights)) {
+    axis.require_valid(inference);
+    shape.push_back(axis.output());
+  }
+  shape.push_back(features);
+  return {x.dtype, shape};
+}
+
+Formula Convolve::lower(const Index& at, const Operand& x, const Operand& weights,
+                        const std::optional<Operand>& bias) const {
+  const Expr& feature = at.back();
+  const ReductionAxis channel = ReductionAxis::over(weights.dim(1));
+  const Expr group = groups == 1 ? Expr(0) : loop::floor_div(feature, loop::floor_div(weights.dim(0), groups));
+
+  std::vector<ReductionAxis> over;
+  Index in_x{at.front()};
+  Index in_weights{feature, channel.variable};
+  for (const WindowAxis& axis : windows(x, weights)) {
+    const Expr& position = at[in_x.size()];
+    const Expr tap = over.emplace_back(axis.taps_inside(position)).variable;
+    in_x.push_back(axis.source(position, tap));
+    in_weights.push_back(tap);
+  }
+  over.push_back(channel);
+  in_x.push_back(group * weights.dim(1) + channel.variable);
+
+  const DType wide = accumulator_for(x.dtype);
+  Formula sum(loop::Operation::Add, std::move(over), loop::cast(wide, x(in_x)) * loop::cast(wide, weights(in_weights)));
+  if (bias) sum.initial = loop::cast(wide, (*bias)({feature}));
+  return sum;
+}
+
+std::vector<WindowAxis> ReduceWindow::windows(const TensorType& x) const {
+  std::vector<WindowAxis> axes;
+  for (size_t i = 0; i < window.size(); ++i) {
+    axes.push_back({x.shape[i], loop::simplify(window[i]), strides[i], dilations[i], before[i], after[i]});
+  }
+  return axes;
+}
+
+TensorType ReduceWindow::infer(Inference& inference, const TensorType& x) const {
+  loop::apply(combine, {identity_element(combine, x.dtype), loop::variable("x", x.dtype)});
+  require_lengths(x.rank(), {window.size(), strides.size(), dilations.size(), before.size(), after.size()});
+  Shape shape;
+  for (const WindowAxis& axis : windows(x)) {
+    axis.require_valid(inference);
+    shape.push_back(axis.output());
+  }
+  return {x.dtype, shape};
+}
+
+Formula ReduceWindow::lower(const Index& at, const Operand& x) const {
+  std::vector<ReductionAxis> over;
+  Index source;
+  for (const WindowAxis& axis : windows(x)) {
+    const Expr& position = at[source.size()];
+    const bool is_one_element = axis.taps.is(1) && !axis.is_padded();
+    source.push_back(
+        axis.source(position, is_one_element ? Expr(0) : over.emplace_back(axis.taps_inside(position)).variable));
+  }
+  return {combine, std::move(over), loop::cast(accumulator_for(x.dtype), x(source))};
+}
+
+Value convolve(Convolve settings, Value x, Value weights, Value bias) {
+  return add_node(std::move(settings), bias ? Values{x, weights, bias} : Values{x, weights});
+}
+
+Value reduce_window(ReduceWindow settings, Value x) { return add_node(std::move(settings), {x}); }
+
+void add_window_ops(OpTable& table) { add_ops<Convolve, ReduceWindow>(table); }
+
+}  // namespace ferrule::ops

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "schedule/fusion.h"
+#include "schedule/schedule.h"
+
+namespace ferrule {
+
+/// A constant as a kernel wants it laid out.
+struct Weight {
+  Tensor source;
+  /// Names the layout, so that kernels which want the same share one copy. Empty for the source as it is.
+  std::string layout;
+  /// Makes an aligned tensor in that layout. Null for the source as it is.
+  std::function<Tensor(const Tensor&)> pack;
+};
+
+/// The code of one group. The function's parameters are pointers to the result, the inputs, the weights and the
+/// temporaries, in that order, and then the sizes. No input may share memory with the result or a temporary.
+struct Kernel {
+  loop::Function function;  ///< Not yet named.
+  Values inputs;            ///< Never constants.
+  std::vector<Weight> weights;
+  std::vector<TensorType> temporaries;
+  std::vector<Dim> sizes;  ///< Expressions of the program's symbols.
+  Step step;
+};
+
+Kernel generate_kernel(const Group& group, const Target& target, const ScheduleOptions& options);
+
+}  // namespace ferrule

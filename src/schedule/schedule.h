@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "graph/program.h"
+#include "loop/stmt.h"
+
+namespace ferrule {
+
+struct ScheduleOptions {
+  /// Without it each node gets scalar loops of its own: the reference that the fast path is checked against.
+  bool optimise = true;
+  /// Whether neighbouring nodes may share a kernel.
+  bool fuse = true;
+};
+
+/// What the entry function announces through the service "enter_step".
+struct Step {
+  std::string kind;  ///< "matmul", "elementwise", ...; empty for a step that runs no kernel.
+  Origin origin;
+  // At the typical sizes.
+  int64_t flops = 0;
+  int64_t bytes = 0;
+};
+
+/// A whole model as loop IR. The module's first function is the entry point of runtime/abi.h.
+struct Schedule {
+  loop::Module module;
+  std::vector<Tensor> weights;  ///< Aligned, and independent of the model's file.
+  std::vector<Step> steps;
+};
+
+/// For a program of primitives.
+Schedule schedule(const Program& program, const Target& target, const ScheduleOptions& options = {});
+
+}  // namespace ferrule
