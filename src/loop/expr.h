@@ -81,7 +81,7 @@ struct ExprNode {
   Type type;
   std::vector<Expr> operands;
 
-  Scalar value;                 ///< Of a constant. A float literal keeps the double that was written.
+  Scalar value;                 ///< Of a constant. A literal keeps the int64 or double that was written.
   bool is_literal = false;      ///< Of a constant: whether it adapts to the other operand.
   std::vector<int> lane_order;  ///< Of a shuffle.
 
@@ -96,6 +96,9 @@ struct ExprNode {
   Interval bounds;      ///< Holds for every lane of an integer or bool.
   uint64_t hash = 0;    ///< Equal for expressions that are `same`.
   uint32_t weight = 1;  ///< The number of nodes when written out as a tree (saturating).
+  /// Whether it comes from memory or from a variable with no lower bound. Such int64 arithmetic may wrap; the rest is
+  /// on sizes and indices, which are taken not to.
+  bool is_data = false;
 };
 
 inline Operation Expr::operation() const { return node_->operation; }
@@ -112,11 +115,15 @@ Expr mutable_variable(std::string name, Type type);
 Expr index_variable(std::string name, const Expr& extent);
 /// An int64 that stands for a size known only at run time.
 Expr size_variable(std::string name, Interval bounds = {0, max_size}, int64_t typical = 64);
+/// An int64 in [begin, end).
+Expr range_variable(std::string name, const Expr& begin, const Expr& end);
+/// A variable that will hold `value`, and so shares its type and bounds.
+Expr variable_for(std::string name, const Expr& value);
 
 /// Makes a node just as asked, with no typing rules and no folding. Prefer the builders in loop/arithmetic.h.
 Expr make_node(Operation operation, Type type, std::vector<Expr> operands, std::vector<int> lane_order = {});
 
-/// Whether two expressions have the same structure. Two undefined ones do.
+/// Whether two expressions have the same structure. Two undefined ones do. A literal counts as an int64 or float64.
 bool same(const Expr& a, const Expr& b);
 /// A total order, negative when `a` comes first, that is the same on every run.
 int compare(const Expr& a, const Expr& b);

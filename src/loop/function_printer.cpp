@@ -1,0 +1,133 @@
+#include <fmt/core.h>
+
+#include <unordered_map>
+
+#include "loop/bounds.h"
+#include "loop/printer.h"
+#include "loop/stmt.h"
+
+namespace ferrule::loop {
+namespace {
+
+/// Letters, digits and underscores, starting with a letter.
+std::string identifier_like(std::string_view name) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  std::string result = !name.empty() && is_letter(name[0]) ? "" : "v";
+  for (const char c : name) result += is_letter(c) || (c >= '0' && c <= '9') ? c : '_';
+  return result;
+}
+
+class FunctionPrinter {
+ public:
+  std::string print(const Function& function) {
+    std::string parameters;
+    for (const Expr& parameter : function.parameters)
+      parameters += (parameters.empty() ? "" : ", ") + declare(parameter);
+    line(function.is_cold ? "@T.prim_func(cold=True)" : "@T.prim_func");
+    line(fmt::format("def {}({}):", function.name, parameters));
+    indented(function.body);
+    return std::move(text_);
+  }
+
+ private:
+  void write(const Let& let) {
+    const std::string value = show(let.value);
+    line(fmt::format("{}: T.{} = {}", name(let.variable), to_string(let.variable.type()), value));
+  }
+
+  void write(const Assign& assign) { line(name(assign.variable) + " = " + show(assign.value)); }
+
+  void write(const Store& store) {
+    std::vector<Expr> arguments{store.index, store.value};
+    if (store.mask.defined()) arguments.push_back(store.mask);
+    line(call("T.store", show(store.pointer), arguments));
+  }
+
+  void write(const Allocate& allocate) {
+    line(fmt::format("{} = T.allocate({})", name(allocate.pointer), allocate.bytes));
+  }
+
+  void write(const Prefetch& prefetch) { line(call("T.prefetch", show(prefetch.pointer), {prefetch.cache_level})); }
+
+  void write(const For& loop) {
+    std::vector<Expr> rest{loop.end};
+    if (loop.step != 1) rest.emplace_back(loop.step);
+    const std::string range = call(loop.kind == LoopKind::Parallel ? "T.parallel" : "range", show(loop.begin), rest);
+    line(fmt::format("for {} in {}:", name(loop.variable), range));
+    indented(loop.body);
+  }
+
+  void write(const While& loop) {
+    line("while " + show(loop.condition) + ":");
+    indented(loop.body);
+  }
+
+  void write(const If& branch) {
+    line("if " + show(branch.condition) + ":");
+    indented(branch.then_body);
+    if (branch.else_body.empty()) return;
+    line("else:");
+    indented(branch.else_body);
+  }
+
+  void write(const Check& check) {
+    const std::string head =
+        fmt::format("{}, {}, {}", show(check.condition), static_cast<int>(check.kind), quoted(check.message));
+    line(call("T.check", head, check.values));
+  }
+
+  void write(const Call& callee) { line(call("T.call", quoted(callee.function), callee.arguments)); }
+
+  void write(const CallService& service) {
+    const std::string text = call("T.call_service", quoted(service.service), service.arguments);
+    line(service.result.defined() ? declare(service.result) + " = " + text : text);
+  }
+
+  void indented(const Block& block) {
+    ++depth_;
+    if (block.empty()) line("pass");
+    for (const Stmt& stmt : block) stmt.visit([this](const auto& kind) { write(kind); });
+    --depth_;
+  }
+
+  void line(std::string_view content) { text_.append(4 * depth_, ' ').append(content).push_back('\n'); }
+
+  std::string call(std::string_view function, std::string_view first, const std::vector<Expr>& rest) {
+    std::string text = fmt::format("{}({}", function, first);
+    for (const Expr& argument : rest) text += ", " + show(argument);
+    return text + ")";
+  }
+
+  /// Bounds that are given, not derived, are part of the code: the code generator relies on them.
+  std::string declare(const Expr& variable) {
+    const std::string text = fmt::format("{}: T.{}", name(variable), to_string(variable.type()));
+    const Interval bounds = variable->bounds;
+    return contains(bounds, bounds_of(variable.dtype())) ? text
+                                                         : fmt::format("{}[{}, {}]", text, bounds.min, bounds.max);
+  }
+
+  std::string show(const Expr& expr) {
+    return to_string(expr, [this](const Expr& variable) { return name(variable); }, "T.");
+  }
+
+  const std::string& name(const Expr& variable) {
+    std::string& name = names_[variable.get()];
+    if (!name.empty()) return name;
+    const std::string stem = identifier_like(variable->name);
+    name = stem;
+    while (!last_suffix_.emplace(name, 0).second) name = fmt::format("{}_{}", stem, ++last_suffix_[stem]);
+    return name;
+  }
+
+  std::string text_;
+  size_t depth_ = 0;
+  std::unordered_map<const ExprNode*, std::string> names_;
+  /// Holds every name that is taken.
+  std::unordered_map<std::string, int> last_suffix_{{"T", 0}, {"True", 0}, {"False", 0}, {"range", 0}};
+};
+
+}  // namespace
+
+std::string to_string(const Function& function) { return FunctionPrinter().print(function); }
+
+}  // namespace ferrule::loop
