@@ -1,0 +1,23 @@
+#pragma once
+
+#include "loop/expr.h"
+
+/// Canonical forms of comparisons, logic, and choices between sizes. Operands are in canonical form, and the integers
+/// among them are exact.
+namespace ferrule::loop::algebra {
+
+Expr comparison(Operation operation, const Expr& a, const Expr& b);
+Expr negation(const Expr& condition);
+/// `operation` is And or Or.
+Expr connective(Operation operation, const Expr& a, const Expr& b);
+/// `operation` is Min or Max.
+Expr extremum(Operation operation, const Expr& a, const Expr& b);
+
+/// Whether a canonical condition compares exact integers.
+bool compares_sizes(const Expr& condition);
+/// The operands of a nest of one associative operation, or the expression itself.
+std::vector<Expr> flatten(Operation operation, const Expr& expr);
+/// select(a < b, a, b) and its like as a minimum or maximum; otherwise undefined.
+Expr as_extremum(const Expr& condition, const Expr& a, const Expr& b);
+
+}  // namespace ferrule::loop::algebra
