@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ffi/any.h"
+#include "graph/program.h"
+
+/// What every importer takes and gives. An importer is registered as "importer.<format>", with the signature
+/// `ImportedModel(const ModelSource&, const ImportOptions&)`.
+namespace ferrule {
+
+struct ModelSource {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive: the program's constants view them in place.
+  std::filesystem::path path;         ///< Empty for a model that was given as bytes.
+};
+
+/// The sizes that an axis of an input may have.
+struct SizeRange {
+  int64_t min = 0;
+  int64_t max = INT32_MAX;
+  std::optional<int64_t> typical;
+};
+
+struct ImportOptions {
+  /// Replaces what the file declares, by input name. An axis with no range stays as declared.
+  std::map<std::string, std::vector<std::optional<SizeRange>>> shapes;
+  /// The inputs of a run that no program so far could serve, by name and without those left out. The new program fits
+  /// them, and assumes as little as it can: dimensions of one name stay apart where their sizes differ here, an
+  /// initializer that is given here becomes an input, and a value is fixed only if it decides a rank or axes.
+  std::optional<std::map<std::string, ffi::Any>> run_inputs;
+  /// For the random operators that have none of their own.
+  std::optional<int64_t> seed;
+};
+
+struct DeclaredAxis {
+  std::optional<int64_t> size;
+  std::string name;  ///< It may be empty.
+};
+
+/// An input or output as the file declares it.
+struct DeclaredPort {
+  std::string name;
+  DType dtype = DType::F32;
+  std::optional<std::vector<DeclaredAxis>> shape;  ///< Nothing when not even the rank is declared.
+  bool is_sequence = false;
+  bool is_optional = false;
+  bool has_default = false;  ///< An initializer, which a run may override.
+};
+
+struct ImportedModel {
+  std::vector<DeclaredPort> inputs;
+  std::vector<DeclaredPort> outputs;
+  std::vector<std::pair<std::string, std::string>> metadata;
+
+  /// Its inputs are those of `inputs` that it reads at run time, in their order and under their names. It serves a run
+  /// whose inputs fit their types (ranks, fixed sizes, the bounds of symbols, one size for each symbol), have the
+  /// `assumed_values`, and override no other initializer.
+  std::optional<Program> program;
+  std::map<std::string, Tensor> assumed_values;
+  /// If there is no program: why it takes `run_inputs` to make one, as in `the value of "axes" decides ...`.
+  std::string waiting_for;
+};
+
+}  // namespace ferrule

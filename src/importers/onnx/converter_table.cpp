@@ -1,0 +1,28 @@
+#include "importers/onnx/converter_table.h"
+
+namespace ferrule::onnx {
+
+void ConverterTable::add(const char* domain, const char* name, int64_t first_opset, Converter converter) {
+  if (!converters_[{domain, name}].emplace(first_opset, std::move(converter)).second) {
+    throw internal_error("{} has two converters for opset {}", name, first_opset);
+  }
+}
+
+const Converter* ConverterTable::find(const std::string& domain, const std::string& name, int64_t opset) const {
+  const auto versions = converters_.find({domain, name});
+  if (versions == converters_.end()) return nullptr;
+  const auto newer = versions->second.upper_bound(opset);
+  return newer == versions->second.begin() ? nullptr : &std::prev(newer)->second;
+}
+
+// Each of these ends the file in operators/ that it is named after.
+
+const ConverterTable& builtin_converters() {
+  static const ConverterTable converters = [] {
+    ConverterTable table;
+    return table;
+  }();
+  return converters;
+}
+
+}  // namespace ferrule::onnx

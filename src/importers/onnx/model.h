@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "importers/import.h"
+
+/// An ONNX file as plain data. The default domain is always spelled "".
+namespace ferrule::onnx {
+
+struct Graph;
+
+/// A name with its declared type, if it has one. Only the types of a model's inputs can be trusted.
+struct ValueInfo : DeclaredPort {
+  bool has_type = false;
+  std::string unsupported_type;  ///< "a map", say, for a type that a DeclaredPort cannot describe.
+};
+
+/// Inside a function: the attribute of this name on the node that calls it.
+struct AttributeReference {
+  std::string name;
+};
+
+using AttributeValue =
+    std::variant<std::monostate, int64_t, float, std::string, Tensor, std::vector<int64_t>, std::vector<float>,
+                 std::vector<std::string>, std::shared_ptr<const Graph>, ValueInfo, AttributeReference>;
+using Attributes = std::map<std::string, AttributeValue, std::less<>>;
+
+struct GraphNode {
+  std::string name;
+  std::string domain;
+  std::string op;
+  std::string overload;
+  std::vector<std::string> inputs;  ///< An empty name stands for an absent one, among the outputs too.
+  std::vector<std::string> outputs;
+  Attributes attributes;
+};
+
+struct Graph {
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  std::map<std::string, Tensor> initializers;
+  std::vector<GraphNode> nodes;  ///< Each comes after those whose outputs it reads.
+  /// The names that it, or a graph inside it, reads from the graphs around it.
+  std::vector<std::string> captures;
+};
+
+/// The version of each domain.
+using Opsets = std::map<std::string, int64_t>;
+
+struct Function {
+  std::string domain;
+  std::string name;
+  std::string overload;
+  Opsets opsets;
+  Attributes defaults;
+  Graph body;
+};
+
+struct Model {
+  Opsets opsets;
+  Graph graph;
+  std::vector<Function> functions;
+  std::vector<std::pair<std::string, std::string>> metadata;
+};
+
+/// The element type that has this number in TensorProto.DataType. Throws if Ferrule has none.
+DType element_type(int64_t code);
+
+}  // namespace ferrule::onnx
