@@ -67,6 +67,8 @@ struct Op::Model final : Op::Interface {
                       Definition::fields);
   }
 
+  std::vector<NamedAttribute> default_attributes() const override { return Model(Definition{}).attributes(); }
+
   Op with(std::span<const Attribute> attributes) const override {
     Definition changed = op;
     [[maybe_unused]] auto next = attributes.begin();

@@ -64,6 +64,8 @@ class Op {
   std::string_view name() const { return self_->name(); }
   OpForm form() const { return self_->form(); }
   std::vector<NamedAttribute> attributes() const { return self_->attributes(); }
+  /// The fields of a definition that was given none.
+  std::vector<NamedAttribute> default_attributes() const { return self_->default_attributes(); }
   /// The same operator with other fields, given in order and each of its field's type.
   Op with(std::span<const Attribute> attributes) const { return self_->with(attributes); }
 
@@ -87,6 +89,7 @@ class Op {
     virtual std::string_view name() const = 0;
     virtual OpForm form() const = 0;
     virtual std::vector<NamedAttribute> attributes() const = 0;
+    virtual std::vector<NamedAttribute> default_attributes() const = 0;
     virtual Op with(std::span<const Attribute> attributes) const = 0;
 
     // Each form overrides its own.
