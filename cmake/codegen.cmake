@@ -8,3 +8,21 @@ function(ferrule_provide_codegen folder)
   file(MAKE_DIRECTORY ${folder})
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/libferrule_codegen.so ${folder}/libferrule_codegen.so SYMBOLIC)
 endfunction()
+
+set(FERRULE_LLVM_CONFIG llvm-config-19 CACHE STRING "The llvm-config of the LLVM and lld to build against (19 or newer)")
+foreach(place includedir libdir)
+  execute_process(COMMAND ${FERRULE_LLVM_CONFIG} --${place} OUTPUT_VARIABLE llvm_${place}
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endforeach()
+
+file(GLOB llvm_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/codegen/llvm/*.cpp)
+add_library(ferrule_codegen_llvm MODULE ${llvm_sources})
+set_target_properties(ferrule_codegen_llvm PROPERTIES OUTPUT_NAME ferrule_codegen INSTALL_RPATH ${llvm_libdir})
+target_include_directories(ferrule_codegen_llvm PRIVATE
+                           ${PROJECT_BINARY_DIR}/layers/codegen ${PROJECT_BINARY_DIR}/layers/runtime)
+target_include_directories(ferrule_codegen_llvm SYSTEM PRIVATE ${llvm_includedir})
+target_link_directories(ferrule_codegen_llvm PRIVATE ${llvm_libdir})
+target_link_libraries(ferrule_codegen_llvm PRIVATE ferrule_loop lldELF lldCommon LLVM z zstd Threads::Threads)
+target_link_options(ferrule_codegen_llvm PRIVATE
+                    LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/codegen/llvm/exports.map)
+add_dependencies(ferrule_codegen ferrule_codegen_llvm)

@@ -1,0 +1,347 @@
+#include "codegen/llvm/functions.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/tensor.h"
+#include "codegen/llvm/captures.h"
+#include "codegen/llvm/memory.h"
+#include "runtime/abi.h"
+
+namespace ferrule::codegen {
+
+using namespace loop;
+
+namespace {
+
+void add_attribute(const Ir& ir, Value function, unsigned index, std::string_view name) {
+  const unsigned kind = LLVMGetEnumAttributeKindForName(name.data(), name.size());
+  LLVMAddAttributeAtIndex(function, index, LLVMCreateEnumAttribute(ir.context(), kind, 0));
+}
+
+/// A function that takes the Context and then `parameters`.
+Value declare(const Ir& ir, const std::string& symbol, const std::vector<Parameter>& parameters) {
+  std::vector types = {ir.type(DType::Handle)};
+  for (const Parameter& parameter : parameters) types.push_back(ir.type(parameter.variable.type()));
+  Value function = LLVMAddFunction(ir.module(), symbol.c_str(), ir.status_function(std::move(types)));
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const bool is_pointer = parameters[i].variable.type() == Type(DType::Handle);
+    if (is_pointer && parameters[i].is_exclusive) add_attribute(ir, function, i + 2, "noalias");
+  }
+  add_attribute(ir, function, LLVMAttributeFunctionIndex, "nounwind");
+  // Without these, LLVM splits 512-bit vectors in two.
+  const std::string vector_bits = std::to_string(ir.target().vector_bytes * 8);
+  LLVMAddTargetDependentFunctionAttr(function, "min-legal-vector-width", vector_bits.c_str());
+  LLVMAddTargetDependentFunctionAttr(function, "prefer-vector-width", vector_bits.c_str());
+  return function;
+}
+
+Value declare(const Ir& ir, const Function& function, const Symbols& symbols) {
+  const std::string symbol = symbols.symbol_of(function);
+  if (Value known = LLVMGetNamedFunction(ir.module(), symbol.c_str())) return known;
+  std::vector<Parameter> parameters;
+  for (const Expr& variable : function.parameters) parameters.push_back({variable, true});
+  Value declared = declare(ir, symbol, parameters);
+  if (!symbols.is_entry(function)) LLVMSetVisibility(declared, LLVMHiddenVisibility);
+  return declared;
+}
+
+/// Stands for a parameter that only generated code refers to.
+Parameter unnamed(DType dtype) { return {Scalar::from_bits(dtype, 0), false}; }
+
+/// Emits the statements of one LLVM function.
+class StmtEmitter {
+ public:
+  /// `source` is the function that the statements come from.
+  StmtEmitter(const Ir& ir, const Function& source, const Symbols& symbols, Value function)
+      : ir_(ir), source_(source), symbols_(symbols), function_(function), expressions_(ir) {
+    ir_.move_to(LLVMAppendBasicBlockInContext(ir_.context(), function, "entry"));
+  }
+
+  void emit_whole_function() {
+    for (size_t i = 0; i < source_.parameters.size(); ++i) expressions_.define(source_.parameters[i], parameter(i + 1));
+    emit(source_.body);
+    LLVMBuildRet(ir_, ir_.zero(DType::I32));
+  }
+
+ private:
+  Value parameter(unsigned index) const { return LLVMGetParam(function_, index); }
+  Value context() const { return parameter(0); }
+  Value int64(int64_t value) const { return ir_.integer(DType::I64, value); }
+
+  void emit(const Block& block) {
+    expressions_.in_scope([&] {
+      for (const Stmt& stmt : block) {
+        expressions_.forget();
+        stmt.visit([&](const auto& statement) { emit(statement); });
+      }
+    });
+  }
+
+  void emit(const Let& let) { expressions_.define(let.variable, emit_as(let.variable, let.value)); }
+  void emit(const Assign& assign) { expressions_.assign(assign.variable, emit_as(assign.variable, assign.value)); }
+  void emit(const Store& store) { emit_store(ir_, expressions_, store); }
+
+  void emit(const Allocate& allocate) {
+    Value memory = ir_.allocate(LLVMArrayType2(ir_.type(DType::U8), allocate.bytes));
+    LLVMSetAlignment(memory, buffer_alignment);
+    expressions_.define(allocate.pointer, memory);
+  }
+
+  void emit(const Prefetch& prefetch) {
+    Value for_reading = ir_.integer(DType::I32, 0);
+    Value locality = ir_.integer(DType::I32, prefetch.cache_level == 1 ? 3 : 2);
+    Value of_data = ir_.integer(DType::I32, 1);
+    ir_.intrinsic("llvm.prefetch", {expressions_.emit(prefetch.pointer), for_reading, locality, of_data});
+  }
+
+  void emit(const For& loop) {
+    Value begin = expressions_.emit_int64(loop.begin);
+    Value end = expressions_.emit_int64(loop.end);
+    if (loop.kind == LoopKind::Parallel) return emit_parallel(loop, begin, end);
+    emit_serial(loop, begin, end);
+  }
+
+  void emit(const While& loop) {
+    BasicBlock after = ir_.add_block("after");
+    BasicBlock body = ir_.add_block("body");
+    BasicBlock test = ir_.add_block("while");
+    LLVMBuildBr(ir_, test);
+    ir_.move_to(test);
+    LLVMBuildCondBr(ir_, expressions_.emit(loop.condition), body, after);
+    emit_between(body, loop.body, test);
+    ir_.move_to(after);
+  }
+
+  void emit(const If& branch) {
+    Value condition = expressions_.emit(branch.condition);
+    BasicBlock after = ir_.add_block("after");
+    BasicBlock otherwise = branch.else_body.empty() ? after : ir_.add_block("else");
+    BasicBlock then = ir_.add_block("then");
+    LLVMBuildCondBr(ir_, condition, then, otherwise);
+    emit_between(then, branch.then_body, after);
+    if (otherwise != after) emit_between(otherwise, branch.else_body, after);
+    ir_.move_to(after);
+  }
+
+  void emit(const Check& check) {
+    return_unless(expressions_.emit(check.condition), [&] {
+      Value values = emit_words(check.values);
+      Value kind = ir_.integer(DType::I32, static_cast<int>(check.kind));
+      return call(ir_.context_member(offsetof(abi::Context, fail)),
+                  {kind, ir_.text(check.message), values, int64(std::ssize(check.values))});
+    });
+  }
+
+  void emit(const Call& invocation) {
+    const Function& callee = symbols_.named(invocation.function);
+    if (callee.parameters.size() != invocation.arguments.size()) {
+      throw internal_error("{} takes {} arguments, not {}", callee.name, callee.parameters.size(),
+                           invocation.arguments.size());
+    }
+    std::vector<Value> arguments;
+    for (size_t i = 0; i < callee.parameters.size(); ++i) {
+      arguments.push_back(emit_as(callee.parameters[i], invocation.arguments[i]));
+    }
+    return_on_failure(call(declare(ir_, callee, symbols_), std::move(arguments)));
+  }
+
+  void emit(const CallService& invocation) {
+    const auto* found = std::find(abi::service_names.begin(), abi::service_names.end(), invocation.service);
+    if (found == abi::service_names.end()) throw internal_error("there is no service '{}'", invocation.service);
+    Value arguments = emit_words(invocation.arguments);
+    Value services = ir_.context_member(offsetof(abi::Context, services));
+    Value entry = ir_.element(DType::Handle, services, int64(found - abi::service_names.begin()));
+    Value result = ir_.allocate(ir_.type(DType::I64));
+    return_on_failure(
+        call(ir_.load(DType::Handle, entry), {arguments, int64(std::ssize(invocation.arguments)), result}));
+    if (invocation.result.defined()) expressions_.define(invocation.result, ir_.load(invocation.result.type(), result));
+  }
+
+  /// The test comes after the body, which is the shape that LLVM's loop passes expect.
+  void emit_serial(const For& loop, Value begin, Value end) {
+    BasicBlock before = ir_.block();
+    BasicBlock after = ir_.add_block("after");
+    BasicBlock body = ir_.add_block("for");
+    Value is_entered = ir_.compare(LLVMIntSLT, begin, end);
+    if (is_entered == ir_.integer(DType::Bool, 1)) {
+      LLVMBuildBr(ir_, body);
+    } else {
+      LLVMBuildCondBr(ir_, is_entered, body, after);
+    }
+
+    ir_.move_to(body);
+    Value index = LLVMBuildPhi(ir_, ir_.type(DType::I64), "");
+    expressions_.in_scope([&] {
+      expressions_.define(loop.variable, index);
+      emit(loop.body);
+    });
+    Value next = LLVMBuildNSWAdd(ir_, index, int64(loop.step), "");
+    // An exact end lets LLVM replace the counter with an address that it already has.
+    LLVMBuildCondBr(ir_, ir_.compare(loop.step == 1 ? LLVMIntNE : LLVMIntSLT, next, end), body, after);
+    LLVMAddIncoming(index, std::array{begin, next}.data(), std::array{before, ir_.block()}.data(), 2);
+    ir_.move_to(after);
+  }
+
+  /// The loop becomes a function of (captures..., begin, end), whose parameters say which pointers are exclusive. The
+  /// thread pool reaches it through an abi::Task, which unpacks those from a closure of (captures..., begin).
+  void emit_parallel(const For& loop, Value begin, Value end) {
+    const std::vector<Parameter> captures = captures_of(loop, source_);
+    std::vector<Value> arguments;
+    for (const Parameter& capture : captures) arguments.push_back(expressions_.emit(capture.variable));
+    arguments.push_back(begin);
+    std::vector<LLVMTypeRef> members(arguments.size());
+    std::transform(arguments.begin(), arguments.end(), members.begin(), LLVMTypeOf);
+    LLVMTypeRef closure_type = LLVMStructTypeInContext(ir_.context(), members.data(), members.size(), /*Packed=*/0);
+
+    Value range = outline_range(loop, captures);
+    Value extent = ir_.binary(LLVMSub, end, begin);
+    BasicBlock after = ir_.add_block("after");
+    BasicBlock shared = ir_.add_block("shared");
+    BasicBlock alone = ir_.add_block("alone");
+    LLVMBuildCondBr(ir_, ir_.compare(LLVMIntSGT, extent, int64(1)), shared, alone);
+
+    ir_.move_to(shared);
+    Value task = outline_task(range, closure_type);
+    Value closure = ir_.allocate(closure_type);
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      LLVMBuildStore(ir_, arguments[i], LLVMBuildStructGEP2(ir_, closure_type, closure, i, ""));
+    }
+    return_on_failure(call(ir_.context_member(offsetof(abi::Context, parallel_for)), {task, closure, extent}));
+    LLVMBuildBr(ir_, after);
+
+    ir_.move_to(alone);
+    arguments.push_back(end);
+    return_on_failure(call(range, std::move(arguments)));
+    LLVMBuildBr(ir_, after);
+    ir_.move_to(after);
+  }
+
+  Value outline_range(const For& loop, std::vector<Parameter> parameters) {
+    const size_t count = parameters.size();
+    parameters.insert(parameters.end(), 2, unnamed(DType::I64));
+    return outline(".range", parameters, [&](StmtEmitter& range) {
+      for (size_t i = 0; i < count; ++i) range.expressions_.define(parameters[i].variable, range.parameter(i + 1));
+      range.emit_serial(loop, range.parameter(count + 1), range.parameter(count + 2));
+      return ir_.zero(DType::I32);
+    });
+  }
+
+  Value outline_task(Value range, LLVMTypeRef closure_type) {
+    return outline(".task", {unnamed(DType::Handle), unnamed(DType::I64), unnamed(DType::I64)}, [&](StmtEmitter& task) {
+      std::vector<Value> arguments;
+      for (unsigned i = 0; i < LLVMCountStructElementTypes(closure_type); ++i) {
+        Value member = LLVMBuildStructGEP2(ir_, closure_type, task.parameter(1), i, "");
+        arguments.push_back(LLVMBuildLoad2(ir_, LLVMStructGetTypeAtIndex(closure_type, i), member, ""));
+      }
+      Value first = arguments.back();
+      arguments.back() = ir_.binary(LLVMAdd, first, task.parameter(2));
+      arguments.push_back(ir_.binary(LLVMAdd, first, task.parameter(3)));
+      return task.call(range, std::move(arguments));
+    });
+  }
+
+  /// A function of this module alone, which returns the status that `body` gives.
+  Value outline(const char* suffix, const std::vector<Parameter>& parameters, FunctionRef<Value(StmtEmitter&)> body) {
+    BasicBlock resume = ir_.block();
+    Value function = declare(ir_, symbols_.symbol_of(source_) + suffix, parameters);
+    LLVMSetLinkage(function, LLVMInternalLinkage);
+    StmtEmitter emitter(ir_, source_, symbols_, function);
+    LLVMBuildRet(ir_, body(emitter));
+    ir_.move_to(resume);
+    return function;
+  }
+
+  void emit_between(BasicBlock start, const Block& block, BasicBlock next) {
+    ir_.move_to(start);
+    emit(block);
+    LLVMBuildBr(ir_, next);
+  }
+
+  /// A value for `variable`. A literal takes its type.
+  Value emit_as(const Expr& variable, const Expr& value) {
+    if (value->is_literal) return ir_.constant(value->value.cast(variable.dtype()), variable.lanes());
+    if (value.type() != variable.type()) {
+      throw internal_error("'{}' is {}, and is given {}", variable->name, to_string(variable.type()),
+                           to_string(value.type()));
+    }
+    return expressions_.emit(value);
+  }
+
+  /// An array of int64 on the stack.
+  Value emit_words(const std::vector<Expr>& values) {
+    Value array = ir_.allocate(LLVMArrayType2(ir_.type(DType::I64), values.size()));
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      Value word = expressions_.emit_int64(values[i]);
+      LLVMBuildStore(ir_, word, ir_.element(DType::I64, array, int64(i)));
+    }
+    return array;
+  }
+
+  /// Passes the Context and then `arguments`, and gives the status.
+  Value call(Value callee, std::vector<Value> arguments) const {
+    arguments.insert(arguments.begin(), context());
+    return ir_.call(ir_.type(DType::I32), callee, std::move(arguments));
+  }
+
+  void return_on_failure(Value status) {
+    return_unless(ir_.compare(LLVMIntEQ, status, ir_.zero(DType::I32)), [&] { return status; });
+  }
+
+  void return_unless(Value condition, FunctionRef<Value()> emit_status) {
+    BasicBlock passed = ir_.add_block("passed");
+    BasicBlock failed = LLVMAppendBasicBlockInContext(ir_.context(), function_, "failed");
+    mark_likely(LLVMBuildCondBr(ir_, condition, passed, failed));
+    ir_.move_to(failed);
+    LLVMBuildRet(ir_, emit_status());
+    ir_.move_to(passed);
+  }
+
+  void mark_likely(Value branch) const {
+    const std::string_view label = "branch_weights";
+    const std::string_view kind = "prof";
+    std::array weights = {LLVMMDStringInContext2(ir_.context(), label.data(), label.size()),
+                          LLVMValueAsMetadata(ir_.integer(DType::I32, 1 << 20)),
+                          LLVMValueAsMetadata(ir_.integer(DType::I32, 1))};
+    LLVMMetadataRef node = LLVMMDNodeInContext2(ir_.context(), weights.data(), weights.size());
+    LLVMSetMetadata(branch, LLVMGetMDKindIDInContext(ir_.context(), kind.data(), kind.size()),
+                    LLVMMetadataAsValue(ir_.context(), node));
+  }
+
+  const Ir& ir_;
+  const Function& source_;
+  const Symbols& symbols_;
+  Value function_;
+  ExprEmitter expressions_;
+};
+
+}  // namespace
+
+Symbols::Symbols(const Module& module) : entry_(module.functions.data()) {
+  if (module.functions.empty()) throw internal_error("the module has no functions");
+  for (const Function& function : module.functions) {
+    if (!functions_.emplace(function.name, &function).second) {
+      throw internal_error("two functions are named '{}'", function.name);
+    }
+  }
+}
+
+const Function& Symbols::named(const std::string& name) const {
+  const auto found = functions_.find(name);
+  if (found == functions_.end()) throw internal_error("there is no function '{}'", name);
+  return *found->second;
+}
+
+std::string Symbols::symbol_of(const Function& function) const {
+  return is_entry(function) ? std::string(abi::entry_name) : "ferrule." + function.name;
+}
+
+void emit_function(const Ir& ir, const Function& function, const Symbols& symbols) {
+  try {
+    StmtEmitter(ir, function, symbols, declare(ir, function, symbols)).emit_whole_function();
+  } catch (const Error& error) {
+    throw error.at(fmt::format("generating code for {}", function.name));
+  }
+}
+
+}  // namespace ferrule::codegen

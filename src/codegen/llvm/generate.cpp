@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <shared_mutex>
+
+#include "codegen/library.h"
+#include "codegen/llvm/functions.h"
+#include "codegen/llvm/linker.h"
+#include "codegen/llvm/machine.h"
+#include "codegen/llvm/walk.h"
+
+namespace ferrule::codegen {
+namespace {
+
+/// Functions that are compiled together, as one LLVM module.
+struct Unit {
+  bool is_cold = false;
+  std::vector<const loop::Function*> functions;
+  int64_t cost = 0;  ///< About the number of optimised instructions that take as long to compile.
+};
+
+/// Enough to hide the fixed cost of an LLVM module, and little enough to keep several threads busy.
+constexpr int64_t unit_cost = 1500;
+constexpr int64_t cold_speedup = 8;
+
+/// Held shared to compile, and alone to link.
+std::shared_mutex llvm_mutex;
+
+int64_t cost_of(const loop::Function& function) {
+  int64_t cost = 50;
+  for_each_statement(function.body, [&](const loop::Stmt&) { ++cost; });
+  for_each_node(function.body, [&](const loop::Expr& node) { cost += is_transcendental(node.operation()) ? 25 : 1; });
+  return function.is_cold ? cost / cold_speedup : cost;
+}
+
+/// The costliest first, so that the threads finish together. The number of threads plays no part.
+std::vector<Unit> split_into_units(const loop::Module& module) {
+  std::vector<Unit> units;
+  for (const bool is_cold : {true, false}) {
+    for (const loop::Function& function : module.functions) {
+      if (function.is_cold != is_cold) continue;
+      if (units.empty() || units.back().is_cold != is_cold || units.back().cost >= unit_cost)
+        units.push_back({is_cold});
+      units.back().functions.push_back(&function);
+      units.back().cost += cost_of(function);
+    }
+  }
+  std::stable_sort(units.begin(), units.end(), [](const Unit& a, const Unit& b) { return a.cost > b.cost; });
+  return units;
+}
+
+std::vector<std::string> compile_units(const loop::Module& module, const Target& target, const Options& options) {
+  const Symbols symbols(module);
+  const std::vector<Unit> units = split_into_units(module);
+  std::vector<std::string> results(units.size());
+  std::atomic<size_t> next = 0;
+
+  const auto work = [&] {
+    std::array<std::optional<Machine>, 2> machines;
+    for (size_t i = next++; i < units.size(); i = next++) {
+      const std::shared_lock lock(llvm_mutex);
+      std::optional<Machine>& machine = machines[units[i].is_cold ? 1 : 0];
+      if (!machine) machine.emplace(target, units[i].is_cold);
+      Ir ir(target);
+      machine->prepare(ir);
+      for (const loop::Function* function : units[i].functions) emit_function(ir, *function, symbols);
+      results[i] = machine->translate(ir, options);
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  for (int64_t i = 1; i < std::min<int64_t>(options.threads, std::ssize(units)); ++i) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  return results;
+}
+
+std::string generate(const loop::Module& module, const Target& target, const Options& options) {
+  const std::vector<std::string> results = compile_units(module, target, options);
+  if (options.output != Output::SharedObject) return std::accumulate(results.begin(), results.end(), std::string());
+  const std::lock_guard lock(llvm_mutex);
+  return link_shared_object(results);
+}
+
+}  // namespace
+}  // namespace ferrule::codegen
+
+void ferrule_generate_code(const ferrule::loop::Module& module, const ferrule::Target& target,
+                           const ferrule::codegen::Options& options, std::string& result) {
+  result = ferrule::codegen::generate(module, target, options);
+}

@@ -1,0 +1,111 @@
+#include "codegen/llvm/machine.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/ErrorHandling.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+
+#include <mutex>
+
+#include "base/error.h"
+
+namespace ferrule::codegen {
+namespace {
+
+/// The generators write explicit vector code, so LLVM's vectorisers and unrollers would only take time.
+constexpr const char* pipeline = "function(sroa,early-cse)";
+
+std::string take_message(char* message) {
+  std::string text = message == nullptr ? "" : message;
+  LLVMDisposeMessage(message);
+  return text;
+}
+
+void initialise_llvm() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  // LLVM would print the message and end the process if this returned.
+  LLVMInstallFatalErrorHandler([](const char* reason) { throw internal_error("LLVM failed: {}", reason); });
+}
+
+/// Keeps errors in the string that `errors` points to, and drops remarks and warnings.
+void collect_diagnostic(LLVMDiagnosticInfoRef diagnostic, void* errors) {
+  if (LLVMGetDiagInfoSeverity(diagnostic) != LLVMDSError) return;
+  *static_cast<std::string*>(errors) += take_message(LLVMGetDiagInfoDescription(diagnostic));
+}
+
+void verify(const Ir& ir) {
+  char* message = nullptr;
+  const bool is_broken = LLVMVerifyModule(ir.module(), LLVMReturnStatusAction, &message) != 0;
+  const std::string faults = take_message(message);
+  if (is_broken) throw internal_error("the LLVM IR is not valid: {}", faults);
+}
+
+}  // namespace
+
+Machine::Machine(const Target& target, bool is_cold) : is_cold_(is_cold) {
+  static std::once_flag initialised;
+  std::call_once(initialised, initialise_llvm);
+
+  LLVMTargetRef architecture = nullptr;
+  char* message = nullptr;
+  if (LLVMGetTargetFromTriple(target.triple.c_str(), &architecture, &message) != 0) {
+    throw unsupported_error("cannot generate code for {}: {}", target.name, take_message(message));
+  }
+  machine_ =
+      LLVMCreateTargetMachine(architecture, target.triple.c_str(), target.cpu.c_str(), target.features.c_str(),
+                              is_cold ? LLVMCodeGenLevelNone : LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+}
+
+void Machine::prepare(const Ir& ir) const {
+  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine_);
+  LLVMSetModuleDataLayout(ir.module(), layout);
+  LLVMDisposeTargetData(layout);
+}
+
+std::string Machine::translate(Ir& ir, const Options& options) const {
+  if (options.verify) verify(ir);
+  std::string errors;
+  LLVMContextSetDiagnosticHandler(ir.context(), collect_diagnostic, &errors);
+  std::string result;
+  try {
+    if (!is_cold_) optimise(ir);
+    result = options.output == Output::LlvmIr
+                 ? take_message(LLVMPrintModuleToString(ir.module()))
+                 : generate(ir, options.output == Output::Assembly ? LLVMAssemblyFile : LLVMObjectFile);
+  } catch (...) {
+    ir.abandon();
+    throw;
+  }
+  if (!errors.empty()) throw internal_error("LLVM failed: {}", errors);
+  return result;
+}
+
+void Machine::optimise(const Ir& ir) const {
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  LLVMErrorRef failure = LLVMRunPasses(ir.module(), pipeline, machine_, options);
+  LLVMDisposePassBuilderOptions(options);
+  if (failure == nullptr) return;
+  char* message = LLVMGetErrorMessage(failure);
+  const std::string cause = message;
+  LLVMDisposeErrorMessage(message);
+  throw internal_error("LLVM failed: {}", cause);
+}
+
+std::string Machine::generate(const Ir& ir, LLVMCodeGenFileType kind) const {
+  char* message = nullptr;
+  LLVMMemoryBufferRef buffer = nullptr;
+  const bool failed = LLVMTargetMachineEmitToMemoryBuffer(machine_, ir.module(), kind, &message, &buffer) != 0;
+  std::string bytes(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
+  LLVMDisposeMemoryBuffer(buffer);
+  if (failed) throw internal_error("LLVM failed: {}", take_message(message));
+  return bytes;
+}
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <llvm-c/TargetMachine.h>
+
+#include <string>
+
+#include "codegen/codegen.h"
+#include "codegen/llvm/ir.h"
+
+namespace ferrule::codegen {
+
+/// LLVM's optimiser and code generator for one target. It is slow to set up, so a thread keeps one for all its modules.
+class Machine {
+ public:
+  /// Cold code is translated as it stands, as quickly as LLVM can.
+  Machine(const Target& target, bool is_cold);
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  ~Machine() { LLVMDisposeTargetMachine(machine_); }
+
+  /// To be called on a module before anything is emitted into it.
+  void prepare(const Ir& ir) const;
+  /// An object file, or the text that the options ask for.
+  std::string translate(Ir& ir, const Options& options) const;
+
+ private:
+  void optimise(const Ir& ir) const;
+  std::string generate(const Ir& ir, LLVMCodeGenFileType kind) const;
+
+  LLVMTargetMachineRef machine_;
+  bool is_cold_;
+};
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,115 @@
+#include "codegen/llvm/memory.h"
+
+#include "base/error.h"
+#include "codegen/llvm/casts.h"
+
+namespace ferrule::codegen {
+namespace {
+
+using enum loop::Operation;
+using loop::Expr;
+using loop::Type;
+
+Type type_in_memory(Type type) { return type.dtype == DType::Bool ? type.with(DType::U8) : type; }
+
+/// The elements that one load or store touches.
+class Access {
+ public:
+  Access(const Ir& ir, ExprEmitter& expressions, Type type, const Expr& pointer, const Expr& index, const Expr& mask)
+      : ir_(ir), expressions_(expressions), type_(type), index_(index), pointer_(expressions.emit(pointer)) {
+    if (index.lanes() != type.lanes) throw internal_error("{} indices address {}", index.lanes(), to_string(type));
+    if (mask.defined()) mask_ = ir.splat(expressions.emit(mask), type.lanes / mask.lanes());
+  }
+
+  Value load() const {
+    if (mask_ != nullptr && !type_.is_vector()) return ir_.lane(masked_load(), 0);
+    if (mask_ != nullptr) return masked_load();
+    if (is_contiguous()) return aligned(ir_.load(type_, first_address()));
+    if (index_.operation() == Splat) return ir_.splat(ir_.load(type_.dtype, first_address()), type_.lanes);
+    // Separate loads are as quick as a gather instruction on the best processors, and much quicker on the rest.
+    return ir_.from_lanes(type_, [&](int i) { return ir_.load(type_.dtype, lane_address(i)); });
+  }
+
+  void store(Value value) const {
+    if (mask_ != nullptr) {
+      Value address = masked_address();
+      ir_.intrinsic(is_contiguous() ? "llvm.masked.store" : "llvm.masked.scatter", {vector_type(), LLVMTypeOf(address)},
+                    {as_vector(value), address, alignment(), as_vector(mask_)});
+    } else if (is_contiguous()) {
+      aligned(LLVMBuildStore(ir_, value, first_address()));
+    } else {
+      for (int i = 0; i < type_.lanes; ++i) {
+        Value address = lane_address(i);
+        LLVMBuildStore(ir_, ir_.lane(value, i), address);
+      }
+    }
+  }
+
+ private:
+  bool is_contiguous() const { return !type_.is_vector() || (index_.operation() == Ramp && index_.operand(1).is(1)); }
+
+  /// A constant term goes last, so that the accesses of an unrolled tile share one register for the rest.
+  Value address_at(const Expr& index) const {
+    const bool ends_in_constant = index.operation() == Add && index.dtype() == DType::I64 && index.operand(1).integer();
+    Value base = ends_in_constant ? address_at(index.operand(0)) : pointer_;
+    return ir_.element(type_.dtype, base, expressions_.emit_int64(ends_in_constant ? index.operand(1) : index));
+  }
+
+  /// For an index that is a scalar, a ramp or a splat.
+  Value first_address() const { return address_at(type_.is_vector() ? index_.operand(0) : index_); }
+
+  Value lane_address(int lane) const {
+    if (index_.operation() != Ramp) {
+      return ir_.element(type_.dtype, pointer_, ir_.lane(expressions_.emit_int64(index_), lane));
+    }
+    Value distance = ir_.binary(LLVMMul, expressions_.emit_int64(index_.operand(1)), ir_.integer(DType::I64, lane));
+    return ir_.element(type_.dtype, first_address(), distance);
+  }
+
+  Value masked_address() const {
+    return is_contiguous() ? first_address() : ir_.element(type_.dtype, pointer_, expressions_.emit_int64(index_));
+  }
+
+  Value masked_load() const {
+    Value address = masked_address();
+    return ir_.intrinsic(is_contiguous() ? "llvm.masked.load" : "llvm.masked.gather",
+                         {vector_type(), LLVMTypeOf(address)},
+                         {address, alignment(), as_vector(mask_), LLVMConstNull(vector_type())});
+  }
+
+  // LLVM masks only vectors, so a scalar passes as a vector of one lane.
+  LLVMTypeRef vector_type() const { return LLVMVectorType(ir_.type(type_.dtype), type_.lanes); }
+  Value as_vector(Value value) const {
+    return type_.is_vector() ? value : LLVMBuildBitCast(ir_, value, LLVMVectorType(LLVMTypeOf(value), 1), "");
+  }
+
+  Value alignment() const { return ir_.integer(DType::I32, bytes_of(type_.dtype)); }
+  Value aligned(Value instruction) const {
+    LLVMSetAlignment(instruction, bytes_of(type_.dtype));
+    return instruction;
+  }
+
+  const Ir& ir_;
+  ExprEmitter& expressions_;
+  Type type_;
+  const Expr& index_;
+  Value pointer_;
+  Value mask_ = nullptr;
+};
+
+}  // namespace
+
+Value emit_load(const Ir& ir, ExprEmitter& expressions, const Expr& load) {
+  const Type stored = type_in_memory(load.type());
+  const Expr mask = load->operands.size() > 2 ? load.operand(2) : Expr();
+  Value value = Access(ir, expressions, stored, load.operand(0), load.operand(1), mask).load();
+  return emit_cast(ir, wrap_to_width(ir, value, stored), stored, load.dtype());
+}
+
+void emit_store(const Ir& ir, ExprEmitter& expressions, const loop::Store& store) {
+  const Type stored = type_in_memory(store.value.type());
+  Value value = emit_cast(ir, expressions.emit(store.value), store.value.type(), stored.dtype);
+  Access(ir, expressions, stored, store.pointer, store.index, store.mask).store(value);
+}
+
+}  // namespace ferrule::codegen

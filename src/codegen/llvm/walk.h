@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/function_ref.h"
+#include "loop/stmt.h"
+
+namespace ferrule::codegen {
+
+/// In order, nested statements included.
+void for_each_statement(const loop::Block& block, FunctionRef<void(const loop::Stmt&)> visitor);
+/// Each distinct expression node that the statements read, once.
+void for_each_node(const loop::Block& block, FunctionRef<void(const loop::Expr&)> visitor);
+
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <typename... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,206 @@
+#include "loop/maths/elementary.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <span>
+
+#include "loop/arithmetic.h"
+
+// The polynomials are minimax fits, weighted by their effect on the final result. They were found by iteratively
+// reweighted least squares (Lawson's method) on 600 Chebyshev nodes. For float32, each coefficient was rounded in turn,
+// lowest first, and the rest were fitted again. All are listed from the constant term up.
+namespace ferrule::loop {
+namespace {
+
+using std::numbers::ln2;
+using std::numbers::log2e;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+constexpr int sign_bit = std::numeric_limits<int32_t>::min();
+
+// ln 2 in two parts, the first so short that its product with an exponent is exact.
+constexpr double ln2_high = 0x1.62e4p-1;
+constexpr double ln2_low = ln2 - ln2_high;
+
+/// (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
+constexpr std::array exp_tail = {0.49999997, 0.166665465, 0.0416674353, 0.00836626533, 0.00138706749};
+/// (ln(1 + f) - f) / f^2 for sqrt(1/2) <= 1 + f <= sqrt(2).
+constexpr std::array log_tail = {-0.499999911, 0.333339483, -0.250017822, 0.199621513,
+                                 -0.165701091, 0.149169251, -0.143093601, 0.0873943046};
+/// ln(1 - erf(a)) / a for 0 <= a <= 4.
+constexpr std::array erf_exponent = {-1.12837923,     -0.636613667,   -0.102841668,  0.0194102768,
+                                     -0.000336569559, -0.00115569192, 0.00034701539, -3.6107358e-05};
+/// sin(r) / r in powers of r^2, for |r| <= pi / 2.
+constexpr std::array sine_series = {0.99999999469620815, -0.16666656689154333, 0.008333025210493377,
+                                    -0.00019807422451612874, 2.601909579528572e-06};
+/// log2((1 + s) / (1 - s)) / s in powers of s^2, for |s| <= 0.1716.
+constexpr std::array log2_series = {2.8853900817901388, 0.96179667326822638, 0.57708359857090796, 0.41167193456781542,
+                                    0.34074410362573576};
+/// 2^r for |r| <= 1 / 2.
+constexpr std::array exp2_series = {1.0000000005541714,    0.69314720573725075,   0.24022646890595281,
+                                    0.055503287769943573,  0.0096184889613320865, 0.0013399931210026947,
+                                    0.00015345810864912643};
+
+Expr polynomial(const Expr& x, std::span<const double> coefficients) {
+  Expr sum = constant(x.type(), coefficients.back());
+  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = multiply_add(sum, x, coefficients[i]);
+  return sum;
+}
+
+bool is_single(const Expr& x) { return x.dtype() == DType::F32; }
+int mantissa_bits(const Expr& x) { return is_single(x) ? 23 : 52; }
+Expr bit_pattern(const Expr& x) { return bitcast(is_single(x) ? DType::I32 : DType::I64, x); }
+
+Expr copy_sign(const Expr& magnitude, const Expr& sign) {
+  return bitcast(DType::F32, (bit_pattern(magnitude) & ~sign_bit) | (bit_pattern(sign) & sign_bit));
+}
+
+/// The integer nearest to a product.
+struct Nearest {
+  Expr real;
+  Expr biased;  ///< An integer whose low bits are those of the value plus a bias.
+
+  /// Adds a number so large that its last place is 1, which leaves the rounded product in the mantissa.
+  Nearest(const Expr& x, double factor, int bias) {
+    const double anchor = std::ldexp(1.5, mantissa_bits(x)) + bias;
+    const Expr sum = multiply_add(x, factor, anchor);
+    real = sum - anchor;
+    biased = bit_pattern(sum);
+  }
+};
+
+/// From an exponent that has its bias. Zero gives zero.
+Expr power_of_two(const Expr& biased) {
+  return biased.dtype() == DType::I32 ? bitcast(DType::F32, biased << 23) : bitcast(DType::F64, biased << 52);
+}
+
+/// e^x / 2^n, for the n nearest to x / ln 2.
+Expr exp_of_remainder(const Expr& x, const Expr& n, double scale = 1) {
+  const Expr r = multiply_add(n, -ln2_low, multiply_add(n, -ln2_high, x));
+  std::array<double, exp_tail.size() + 2> series = {scale, scale};
+  for (size_t i = 0; i < exp_tail.size(); ++i) series[i + 2] = exp_tail[i] * scale;
+  return polynomial(r, series);
+}
+
+/// e^x - 1 for -87 < x <= 0, with a small relative error near 0.
+Expr exp_minus_one(const Expr& x) {
+  const Nearest n(x, log2e, 127);
+  const Expr r = multiply_add(n.real, -ln2, x);  // One part will do: 2^n shrinks faster than its error grows.
+  const Expr scale = power_of_two(n.biased);
+  return multiply_add(multiply_add(polynomial(r, exp_tail), r * r, r), scale, scale - 1.0);
+}
+
+/// A positive normal number as mantissa * 2^exponent, with the mantissa between sqrt(1/2) and sqrt(2).
+struct Split {
+  Expr mantissa;
+  Expr exponent;
+
+  explicit Split(const Expr& x) {
+    const Expr lowest = bit_pattern(constant(x.type(), std::numbers::sqrt2 / 2));
+    const Expr distance = bit_pattern(x) - lowest;
+    mantissa = bitcast(x.dtype(), (distance & ((int64_t{1} << mantissa_bits(x)) - 1)) + lowest);
+    exponent = cast(x.dtype(), cast(DType::I32, distance >> mantissa_bits(x)));
+  }
+};
+
+/// A logarithm of `x`, given what it is for positive finite numbers.
+Expr with_log_limits(const Expr& x, const Expr& ordinary) {
+  return select(x > 0.0, select(x < infinity, ordinary, x), select(x == 0.0, constant(x.type(), -infinity), nan));
+}
+
+/// `operation` is Sin or Cos. The argument is reduced in float64, and by the maths library where even that is too
+/// short.
+Expr sine_or_cosine(Operation operation, const Expr& x) {
+  constexpr double pi_high = 0x1.921fb54p+1;
+  constexpr double pi_low = 0x1.10b4611a62633p-29;
+  const Expr wide = cast(DType::F64, x);
+  const bool is_cosine = operation == Operation::Cos;
+
+  // cos(x) = sin(x + pi / 2)
+  const Nearest n(is_cosine ? wide + std::numbers::pi / 2 : wide, std::numbers::inv_pi, 0);
+  const Expr half_turns = is_cosine ? n.real - 0.5 : n.real;
+  const Expr r = multiply_add(half_turns, -pi_low, multiply_add(half_turns, -pi_high, wide));
+  const Expr sine = r * polynomial(r * r, sine_series);
+  const Expr near = cast(DType::F32, bitcast(DType::F64, bit_pattern(sine) ^ (n.biased << 63)));
+
+  const Expr is_far = abs(x) > 0x1p23;
+  const Expr any_is_far = x.lanes() == 1 ? is_far : combine_lanes(Operation::MaxLanes, cast(DType::I32, is_far)) != 0;
+  return if_then_else(any_is_far, select(is_far, cast(DType::F32, apply(operation, {wide})), near), near);
+}
+
+/// |x|^y. Float64 gives the logarithm the spare bits that a large y uses up.
+Expr power_of_magnitude(const Expr& x, const Expr& y) {
+  const Expr magnitude = cast(DType::F64, abs(x));
+  const Split split(magnitude);
+  const Expr s = (split.mantissa - 1.0) / (split.mantissa + 1.0);
+  const Expr log2 = with_log_limits(magnitude, multiply_add(polynomial(s * s, log2_series), s, split.exponent));
+  const Expr exponent = clamp(log2 * cast(DType::F64, y), -200.0, 200.0);
+  const Nearest n(exponent, 1, 1023);
+  const Expr power = cast(DType::F32, polynomial(exponent - n.real, exp2_series) * power_of_two(n.biased));
+  return select(y == 0.0 || x == 1.0 || (x == -1.0 && abs(y) == infinity), 1.0, power);
+}
+
+}  // namespace
+
+Expr sigmoid_from_exp(const Expr& x, const Expr& decay) { return select(x < 0.0, decay, 1.0) / (decay + 1.0); }
+
+namespace float32 {
+
+Expr exp(const Expr& x) {
+  // 2^n is applied in two halves, which reach both the subnormal numbers and overflow. At the lower bound the halves
+  // are zero, so the -infinity of a masked softmax never takes the processor's slow path for underflow.
+  const Expr bounded = clamp(x, -176.0, 89.0);
+  const Nearest n(bounded, log2e, 2 * 127);
+  const Expr half = n.biased >> 1;
+  return exp_of_remainder(bounded, n.real) * power_of_two(half) * power_of_two(n.biased - half);
+}
+
+Expr log(const Expr& x) {
+  const Expr is_subnormal = x < 0x1p-126;
+  const Split split(select(is_subnormal, x * 0x1p23, x));
+  const Expr exponent = select(is_subnormal, split.exponent - 23.0, split.exponent);
+  const Expr f = split.mantissa - 1.0;
+  return with_log_limits(x, multiply_add(exponent, ln2, multiply_add(polynomial(f, log_tail), f * f, f)));
+}
+
+Expr erf(const Expr& x) {
+  const Expr a = min(abs(x), 4.0);
+  return copy_sign(exp_minus_one(a * polynomial(a, erf_exponent)), x);
+}
+
+Expr tanh(const Expr& x) {
+  const Expr t = exp_minus_one(min(abs(x), 10.0) * -2.0);
+  return copy_sign(t / (t + 2.0), x);
+}
+
+Expr sigmoid(const Expr& x) {
+  // With no overflow to reach, one factor of 2^(n + 64) covers the subnormal numbers too.
+  const Expr bounded = max(-abs(x), -132.4);
+  const Nearest n(bounded, log2e, 127 + 64);
+  return sigmoid_from_exp(x, exp_of_remainder(bounded, n.real, 0x1p-64) * power_of_two(n.biased));
+}
+
+Expr sin(const Expr& x) { return sine_or_cosine(Operation::Sin, x); }
+Expr cos(const Expr& x) { return sine_or_cosine(Operation::Cos, x); }
+
+Expr pow(const Expr& x, const Expr& y) {
+  if (const auto known = (y.operation() == Operation::Splat ? y.operand(0) : y).constant()) {
+    const double exponent = known->real();
+    if (exponent == 1) return x;
+    if (exponent == 2) return x * x;
+    if (exponent == 3) return x * x * x;
+    if (exponent == -1) return 1.0 / x;
+    if (exponent == 0.5) return select(x == -infinity, infinity, abs(apply(Operation::Sqrt, {x})));
+  }
+  const auto is_whole = [](const Expr& value) { return apply(Operation::Trunc, {value}) == value; };
+  const Expr power = power_of_magnitude(x, y);
+  const Expr of_whole_exponent = select(is_whole(y * 0.5), power, copy_sign(power, x));
+  return select(is_whole(y), of_whole_exponent, select(x < 0.0 && x > -infinity, nan, power));
+}
+
+}  // namespace float32
+}  // namespace ferrule::loop

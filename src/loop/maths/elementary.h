@@ -1,0 +1,25 @@
+#pragma once
+
+#include "loop/expr.h"
+
+namespace ferrule::loop {
+
+/// Given `decay` = exp(-|x|), which cannot overflow.
+Expr sigmoid_from_exp(const Expr& x, const Expr& decay);
+
+/// Elementary functions as plain arithmetic. A lane's result does not depend on the number of lanes or on the other
+/// lanes. Each is within 4 units in the last place, subnormal results included, and follows C on NaN, infinities and
+/// signed zeros.
+namespace float32 {
+
+Expr exp(const Expr& x);
+Expr log(const Expr& x);
+Expr erf(const Expr& x);
+Expr tanh(const Expr& x);
+Expr sigmoid(const Expr& x);
+Expr sin(const Expr& x);
+Expr cos(const Expr& x);
+Expr pow(const Expr& x, const Expr& y);
+
+}  // namespace float32
+}  // namespace ferrule::loop

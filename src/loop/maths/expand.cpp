@@ -1,0 +1,103 @@
+#include "loop/maths/expand.h"
+
+#include <bit>
+#include <numeric>
+
+#include "loop/arithmetic.h"
+#include "loop/maths/elementary.h"
+#include "loop/maths/narrow_float.h"
+
+namespace ferrule::loop {
+namespace {
+
+using enum Operation;
+
+Expr expand_cast(DType to, const Expr& x, bool has_half_conversion) {
+  const DType from = x.dtype();
+  const auto in_hardware = [&](DType dtype) { return dtype == DType::F16 && has_half_conversion; };
+  if (is_narrow_float(from)) {
+    if (to != DType::F32) return cast(to, cast(DType::F32, x));
+    return in_hardware(from) ? Expr() : widen_to_float32(x);
+  }
+  if (!is_narrow_float(to)) return {};
+  if (from == DType::F32) return in_hardware(to) ? Expr() : narrow_from_float32(to, x);
+  return cast(to, bits_of(from) <= 16 ? cast(DType::F32, x) : round_to_odd_float32(cast(DType::F64, x)));
+}
+
+/// The same operation on operands cast to `dtype`, with the result cast back.
+Expr compute_in(DType dtype, const Expr& node) {
+  std::vector<Expr> operands;
+  for (const Expr& operand : node->operands) operands.push_back(cast(dtype, operand));
+  return cast(node.dtype(), apply(node.operation(), std::move(operands)));
+}
+
+Expr combine_halves(Operation operation, Expr vector) {
+  for (int lanes = vector.lanes() / 2; lanes >= 1; lanes /= 2) {
+    std::vector<int> lower(lanes);
+    std::vector<int> upper(lanes);
+    std::iota(lower.begin(), lower.end(), 0);
+    std::iota(upper.begin(), upper.end(), lanes);
+    vector = apply(operation, {shuffle({vector}, std::move(lower)), shuffle({vector}, std::move(upper))});
+  }
+  return vector;
+}
+
+/// Square and multiply, unrolled over the bits that the exponent can have.
+Expr integer_power(const Expr& base, const Expr& exponent) {
+  const Interval range = exponent->bounds;
+  const bool may_be_negative = is_signed(exponent.dtype()) && range.min < 0;
+  const bool is_bounded = range.min >= 0 && range.max < Interval().max;
+  const int bits = is_bounded ? std::bit_width(static_cast<uint64_t>(range.max)) : bits_of(exponent.dtype());
+
+  Expr result = integer_constant(base.type(), 1);
+  Expr square = base;
+  for (int bit = 0; bit < bits; ++bit) {
+    result = select(((exponent >> bit) & 1) != 0, result * square, result);
+    square = square * square;
+  }
+  if (!may_be_negative) return result;
+  // The reciprocal of a power of 1 or -1 is that power again, and any other truncates to 0.
+  return select(exponent < 0 && base != 1 && base != -1, integer_constant(base.type(), 0), result);
+}
+
+Expr expand_float32(const Expr& node) {
+  const Expr& x = node.operand(0);
+  switch (node.operation()) {
+    case Exp: return float32::exp(x);
+    case Log: return float32::log(x);
+    case Erf: return float32::erf(x);
+    case Tanh: return float32::tanh(x);
+    case Sigmoid: return float32::sigmoid(x);
+    case Sin: return float32::sin(x);
+    case Cos: return float32::cos(x);
+    case Pow: return float32::pow(x, node.operand(1));
+    case TruncMod: return compute_in(DType::F64, node);
+    default: return is_transcendental(node.operation()) ? compute_in(DType::F64, node) : Expr();
+  }
+}
+
+Expr expand_lanewise(const Expr& node) {
+  const Expr& x = node.operand(0);
+  const DType dtype = x.dtype();
+  if (dtype == DType::F32) return expand_float32(node);
+  if (is_narrow_float(dtype)) return compute_in(DType::F32, node);
+  if (is_integer(dtype) && bits_of(dtype) < 8) return compute_in(is_signed(dtype) ? DType::I8 : DType::U8, node);
+  if (is_integer(dtype) && node.operation() == Pow) return integer_power(x, node.operand(1));
+  if (node.operation() == Sigmoid) return sigmoid_from_exp(x, apply(Exp, {-abs(x)}));
+  return {};
+}
+
+}  // namespace
+
+Expr expand(const Expr& node, bool has_half_conversion) {
+  switch (node.operation()) {
+    case Cast: return expand_cast(node.dtype(), node.operand(0), has_half_conversion);
+    case SumLanes: return combine_halves(Add, node.operand(0));
+    case MinLanes: return combine_halves(Min, node.operand(0));
+    case MaxLanes: return combine_halves(Max, node.operand(0));
+    case Select: return {};
+    default: return is_lanewise(node.operation()) ? expand_lanewise(node) : Expr();
+  }
+}
+
+}  // namespace ferrule::loop

@@ -1,0 +1,92 @@
+#include "loop/maths/narrow_float.h"
+
+#include <cmath>
+
+#include "base/float_format.h"
+#include "loop/arithmetic.h"
+
+namespace ferrule::loop {
+namespace {
+
+using enum FloatFormat::Specials;
+
+// The layout of float32.
+constexpr int mantissa_bits = 23;
+constexpr int bias = 127;
+constexpr int infinity_bits = 0x7f800000;
+constexpr int nan_bits = 0x7fc00000;
+constexpr int magnitude_mask = 0x7fffffff;
+
+DType unsigned_type_for(DType dtype) {
+  return bits_of(dtype) == 4 ? DType::U4 : bits_of(dtype) == 8 ? DType::U8 : DType::U16;
+}
+
+Expr bit_pattern(const Expr& x) { return bitcast(DType::I32, x); }
+int sign_position(const FloatFormat& format) { return format.exponent_bits + format.mantissa_bits; }
+
+Expr decode_power_of_two(const FloatFormat& format, const Expr& code) {
+  const int smallest = 1 << (mantissa_bits - 1);  // 2^-127 is subnormal in float32.
+  return select(code == format.nan_bits(), nan_bits, max(code << mantissa_bits, smallest));
+}
+
+Expr encode_power_of_two(const FloatFormat& format, const Expr& x) {
+  const int half = 1 << (mantissa_bits - 1);
+  const Expr nearest = select(bit_pattern(x) < half + half / 2, 0, (bit_pattern(x) + half) >> mantissa_bits);
+  return select(x > 0.0, nearest, format.nan_bits());
+}
+
+Expr decode(const FloatFormat& format, const Expr& code) {
+  const int shift = mantissa_bits - format.mantissa_bits;
+  if (format.bias == bias) return code << shift;
+
+  const Expr magnitude = code & (format.sign_bit() - 1);
+  const Expr normal = (magnitude << shift) + ((bias - format.bias) << mantissa_bits);
+  const Expr subnormal = bit_pattern(cast(DType::F32, magnitude) * format.decode(1));
+  Expr bits = select(magnitude < (1 << format.mantissa_bits), subnormal, normal);
+  if (format.specials == Ieee) bits = select(magnitude > format.largest_bits(), bits | infinity_bits, bits);
+  if (format.specials == NanOnly) bits = select(magnitude == format.nan_bits(), nan_bits, bits);
+  if (format.specials == UnsignedZero) bits = select(code == format.nan_bits(), nan_bits, bits);
+  return bits | ((code ^ magnitude) << (31 - sign_position(format)));
+}
+
+Expr encode(const FloatFormat& format, const Expr& x) {
+  const int shift = mantissa_bits - format.mantissa_bits;
+  const Expr magnitude = bit_pattern(x) & magnitude_mask;
+
+  // Just under half a unit, plus the bit that decides a tie. A carry raises the exponent by itself.
+  const Expr rounding = ((magnitude >> shift) & 1) + ((1 << (shift - 1)) - 1);
+  Expr code = (magnitude - ((bias - format.bias) << mantissa_bits) + rounding) >> shift;
+  if (format.bias != bias) {
+    // Adding a number whose last place is the smallest subnormal value makes the hardware do the rounding.
+    const Expr anchor = constant(x.type(), std::ldexp(format.decode(1), mantissa_bits));
+    const Expr subnormal = bit_pattern(abs(x) + anchor) - bit_pattern(anchor);
+    code = select(abs(x) < std::ldexp(1.0, 1 - format.bias), subnormal, min(code, format.overflow_bits()));
+  }
+  code = select(magnitude > infinity_bits, format.nan_bits(), code);
+
+  const Expr with_sign = code | ((bit_pattern(x) >> 31) & format.sign_bit());
+  return format.specials == UnsignedZero ? select(code == 0, code, with_sign) : with_sign;
+}
+
+}  // namespace
+
+Expr widen_to_float32(const Expr& x) {
+  const FloatFormat format = format_of(x.dtype());
+  const Expr code = cast(DType::I32, bitcast(unsigned_type_for(x.dtype()), x));
+  return bitcast(DType::F32, format.is_exponent_only() ? decode_power_of_two(format, code) : decode(format, code));
+}
+
+Expr narrow_from_float32(DType dtype, const Expr& x) {
+  const FloatFormat format = format_of(dtype);
+  const Expr code = format.is_exponent_only() ? encode_power_of_two(format, x) : encode(format, x);
+  return bitcast(dtype, cast(unsigned_type_for(dtype), code));
+}
+
+Expr round_to_odd_float32(const Expr& x) {
+  const Expr nearest = cast(DType::F32, x);
+  const Expr back = cast(DType::F64, nearest);
+  const Expr truncated = bit_pattern(nearest) - cast(DType::I32, abs(back) > abs(x));
+  return bitcast(DType::F32, truncated | cast(DType::I32, back != x));
+}
+
+}  // namespace ferrule::loop
