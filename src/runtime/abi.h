@@ -65,6 +65,10 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "make_output",
     // (bytes) -> address: memory of the calling thread, valid until that thread asks again.
     "scratch",
+    // (output, sizes...): gives an output that has been made another shape of the same size.
+    "reshape_output",
+    // (to, from, bytes)
+    "copy",
 });
 
 }  // namespace ferrule::abi

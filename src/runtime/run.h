@@ -37,6 +37,7 @@ class Run {
   /// For the entry function's own thread.
   Arena& arena() { return arena_; }
   void enter_step(int64_t step);
+  const ffi::Any& output(int64_t index) const { return outputs_.at(index); }
   void set_output(int64_t index, ffi::Any value) { outputs_.at(index) = std::move(value); }
 
   /// For any thread of the run.

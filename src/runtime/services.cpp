@@ -1,7 +1,9 @@
 #include "runtime/services.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "ffi/function.h"
 #include "runtime/run.h"
@@ -14,6 +16,7 @@ namespace {
 using Arguments = std::span<const int64_t>;
 
 int64_t address_of(const void* memory) { return reinterpret_cast<int64_t>(memory); }
+std::byte* memory_at(int64_t address) { return std::bit_cast<std::byte*>(address); }
 
 int64_t enter_step(ThreadContext& context, Arguments arguments) {
   context.run->enter_step(arguments[0]);
@@ -34,6 +37,17 @@ int64_t make_output(ThreadContext& context, Arguments arguments) {
 
 int64_t scratch(ThreadContext& context, Arguments arguments) {
   return address_of(context.scratch.reserve(byte_size(DType::U8, arguments.first(1))));
+}
+
+int64_t reshape_output(ThreadContext& context, Arguments arguments) {
+  const Tensor& output = context.run->output(arguments[0]).tensor();
+  context.run->set_output(arguments[0], output.reshaped({arguments.begin() + 1, arguments.end()}));
+  return 0;
+}
+
+int64_t copy(ThreadContext& /*context*/, Arguments arguments) {
+  std::memcpy(memory_at(arguments[0]), memory_at(arguments[1]), arguments[2]);
+  return 0;
 }
 
 /// Exceptions cannot pass through generated code, so they become a status here.
@@ -58,6 +72,8 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"reserve", guarded<reserve>},
     {"make_output", guarded<make_output>},
     {"scratch", guarded<scratch>},
+    {"reshape_output", guarded<reshape_output>},
+    {"copy", guarded<copy>},
 });
 
 template <double (*function)(double)>

@@ -14,6 +14,8 @@ struct ScheduleOptions {
   bool optimise = true;
   /// Whether neighbouring nodes may share a kernel.
   bool fuse = true;
+  /// How many threads may pack weights, the caller's included.
+  int threads = 1;
 };
 
 /// What the entry function announces through the service "enter_step".

@@ -1,0 +1,191 @@
+#include "schedule/entry.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "loop/printer.h"
+#include "ops/sources.h"
+#include "schedule/lifetimes.h"
+
+namespace ferrule {
+namespace {
+
+using loop::Expr;
+
+/// Keeps text from a model from being read as a place for a value.
+std::string as_message_text(std::string text) {
+  for (size_t at = text.find("{}"); at != std::string::npos; at = text.find("{}", at)) text.insert(at + 1, " ");
+  return text;
+}
+
+Expr is_within(const Expr& value, const loop::Interval& bounds) { return value >= bounds.min && value <= bounds.max; }
+
+std::string range_text(const loop::Interval& bounds) {
+  if (bounds.min == loop::Interval().min) return fmt::format("at most {}", bounds.max);
+  if (bounds.max == loop::Interval().max) return fmt::format("at least {}", bounds.min);
+  return fmt::format("from {} to {}", bounds.min, bounds.max);
+}
+
+/// For each value that a group writes to memory or views: the value that is written. Null for memory from elsewhere.
+std::unordered_map<int, Value> written_values(std::span<const Group> groups) {
+  std::unordered_map<int, Value> written;
+  for (const Group& group : groups) {
+    const Node& root = group.root();
+    if (group.kind == GroupKind::Structural || root.output().constant()) continue;
+    const Value source = group.kind == GroupKind::View ? written[root.inputs.front().id()] : root.output();
+    written[root.output().id()] = source;
+  }
+  return written;
+}
+
+}  // namespace
+
+EntryWriter::EntryWriter(const Program& program, const Target& target, const ScheduleOptions& options)
+    : program_(program), target_(target), options_(options), storage_(program.value_count(), frame_, weights_) {}
+
+Schedule EntryWriter::write() && {
+  std::vector<Place> outputs;
+  for (int64_t i = 0; i < std::ssize(program_.outputs()); ++i) outputs.push_back({Place::Kind::Output, i});
+  bind_inputs();
+  write_region(program_.body(), outputs);
+
+  loop::Module module{frame_.finish()};
+  std::ranges::move(kernels_, std::back_inserter(module.functions));
+  return {std::move(module), std::move(weights_).pack(options_.threads), std::move(steps_)};
+}
+
+void EntryWriter::bind_inputs() {
+  struct InputSize {
+    Dim dim;
+    Expr given;
+    std::string where;
+  };
+  std::vector<InputSize> sizes;
+  std::unordered_map<Dim, size_t, loop::ExprHash, loop::ExprSame> first_seen;
+  int64_t position = 0;
+  for (const Value input : program_.inputs()) {
+    storage_.set_address(input, frame_.input_word(position++, DType::Handle));
+    for (int64_t axis = 0; axis < input.rank(); ++axis) {
+      const Dim& dim = input.dim(axis);
+      const Expr given = frame_.input_word(position++, DType::I64);
+      if (dim.integer()) continue;
+      if (dim.operation() == loop::Operation::Variable) {
+        frame_.bind(dim, given);
+        first_seen.emplace(dim, sizes.size());
+      }
+      sizes.push_back({dim, given, as_message_text(fmt::format("axis {} of input \"{}\"", axis, input.name()))});
+    }
+  }
+
+  frame_.in_parts(sizes.size(), [&](size_t i) {
+    const auto& [dim, given, where] = sizes[i];
+    const auto first = first_seen.find(dim);
+    if (first != first_seen.end() && first->second == i) {
+      code_.check(is_within(given, dim->bounds), ErrorKind::Input,
+                  where + " has size {}, but it must be " + range_text(dim->bounds), {given});
+      return;
+    }
+    const std::string reason = first == first_seen.end() ? "" : ", as on " + sizes[first->second].where;
+    const Expr expected = frame_.evaluate(dim);
+    code_.check(given == expected, ErrorKind::Input,
+                where + " has size {}, but it must be " + as_message_text(loop::to_string(dim)) + " = {}" + reason,
+                {given, expected});
+  });
+}
+
+void EntryWriter::write_region(const Region& region, std::span<const Place> places) {
+  const std::vector<Group> groups = fuse(region, options_);
+  const std::vector<Values> ending = last_uses(region, groups);
+  std::unordered_map<int, Value> written = written_values(groups);
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (const Value source = written[region.results[i].id()]) storage_.direct(source, places[i]);
+  }
+
+  frame_.in_parts(groups.size() + places.size(), [&](size_t i) {
+    if (i >= groups.size()) return storage_.move_to(places[i - groups.size()], region.results[i - groups.size()]);
+    write_group(groups[i]);
+    for (const Value value : ending[i]) storage_.release(value);
+  });
+}
+
+void EntryWriter::write_group(const Group& group) {
+  const Node& root = group.root();
+  try {
+    for (const Node* node : group.nodes) check_requirements(*node);
+    if (group.kind == GroupKind::Structural) return write_structural(root);
+    if (root.output().constant()) return;
+    if (group.kind == GroupKind::View) return storage_.share(root.output(), root.inputs.front());
+    call_kernel(group);
+  } catch (const Error& error) {
+    throw root.origin.empty() ? error : error.at(program_.info().describe(root.origin));
+  }
+}
+
+void EntryWriter::write_structural(const Node& node) {
+  if (node.op.as<ops::Constant>() != nullptr) return;
+  if (node.op.as<ops::ReadSizes>() != nullptr) return read_sizes(node);
+  throw internal_error("{} cannot be scheduled", node.op.name());
+}
+
+void EntryWriter::call_kernel(const Group& group) {
+  Kernel kernel = generate_kernel(group, target_, options_);
+  const auto [name, is_new] =
+      kernel_names_.try_emplace(loop::to_string(kernel.function), fmt::format("kernel_{}", kernels_.size()));
+  if (is_new) {
+    kernel.function.name = name->second;
+    kernels_.push_back(std::move(kernel.function));
+  }
+
+  enter_step(std::move(kernel.step));
+  const Value result = group.root().output();
+  storage_.reserve(storage_.place(result), result.type());
+  std::vector<Expr> arguments = {storage_.address(result)};
+  for (const Value input : kernel.inputs) arguments.push_back(storage_.address(input));
+  for (Weight& weight : kernel.weights) arguments.push_back(frame_.weight_address(weights_.add(std::move(weight))));
+  std::vector<Place> temporaries;
+  for (const TensorType& type : kernel.temporaries) {
+    storage_.reserve(temporaries.emplace_back(storage_.acquire(type)), type);
+    arguments.push_back(storage_.address(temporaries.back()));
+  }
+  for (const Dim& size : kernel.sizes) arguments.push_back(frame_.evaluate(size));
+  code_.call(name->second, std::move(arguments));
+  for (const Place& temporary : temporaries) storage_.release(temporary);
+}
+
+void EntryWriter::read_sizes(const Node& node) {
+  const loop::Buffer sizes{storage_.address(node.inputs.front()), DType::I64};
+  for (int64_t i = 0; i < std::ssize(node.bound_symbols); ++i) bind(node.bound_symbols[i], sizes[i], node.origin);
+}
+
+void EntryWriter::enter_step(Step step) {
+  code_.call_service("enter_step", {std::ssize(steps_)});
+  steps_.push_back(std::move(step));
+}
+
+void EntryWriter::check_requirements(const Node& node) {
+  for (const Requirement& requirement : node.requirements) {
+    if (!frame_.must_check(requirement.condition)) continue;
+    check(frame_.evaluate(requirement.condition), node.origin, requirement.message, requirement.values);
+  }
+}
+
+void EntryWriter::check(const Expr& condition, const Origin& origin, std::string message, std::span<const Dim> values) {
+  // Only a run that fails pays for naming the node and working out the values.
+  const auto fail = [&] {
+    enter_step({.origin = origin});
+    std::vector<Expr> numbers;
+    for (const Dim& value : values) numbers.push_back(frame_.evaluate(value));
+    code_.append(loop::Check{false, ErrorKind::Input, std::move(message), std::move(numbers)});
+  };
+  code_.when(!condition, [&] { frame_.conditionally(fail); });
+}
+
+void EntryWriter::bind(const Dim& symbol, const Expr& value, const Origin& origin) {
+  const Frame::Cell cell = frame_.new_cell(DType::I64);
+  frame_.store(cell, value);
+  frame_.bind(symbol, cell.value());
+  check(is_within(cell.value(), symbol->bounds), origin,
+        "got {}, where the number must be " + range_text(symbol->bounds), {&symbol, 1});
+}
+
+}  // namespace ferrule
