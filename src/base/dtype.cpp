@@ -28,6 +28,8 @@ constexpr auto facts = std::to_array<Facts>({
     {"u32", "uint32", 32},
     {"u64", "uint64", 64},
     {"f4e2m1", "float4_e2m1fn", 4},
+    {"f6e2m3", "float6_e2m3fn", 6},
+    {"f6e3m2", "float6_e3m2fn", 6},
     {"f8e4m3fn", "float8_e4m3fn", 8},
     {"f8e4m3fnuz", "float8_e4m3fnuz", 8},
     {"f8e5m2", "float8_e5m2", 8},

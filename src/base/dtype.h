@@ -13,7 +13,7 @@ enum class DType : uint8_t {
   Bool,
   I2, I4, I8, I16, I32, I64,
   U2, U4, U8, U16, U32, U64,
-  F4E2M1, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F8E8M0,
+  F4E2M1, F6E2M3, F6E3M2, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F8E8M0,
   F16, BF16, F32, F64,
   String,  ///< The address of an immutable std::string that something else keeps alive.
   Handle,  ///< Any other address.

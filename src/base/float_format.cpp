@@ -13,6 +13,8 @@ using enum FloatFormat::Specials;
 FloatFormat format_of(DType dtype) {
   switch (dtype) {
     case DType::F4E2M1: return {2, 1, 1, None};
+    case DType::F6E2M3: return {2, 3, 1, None};
+    case DType::F6E3M2: return {3, 2, 3, None};
     case DType::F8E4M3FN: return {4, 3, 7, NanOnly};
     case DType::F8E4M3FNUZ: return {4, 3, 8, UnsignedZero};
     case DType::F8E5M2: return {5, 2, 15, Ieee};
