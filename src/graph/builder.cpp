@@ -1,6 +1,7 @@
 #include "graph/builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/contents.h"
 #include "graph/liveness.h"
@@ -101,7 +102,11 @@ Values GraphBuilder::insert(std::unique_ptr<Node> node) {
 
 Region GraphBuilder::build_region(FunctionRef<Values()> body) {
   const Origin outer_origin = origin_;
+  const int outer_first_id = std::exchange(first_local_id_, value_count_);
   const auto close = [&] {
+    out_of_scope_.resize(first_local_id_, false);
+    out_of_scope_.resize(value_count_, true);
+    first_local_id_ = outer_first_id;
     Region region = std::move(open_regions_.back());
     open_regions_.pop_back();
     origin_ = outer_origin;
@@ -116,6 +121,10 @@ Region GraphBuilder::build_region(FunctionRef<Values()> body) {
     throw;
   }
   return close();
+}
+
+bool GraphBuilder::is_in_scope(Value value) const {
+  return value.id() >= std::ssize(out_of_scope_) || !out_of_scope_[value.id()];
 }
 
 Dim GraphBuilder::new_symbol(const std::string& hint, loop::Interval bounds, int64_t typical) {

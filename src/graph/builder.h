@@ -29,6 +29,10 @@ class GraphBuilder {
   Values add_like(const Node& original, Values inputs, std::vector<Region> regions = {});
   /// The nodes that `body` adds, with the arguments that it adds and the results that it returns.
   Region build_region(FunctionRef<Values()> body);
+  /// Whether `value` belongs to the region being built or to one around it.
+  bool is_in_scope(Value value) const;
+  /// Whether a value in scope belongs to the region being built.
+  bool is_local(Value value) const { return value.id() >= first_local_id_; }
 
   /// A size that will be known at run time, under a name like `hint` that no other symbol of the program has.
   Dim new_symbol(const std::string& hint, loop::Interval bounds = {0, loop::max_size}, int64_t typical = 64);
@@ -57,6 +61,8 @@ class GraphBuilder {
   Origin origin_;
   std::unordered_map<std::string, int> symbol_names_;
   int value_count_ = 0;
+  int first_local_id_ = 0;
+  std::vector<bool> out_of_scope_;
 };
 
 }  // namespace ferrule

@@ -10,8 +10,8 @@ namespace {
 
 class Copier {
  public:
-  Copier(const Program& program, const GraphBuilder::Rule& rule)
-      : program_(program), graph_(program, rule), copies_(program.value_count()) {}
+  Copier(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule)
+      : program_(program), translation_(translation), graph_(program, rule), copies_(program.value_count()) {}
 
   Program copy(const Values& outputs, std::vector<std::string> names) {
     copy_nodes(program_.body());
@@ -34,7 +34,9 @@ class Copier {
     }
     graph_.set_origin(node.origin);
     try {
-      const Values outputs = graph_.add_like(node, copies_of(node.inputs), std::move(regions));
+      Values inputs = copies_of(node.inputs);
+      Values outputs = translation_ ? translation_(graph_, node, inputs) : Values{};
+      if (outputs.empty()) outputs = graph_.add_like(node, std::move(inputs), std::move(regions));
       for (size_t i = 0; i < outputs.size(); ++i) record(node.outputs[i], outputs[i]);
     } catch (const Error& error) {
       throw node.origin.empty() ? error : error.at(program_.info().describe(node.origin));
@@ -57,6 +59,7 @@ class Copier {
   }
 
   const Program& program_;
+  const Translation& translation_;
   GraphBuilder graph_;
   Values copies_;
   int newest_id_ = -1;
@@ -75,8 +78,10 @@ std::unordered_map<std::string, Value> values_by_name(const Program& program) {
 
 }  // namespace
 
-Program rewrite(const Program& program, const GraphBuilder::Rule& rule) {
-  return Copier(program, rule).copy(program.outputs(), program.output_names());
+Program rewrite(const Program& program, const GraphBuilder::Rule& rule) { return translate(program, {}, rule); }
+
+Program translate(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule) {
+  return Copier(program, translation, rule).copy(program.outputs(), program.output_names());
 }
 
 Program with_outputs(const Program& program, std::span<const std::string> names) {
@@ -92,7 +97,7 @@ Program with_outputs(const Program& program, std::span<const std::string> names)
     }
     outputs.push_back(named.at(name));
   }
-  return Copier(program, {}).copy(outputs, {names.begin(), names.end()});
+  return Copier(program, {}, {}).copy(outputs, {names.begin(), names.end()});
 }
 
 }  // namespace ferrule

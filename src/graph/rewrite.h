@@ -11,6 +11,14 @@ namespace ferrule {
 /// so it must make progress. Outputs keep their names, and what they no longer need is dropped.
 Program rewrite(const Program& program, const GraphBuilder::Rule& rule);
 
+/// Sees a node of the original program and what its inputs have become. Returns values to stand for its outputs, or
+/// none to have it copied.
+using Translation = std::function<Values(GraphBuilder& graph, const Node& original, const Values& inputs)>;
+
+/// As `rewrite`, for a pass that has studied the original first. Each node is offered to `translation` once, and all
+/// that is then added is offered to `rule`.
+Program translate(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule = {});
+
 /// The part of a program that computes the values so named, which become its outputs. The inputs all stay.
 Program with_outputs(const Program& program, std::span<const std::string> names);
 
