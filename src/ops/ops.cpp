@@ -13,6 +13,11 @@ void add_indexing_ops(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_matmul_ops(OpTable& table);
 void add_window_ops(OpTable& table);
+void add_conv_ops(OpTable& table);
+void add_pool_ops(OpTable& table);
+void add_norm_ops(OpTable& table);
+void add_softmax_ops(OpTable& table);
+void add_activation_ops(OpTable& table);
 
 const OpTable& builtin_ops() {
   static const OpTable builtins = [] {
@@ -25,6 +30,11 @@ const OpTable& builtin_ops() {
     add_reduction_ops(table);
     add_matmul_ops(table);
     add_window_ops(table);
+    add_conv_ops(table);
+    add_pool_ops(table);
+    add_norm_ops(table);
+    add_softmax_ops(table);
+    add_activation_ops(table);
     return table;
   }();
   return builtins;
