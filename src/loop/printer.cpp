@@ -74,9 +74,9 @@ class ExprPrinter {
     const auto part = parts_.find(expr);
     if (part == parts_.end() || part->second.uses == 1) return write_node(expr, context);
     int& label = part->second.label;
-    if (label != 0) return add("_{}", label);
+    if (label != 0) return add("_e{}", label);
     label = ++labels_;
-    add("(_{} := ", label);
+    add("(_e{} := ", label);
     write_node(expr, Precedence::Or);
     text_ += ')';
   }

@@ -10,9 +10,13 @@ namespace {
 
 using enum Operation;
 
-/// An atom that holds another is heavier, and an index comes after the variables of its extent. So removing the last
-/// atom first never brings back one that is gone.
-const Expr& last_atom(const Polynomial& p) {
+/// A choice that must hold on both of its sides goes first, since splitting it loses nothing. Otherwise the last atom
+/// does: one that holds another is heavier, and an index comes after its extent, so none that is gone comes back.
+const Expr& next_atom(const Polynomial& p) {
+  for (const Term& term : p.terms()) {
+    const Expr& atom = term.factors.back();
+    if (atom.operation() == Select || atom.operation() == (term.coefficient > 0 ? Min : Max)) return atom;
+  }
   const Expr* last = &p.terms()[0].factors.back();
   for (const Term& term : p.terms()) {
     if (compare(*last, term.factors.back()) < 0) last = &term.factors.back();
@@ -38,7 +42,7 @@ class Prover {
     if (bounds.min >= 0) return true;
     if (bounds.max < 0 || is_tight(p) || --steps_left_ < 0) return false;
 
-    const Expr& atom = last_atom(p);
+    const Expr& atom = next_atom(p);
     const auto [slope, rest] = p.divided_by(Polynomial(Term{1, {atom}}));
     const Line line{slope, rest};
     if (proves(slope)) return proves_at_least(atom, line);
