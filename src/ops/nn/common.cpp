@@ -9,9 +9,9 @@ Shape spatial_shape(Value x) {
   return {x.shape().begin() + 2, x.shape().end()};
 }
 
-Axes spatial_axes(Value x) {
-  Axes axes = all_axes(x.rank());
-  std::erase_if(axes, [](int64_t axis) { return axis < 2; });
+Axes axes_from(int64_t first, int64_t rank) {
+  Axes axes = all_axes(rank);
+  std::erase_if(axes, [&](int64_t axis) { return axis < first; });
   return axes;
 }
 

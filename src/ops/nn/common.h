@@ -9,7 +9,9 @@ namespace ferrule::ops {
 
 /// The sizes after the batch and the channels. Throws if there are none.
 Shape spatial_shape(Value x);
-Axes spatial_axes(Value x);
+/// first, first + 1, ..., rank - 1
+Axes axes_from(int64_t first, int64_t rank);
+inline Axes spatial_axes(Value x) { return axes_from(2, x.rank()); }
 inline Value channels_last(Value x) { return move_axis(x, 1, -1); }
 inline Value channels_first(Value x) { return move_axis(x, -1, 1); }
 

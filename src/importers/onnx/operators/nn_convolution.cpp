@@ -1,0 +1,99 @@
+#include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/nn_window.h"
+#include "ops/nn/common.h"
+#include "ops/nn/conv.h"
+
+namespace ferrule::onnx {
+namespace {
+
+using namespace ops;
+
+/// With the taps that `kernel_shape` promises, if it is there.
+Value checked_weights(const NodeContext& node, Value weights) {
+  const Shape taps = to_shape(node.integers("kernel_shape"));
+  return taps.empty() ? weights : with_shape(weights, joined({{weights.dim(0), weights.dim(1)}, taps}), "the weights");
+}
+
+Value convolution(const NodeContext& node, Value x, Value weights, Value bias) {
+  weights = checked_weights(node, weights);
+  return conv({sliding(node, x, spatial_shape(weights)), node.integer("group", 1)}, x, weights, bias);
+}
+
+Value convert_conv(const NodeContext& node) {
+  return convolution(node, node.input(0), node.input(1), node.optional_input(2));
+}
+
+/// A quantisation parameter, for the whole tensor or for each entry of one axis.
+Value spread(Value parameter, int64_t axis, int64_t rank) {
+  return parameter.rank() == 0 ? parameter : along_axis(parameter, axis, rank);
+}
+
+Value less_zero_point(Value x, Value zero_point, int64_t axis) {
+  const Value wide = cast(x, DType::I32);
+  return zero_point ? wide - spread(cast(zero_point, DType::I32), axis, x.rank()) : wide;
+}
+
+Value convert_conv_integer(const NodeContext& node) {
+  const Value x = less_zero_point(node.input(0), node.optional_input(2), 1);
+  return convolution(node, x, less_zero_point(node.input(1), node.optional_input(3), 0), {});
+}
+
+Value convert_qlinear_conv(const NodeContext& node) {
+  const Value x = less_zero_point(node.input(0), node.input(2), 1);
+  const Value sum = convolution(node, x, less_zero_point(node.input(3), node.input(5), 0), node.optional_input(8));
+  const Value scale = node.input(1) * node.input(4) / node.input(6);
+  const Value steps = round(cast(sum, scale.dtype()) * spread(scale, 1, sum.rank()));
+  const Value zero_point = node.input(7);
+  // The cast saturates.
+  return cast(steps + cast(zero_point, steps.dtype()), zero_point.dtype());
+}
+
+/// The spatial size that the node asks for, or none if `pads` decides it.
+Shape requested_shape(const NodeContext& node, const std::vector<WindowAxis>& axes) {
+  Shape shape = to_shape(node.integers("output_shape"));
+  // Older exporters list the batch and the channels too.
+  if (shape.size() == axes.size() + 2) shape.erase(shape.begin(), shape.begin() + 2);
+  if (shape.empty() && same_padding(node)) {
+    for (const WindowAxis& axis : axes) shape.push_back(axis.input * axis.stride);
+  }
+  if (!shape.empty() && shape.size() != axes.size()) {
+    throw model_error("`output_shape` has {} entries for {} spatial axes", shape.size(), axes.size());
+  }
+  return shape;
+}
+
+Value convert_conv_transpose(const NodeContext& node) {
+  const Value x = node.input(0);
+  const Value weights = checked_weights(node, node.input(1));
+  const Shape space = spatial_shape(x);
+  ConvTranspose settings{explicit_sliding(node, space.size()), node.integer("group", 1)};
+  const std::vector<WindowAxis> axes = settings.over(space, spatial_shape(weights));
+  const Shape requested = requested_shape(node, axes);
+  const Axes extra = node.integers("output_padding", Axes(axes.size(), 0));
+  if (extra.size() != axes.size()) {
+    throw model_error("`output_padding` has {} entries for {} spatial axes", extra.size(), axes.size());
+  }
+
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (requested.empty()) {
+      settings.after[i] = settings.after[i] - extra[i];
+      continue;
+    }
+    // A result that is to be longer than the windows reach grows at its end.
+    const Dim surplus = (axes[i].input - 1) * axes[i].stride + axes[i].span() - requested[i];
+    settings.pad_evenly(i, loop::max(surplus + extra[i], 0), same_padding(node).value_or(Sliding::OddPad::Before));
+    settings.after[i] = surplus - settings.before[i];
+  }
+  return conv_transpose(std::move(settings), x, weights, node.optional_input(2));
+}
+
+}  // namespace
+
+void add_nn_convolution_converters(ConverterTable& table) {
+  table.add("Conv", 1, convert_conv);
+  table.add("ConvInteger", 10, convert_conv_integer);
+  table.add("ConvTranspose", 1, convert_conv_transpose);
+  table.add("QLinearConv", 10, convert_qlinear_conv);
+}
+
+}  // namespace ferrule::onnx

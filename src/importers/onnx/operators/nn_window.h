@@ -1,0 +1,16 @@
+#pragma once
+
+#include "importers/onnx/node_context.h"
+#include "ops/nn/sliding.h"
+
+/// The attributes that convolutions and pools share.
+namespace ferrule::onnx {
+
+/// `strides`, `dilations` and `pads`, for this many spatial axes.
+ops::Sliding explicit_sliding(const NodeContext& node, size_t axes);
+/// The side that `auto_pad` gives an odd pad to, if it asks for the same size.
+std::optional<ops::Sliding::OddPad> same_padding(const NodeContext& node);
+/// All four attributes, for a window of these taps over the image `x`.
+ops::Sliding sliding(const NodeContext& node, Value x, const Shape& taps);
+
+}  // namespace ferrule::onnx
