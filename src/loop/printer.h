@@ -10,7 +10,7 @@ namespace ferrule::loop {
 struct Function;
 
 /// In Python syntax, with variables under their own names: "n * 2 + min(m, 4)". A large part that is used twice is
-/// written once, as "(_1 := ...)".
+/// written once, as "(_e1 := ...)".
 std::string to_string(const Expr& expr);
 
 using VariableNamer = FunctionRef<std::string(const Expr& variable)>;
