@@ -1,32 +1,17 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "ffi/any.h"
 #include "graph/program.h"
+#include "importers/source.h"
 
 /// What every importer takes and gives. An importer is registered as "importer.<format>", with the signature
 /// `ImportedModel(const ModelSource&, const ImportOptions&)`.
 namespace ferrule {
-
-struct ModelSource {
-  std::string_view bytes;
-  std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive: the program's constants view them in place.
-  std::filesystem::path path;         ///< Empty for a model that was given as bytes.
-};
-
-/// The sizes that an axis of an input may have.
-struct SizeRange {
-  int64_t min = 0;
-  int64_t max = INT32_MAX;
-  std::optional<int64_t> typical;
-};
 
 struct ImportOptions {
   /// Replaces what the file declares, by input name. An axis with no range stays as declared.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "runtime/port.h"
+#include "runtime/guard.h"
 
 namespace ferrule::runtime {
 
@@ -16,14 +16,20 @@ struct SourceNode {
 
 /// One kernel or library call of the entry function.
 struct Step {
-  std::string kind;
-  std::vector<SourceNode> nodes;  ///< Those whose work it does.
+  std::string kind;  ///< Empty for a step that runs no kernel.
+  std::vector<int> nodes;  ///< Those whose work it does, as places in `Description::nodes`.
+  // At the typical sizes.
+  int64_t flops = 0;
+  int64_t bytes = 0;
 };
 
 /// What the runtime must know about a piece of generated code.
 struct Description {
-  std::vector<Port> inputs;  ///< In the order that the entry function takes them.
+  std::vector<Port> inputs;
+  std::vector<Guard> guards;
+  std::vector<size_t> arguments;  ///< The inputs that the entry function takes, as places in `inputs`.
   std::vector<Port> outputs;
+  std::vector<SourceNode> nodes;
   std::vector<Step> steps;
 };
 

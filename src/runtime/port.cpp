@@ -14,7 +14,7 @@ namespace {
 
 std::string axis_text(const Axis& axis) {
   if (axis.is_fixed()) return std::to_string(axis.min);
-  if (axis.min == 0 && axis.max == INT64_MAX) return axis.name.empty() ? "?" : axis.name;
+  if (axis.min == 0 && axis.max >= INT32_MAX) return axis.name.empty() ? "?" : axis.name;
   return fmt::format("{}..{}", axis.min, axis.max);
 }
 

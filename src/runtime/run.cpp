@@ -17,7 +17,7 @@ Run::Run(const Description& description, int threads) : description_(description
 std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> inputs, const void* const* weights,
                                    Profile* profile) {
   arguments_.clear();
-  for (const ffi::Any& input : inputs) pass_input(input);
+  for (const size_t place : description_.arguments) pass_input(inputs[place]);
   outputs_.resize(description_.outputs.size());
   profile_ = profile;
   if (profile != nullptr) profile->resize(description_.steps.size());
@@ -82,8 +82,9 @@ abi::Status Run::fail(const Error& error) {
 Error Run::attributed(const Error& error, int64_t step) const {
   if (step < 0 || step >= std::ssize(description_.steps) || description_.steps[step].nodes.empty()) return error;
   std::vector<std::string> nodes;
-  for (const SourceNode& node : description_.steps[step].nodes) {
-    nodes.push_back(fmt::format("{} \"{}\"", node.op, node.name));
+  for (const int place : description_.steps[step].nodes) {
+    const auto& [name, op] = description_.nodes[place];
+    nodes.push_back(name.empty() ? fmt::format("{} (node {})", op, place) : fmt::format("{} \"{}\"", op, name));
   }
   return error.at(fmt::to_string(fmt::join(nodes, ", ")));
 }

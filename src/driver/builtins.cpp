@@ -1,0 +1,24 @@
+#include "driver/builtins.h"
+
+#include "driver/formats.h"
+#include "driver/pipeline.h"
+#include "importers/onnx/import.h"
+
+namespace ferrule::driver {
+namespace {
+
+ffi::Registry& with_builtins(ffi::Registry& registry) {
+  onnx::add_importer(registry);
+  registry.add("importer.text", import_text);
+  passes::register_passes(registry, evaluate);
+  return registry;
+}
+
+}  // namespace
+
+ffi::Registry& registry() {
+  static ffi::Registry& filled = with_builtins(ffi::process_registry());
+  return filled;
+}
+
+}  // namespace ferrule::driver

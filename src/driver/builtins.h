@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ffi/registry.h"
+
+namespace ferrule::driver {
+
+/// The process's registry, with Ferrule's own importers and passes in it.
+ffi::Registry& registry();
+
+}  // namespace ferrule::driver

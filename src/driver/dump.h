@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+namespace ferrule::driver {
+
+/// A folder that receives the stages of one compile as numbered files.
+class Dump {
+ public:
+  /// With an empty path it is the folder that FERRULE_DUMP names, if any.
+  explicit Dump(std::filesystem::path folder = {});
+
+  explicit operator bool() const { return !folder_.empty(); }
+  void write(std::string_view stage, std::string_view extension, std::string_view text);
+
+ private:
+  std::filesystem::path folder_;
+  int count_ = 0;
+};
+
+}  // namespace ferrule::driver

@@ -1,0 +1,44 @@
+#include "driver/formats.h"
+
+#include <algorithm>
+
+#include "driver/builtins.h"
+#include "graph/text/text.h"
+#include "loop/printer.h"
+#include "ops/ops.h"
+
+namespace ferrule::driver {
+namespace {
+
+/// Program text has a line that starts with "def ". An ONNX file has control characters among its first bytes.
+bool is_program_text(std::string_view bytes) {
+  const auto is_control = [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\r' && byte != '\t'; };
+  if (std::ranges::any_of(bytes.substr(0, 256), is_control)) return false;
+  return bytes.starts_with("def ") || bytes.find("\ndef ") != std::string_view::npos;
+}
+
+DeclaredPort declare(const std::string& name, const TensorType& type) {
+  std::vector<DeclaredAxis> shape;
+  for (const Dim& dim : type.shape) shape.push_back({dim.integer(), dim.integer() ? "" : loop::to_string(dim)});
+  return {name, type.dtype, std::move(shape)};
+}
+
+}  // namespace
+
+ImportedModel import_model(const ModelSource& source, const Options& options,
+                           std::optional<std::map<std::string, ffi::Any>> run_inputs) {
+  const ffi::Function importer = registry().get(is_program_text(source.bytes) ? "importer.text" : "importer.onnx");
+  return importer.call<ImportedModel>(source, ImportOptions{options.shapes, std::move(run_inputs), options.seed});
+}
+
+ImportedModel import_text(const ModelSource& source, const ImportOptions& /*options*/) {
+  const Program program = parse_program(source.bytes, ops::builtin_ops());
+  ImportedModel model{.metadata = program.info().metadata, .program = program};
+  for (const Value input : program.inputs()) model.inputs.push_back(declare(input.name(), input.type()));
+  for (size_t i = 0; i < program.outputs().size(); ++i) {
+    model.outputs.push_back(declare(program.output_names()[i], program.outputs()[i].type()));
+  }
+  return model;
+}
+
+}  // namespace ferrule::driver

@@ -1,0 +1,97 @@
+#include "driver/pipeline.h"
+
+#include <algorithm>
+
+#include "codegen/codegen.h"
+#include "driver/builtins.h"
+#include "driver/interface.h"
+#include "graph/text/text.h"
+#include "loop/printer.h"
+#include "runtime/executable.h"
+#include "schedule/schedule.h"
+
+namespace ferrule::driver {
+namespace {
+
+bool contains(std::span<const std::string> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// Whatever the user chose, the schedule must be given primitives.
+std::vector<std::string> passes_for_compiling(const Options& options) {
+  std::vector<std::string> names = chosen_passes(options);
+  for (const std::string& needed : passes::plain_pipeline()) {
+    if (options.passes || !contains(names, needed)) names.push_back(needed);
+  }
+  return names;
+}
+
+ScheduleOptions schedule_options(const Options& options, int threads) {
+  const bool is_plain = options.passes && options.passes->empty();
+  return {.optimise = !is_plain, .fuse = !is_plain && !contains(options.disable_passes, fusion_name), .threads = threads};
+}
+
+std::string generate_code(const loop::Module& module, const Target& target, int threads, Dump& dump) {
+  if (dump) {
+    std::string text;
+    for (const loop::Function& function : module.functions) text += loop::to_string(function) + "\n";
+    dump.write("loops", "py", text);
+    dump.write("code", "s", codegen::compile(module, target, {.output = codegen::Output::Assembly, .threads = threads}));
+  }
+  return codegen::compile(module, target, {.threads = threads});
+}
+
+runtime::Description describe(const ImportedModel& model, std::span<const runtime::Port> ports, const Program& program,
+                              std::span<const Step> steps) {
+  runtime::Description description{.inputs = {ports.begin(), ports.end()},
+                                   .guards = guards_of(model, ports),
+                                   .outputs = output_ports(program, model.outputs)};
+  for (const Value input : program.inputs()) description.arguments.push_back(find_input(ports, input.name()));
+  for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
+  for (const Step& step : steps) description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});
+  return description;
+}
+
+}  // namespace
+
+std::vector<std::string> chosen_passes(const Options& options) {
+  std::vector<std::string> disabled = options.disable_passes;
+  std::erase(disabled, fusion_name);
+  return passes::without(registry(), options.passes.value_or(passes::default_pipeline()), disabled);
+}
+
+Program apply_passes(Program program, std::span<const std::string> names, const Options& options, Dump& dump,
+                     const passes::Instruments& instruments) {
+  const auto show = [&](std::string_view stage, const Program& shown) {
+    if (dump) dump.write(stage, "py", to_text(shown, {.elide_constants = true}));
+  };
+  const auto observe = [&](std::string_view pass, const Program& result, double seconds) {
+    show(pass, result);
+    if (instruments.observe) instruments.observe(pass, result, seconds);
+  };
+  show("imported", program);
+  return passes::apply(registry(), std::move(program), options.fetch.value_or(std::vector<std::string>()),
+                       target_named(options.target), names, {instruments.verify, observe});
+}
+
+runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
+                          int threads) {
+  const Target target = target_named(options.target);
+  Dump dump;
+  const Program program = apply_passes(*model.program, passes_for_compiling(options), options, dump);
+  Schedule loops = schedule(program, target, schedule_options(options, threads));
+  std::string code = generate_code(loops.module, target, threads, dump);
+  return {std::move(code), describe(model, ports, program, loops.steps), std::move(loops.weights)};
+}
+
+std::vector<Tensor> evaluate(const Program& program) {
+  const Target host = target_named("host");
+  Schedule loops = schedule(program, host);
+  runtime::Artifact artifact{codegen::compile(loops.module, host), describe({.program = program}, {}, program, loops.steps),
+                             std::move(loops.weights)};
+  std::vector<Tensor> outputs;
+  for (const ffi::Any& output : runtime::Executable(std::move(artifact), 1).run({})) outputs.push_back(output.tensor());
+  return outputs;
+}
+
+}  // namespace ferrule::driver

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "driver/dump.h"
+#include "driver/options.h"
+#include "importers/import.h"
+#include "passes/passes.h"
+#include "runtime/artifact.h"
+
+/// The way from an imported model to machine code.
+namespace ferrule::driver {
+
+/// Fusion is part of the schedule and no pass, but `disable_passes` takes this name for it.
+inline constexpr std::string_view fusion_name = "fuse";
+
+/// The passes that the options ask for. Throws an input error, with the near matches, for a name that is no pass.
+std::vector<std::string> chosen_passes(const Options& options);
+
+/// The program after the passes so named, with the fetched values as its outputs.
+Program apply_passes(Program program, std::span<const std::string> names, const Options& options, Dump& dump,
+                     const passes::Instruments& instruments = {});
+
+/// For a model that has a program. `ports` are its inputs, and `threads` is for the compiler's own use.
+runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
+                          int threads);
+
+/// The `passes::Evaluator`.
+std::vector<Tensor> evaluate(const Program& program);
+
+}  // namespace ferrule::driver
