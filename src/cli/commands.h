@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/parser.h"
+
+/// Each function declares one command and what it does. A command reports failure by throwing an Error.
+namespace ferrule::cli {
+
+void add_run(Command& program);
+void add_bench(Command& program);
+void add_profile(Command& program);
+void add_opt(Command& program);
+void add_list(Command& program);
+
+}  // namespace ferrule::cli

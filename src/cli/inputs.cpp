@@ -1,0 +1,95 @@
+#include "cli/inputs.h"
+
+#include <fmt/format.h>
+
+#include <random>
+
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "cli/npy.h"
+
+namespace ferrule::cli {
+namespace {
+
+void read_file(const std::string& argument, NamedTensors& tensors) {
+  // A path may hold an equals sign too.
+  std::error_code ignored;
+  const size_t equals = std::filesystem::exists(argument, ignored) ? argument.npos : argument.find('=');
+  const std::string path = equals == argument.npos ? argument : argument.substr(equals + 1);
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  try {
+    if (equals != argument.npos) {
+      tensors.emplace_back(argument.substr(0, equals), parse_npy(file->text()));
+    } else if (path.ends_with(".npy")) {
+      throw input_error("it does not say which input it is for").with_help("write -i NAME=" + path);
+    } else {
+      for (auto& member : parse_npz(file->text())) tensors.push_back(std::move(member));
+    }
+  } catch (const Error& error) {
+    throw error.at(path);
+  }
+}
+
+/// Integers wider than a byte are usually indices, so they are 0 or 1, which fit any table that offers a choice.
+Scalar sample_element(const runtime::Port& port, std::mt19937_64& random) {
+  if (port.name.find("mask") != std::string::npos) return Scalar::of_integer(port.dtype, 1);
+  if (is_float(port.dtype)) return Scalar::of_real(port.dtype, static_cast<double>(random() >> 11) * 0x1p-53);
+  return Scalar::from_bits(port.dtype, bytes_of(port.dtype) == 1 ? random() : random() % 2);
+}
+
+Tensor sample_tensor(const runtime::Port& port, std::mt19937_64& random) {
+  if (!port.shape) {
+    throw input_error("cannot make a sample of the input \"{}\", whose rank is not declared", port.name)
+        .with_help("give the inputs with -i, or the shape with --shapes");
+  }
+  std::vector<int64_t> shape;
+  for (const runtime::Axis& axis : *port.shape) shape.push_back(axis.typical);
+  if (port.dtype == DType::String) {
+    return Tensor::of_strings(shape, std::vector<std::string>(byte_size(DType::U8, shape), "sample"));
+  }
+  Tensor tensor = Tensor::allocate(port.dtype, shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, sample_element(port, random));
+  return tensor;
+}
+
+std::vector<ffi::Any> sample_inputs(const std::vector<runtime::Port>& ports, int64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<ffi::Any> inputs(ports.size());
+  std::vector<std::string> described;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!ports[i].is_required()) continue;
+    const Tensor sample = sample_tensor(ports[i], random);
+    inputs[i] = ports[i].is_sequence ? ffi::Any::list({sample}) : ffi::Any(sample);
+    described.push_back(fmt::format("{}: {}", ports[i].name, type_text(sample)));
+  }
+  if (!described.empty()) {
+    fmt::print(stderr, "no -i was given, so these are sample inputs (seed {}): {}\n", seed, fmt::join(described, ", "));
+  }
+  return inputs;
+}
+
+}  // namespace
+
+void InputFlags::declare(Command& command) {
+  command.option("-i,--input", "NAME=FILE.npy|FILE.npz", [this](const std::string& text) { files.push_back(text); },
+                 "Inputs; may be repeated. Without it, seeded samples are used");
+}
+
+NamedTensors InputFlags::read() const {
+  NamedTensors tensors;
+  for (const std::string& argument : files) read_file(argument, tensors);
+  return tensors;
+}
+
+std::vector<ffi::Any> arrange_inputs(const driver::Model& model, const NamedTensors& given, const driver::Options& options) {
+  if (given.empty()) return sample_inputs(model.inputs(), options.seed.value_or(0));
+  std::vector<ffi::Any> inputs(model.inputs().size());
+  for (const auto& [name, tensor] : given) inputs[runtime::find_input(model.inputs(), name)] = tensor;
+  return inputs;
+}
+
+std::string type_text(const Tensor& tensor) {
+  return fmt::format("{}[{}]", long_name_of(tensor.dtype()), fmt::join(tensor.shape(), ", "));
+}
+
+}  // namespace ferrule::cli

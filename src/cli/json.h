@@ -1,0 +1,14 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+namespace ferrule::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// Names come from the model, so they may not be UTF-8.
+inline void print_json(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+}  // namespace ferrule::cli

@@ -1,0 +1,45 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "driver/builtins.h"
+#include "graph/op_table.h"
+#include "importers/onnx/import.h"
+#include "ops/ops.h"
+#include "passes/passes.h"
+
+namespace ferrule::cli {
+namespace {
+
+/// Those of each format, then Ferrule's own with their fields.
+std::vector<std::string> operator_lines() {
+  std::vector<std::string> lines;
+  for (const onnx::SupportedOperator& op : onnx::supported_operators()) {
+    lines.push_back(fmt::format("{:14} {} (from opset {})", op.domain.empty() ? "ai.onnx" : op.domain, op.name, op.first_opset));
+  }
+  for (const auto& [name, op] : ops::builtin_ops().all()) {
+    std::vector<std::string_view> fields;
+    for (const NamedAttribute& attribute : op.attributes()) fields.push_back(attribute.name);
+    lines.push_back(fmt::format("{:14} {}({})", op.form() == OpForm::Composite ? "composite" : "primitive", name,
+                                fmt::join(fields, ", ")));
+  }
+  return lines;
+}
+
+std::vector<std::string> lines_for(std::string_view subject) {
+  if (subject == "ops") return operator_lines();
+  if (subject == "targets") return target_names();
+  return driver::registry().names(subject == "passes" ? passes::prefix : "");
+}
+
+}  // namespace
+
+void add_list(Command& program) {
+  const auto subject = std::make_shared<std::string>();
+  Command command = program.subcommand("list", "List what Ferrule offers");
+  command.positional("SUBJECT", *subject, "What to list", {"ops", "passes", "functions", "targets"});
+  command.action([subject] {
+    for (const std::string& line : lines_for(*subject)) fmt::print("{}\n", line);
+  });
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,67 @@
+#include "cli/parser.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+#include <sstream>
+
+namespace ferrule::cli {
+
+Command Command::subcommand(const std::string& name, const std::string& help) {
+  return Command(*app_->add_subcommand(name, help));
+}
+
+void Command::positional(const std::string& name, std::string& value, const std::string& help,
+                         const std::vector<std::string>& choices) {
+  CLI::Option* option = app_->add_option(name, value, help)->required()->type_name("");
+  if (!choices.empty()) option->check(CLI::IsMember(choices));
+}
+
+void Command::flag(const std::string& names, bool& value, const std::string& help) { app_->add_flag(names, value, help); }
+
+void Command::option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help) {
+  const auto set_each = [names, set = std::move(set)](const CLI::results_t& values) {
+    try {
+      for (const std::string& value : values) set(value);
+    } catch (const UsageError& error) {
+      throw CLI::ValidationError(names, error.what());
+    }
+    return true;
+  };
+  app_->add_option(names, CLI::callback_t(set_each), help)->type_name(placeholder)->take_all();
+}
+
+void Command::action(std::function<void()> run) { app_->callback(std::move(run)); }
+
+int parse_and_run(int count, const char* const* arguments, void (*declare)(Command& program)) {
+  CLI::App app("Compiles trained neural networks to native code.", "ferrule");
+  app.set_version_flag("--version", FERRULE_VERSION);
+  app.require_subcommand(1);
+  Command program(app);
+  declare(program);
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  return 0;
+}
+
+int64_t parse_integer(const std::string& text, int64_t least) {
+  int64_t value = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (failure != std::errc() || end != text.data() + text.size() || value < least) {
+    throw UsageError("expected a whole number from " + std::to_string(least) + " up, got \"" + text + "\"");
+  }
+  return value;
+}
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace CLI {
+class App;
+}
+
+namespace ferrule::cli {
+
+/// The command line is malformed, which gives exit status 2.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Declares the arguments of a command. It is the only part that sees CLI11, which is slow to compile.
+class Command {
+ public:
+  using Setter = std::function<void(const std::string&)>;
+
+  explicit Command(CLI::App& app) : app_(&app) {}
+
+  Command subcommand(const std::string& name, const std::string& help);
+  void positional(const std::string& name, std::string& value, const std::string& help,
+                  const std::vector<std::string>& choices = {});
+  void flag(const std::string& names, bool& value, const std::string& help);
+  /// `set` is called for each use of the option, and may throw a UsageError.
+  void option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help);
+  /// Runs if this command was chosen, once all the arguments are read.
+  void action(std::function<void()> run);
+
+ private:
+  CLI::App* app_;
+};
+
+/// Has `declare` add the commands, and runs the chosen one. Returns the exit status: 0, or 2 after bad usage.
+int parse_and_run(int count, const char* const* arguments, void (*declare)(Command& program));
+
+/// Throws a UsageError unless `text` is a whole number that is at least `least`.
+int64_t parse_integer(const std::string& text, int64_t least = 0);
+/// No parts for an empty text.
+std::vector<std::string> split(const std::string& text, char separator);
+
+}  // namespace ferrule::cli
