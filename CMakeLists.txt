@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(ferrule VERSION 0.1.0 LANGUAGES C CXX)
 
+option(FERRULE_PYTHON "Build the Python package" ON)
 option(FERRULE_TESTS "Build the C++ tests" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -30,6 +31,12 @@ ferrule_layer(importers USES ops)
 ferrule_layer(passes USES ops runtime)
 ferrule_layer(schedule USES ops)
 include(cmake/codegen.cmake)
+ferrule_layer(driver USES importers passes schedule codegen)
+include(cmake/cli.cmake)
+
+if(FERRULE_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(FERRULE_TESTS)
   enable_testing()

@@ -24,7 +24,7 @@ def import_ferrule() -> Engine:
     import ferrule
 
     def load(path: Path, threads: int) -> Run:
-        model = ferrule.load(path, threads=threads, cache=False)
+        model = ferrule.load(path, threads=threads)
         return lambda feed: list(model.run(feed).values())
 
     return Engine(ferrule.__version__, load)

@@ -28,7 +28,7 @@ def main() -> None:
     print(as_text(picture))
 
     began = perf_counter()
-    model = ferrule.load(Path(__file__).with_name("digits.onnx"), cache=False)
+    model = ferrule.load(Path(__file__).with_name("digits.onnx"))
     compile_seconds = perf_counter() - began
 
     inputs = {"image": picture[None, None]}

@@ -32,8 +32,13 @@ void bench(const BenchFlags& flags) {
   const double median = quantile(times, 0.5);
   const double p90 = quantile(times, 0.9);
   if (flags.timing.json) {
-    return print_json({{"threads", model.threads()}, {"load_ms", load_ms}, {"first_run_ms", first_ms}, {"runs", times.size()},
-                       {"min_ms", least}, {"median_ms", median}, {"p90_ms", p90}});
+    return print_json({{"threads", model.threads()},
+                       {"load_ms", load_ms},
+                       {"first_run_ms", first_ms},
+                       {"runs", times.size()},
+                       {"min_ms", least},
+                       {"median_ms", median},
+                       {"p90_ms", p90}});
   }
   fmt::print("load       {:.1f} ms\nfirst run  {:.3f} ms\n", load_ms, first_ms);
   fmt::print("median     {:.3f} ms (min {:.3f}, 90th percentile {:.3f}; runs: {}, threads: {})\n", median, least, p90,

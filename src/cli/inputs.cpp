@@ -71,8 +71,9 @@ std::vector<ffi::Any> sample_inputs(const std::vector<runtime::Port>& ports, int
 }  // namespace
 
 void InputFlags::declare(Command& command) {
-  command.option("-i,--input", "NAME=FILE.npy|FILE.npz", [this](const std::string& text) { files.push_back(text); },
-                 "Inputs; may be repeated. Without it, seeded samples are used");
+  command.option(
+      "-i,--input", "NAME=FILE.npy|FILE.npz", [this](const std::string& text) { files.push_back(text); },
+      "Inputs; may be repeated. Without it, seeded samples are used");
 }
 
 NamedTensors InputFlags::read() const {
@@ -81,7 +82,8 @@ NamedTensors InputFlags::read() const {
   return tensors;
 }
 
-std::vector<ffi::Any> arrange_inputs(const driver::Model& model, const NamedTensors& given, const driver::Options& options) {
+std::vector<ffi::Any> arrange_inputs(const driver::Model& model, const NamedTensors& given,
+                                     const driver::Options& options) {
   if (given.empty()) return sample_inputs(model.inputs(), options.seed.value_or(0));
   std::vector<ffi::Any> inputs(model.inputs().size());
   for (const auto& [name, tensor] : given) inputs[runtime::find_input(model.inputs(), name)] = tensor;

@@ -14,7 +14,8 @@ struct InputFlags {
 };
 
 /// A value for each of the model's inputs. With none given it makes samples, and says so.
-std::vector<ffi::Any> arrange_inputs(const driver::Model& model, const NamedTensors& given, const driver::Options& options);
+std::vector<ffi::Any> arrange_inputs(const driver::Model& model, const NamedTensors& given,
+                                     const driver::Options& options);
 
 /// "float32[1, 3]"
 std::string type_text(const Tensor& tensor);

@@ -14,7 +14,8 @@ namespace {
 std::vector<std::string> operator_lines() {
   std::vector<std::string> lines;
   for (const onnx::SupportedOperator& op : onnx::supported_operators()) {
-    lines.push_back(fmt::format("{:14} {} (from opset {})", op.domain.empty() ? "ai.onnx" : op.domain, op.name, op.first_opset));
+    lines.push_back(
+        fmt::format("{:14} {} (from opset {})", op.domain.empty() ? "ai.onnx" : op.domain, op.name, op.first_opset));
   }
   for (const auto& [name, op] : ops::builtin_ops().all()) {
     std::vector<std::string_view> fields;

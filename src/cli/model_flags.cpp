@@ -39,23 +39,31 @@ std::vector<std::string>& started(std::optional<std::vector<std::string>>& names
 void ModelFlags::declare(Command& command) {
   using Text = const std::string&;
   command.positional("MODEL", path, "An ONNX file, or program text");
-  command.option("--shapes", "NAME=AxB", [this](Text text) { add_shapes(options, text); },
-                 "Constrain an input; each axis is SIZE, MIN:MAX, MIN:TYPICAL:MAX or ?");
-  command.option("--fetch", "NAME", [this](Text text) { started(options.fetch).push_back(text); },
-                 "A value to return in place of the model's outputs; may be repeated");
+  command.option(
+      "--shapes", "NAME=AxB", [this](Text text) { add_shapes(options, text); },
+      "Constrain an input; each axis is SIZE, MIN:MAX, MIN:TYPICAL:MAX or ?");
+  command.option(
+      "--fetch", "NAME", [this](Text text) { started(options.fetch).push_back(text); },
+      "A value to return in place of the model's outputs; may be repeated");
   command.option("--target", "CPU", [this](Text text) { options.target = text; }, "The CPU to generate code for");
-  command.option("--passes", "A,B", [this](Text text) { add_names(started(options.passes), text); },
-                 "The passes to run; \"\" gives the plain reference pipeline");
-  command.option("--disable-passes", "A,B", [this](Text text) { add_names(options.disable_passes, text); },
-                 "Passes to leave out");
-  command.option("--threads", "N", [this](Text text) { options.threads = std::min<int64_t>(parse_integer(text, 1), INT_MAX); },
-                 "The most threads to use");
-  command.option("--recompile", "true|false", [this](Text text) {
-    if (text != "true" && text != "false") throw UsageError("expected true or false, got \"" + text + "\"");
-    options.recompile = text == "true";
-  }, "Whether inputs that break an assumption may cause another compile");
-  command.option("--seed", "N", [this](Text text) { options.seed = parse_integer(text); },
-                 "For random operators and sample inputs");
+  command.option(
+      "--passes", "A,B", [this](Text text) { add_names(started(options.passes), text); },
+      "The passes to run; \"\" gives the plain reference pipeline");
+  command.option(
+      "--disable-passes", "A,B", [this](Text text) { add_names(options.disable_passes, text); }, "Passes to leave out");
+  command.option(
+      "--threads", "N", [this](Text text) { options.threads = std::min<int64_t>(parse_integer(text, 1), INT_MAX); },
+      "The most threads to use");
+  command.option(
+      "--recompile", "true|false",
+      [this](Text text) {
+        if (text != "true" && text != "false") throw UsageError("expected true or false, got \"" + text + "\"");
+        options.recompile = text == "true";
+      },
+      "Whether inputs that break an assumption may cause another compile");
+  command.option(
+      "--seed", "N", [this](Text text) { options.seed = parse_integer(text); },
+      "For random operators and sample inputs");
 }
 
 }  // namespace ferrule::cli

@@ -69,7 +69,8 @@ void write_npz(const std::string& path, const NamedTensors& tensors) {
   const auto cannot_write = [&](const char* cause) { return resource_error("cannot write \"{}\": {}", path, cause); };
   OpeningError failure;
   zip_source_t* source = zip_source_file_create(path.c_str(), 0, -1, &failure);
-  Archive archive(source == nullptr ? nullptr : zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, &failure), zip_discard);
+  Archive archive(source == nullptr ? nullptr : zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, &failure),
+                  zip_discard);
   if (!archive) {
     zip_source_free(source);
     throw cannot_write(zip_error_strerror(&failure));

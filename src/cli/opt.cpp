@@ -28,9 +28,9 @@ void opt(const OptFlags& flags) {
   if (!imported.program) throw input_error("the model has no program until it is run: {}", imported.waiting_for);
 
   driver::Dump dump(flags.dump_folder);
-  const Program program = driver::apply_passes(
-      *imported.program, driver::chosen_passes(options), options, dump,
-      {flags.verify, [&](std::string_view pass, const Program& /*result*/, double seconds) { report_time(pass, seconds); }});
+  const Program program = driver::apply_passes(*imported.program, driver::chosen_passes(options), options, dump,
+                                               {flags.verify, [&](std::string_view pass, const Program& /*result*/,
+                                                                  double seconds) { report_time(pass, seconds); }});
   fmt::print("{}", to_text(program, {.elide_constants = flags.elide_constants}));
 }
 
@@ -42,8 +42,9 @@ void add_opt(Command& program) {
   command.flag("--verify", flags->verify, "Check the program after each pass");
   command.flag("--time-passes", flags->time_passes, "Report the time that each pass takes");
   command.flag("--elide-constants", flags->elide_constants, "Leave out large constants; such text cannot be read back");
-  command.option("--dump", "FOLDER", [flags](const std::string& folder) { flags->dump_folder = folder; },
-                 "Write the program after each pass");
+  command.option(
+      "--dump", "FOLDER", [flags](const std::string& folder) { flags->dump_folder = folder; },
+      "Write the program after each pass");
   flags->model.declare(command);
   command.action([flags] { opt(*flags); });
 }

@@ -18,7 +18,9 @@ void Command::positional(const std::string& name, std::string& value, const std:
   if (!choices.empty()) option->check(CLI::IsMember(choices));
 }
 
-void Command::flag(const std::string& names, bool& value, const std::string& help) { app_->add_flag(names, value, help); }
+void Command::flag(const std::string& names, bool& value, const std::string& help) {
+  app_->add_flag(names, value, help);
+}
 
 void Command::option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help) {
   const auto set_each = [names, set = std::move(set)](const CLI::results_t& values) {

@@ -58,7 +58,8 @@ bool make_typical(driver::Options& options, std::span<const runtime::Port> ports
 /// A step's work is counted at the typical sizes, so the code that is measured must have these inputs as typical.
 driver::Variant variant_to_measure(const driver::Model& model, ModelFlags flags, std::span<ffi::Any> inputs) {
   runtime::conform_inputs(model.inputs(), inputs);
-  return make_typical(flags.options, model.inputs(), inputs) ? flags.load().variant_for(inputs) : model.variant_for(inputs);
+  return make_typical(flags.options, model.inputs(), inputs) ? flags.load().variant_for(inputs)
+                                                             : model.variant_for(inputs);
 }
 
 std::vector<Kernel> measure(const ProfileFlags& flags) {
@@ -78,7 +79,8 @@ std::vector<Kernel> measure(const ProfileFlags& flags) {
     if (step.kind.empty() || calls == 0) continue;
     std::vector<double> times;
     for (const runtime::Profile& profile : profiles) times.push_back(profile[i].seconds);
-    kernels.push_back({step.kind, {}, {calls, quantile(times, 0.5), 1.0 * calls * step.flops, 1.0 * calls * step.bytes}});
+    kernels.push_back(
+        {step.kind, {}, {calls, quantile(times, 0.5), 1.0 * calls * step.flops, 1.0 * calls * step.bytes}});
     for (const int place : step.nodes) kernels.back().nodes.push_back(description.nodes[place]);
   }
   return kernels;
@@ -89,8 +91,12 @@ void print_as_json(const std::vector<Kernel>& kernels, const Cost& total) {
   for (const auto& [kind, nodes, cost] : kernels) {
     Json sources = Json::array();
     for (const runtime::SourceNode& node : nodes) sources.push_back({{"name", node.name}, {"op", node.op}});
-    rows.push_back({{"kind", kind}, {"nodes", sources}, {"calls", cost.calls}, {"ms", cost.seconds * 1e3},
-                    {"flops", cost.flops}, {"bytes", cost.bytes},
+    rows.push_back({{"kind", kind},
+                    {"nodes", sources},
+                    {"calls", cost.calls},
+                    {"ms", cost.seconds * 1e3},
+                    {"flops", cost.flops},
+                    {"bytes", cost.bytes},
                     {"gflops_per_second", cost.billions_per_second(cost.flops)},
                     {"gigabytes_per_second", cost.billions_per_second(cost.bytes)}});
   }

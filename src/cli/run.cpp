@@ -29,7 +29,8 @@ std::string preview(const Tensor& tensor) {
 void add_tensors(NamedTensors& tensors, const std::string& name, const ffi::Any& value) {
   if (value.tag() == FERRULE_TENSOR) tensors.emplace_back(name, value.tensor());
   if (value.tag() != FERRULE_LIST) return;
-  for (size_t i = 0; i < value.items().size(); ++i) add_tensors(tensors, fmt::format("{}.{}", name, i), value.items()[i]);
+  for (size_t i = 0; i < value.items().size(); ++i)
+    add_tensors(tensors, fmt::format("{}.{}", name, i), value.items()[i]);
 }
 
 void run(const RunFlags& flags) {
@@ -49,7 +50,8 @@ void add_run(Command& program) {
   const auto flags = std::make_shared<RunFlags>();
   Command command = program.subcommand("run", "Run a model once and show its outputs");
   flags->inputs.declare(command);
-  command.option("-o,--output", "FILE.npz", [flags](const std::string& path) { flags->output_path = path; }, "Save the outputs");
+  command.option(
+      "-o,--output", "FILE.npz", [flags](const std::string& path) { flags->output_path = path; }, "Save the outputs");
   flags->model.declare(command);
   command.action([flags] { run(*flags); });
 }

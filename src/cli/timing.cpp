@@ -13,8 +13,9 @@ constexpr int64_t most_default_runs = 10'000;
 }  // namespace
 
 void TimingFlags::declare(Command& command) {
-  command.option("--runs", "N", [this](const std::string& text) { runs = parse_integer(text, 1); },
-                 "How many runs to time; by default, as many as take a second");
+  command.option(
+      "--runs", "N", [this](const std::string& text) { runs = parse_integer(text, 1); },
+      "How many runs to time; by default, as many as take a second");
   command.flag("--json", json, "Print the figures as JSON");
 }
 

@@ -26,7 +26,8 @@ std::vector<Axis> axes_of(const Shape& shape) {
 }
 
 Port port_of(const DeclaredPort& declared) {
-  Port port{declared.name, declared.dtype, std::nullopt, declared.is_sequence, declared.is_optional, declared.has_default};
+  Port port{declared.name,        declared.dtype,       std::nullopt,
+            declared.is_sequence, declared.is_optional, declared.has_default};
   if (!declared.shape) return port;
   port.shape.emplace();
   for (const DeclaredAxis& axis : *declared.shape) {
@@ -38,13 +39,15 @@ Port port_of(const DeclaredPort& declared) {
 void constrain(Port& port, std::span<const std::optional<SizeRange>> ranges) {
   if (!port.shape) port.shape.emplace(ranges.size());
   if (port.shape->size() != ranges.size()) {
-    throw input_error("shapes: the input \"{}\" is {}, and {} axes were given", port.name, type_text(port), ranges.size());
+    throw input_error("shapes: the input \"{}\" is {}, and {} axes were given", port.name, type_text(port),
+                      ranges.size());
   }
   for (size_t i = 0; i < ranges.size(); ++i) {
     if (!ranges[i]) continue;
     Axis& axis = (*port.shape)[i];
     if (ranges[i]->max < axis.min || axis.max < ranges[i]->min) {
-      throw input_error("shapes: the input \"{}\" is {}, so axis {} can have no other size", port.name, type_text(port), i);
+      throw input_error("shapes: the input \"{}\" is {}, so axis {} can have no other size", port.name, type_text(port),
+                        i);
     }
     axis.min = std::max(axis.min, ranges[i]->min);
     axis.max = std::min(axis.max, ranges[i]->max);

@@ -11,7 +11,8 @@ namespace {
 
 void require_runnable(const std::string& target) {
   if (can_run(target_named(target))) return;
-  throw unsupported_error("this machine cannot run code for the target \"{}\"", target).with_help("use the target \"host\"");
+  throw unsupported_error("this machine cannot run code for the target \"{}\"", target)
+      .with_help("use the target \"host\"");
 }
 
 std::map<std::string, ffi::Any> by_name(std::span<const runtime::Port> ports, std::span<const ffi::Any> inputs) {
@@ -54,7 +55,8 @@ Variant Model::variant_for(std::span<ffi::Any> inputs) const {
   if (Variant variant = variants_.find(inputs)) return variant;
   if (!options_.recompile) {
     const runtime::Guard* broken = runtime::first_broken(variants_.main()->description().guards, inputs);
-    throw runtime::guard_error(*broken, inputs_, inputs).with_help("turn the option recompile on to compile for such inputs");
+    throw runtime::guard_error(*broken, inputs_, inputs)
+        .with_help("turn the option recompile on to compile for such inputs");
   }
   const std::scoped_lock lock(compile_mutex_);
   if (Variant variant = variants_.find(inputs)) return variant;

@@ -12,7 +12,8 @@ namespace {
 void check_range(const std::string& input, size_t axis, const SizeRange& range) {
   const int64_t typical = range.typical.value_or(range.min);
   if (0 <= range.min && range.min <= typical && typical <= range.max && range.max <= max_tensor_bytes) return;
-  throw input_error("shapes: axis {} of \"{}\" must have 0 <= min <= typical <= max <= {}", axis, input, max_tensor_bytes);
+  throw input_error("shapes: axis {} of \"{}\" must have 0 <= min <= typical <= max <= {}", axis, input,
+                    max_tensor_bytes);
 }
 
 }  // namespace

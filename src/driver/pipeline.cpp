@@ -28,7 +28,8 @@ std::vector<std::string> passes_for_compiling(const Options& options) {
 
 ScheduleOptions schedule_options(const Options& options, int threads) {
   const bool is_plain = options.passes && options.passes->empty();
-  return {.optimise = !is_plain, .fuse = !is_plain && !contains(options.disable_passes, fusion_name), .threads = threads};
+  return {
+      .optimise = !is_plain, .fuse = !is_plain && !contains(options.disable_passes, fusion_name), .threads = threads};
 }
 
 std::string generate_code(const loop::Module& module, const Target& target, int threads, Dump& dump) {
@@ -36,7 +37,8 @@ std::string generate_code(const loop::Module& module, const Target& target, int 
     std::string text;
     for (const loop::Function& function : module.functions) text += loop::to_string(function) + "\n";
     dump.write("loops", "py", text);
-    dump.write("code", "s", codegen::compile(module, target, {.output = codegen::Output::Assembly, .threads = threads}));
+    dump.write("code", "s",
+               codegen::compile(module, target, {.output = codegen::Output::Assembly, .threads = threads}));
   }
   return codegen::compile(module, target, {.threads = threads});
 }
@@ -87,8 +89,8 @@ runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::P
 std::vector<Tensor> evaluate(const Program& program) {
   const Target host = target_named("host");
   Schedule loops = schedule(program, host);
-  runtime::Artifact artifact{codegen::compile(loops.module, host), describe({.program = program}, {}, program, loops.steps),
-                             std::move(loops.weights)};
+  runtime::Artifact artifact{codegen::compile(loops.module, host),
+                             describe({.program = program}, {}, program, loops.steps), std::move(loops.weights)};
   std::vector<Tensor> outputs;
   for (const ffi::Any& output : runtime::Executable(std::move(artifact), 1).run({})) outputs.push_back(output.tensor());
   return outputs;

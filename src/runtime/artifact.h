@@ -16,7 +16,7 @@ struct SourceNode {
 
 /// One kernel or library call of the entry function.
 struct Step {
-  std::string kind;  ///< Empty for a step that runs no kernel.
+  std::string kind;        ///< Empty for a step that runs no kernel.
   std::vector<int> nodes;  ///< Those whose work it does, as places in `Description::nodes`.
   // At the typical sizes.
   int64_t flops = 0;

@@ -19,7 +19,8 @@ Executable::~Executable() {
 
 std::vector<ffi::Any> Executable::run(std::span<ffi::Any> inputs, Profile* profile) const {
   conform_inputs(description().inputs, inputs);
-  if (const Guard* broken = first_broken(description().guards, inputs)) throw guard_error(*broken, description().inputs, inputs);
+  if (const Guard* broken = first_broken(description().guards, inputs))
+    throw guard_error(*broken, description().inputs, inputs);
   // A run that fails is dropped, which also frees whatever memory a bad input made it take.
   std::unique_ptr<Run> run = take_run();
   std::vector<ffi::Any> outputs = run->execute(code_.entry(), inputs, weight_addresses_.data(), profile);

@@ -22,8 +22,8 @@ class Executable {
   const Artifact& artifact() const { return artifact_; }
   const Description& description() const { return artifact_.description; }
 
-  /// Takes a value for each input of the description, in order, and checks them against its ports and guards. The outputs are
-  /// fresh and the caller's. A failure names the nodes of the step that was running.
+  /// Takes a value for each input of the description, in order, and checks them against its ports and guards. The
+  /// outputs are fresh and the caller's. A failure names the nodes of the step that was running.
   std::vector<ffi::Any> run(std::span<ffi::Any> inputs, Profile* profile = nullptr) const;
 
  private:

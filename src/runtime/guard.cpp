@@ -34,8 +34,8 @@ std::string breach(const FitsShape& guard, Ports ports, Inputs inputs) {
 
 std::string breach(const EqualSizes& guard, Ports ports, Inputs inputs) {
   return fmt::format("the model was compiled for axis {} to match axis {} of \"{}\", and their sizes are {} and {}",
-                     guard.axis, guard.other_axis, ports[guard.other_input].name, sizes_of(inputs, guard.input)[guard.axis],
-                     sizes_of(inputs, guard.other_input)[guard.other_axis]);
+                     guard.axis, guard.other_axis, ports[guard.other_input].name,
+                     sizes_of(inputs, guard.input)[guard.axis], sizes_of(inputs, guard.other_input)[guard.other_axis]);
 }
 
 std::string breach(const HasValue& /*guard*/, Ports /*ports*/, Inputs /*inputs*/) {
@@ -57,7 +57,9 @@ const Guard* first_broken(std::span<const Guard> guards, Inputs inputs) {
 
 Error guard_error(const Guard& guard, Ports ports, Inputs inputs) {
   return std::visit(
-      [&](const auto& kind) { return input_error("input \"{}\": {}", ports[kind.input].name, breach(kind, ports, inputs)); },
+      [&](const auto& kind) {
+        return input_error("input \"{}\": {}", ports[kind.input].name, breach(kind, ports, inputs));
+      },
       guard);
 }
 

@@ -14,7 +14,7 @@ namespace ferrule::runtime {
 struct Axis {
   int64_t min = 0;
   int64_t max = INT64_MAX;
-  std::string name;  ///< Of a size that varies. It may be empty.
+  std::string name;     ///< Of a size that varies. It may be empty.
   int64_t typical = 1;  ///< The size that costs were estimated with.
 
   static Axis fixed(int64_t size) { return {size, size, "", size}; }

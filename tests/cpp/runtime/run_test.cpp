@@ -38,7 +38,8 @@ abi::Status double_elements(abi::Context* context, const int64_t* inputs, const 
   return context->parallel_for(context, task, addresses.data(), inputs[1]);
 }
 
-const Description doubling{.arguments = {0}, .outputs = {{"y"}}, .nodes = {{"twice", "Mul"}}, .steps = {{"elementwise", {0}}}};
+const Description doubling{
+    .arguments = {0}, .outputs = {{"y"}}, .nodes = {{"twice", "Mul"}}, .steps = {{"elementwise", {0}}}};
 
 Tensor doubled(runtime::Run& run, const Tensor& x, Profile* profile = nullptr) {
   const ffi::Any input = x;
@@ -65,7 +66,8 @@ TEST(Run, RefusesASizeThatOverflows) {
     int64_t address = 0;
     return serve(context, "reserve", {0, static_cast<int64_t>(DType::F32), INT64_MAX, 4}, address);
   };
-  EXPECT_THAT([&] { runtime::Run(Description(), 1).execute(entry, {}, nullptr, nullptr); }, fails_with("past the limit"));
+  EXPECT_THAT([&] { runtime::Run(Description(), 1).execute(entry, {}, nullptr, nullptr); },
+              fails_with("past the limit"));
 }
 
 TEST(Arena, KeepsAnAlignedBlockUntilItMustGrow) {

@@ -1,0 +1,22 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# The package is assembled here from links, so PYTHONPATH=build/python sees an edit at once.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)
+ferrule_provide_codegen(${package})
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/ferrule ${package}/ferrule SYMBOLIC)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule ferrule/*.py ferrule/*.pyi ferrule/py.typed)
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(ferrule_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+set_property(SOURCE bindings/module.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ferrule_python PRIVATE ferrule_driver Python::NumPy)
+
+# The wheel's build takes the .py files from the source tree.
+install(TARGETS ferrule_python ferrule ferrule_codegen_llvm DESTINATION ferrule COMPONENT python EXCLUDE_FROM_ALL)

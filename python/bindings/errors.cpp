@@ -1,0 +1,56 @@
+#include "arrays.h"
+#include "bindings.h"
+
+namespace ferrule::python {
+namespace {
+
+/// The last exception that a Python callback raised on this thread, and the message that it travels under.
+struct Travelling {
+  std::shared_ptr<PyObject> exception;
+  std::string message;
+};
+thread_local Travelling travelling;
+
+nb::module_ errors_module() { return nb::module_::import_("ferrule._errors"); }
+
+void raise(const Error& error) {
+  const Travelling original = std::exchange(travelling, {});
+  const std::string_view message = error.what();
+  nb::object exception;
+  if (original.exception && message == original.message) {
+    exception = nb::borrow(original.exception.get());
+  } else {
+    exception = errors_module().attr("BY_CODE")[nb::int_(static_cast<int>(error.kind()))](text_from(message));
+    if (original.exception && message.ends_with(original.message)) {
+      exception.attr("__cause__") = nb::handle(original.exception.get());
+    }
+  }
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+}
+
+}  // namespace
+
+Error error_from(const nb::python_error& exception) {
+  const nb::handle value = exception.value();
+  std::string message = bytes_from(nb::str(value));
+  ErrorKind kind = exception.matches(PyExc_KeyboardInterrupt) ? ErrorKind::Cancelled : ErrorKind::Input;
+  if (exception.matches(errors_module().attr("Error"))) {
+    kind = static_cast<ErrorKind>(nb::cast<int>(value.attr("code")));
+  } else {
+    message = fmt::format("{}: {}", nb::inst_name(value).c_str(), message);
+  }
+  travelling = {share(nb::borrow(value)), message};
+  return {kind, message};
+}
+
+void bind_errors() {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      raise(error);
+    }
+  });
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,158 @@
+#include "driver/model.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "bindings.h"
+
+namespace ferrule::python {
+namespace {
+
+using driver::Model;
+using runtime::Port;
+
+/// A model, with its port names as Python strings so that a run need not make them.
+struct BoundModel {
+  BoundModel(ModelSource source, const driver::Options& options) {
+    {
+      const nb::gil_scoped_release no_gil;
+      model = std::make_unique<Model>(std::move(source), options);
+    }
+    for (size_t i = 0; i < model->inputs().size(); ++i) input_places[text_from(model->inputs()[i].name)] = i;
+    for (const Port& output : model->outputs()) output_names.push_back(text_from(output.name));
+  }
+
+  std::unique_ptr<Model> model;
+  nb::dict input_places;
+  std::vector<nb::str> output_names;
+};
+
+ffi::Any input_from(nb::handle object, const Port& port) {
+  if (object.is_none()) return {};
+  try {
+    if (!port.is_sequence) return tensor_from(object, port.dtype);
+    if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object)) {
+      throw input_error("expected a list of arrays, got {}", nb::inst_name(object).c_str());
+    }
+    std::vector<ffi::Any> items;
+    for (const nb::handle item : object) items.emplace_back(tensor_from(item, port.dtype));
+    return ffi::Any::list(std::move(items));
+  } catch (const Error& error) {
+    throw error.at(fmt::format("input \"{}\"", port.name));
+  }
+}
+
+nb::object output_from(const ffi::Any& value) {
+  if (value.is_none()) return nb::none();
+  if (value.tag() == FERRULE_TENSOR) return array_from(value.tensor(), Access::Writable);
+  nb::list items;
+  for (const ffi::Any& item : value.items()) items.append(output_from(item));
+  return items;
+}
+
+size_t place_of(const BoundModel& bound, nb::handle name) {
+  if (!nb::isinstance<nb::str>(name))
+    throw input_error("an input's name must be a string, not {}", nb::repr(name).c_str());
+  if (PyObject* place = PyDict_GetItem(bound.input_places.ptr(), name.ptr()))
+    return nb::cast<size_t>(nb::handle(place));
+  return runtime::find_input(bound.model->inputs(), bytes_from(name));
+}
+
+nb::dict run(const BoundModel& bound, const nb::dict& feeds) {
+  const std::vector<Port>& ports = bound.model->inputs();
+  std::vector<ffi::Any> inputs(ports.size());
+  for (const auto [name, object] : feeds) {
+    const size_t place = place_of(bound, name);
+    inputs[place] = input_from(object, ports[place]);
+  }
+  const std::vector<ffi::Any> outputs = [&] {
+    const nb::gil_scoped_release no_gil;
+    return bound.model->run(inputs);
+  }();
+  nb::dict results;
+  for (size_t i = 0; i < outputs.size(); ++i) results[bound.output_names[i]] = output_from(outputs[i]);
+  return results;
+}
+
+nb::object shape_of(const Port& port) {
+  if (!port.shape) return nb::none();
+  nb::list sizes;
+  for (const runtime::Axis& axis : *port.shape) {
+    if (axis.is_fixed()) {
+      sizes.append(axis.min);
+    } else {
+      sizes.append(axis.name.empty() ? nb::none() : nb::object(text_from(axis.name)));
+    }
+  }
+  return nb::tuple(sizes);
+}
+
+nb::list describe(const std::vector<Port>& ports) {
+  nb::list rows;
+  for (const Port& port : ports) {
+    rows.append(nb::make_tuple(text_from(port.name), numpy_dtype(port.dtype), shape_of(port), port.is_sequence,
+                               port.is_optional, port.has_default));
+  }
+  return rows;
+}
+
+nb::dict metadata(const BoundModel& bound) {
+  nb::dict pairs;
+  for (const auto& [key, value] : bound.model->metadata()) pairs[text_from(key)] = text_from(value);
+  return pairs;
+}
+
+nb::dict report(const BoundModel& bound) {
+  using namespace nb::literals;
+  const nb::handle dict(reinterpret_cast<PyObject*>(&PyDict_Type));
+  const driver::Variant variant = bound.model->variants().representative();
+  const runtime::Description description = variant ? variant->description() : runtime::Description();
+  nb::list nodes;
+  for (const runtime::SourceNode& node : description.nodes) {
+    nodes.append(
+        dict("name"_a = text_from(node.name), "op"_a = text_from(node.op), "backend"_a = "native", "reason"_a = ""));
+  }
+  nb::list kernels;
+  for (const runtime::Step& step : description.steps) {
+    nb::list names;
+    for (const int place : step.nodes) names.append(text_from(description.nodes[place].name));
+    if (!step.kind.empty()) kernels.append(dict("kind"_a = step.kind, "nodes"_a = names));
+  }
+  return nb::cast<nb::dict>(
+      dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model->variants().count()));
+}
+
+ModelSource source_from_bytes(const nb::bytes& bytes) { return {{bytes.c_str(), bytes.size()}, share(bytes)}; }
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  using driver::Options;
+  nb::class_<SizeRange>(module, "SizeRange")
+      .def(nb::init<int64_t, int64_t, std::optional<int64_t>>(), nb::arg(), nb::arg(), nb::arg().none());
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("shapes", &Options::shapes)
+      .def_rw("fetch", &Options::fetch)
+      .def_rw("target", &Options::target)
+      .def_rw("passes", &Options::passes)
+      .def_rw("disable_passes", &Options::disable_passes)
+      .def_rw("threads", &Options::threads)
+      .def_rw("recompile", &Options::recompile)
+      .def_rw("seed", &Options::seed);
+  nb::class_<ModelSource>(module, "Source")
+      .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })
+      .def_static("from_bytes", source_from_bytes);
+  nb::class_<BoundModel>(module, "Model")
+      .def(nb::init<ModelSource, const Options&>())
+      .def("inputs", [](const BoundModel& bound) { return describe(bound.model->inputs()); })
+      .def("outputs", [](const BoundModel& bound) { return describe(bound.model->outputs()); })
+      .def("metadata", metadata)
+      .def("report", report)
+      .def("run", run);
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,28 @@
+"""Ferrule compiles trained neural networks to native code.
+
+>>> model = ferrule.load("model.onnx")
+>>> outputs = model.run({"x": array})
+"""
+
+from ferrule._core import version as _version
+from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
+from ferrule._functions import get_func, list_funcs, register_func, remove_func
+from ferrule._model import Model, Port, load
+
+__version__ = _version
+__all__ = [
+    "Cancelled",
+    "Error",
+    "InputError",
+    "InternalError",
+    "Model",
+    "ModelError",
+    "Port",
+    "ResourceError",
+    "UnsupportedError",
+    "get_func",
+    "list_funcs",
+    "load",
+    "register_func",
+    "remove_func",
+]

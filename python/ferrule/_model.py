@@ -1,0 +1,156 @@
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ferrule import _core
+from ferrule._errors import InputError
+
+
+class Serializable(Protocol):
+    """An `onnx.ModelProto`, named so that Ferrule need not import onnx."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
+SizeConstraint = int | tuple[int, int] | tuple[int, int, int] | None
+
+
+class _Unnamed(str):
+    """Lets a size with no name be told from one that the file itself names "?"."""
+
+
+UNNAMED = _Unnamed("?")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a model."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...] | None
+    """For each axis its size or its name, which is "?" if the file gives none. None when not even the rank is known."""
+    is_sequence: bool = False
+    """Its value is a list of arrays."""
+    is_optional: bool = False
+    """Its value may be None."""
+
+
+class Model:
+    """A compiled model, as `load` returns it. Any number of threads may run it at once."""
+
+    inputs: list[Port]
+    overridable_inputs: list[Port]
+    """The inputs for which the model holds a value of its own. `run` accepts them and does not need them."""
+    outputs: list[Port]
+    metadata: dict[str, str]
+
+    def __init__(self, native: _core.Model) -> None:
+        self._native = native
+        inputs = native.inputs()
+        self.inputs = [_port(*row[:-1]) for row in inputs if not row[-1]]
+        self.overridable_inputs = [_port(*row[:-1]) for row in inputs if row[-1]]
+        self.outputs = [_port(*row[:-1]) for row in native.outputs()]
+        self.metadata = native.metadata()
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the outputs by name, in the model's order. The arrays are fresh, writable and the caller's."""
+        if type(inputs) is not dict:
+            if not isinstance(inputs, Mapping):
+                names = [port.name for port in self.inputs]
+                raise InputError(f"expected a dict with the keys {names}, got {type(inputs).__name__}")
+            inputs = dict(inputs)
+        return self._native.run(inputs)
+
+    def report(self) -> dict[str, Any]:
+        """The file's "nodes", the "kernels" that they became, and the number of "compiles" so far."""
+        return self._native.report()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
+        return f"<ferrule.Model ({inputs}) -> ({outputs})>"
+
+
+def load(
+    model: ModelSource,
+    *,
+    shapes: Mapping[str, Sequence[SizeConstraint]] | None = None,
+    fetch: Sequence[str] | None = None,
+    target: str = "host",
+    passes: Sequence[str] | None = None,
+    disable_passes: Sequence[str] = (),
+    threads: int | None = None,
+    recompile: bool = True,
+    seed: int | None = None,
+) -> Model:
+    """Compiles an ONNX model or program text, given as a path, as bytes or as a ModelProto.
+
+    Args:
+        shapes: For an input, a constraint on each axis: a size, (min, max), (min, typical, max), or None for any.
+        fetch: The values to return in place of the model's outputs. Intermediate values may be named.
+        target: The CPU to generate code for.
+        passes: The passes to run in place of the usual ones. With `[]` the code is plain and slow.
+        disable_passes: Passes to leave out.
+        threads: The most threads that one run uses. By default FERRULE_THREADS, or else every usable processor.
+        recompile: Whether `run` may compile again for inputs that break an assumption. If not, it raises InputError.
+        seed: For random operators that have no seed of their own.
+    """
+    options = _core.Options()
+    settings = {
+        "shapes": _size_ranges(shapes or {}),
+        "fetch": fetch,
+        "target": target,
+        "passes": passes,
+        "disable_passes": disable_passes,
+        "threads": threads,
+        "recompile": bool(recompile),
+        "seed": seed,
+    }
+    for name, value in settings.items():
+        try:
+            if value is not None:
+                setattr(options, name, value)
+        except TypeError:
+            raise InputError(f"the option {name} cannot be {value!r}\n help: see help(ferrule.load)") from None
+    return Model(_core.Model(_source(model), options))
+
+
+def _port(name: str, dtype: np.dtype[Any], shape: tuple[int | str | None, ...] | None, *flags: bool) -> Port:
+    sizes = None if shape is None else tuple(UNNAMED if size is None else size for size in shape)
+    return Port(name, dtype, sizes, *flags)
+
+
+def _source(model: ModelSource) -> _core.Source:
+    if isinstance(model, str | os.PathLike):
+        return _core.Source.from_file(os.fsencode(model))
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _core.Source.from_bytes(bytes(model))
+    if hasattr(model, "SerializeToString"):
+        return _core.Source.from_bytes(model.SerializeToString())
+    raise InputError(f"expected a path, bytes or a ModelProto, got {type(model).__name__}")
+
+
+def _size_ranges(shapes: Mapping[str, Sequence[SizeConstraint]]) -> dict[str, list[_core.SizeRange | None]]:
+    try:
+        return {name: [_size_range(constraint) for constraint in shape] for name, shape in shapes.items()}
+    except (TypeError, AttributeError):
+        raise InputError(
+            f"the option shapes cannot be {shapes!r}\n"
+            " help: map each name to a tuple with a size, (min, max), (min, typical, max) or None for each axis"
+        ) from None
+
+
+def _size_range(constraint: Any) -> _core.SizeRange | None:
+    match constraint:
+        case None:
+            return None
+        case (low, high):
+            return _core.SizeRange(low, high, None)
+        case (low, typical, high):
+            return _core.SizeRange(low, high, typical)
+        case size:
+            return _core.SizeRange(size, size, None)
