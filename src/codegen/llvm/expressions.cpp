@@ -1,12 +1,15 @@
 #include "codegen/llvm/expressions.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "base/error.h"
+#include "codegen/llvm/addresses.h"
 #include "codegen/llvm/casts.h"
 #include "codegen/llvm/lanewise.h"
 #include "codegen/llvm/memory.h"
+#include "loop/arithmetic.h"
 #include "loop/maths/expand.h"
 
 namespace ferrule::codegen {
@@ -16,8 +19,8 @@ using loop::Expr;
 
 Value ExprEmitter::emit(const Expr& expr) {
   if (const auto known = values_.find(expr.get()); known != values_.end()) return known->second;
-  const Expr simpler = loop::expand(expr, ir_.has_half_conversion());
-  Value value = simpler.defined() ? emit(simpler) : emit_node(expr);
+  const int depth = depth_of(expr);
+  Value value = depth < depth_ && !expr->operands.empty() ? emit_at(depth, expr) : emit_here(expr);
   values_.emplace(expr.get(), value);
   emitted_.push_back(expr);
   return value;
@@ -25,15 +28,25 @@ Value ExprEmitter::emit(const Expr& expr) {
 
 Value ExprEmitter::emit_int64(const Expr& expr) { return emit_cast(ir_, emit(expr), expr.type(), DType::I64); }
 
+Value ExprEmitter::emit_address(DType dtype, const Expr& pointer, const Expr& index) {
+  const auto depth = [&](const Expr& expr) { return depth_of(expr); };
+  return emit(address_by_depth(pointer, cast(DType::I64, index), bytes_of(dtype), depth));
+}
+
+void ExprEmitter::forget() {
+  forget_since(0);
+  depths_.clear();
+}
+
 void ExprEmitter::define(const Expr& variable, Value value) {
-  Value binding = variable->is_mutable ? ir_.allocate(LLVMTypeOf(value)) : value;
+  const Binding binding = {variable->is_mutable ? ir_.allocate(LLVMTypeOf(value)) : value, depth_};
   definitions_.emplace_back(variable->id, std::exchange(bindings_[variable->id], binding));
   if (variable->is_mutable) assign(variable, value);
 }
 
 void ExprEmitter::assign(const Expr& variable, Value value) {
   if (!variable->is_mutable) throw internal_error("'{}' is assigned to, and is not mutable", variable->name);
-  LLVMBuildStore(ir_, value, binding_of(variable));
+  LLVMBuildStore(ir_, value, binding_of(variable).value);
 }
 
 void ExprEmitter::in_scope(FunctionRef<void()> body) {
@@ -44,11 +57,35 @@ void ExprEmitter::in_scope(FunctionRef<void()> body) {
   }
 }
 
+void ExprEmitter::in_loop(BasicBlock before, FunctionRef<void()> body) {
+  forget();
+  loop_entries_.push_back(before);
+  ++depth_;
+  in_scope(body);
+  --depth_;
+  loop_entries_.pop_back();
+}
+
+Value ExprEmitter::emit_here(const Expr& expr) {
+  const Expr simpler = loop::expand(expr, ir_.has_half_conversion());
+  return simpler.defined() ? emit(simpler) : emit_node(expr);
+}
+
+Value ExprEmitter::emit_at(int depth, const Expr& expr) {
+  BasicBlock resume = ir_.block();
+  const int inner_depth = std::exchange(depth_, depth);
+  ir_.move_to(loop_entries_[depth]);
+  Value value = emit_here(expr);
+  ir_.move_to(resume);
+  depth_ = inner_depth;
+  return value;
+}
+
 Value ExprEmitter::emit_node(const Expr& node) {
   const auto operand = [&](size_t i) { return emit(node.operand(i)); };
   switch (node.operation()) {
     case Constant: return ir_.constant(node->value.cast(node.dtype()), node.lanes());
-    case Variable: return node->is_mutable ? ir_.load(node.type(), binding_of(node)) : binding_of(node);
+    case Variable: return node->is_mutable ? ir_.load(node.type(), binding_of(node).value) : binding_of(node).value;
     case Cast: return emit_cast(ir_, operand(0), node.operand(0).type(), node.dtype());
     case Bitcast: return emit_bitcast(ir_, operand(0), node.operand(0).type(), node.dtype());
     case IfThenElse: return emit_if_then_else(node);
@@ -108,9 +145,24 @@ Value ExprEmitter::emit_shuffle(const Expr& node) {
   return ir_.from_lanes(node.type(), [&](int i) { return ir_.lane(sources.at(order[i] / lanes), order[i] % lanes); });
 }
 
-Value ExprEmitter::binding_of(const Expr& variable) const {
+int ExprEmitter::depth_of(const Expr& expr) {
+  // Vectors and floats are left to LLVM, which hoists them only while it has registers to spare.
+  const int innermost = static_cast<int>(loop_entries_.size());
+  if (expr.type().is_vector() || is_float(expr.dtype()) || expr->is_mutable) return innermost;
+  if (expr.operation() == Load || expr.operation() == IfThenElse) return innermost;
+  if (expr.operation() == Variable) return binding_of(expr).depth;
+  if (expr.operation() == Constant || innermost == 0) return 0;
+
+  if (const auto known = depths_.find(expr.get()); known != depths_.end()) return known->second.second;
+  int depth = 0;
+  for (const Expr& operand : expr->operands) depth = std::max(depth, depth_of(operand));
+  depths_.emplace(expr.get(), std::pair(expr, depth));
+  return depth;
+}
+
+ExprEmitter::Binding ExprEmitter::binding_of(const Expr& variable) const {
   const auto found = bindings_.find(variable->id);
-  if (found == bindings_.end() || found->second == nullptr) {
+  if (found == bindings_.end() || found->second.value == nullptr) {
     throw internal_error("'{}' is used where it is not defined", variable->name);
   }
   return found->second;

@@ -6,7 +6,8 @@
 
 namespace ferrule::codegen {
 
-/// Emits the expressions of one function, and knows what its variables stand for.
+/// Emits the expressions of one function, and knows what its variables stand for. Scalar integer arithmetic is placed
+/// outside the loops that it does not depend on.
 class ExprEmitter {
  public:
   explicit ExprEmitter(const Ir& ir) : ir_(ir) {}
@@ -15,30 +16,49 @@ class ExprEmitter {
   Value emit(const loop::Expr& expr);
   /// An integer or address, as an int64.
   Value emit_int64(const loop::Expr& expr);
+  /// Of the element at a scalar index.
+  Value emit_address(DType dtype, const loop::Expr& pointer, const loop::Expr& index);
   /// To be called between statements, which may change memory and variables.
-  void forget() { forget_since(0); }
+  void forget();
 
   void define(const loop::Expr& variable, Value value);
   void assign(const loop::Expr& variable, Value value);
   /// The variables that `body` defines end with it.
   void in_scope(FunctionRef<void()> body);
+  /// `before` is the block that the loop is entered from.
+  void in_loop(BasicBlock before, FunctionRef<void()> body);
 
  private:
+  struct Binding {
+    Value value = nullptr;  ///< For a mutable variable, its address.
+    int depth = 0;          ///< The number of loops around its definition.
+  };
+
+  Value emit_here(const loop::Expr& expr);
+  Value emit_at(int depth, const loop::Expr& expr);
   Value emit_node(const loop::Expr& node);
   Value emit_if_then_else(const loop::Expr& node);
   Value emit_ramp(const loop::Expr& node);
   Value emit_shuffle(const loop::Expr& node);
-  Value binding_of(const loop::Expr& variable) const;
+  /// The number of loops that the expression must stay inside.
+  int depth_of(const loop::Expr& expr);
+  Binding binding_of(const loop::Expr& variable) const;
   void forget_since(size_t count);
 
   const Ir& ir_;
-  /// By id: the value of an immutable variable, the address of a mutable one.
-  std::unordered_map<uint64_t, Value> bindings_;
-  /// For each definition in scope, its id and the binding that it hides, if any.
-  std::vector<std::pair<uint64_t, Value>> definitions_;
+  std::unordered_map<uint64_t, Binding> bindings_;
+  /// For each definition in scope, its variable's id and the binding that it hides, if any.
+  std::vector<std::pair<uint64_t, Binding>> definitions_;
+
+  /// For each loop around the current statement, outermost first, the block before it.
+  std::vector<BasicBlock> loop_entries_;
+  /// The number of those loops that are around the builder's position.
+  int depth_ = 0;
+
+  // These hold on to their nodes, so that the address of an expanded one is not used again meanwhile.
+  std::unordered_map<const loop::ExprNode*, std::pair<loop::Expr, int>> depths_;
   std::unordered_map<const loop::ExprNode*, Value> values_;
-  /// The keys of `values_`, in order. Holding them keeps the addresses of expanded nodes from being reused.
-  std::vector<loop::Expr> emitted_;
+  std::vector<loop::Expr> emitted_;  ///< The keys of `values_`, in order.
 };
 
 }  // namespace ferrule::codegen

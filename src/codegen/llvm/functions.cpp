@@ -6,6 +6,8 @@
 #include "base/tensor.h"
 #include "codegen/llvm/captures.h"
 #include "codegen/llvm/memory.h"
+#include "codegen/llvm/strides.h"
+#include "codegen/llvm/walk.h"
 #include "runtime/abi.h"
 
 namespace ferrule::codegen {
@@ -17,6 +19,33 @@ namespace {
 void add_attribute(const Ir& ir, Value function, unsigned index, std::string_view name) {
   const unsigned kind = LLVMGetEnumAttributeKindForName(name.data(), name.size());
   LLVMAddAttributeAtIndex(function, index, LLVMCreateEnumAttribute(ir.context(), kind, 0));
+}
+
+/// LLVM's passes have a fixed cost for each function, which is most of the time that a small one takes.
+void skip_optimisation(const Ir& ir, Value function) {
+  add_attribute(ir, function, LLVMAttributeFunctionIndex, "noinline");
+  add_attribute(ir, function, LLVMAttributeFunctionIndex, "optnone");
+}
+
+bool has_loop(const Block& block) {
+  bool found = false;
+  for_each_statement(block, [&](const Stmt& stmt) {
+    found = found || std::holds_alternative<For>(stmt) || std::holds_alternative<While>(stmt);
+  });
+  return found;
+}
+
+/// Whether the statements leave all their work to parallel loops, which become functions of their own.
+bool only_dispatches(const Block& block) {
+  return std::ranges::all_of(block, [](const Stmt& stmt) {
+    return stmt.visit(Overloaded{
+        [](const For& loop) { return loop.kind == LoopKind::Parallel; },
+        [](const If& branch) { return only_dispatches(branch.then_body) && only_dispatches(branch.else_body); },
+        [](const Let& let) { return !let.value.type().is_vector(); },
+        [](const Check&) { return true; },
+        [](const auto&) { return false; },
+    });
+  });
 }
 
 /// A function that takes the Context and then `parameters`.
@@ -59,6 +88,7 @@ class StmtEmitter {
   }
 
   void emit_whole_function() {
+    if (only_dispatches(source_.body)) skip_optimisation(ir_, function_);
     for (size_t i = 0; i < source_.parameters.size(); ++i) expressions_.define(source_.parameters[i], parameter(i + 1));
     emit(source_.body);
     LLVMBuildRet(ir_, ir_.zero(DType::I32));
@@ -89,10 +119,11 @@ class StmtEmitter {
   }
 
   void emit(const Prefetch& prefetch) {
+    Value address = expressions_.emit_address(DType::U8, prefetch.pointer, 0);
     Value for_reading = ir_.integer(DType::I32, 0);
     Value locality = ir_.integer(DType::I32, prefetch.cache_level == 1 ? 3 : 2);
     Value of_data = ir_.integer(DType::I32, 1);
-    ir_.intrinsic("llvm.prefetch", {expressions_.emit(prefetch.pointer), for_reading, locality, of_data});
+    ir_.intrinsic("llvm.prefetch", {address, for_reading, locality, of_data});
   }
 
   void emit(const For& loop) {
@@ -106,10 +137,13 @@ class StmtEmitter {
     BasicBlock after = ir_.add_block("after");
     BasicBlock body = ir_.add_block("body");
     BasicBlock test = ir_.add_block("while");
+    BasicBlock before = ir_.block();
     LLVMBuildBr(ir_, test);
-    ir_.move_to(test);
-    LLVMBuildCondBr(ir_, expressions_.emit(loop.condition), body, after);
-    emit_between(body, loop.body, test);
+    expressions_.in_loop(before, [&] {
+      ir_.move_to(test);
+      LLVMBuildCondBr(ir_, expressions_.emit(loop.condition), body, after);
+      emit_between(body, loop.body, test);
+    });
     ir_.move_to(after);
   }
 
@@ -172,14 +206,14 @@ class StmtEmitter {
 
     ir_.move_to(body);
     Value index = LLVMBuildPhi(ir_, ir_.type(DType::I64), "");
-    expressions_.in_scope([&] {
+    expressions_.in_loop(before, [&] {
       expressions_.define(loop.variable, index);
       emit(loop.body);
     });
     Value next = LLVMBuildNSWAdd(ir_, index, int64(loop.step), "");
-    // An exact end lets LLVM replace the counter with an address that it already has.
-    LLVMBuildCondBr(ir_, ir_.compare(loop.step == 1 ? LLVMIntNE : LLVMIntSLT, next, end), body, after);
     LLVMAddIncoming(index, std::array{begin, next}.data(), std::array{before, ir_.block()}.data(), 2);
+    if (!has_loop(loop.body)) reduce_strides(ir_, index, loop.step);
+    LLVMBuildCondBr(ir_, ir_.compare(LLVMIntSLT, next, end), body, after);
     ir_.move_to(after);
   }
 
@@ -229,6 +263,7 @@ class StmtEmitter {
 
   Value outline_task(Value range, LLVMTypeRef closure_type) {
     return outline(".task", {unnamed(DType::Handle), unnamed(DType::I64), unnamed(DType::I64)}, [&](StmtEmitter& task) {
+      skip_optimisation(ir_, task.function_);
       std::vector<Value> arguments;
       for (unsigned i = 0; i < LLVMCountStructElementTypes(closure_type); ++i) {
         Value member = LLVMBuildStructGEP2(ir_, closure_type, task.parameter(1), i, "");

@@ -79,7 +79,8 @@ class Ir {
   BasicBlock block() const { return LLVMGetInsertBlock(builder_); }
   /// A new block, placed after the current one.
   BasicBlock add_block(const char* name) const;
-  void move_to(BasicBlock block) const { LLVMPositionBuilderAtEnd(builder_, block); }
+  /// To the end of the block, or to just before its final branch if it has one.
+  void move_to(BasicBlock block) const { LLVMPositionBuilder(builder_, block, LLVMGetBasicBlockTerminator(block)); }
   /// Stack memory, reserved once when the current function is entered.
   Value allocate(LLVMTypeRef type) const;
 

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "codegen/llvm/backend.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -78,7 +79,8 @@ std::string Machine::translate(Ir& ir, const Options& options) const {
     if (!is_cold_) optimise(ir);
     result = options.output == Output::LlvmIr
                  ? take_message(LLVMPrintModuleToString(ir.module()))
-                 : generate(ir, options.output == Output::Assembly ? LLVMAssemblyFile : LLVMObjectFile);
+                 : run_backend(machine_, ir.module(),
+                               options.output == Output::Assembly ? LLVMAssemblyFile : LLVMObjectFile);
   } catch (...) {
     ir.abandon();
     throw;
@@ -96,16 +98,6 @@ void Machine::optimise(const Ir& ir) const {
   const std::string cause = message;
   LLVMDisposeErrorMessage(message);
   throw internal_error("LLVM failed: {}", cause);
-}
-
-std::string Machine::generate(const Ir& ir, LLVMCodeGenFileType kind) const {
-  char* message = nullptr;
-  LLVMMemoryBufferRef buffer = nullptr;
-  const bool failed = LLVMTargetMachineEmitToMemoryBuffer(machine_, ir.module(), kind, &message, &buffer) != 0;
-  std::string bytes(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
-  LLVMDisposeMemoryBuffer(buffer);
-  if (failed) throw internal_error("LLVM failed: {}", take_message(message));
-  return bytes;
 }
 
 }  // namespace ferrule::codegen

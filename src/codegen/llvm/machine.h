@@ -25,7 +25,6 @@ class Machine {
 
  private:
   void optimise(const Ir& ir) const;
-  std::string generate(const Ir& ir, LLVMCodeGenFileType kind) const;
 
   LLVMTargetMachineRef machine_;
   bool is_cold_;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "codegen/llvm/casts.h"
+#include "loop/arithmetic.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -16,7 +17,7 @@ Type type_in_memory(Type type) { return type.dtype == DType::Bool ? type.with(DT
 class Access {
  public:
   Access(const Ir& ir, ExprEmitter& expressions, Type type, const Expr& pointer, const Expr& index, const Expr& mask)
-      : ir_(ir), expressions_(expressions), type_(type), index_(index), pointer_(expressions.emit(pointer)) {
+      : ir_(ir), expressions_(expressions), type_(type), index_(index), pointer_(pointer) {
     if (index.lanes() != type.lanes) throw internal_error("{} indices address {}", index.lanes(), to_string(type));
     if (mask.defined()) mask_ = ir.splat(expressions.emit(mask), type.lanes / mask.lanes());
   }
@@ -48,26 +49,22 @@ class Access {
  private:
   bool is_contiguous() const { return !type_.is_vector() || (index_.operation() == Ramp && index_.operand(1).is(1)); }
 
-  /// A constant term goes last, so that the accesses of an unrolled tile share one register for the rest.
-  Value address_at(const Expr& index) const {
-    const bool ends_in_constant = index.operation() == Add && index.dtype() == DType::I64 && index.operand(1).integer();
-    Value base = ends_in_constant ? address_at(index.operand(0)) : pointer_;
-    return ir_.element(type_.dtype, base, expressions_.emit_int64(ends_in_constant ? index.operand(1) : index));
+  /// For an index that is a scalar, a ramp or a splat.
+  Value first_address() const {
+    return expressions_.emit_address(type_.dtype, pointer_, type_.is_vector() ? index_.operand(0) : index_);
   }
 
-  /// For an index that is a scalar, a ramp or a splat.
-  Value first_address() const { return address_at(type_.is_vector() ? index_.operand(0) : index_); }
-
   Value lane_address(int lane) const {
-    if (index_.operation() != Ramp) {
-      return ir_.element(type_.dtype, pointer_, ir_.lane(expressions_.emit_int64(index_), lane));
-    }
-    Value distance = ir_.binary(LLVMMul, expressions_.emit_int64(index_.operand(1)), ir_.integer(DType::I64, lane));
-    return ir_.element(type_.dtype, first_address(), distance);
+    if (index_.operation() == Ramp)
+      return expressions_.emit_address(type_.dtype, pointer_, loop::shuffle({index_}, {lane}));
+    Value base = expressions_.emit(pointer_);
+    return ir_.element(type_.dtype, base, ir_.lane(expressions_.emit_int64(index_), lane));
   }
 
   Value masked_address() const {
-    return is_contiguous() ? first_address() : ir_.element(type_.dtype, pointer_, expressions_.emit_int64(index_));
+    if (is_contiguous()) return first_address();
+    Value base = expressions_.emit(pointer_);
+    return ir_.element(type_.dtype, base, expressions_.emit_int64(index_));
   }
 
   Value masked_load() const {
@@ -93,7 +90,7 @@ class Access {
   ExprEmitter& expressions_;
   Type type_;
   const Expr& index_;
-  Value pointer_;
+  const Expr& pointer_;
   Value mask_ = nullptr;
 };
 

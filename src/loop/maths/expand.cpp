@@ -60,6 +60,19 @@ Expr integer_power(const Expr& base, const Expr& exponent) {
   return select(exponent < 0 && base != 1 && base != -1, integer_constant(base.type(), 0), result);
 }
 
+/// Whether a comparison is `first + lane < end` on indices: the mask of a loop's last, partial vector.
+bool is_tail_mask(const Expr& node) {
+  const Expr& lanes = node.operand(0);
+  if (node.operation() != Less || lanes.operation() != Ramp || lanes.dtype() != DType::I64) return false;
+  const Expr& end = node.operand(1);
+  return lanes.operand(1).is(1) && end.operation() == Splat && !lanes->is_data && !end->is_data;
+}
+
+/// Compares 32-bit lanes, which need no packing to mask a float32 vector.
+Expr tail_mask(const Expr& first, const Expr& end, int lanes) {
+  return ramp(0, 1, lanes) < cast(DType::I32, clamp(end - first, 0, lanes));
+}
+
 Expr expand_float32(const Expr& node) {
   const Expr& x = node.operand(0);
   switch (node.operation()) {
@@ -83,6 +96,7 @@ Expr expand_lanewise(const Expr& node) {
   if (is_narrow_float(dtype)) return compute_in(DType::F32, node);
   if (is_integer(dtype) && bits_of(dtype) < 8) return compute_in(is_signed(dtype) ? DType::I8 : DType::U8, node);
   if (is_integer(dtype) && node.operation() == Pow) return integer_power(x, node.operand(1));
+  if (is_tail_mask(node)) return tail_mask(x.operand(0), node.operand(1).operand(0), x.lanes());
   if (node.operation() == Sigmoid) return sigmoid_from_exp(x, apply(Exp, {-abs(x)}));
   return {};
 }

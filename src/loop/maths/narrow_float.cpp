@@ -17,9 +17,9 @@ constexpr int infinity_bits = 0x7f800000;
 constexpr int nan_bits = 0x7fc00000;
 constexpr int magnitude_mask = 0x7fffffff;
 
-DType unsigned_type_for(DType dtype) {
-  return bits_of(dtype) == 4 ? DType::U4 : bits_of(dtype) == 8 ? DType::U8 : DType::U16;
-}
+/// The type that holds the bits in memory. It may be wider than `dtype`, which the `bitcast` builder would refuse.
+DType container_of(DType dtype) { return bytes_of(dtype) == 1 ? DType::U8 : DType::U16; }
+Expr reinterpret(DType dtype, const Expr& x) { return make_node(Operation::Bitcast, x.type().with(dtype), {x}); }
 
 Expr bit_pattern(const Expr& x) { return bitcast(DType::I32, x); }
 int sign_position(const FloatFormat& format) { return format.exponent_bits + format.mantissa_bits; }
@@ -72,14 +72,14 @@ Expr encode(const FloatFormat& format, const Expr& x) {
 
 Expr widen_to_float32(const Expr& x) {
   const FloatFormat format = format_of(x.dtype());
-  const Expr code = cast(DType::I32, bitcast(unsigned_type_for(x.dtype()), x));
+  const Expr code = cast(DType::I32, reinterpret(container_of(x.dtype()), x));
   return bitcast(DType::F32, format.is_exponent_only() ? decode_power_of_two(format, code) : decode(format, code));
 }
 
 Expr narrow_from_float32(DType dtype, const Expr& x) {
   const FloatFormat format = format_of(dtype);
   const Expr code = format.is_exponent_only() ? encode_power_of_two(format, x) : encode(format, x);
-  return bitcast(dtype, cast(unsigned_type_for(dtype), code));
+  return reinterpret(dtype, cast(container_of(dtype), code));
 }
 
 Expr round_to_odd_float32(const Expr& x) {
