@@ -56,9 +56,10 @@ Polynomial slack(const Expr& inequality) {
 bool is_inequality(const Expr& x) { return compares_sizes(x) && (x.operation() == Less || x.operation() == LessEqual); }
 
 bool implies(const Expr& a, const Expr& b) {
-  if (same(a, b)) return true;
-  if (b.operation() == Or) return same(a, b.operand(0)) || same(a, b.operand(1));
-  if (a.operation() == And) return same(b, a.operand(0)) || same(b, a.operand(1));
+  const auto is_among = [](const Expr& x, const std::vector<Expr>& parts) {
+    return std::ranges::any_of(parts, [&](const Expr& part) { return same(x, part); });
+  };
+  if (is_among(a, flatten(Or, b)) || is_among(b, flatten(And, a)) || same(a, b)) return true;
   return is_inequality(a) && is_inequality(b) && (slack(b) - slack(a)).bounds().min >= 0;
 }
 
@@ -127,12 +128,16 @@ Expr negation(const Expr& condition) {
 Expr connective(Operation operation, const Expr& a, const Expr& b) {
   if (a.constant() || b.constant()) return apply(operation, {a, b});
   // a and not a = False; a or not a = True
-  for (const Expr& y : flatten(operation, b)) {
-    const Expr opposite = negation(y);
-    for (const Expr& x : flatten(operation, a)) {
-      if (operation == And ? implies(x, opposite) : implies(opposite, x)) return operation == Or;
+  const auto is_settled_by = [&](const Expr& first, const Expr& second) {
+    for (const Expr& y : flatten(operation, second)) {
+      const Expr opposite = negation(y);
+      for (const Expr& x : flatten(operation, first)) {
+        if (operation == And ? implies(x, opposite) : implies(opposite, x)) return true;
+      }
     }
-  }
+    return false;
+  };
+  if (is_settled_by(a, b) || is_settled_by(b, a)) return operation == Or;
   return join(operation, a, b,
               [&](const Expr& x, const Expr& y) { return operation == And ? implies(x, y) : implies(y, x); });
 }

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <fstream>
 #include <random>
 
 #include "graph/compare.h"
@@ -100,6 +101,14 @@ def main(x: f32[n, 4], y: f32[()]):
     _3: i64[min(n, 1000)] = iota(count=min(n, 1000))
     return {"z": z, "output": _3}
 )");
+}
+
+TEST(ProgramText, ReadsTheExampleInTheManual) {
+  std::string page;
+  ASSERT_TRUE(std::getline(std::ifstream("docs/program-text.md"), page, '\0'));
+  const size_t start = page.find("```python") + 9;
+  const Program program = parse(page.substr(start, page.find("```", start) - start));
+  EXPECT_EQ(to_string(program.outputs()[0].type()), "f32[n * 3]");
 }
 
 TEST(ProgramText, KeepsEveryBitOfEveryConstant) {
