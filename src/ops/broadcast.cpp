@@ -65,7 +65,9 @@ Index broadcast_source(const Index& at, const Shape& from, const Shape& to) {
   const size_t leading = to.size() - from.size();
   Index source(at.begin() + leading, at.end());
   for (size_t axis = 0; axis < from.size(); ++axis) {
-    if (!loop::same(from[axis], to[leading + axis])) source[axis] = loop::select(from[axis] == 1, 0, source[axis]);
+    if (loop::same(from[axis], to[leading + axis])) continue;
+    // A step of 0 or 1 keeps the index linear, which is what lets a kernel load whole vectors either way.
+    source[axis] = source[axis] * loop::cast(DType::I64, from[axis] != 1);
   }
   return source;
 }

@@ -46,12 +46,13 @@ TensorType Reshape::infer(Inference& inference, const TensorType& x) const {
 }
 
 Formula Reshape::lower(const Index& at, const Operand& x) const {
-  if (!differ_by_unit_axes(x.shape, shape)) return x(unflatten(flatten(at, shape), x.shape));
+  const std::optional<Axes> ends = split_axes(x.shape, shape);
+  if (!ends) return x(unflatten(flatten(at, shape), x.shape));
   Index source;
-  size_t axis = 0;
-  for (const Dim& size : x.shape) {
-    while (!size.is(1) && shape[axis].is(1)) ++axis;
-    source.push_back(size.is(1) ? Expr(int64_t{0}) : at[axis++]);
+  int64_t begin = 0;
+  for (const int64_t end : *ends) {
+    source.push_back(flatten({at.begin() + begin, at.begin() + end}, {shape.begin() + begin, shape.begin() + end}));
+    begin = end;
   }
   return x(source);
 }
@@ -219,6 +220,20 @@ Axes inverse_permutation(const Axes& permutation) {
 }
 
 bool differ_by_unit_axes(const Shape& a, const Shape& b) { return same(without_unit_axes(a), without_unit_axes(b)); }
+
+std::optional<Axes> split_axes(const Shape& from, const Shape& to) {
+  Axes ends;
+  size_t end = 0;
+  for (const Dim& size : from) {
+    const size_t begin = end;
+    while (!loop::same(size, product(std::span(to).subspan(begin, end - begin)))) {
+      if (++end > to.size()) return std::nullopt;
+    }
+    ends.push_back(static_cast<int64_t>(end));
+  }
+  if (!product(std::span(to).subspan(end)).is(1)) return std::nullopt;
+  return ends;
+}
 
 void add_index_map_ops(OpTable& table) { add_ops<Identity, Reshape, Transpose, Slice, Concat, Pad>(table); }
 

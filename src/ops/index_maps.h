@@ -86,6 +86,9 @@ Axes normalise_axes(Axes axes, int64_t rank);
 Axes inverse_permutation(const Axes& permutation);
 /// Whether two shapes differ only by axes of size 1.
 bool differ_by_unit_axes(const Shape& a, const Shape& b);
+/// If a reshape only splits axes, and adds or drops those of size 1: for each axis of `from`, where its run of axes in
+/// `to` ends. Such a reshape needs no division to find an element's source.
+std::optional<Axes> split_axes(const Shape& from, const Shape& to);
 
 /// Item i of the result is `items[permutation[i]]`.
 template <typename Items>

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "graph/formula.h"
+#include "schedule/cpu/vectorise.h"
+
+/// Pieces of reductions that several generators share.
+namespace ferrule::cpu {
+
+/// A variable of `lanes` lanes that holds the value which `combine` leaves unchanged.
+loop::Expr new_accumulator(loop::Builder& code, loop::Operation combine, DType dtype, int lanes);
+/// Adding a product is one multiply-add.
+void accumulate(loop::Builder& code, loop::Operation combine, const loop::Expr& accumulator, const loop::Expr& term);
+
+/// Combines the vectors that `term` gives over [begin, end) into one scalar. The order depends on the bounds alone.
+/// `cycles` is the cost of a term: cheap ones get several accumulators, so as not to wait on each other.
+loop::Expr reduce_along(loop::Builder& code, loop::Operation combine, DType dtype, const loop::Expr& begin,
+                        const loop::Expr& end, int lanes, int64_t cycles, FunctionRef<loop::Expr(const Lanes&)> term);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,172 @@
+// Convolution as a matrix product whose rows are output positions. Nothing is unfolded: for each tap the tile is handed
+// the address of every row's channels, or of zeros where the tap falls on padding.
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+#include "ops/index_maps.h"
+#include "ops/window.h"
+#include "schedule/cpu/elementwise.h"
+#include "schedule/cpu/epilogue.h"
+#include "schedule/cpu/generators.h"
+#include "schedule/cpu/panels.h"
+#include "schedule/cpu/product.h"
+#include "schedule/cpu/strided.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+using ops::WindowAxis;
+
+// With fewer channels than this, finding the addresses for a tap takes longer than its arithmetic.
+constexpr int64_t few_channels = 16;
+
+bool accepts(const KernelWriter& kernel) {
+  const Node* node = kernel.group.anchor;
+  if (node == nullptr || node->op.as<ops::Convolve>() == nullptr) return false;
+  const Value weights = node->inputs[1];
+  const int64_t groups = node->op.as<ops::Convolve>()->groups;
+  const bool is_depthwise = weights.dim(1).is(1) && weights.dim(0).is(groups);
+  return weights.dtype() == DType::F32 && fixed_sizes(weights.shape()) && !is_depthwise && !weights.dim(0).is(1);
+}
+
+/// The input with its padding written out, after which the windows have none.
+Stored write_padded(KernelWriter& kernel, const Operand& x, std::vector<WindowAxis>& windows) {
+  ops::Pad pad{Shape(x.rank(), int64_t{0}), Shape(x.rank(), int64_t{0})};
+  Operand padded{x};
+  for (size_t i = 0; i < windows.size(); ++i) {
+    WindowAxis& window = windows[i];
+    padded.shape[i + 1] = window.input = loop::simplify(window.before + window.input + window.after);
+    pad.before[i + 1] = std::exchange(window.before, int64_t{0});
+    pad.after[i + 1] = std::exchange(window.after, int64_t{0});
+  }
+  const Operand zero{{x.dtype, {}}, [](const Index&) { return loop::constant(DType::F32, 0); }};
+  padded.element = [&](const Index& at) { return pad.lower(at, x, zero).term; };
+  return materialise(kernel, padded);
+}
+
+class ConvolutionWriter {
+ public:
+  explicit ConvolutionWriter(KernelWriter& kernel)
+      : kernel_(kernel),
+        code_(kernel.code),
+        weights_(kernel.group.anchor->inputs[1]),
+        groups_(kernel.group.anchor->op.as<ops::Convolve>()->groups),
+        channels_(*weights_.dim(1).integer()),
+        windows_(kernel.group.anchor->op.as<ops::Convolve>()->windows(kernel.group.anchor->inputs[0].type(),
+                                                                      weights_.type())),
+        x_(place_input()),
+        row_axes_(all_axes(kernel.result.rank() - 1)) {}
+
+  void write() {
+    const Epilogue epilogue(kernel_);
+    Product product{.batch = {Dim(groups_)},
+                    .rows = ferrule::product(sizes_of(kernel_.result.shape, row_axes_)),
+                    .columns = loop::simplify(loop::floor_div(weights_.dim(0), groups_)),
+                    .bytes_per_row = channels_ * bytes_of(DType::F32),
+                    .store_cycles = epilogue.cycles()};
+    for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
+    product.tile = TileShape::best_for(kernel_.target, product.rows, product.columns);
+
+    Axes steps = all_axes(weights_.rank());
+    steps.erase(steps.begin(), steps.begin() + 2);
+    steps.push_back(1);
+    const Panels panels(kernel_, weights_, {{}, steps, 0, groups_}, product.tile);
+    product.depth = panels.depth();
+    product.panels_are_constant = panels.is_constant();
+    product.panel = [&](const Index& group, const Expr& number) { return panels.panel(group, number); };
+    product.accumulate = [&](RegisterTile& tile, const Index& group, std::span<const Expr> rows) {
+      accumulate(tile, group[0], rows);
+    };
+    product.store = [&](const Index& group, const Expr& row, Lanes columns, const Expr& sum) {
+      columns.first = group[0] * product.columns + columns.first;
+      epilogue.store({epilogue.bind(row_axes_, row), epilogue.at().back(), columns}, sum);
+    };
+    write_product(kernel_, product);
+  }
+
+ private:
+  Strided place_input() {
+    const Operand x = kernel_.operand(kernel_.group.anchor->inputs[0]);
+    const bool wants_long_runs = channels_ < few_channels && groups_ == 1 && windows_.back().is_padded();
+    const std::optional<Strided> found = in_place(x);
+    if (found && !wants_long_runs && (found->strides.back().is(1) || channels_ * groups_ == 1)) return *found;
+    return Strided(write_padded(kernel_, x, windows_));
+  }
+
+  /// Whether the taps of the last spatial axis and the channels lie in one run.
+  bool last_taps_are_contiguous() const {
+    const WindowAxis& last = windows_.back();
+    return !last.is_padded() && last.dilation == 1 && groups_ == 1 && x_.strides.end()[-2].is(channels_);
+  }
+
+  void accumulate(RegisterTile& tile, const Expr& group, std::span<const Expr> rows) {
+    Shape taps;
+    for (const WindowAxis& window : windows_) taps.push_back(window.taps);
+    int64_t run = channels_;
+    if (last_taps_are_contiguous()) run *= *std::exchange(taps.back(), int64_t{1}).integer();
+
+    const auto is_one_to_one = [](const WindowAxis& window) {
+      return window.taps.is(1) && window.stride == 1 && !window.is_padded();
+    };
+    const bool is_pointwise = std::ranges::all_of(windows_, is_one_to_one);
+    std::vector<Index> positions;
+    std::vector<Expr> corners;
+    for (const Expr& row : rows) {
+      Index& at = positions.emplace_back(unflatten(row, sizes_of(kernel_.result.shape, row_axes_)));
+      Expr corner = is_pointwise ? x_.offset_of(row_axes_, row) : at[0] * x_.strides[0];
+      for (size_t i = 0; i < windows_.size() && !is_pointwise; ++i) {
+        at[i + 1] = code_.let("window_start", windows_[i].source(at[i + 1], 0));
+        corner = corner + at[i + 1] * x_.strides[i + 1];
+      }
+      corners.push_back(code_.let("corner", x_.origin.advanced(corner + group * channels_).pointer));
+    }
+
+    code_.grid(taps, [&](const Index& tap) {
+      Expr shift = int64_t{0};
+      for (size_t i = 0; i < tap.size(); ++i) shift = shift + tap[i] * windows_[i].dilation * x_.strides[i + 1];
+      shift = code_.let("shift", shift);
+      std::vector<loop::Buffer> starts;
+      for (size_t r = 0; r < rows.size(); ++r) {
+        const Expr start = loop::Buffer{corners[r]}.advanced(shift).pointer;
+        const Expr is_inside = falls_on_input(positions[r], tap);
+        starts.push_back({code_.let("start", is_inside.is(1) ? start : loop::select(is_inside, start, zeros(run)))});
+      }
+      tile.accumulate(starts, 1, flatten(tap, taps) * run, run);
+    });
+  }
+
+  Expr falls_on_input(const Index& window_start, const Index& tap) const {
+    Expr is_inside = true;
+    for (size_t i = 0; i < tap.size(); ++i) {
+      if (!windows_[i].is_padded()) continue;
+      // As an unsigned number a negative position is too large, so one comparison tests both ends.
+      const Expr position = window_start[i + 1] + tap[i] * windows_[i].dilation;
+      is_inside = is_inside && loop::cast(DType::U64, position) < loop::cast(DType::U64, windows_[i].input);
+    }
+    return is_inside;
+  }
+
+  const Expr& zeros(int64_t count) {
+    if (!zeros_.defined()) zeros_ = kernel_.weight({Tensor::filled({count}, Scalar::of_real(DType::F32, 0))});
+    return zeros_;
+  }
+
+  KernelWriter& kernel_;
+  loop::Builder& code_;
+  const Value weights_;
+  const int64_t groups_;
+  const int64_t channels_;  // Of one group.
+  std::vector<WindowAxis> windows_;
+  const Strided x_;
+  const Axes row_axes_;
+  Expr zeros_;
+};
+
+}  // namespace
+
+const Generator convolution_generator{"convolution", accepts,
+                                      [](KernelWriter& kernel) { ConvolutionWriter(kernel).write(); }};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,99 @@
+#include "schedule/cpu/elementwise.h"
+
+#include "loop/simplify.h"
+#include "ops/index_maps.h"
+#include "schedule/cpu/generators.h"
+#include "schedule/cpu/threads.h"
+#include "schedule/cpu/vectorise.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+
+/// Loops over a tensor, with every run of axes that all its loads and stores walk evenly made one loop.
+struct LoopNest {
+  Index variables;
+  Shape extents;
+  loop::Substitution merged_away;
+
+  LoopNest(const Index& at, const Shape& shape, const Expr& value, const Expr& destination) {
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (shape[axis].is(1)) continue;
+      const auto merges = [&](const Expr& expr) { return can_merge_axes(expr, at[axis], variables[0], extents[0]); };
+      if (!variables.empty() && merges(destination) && merges(value)) {
+        extents[0] = loop::simplify(extents[0] * shape[axis]);
+        merged_away.emplace_back(at[axis], int64_t{0});
+      } else {
+        variables.insert(variables.begin(), at[axis]);
+        extents.insert(extents.begin(), shape[axis]);
+      }
+    }
+    if (variables.empty()) {
+      variables.emplace_back();
+      extents.emplace_back(int64_t{1});
+    }
+  }
+};
+
+void write_concat(KernelWriter& kernel) {
+  const int64_t axis = kernel.group.root().op.as<ops::Concat>()->axis;
+  Index corner(kernel.result.rank(), int64_t{0});
+  for (const Operand& part : kernel.operands(kernel.group.root())) {
+    fill(kernel, kernel.result, part, corner);
+    corner[axis] = loop::simplify(corner[axis] + part.shape[axis]);
+  }
+}
+
+}  // namespace
+
+void fill(KernelWriter& kernel, const Stored& destination, const Operand& source, const Index& corner) {
+  const Index at = index_variables(source.shape);
+  Index in_destination = at;
+  for (size_t axis = 0; axis < corner.size(); ++axis) in_destination[axis] = at[axis] + corner[axis];
+  const Expr value = source(at);
+  const Expr place = destination(in_destination);
+
+  const LoopNest nest(at, source.shape, value, place);
+  const Dim& length = nest.extents.back();
+  const int lanes = lanes_along(length, kernel.lanes());
+  const int64_t cycles =
+      is_contiguous_along(value, nest.variables.back()) ? cycles_of(value) : cycles_of(value) + lanes;
+  // A long row is cut into pieces, so that even a single one is shared among the threads.
+  const int64_t piece = lanes * std::max<int64_t>(task_cycles / cycles, 1);
+  const bool is_cut = loop::estimate(length) > 2 * piece || (nest.extents.size() == 1 && !length.integer());
+  Shape tasks = nest.extents;
+  tasks.back() = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
+
+  spread(kernel.code, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](const Index& task) {
+    Binding binding{nest.merged_away, nest.variables.back()};
+    for (size_t i = 0; i + 1 < task.size(); ++i) binding.others.emplace_back(nest.variables[i], task[i]);
+    const auto write_vector = [&](const Lanes& vector) {
+      binding.lanes = vector;
+      store_vector(kernel.code, place, binding, vectorise(value, binding));
+    };
+    if (!is_cut) return for_each_vector(kernel.code, 0, length, lanes, write_vector);
+    const Expr begin = task.back() * piece;
+    const Expr whole_end = loop::simplify(length - length % lanes);
+    kernel.code.range("column", begin, loop::min(begin + piece, whole_end), lanes,
+                      [&](const Expr& first) { write_vector({first, lanes}); });
+    kernel.code.when(loop::simplify(length % lanes != 0) && task.back() == tasks.back() - 1,
+                     [&] { write_vector(Lanes::before(whole_end, lanes, length)); });
+  });
+}
+
+Stored materialise(KernelWriter& kernel, const Operand& source) {
+  const Stored copy = kernel.temporary(source);
+  fill(kernel, copy, source);
+  return copy;
+}
+
+const Generator concat_generator{
+    "concat", [](const KernelWriter& kernel) { return kernel.group.root().op.as<ops::Concat>() != nullptr; },
+    write_concat};
+
+const Generator elementwise_generator{
+    "elementwise", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Elementwise; },
+    [](KernelWriter& kernel) { fill(kernel, kernel.result, kernel.operand(kernel.group.root().output())); }};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,54 @@
+#include "schedule/cpu/epilogue.h"
+
+#include "loop/simplify.h"
+#include "schedule/cpu/threads.h"
+
+namespace ferrule::cpu {
+
+using loop::Expr;
+
+Epilogue::Epilogue(KernelWriter& kernel)
+    : kernel_(kernel),
+      at_(index_variables(kernel.result.shape)),
+      formula_(kernel.formula(*kernel.group.anchor, at_)),
+      total_(loop::variable("total", formula_.term.dtype())),
+      destination_(kernel.result(at_)) {
+  const Value reduced = kernel.group.anchor->output();
+  const bool starts_plain = loop::same(formula_.initial, identity_element(formula_.combine, total_.dtype()));
+  const Expr finished =
+      loop::cast(reduced.dtype(), starts_plain ? total_ : loop::apply(formula_.combine, {total_, formula_.initial}));
+  kernel.define(reduced, [finished](const Index&) { return finished; });
+  value_ = kernel.operand(kernel.group.root().output())(at_);
+}
+
+int64_t Epilogue::cycles() const { return cycles_of(value_); }
+
+loop::Substitution Epilogue::bind(const Axes& axes, const Expr& position) const {
+  Index variables;
+  Shape extents;
+  for (const int64_t axis : axes) {
+    if (kernel_.result.shape[axis].is(1)) continue;
+    variables.push_back(at_[axis]);
+    extents.push_back(kernel_.result.shape[axis]);
+  }
+  const auto [known, is_new] = can_merge_.emplace(axes, true);
+  for (size_t i = 0; is_new && i + 1 < variables.size(); ++i) {
+    const Dim inner = product(std::span(extents).subspan(i + 1));
+    known->second &= can_merge_axes(value_, variables[i], variables.back(), inner) &&
+                     can_merge_axes(destination_, variables[i], variables.back(), inner);
+  }
+
+  Index values(variables.size(), int64_t{0});
+  if (!known->second) values = unflatten(position, extents);
+  if (known->second && !values.empty()) values.back() = position;
+  loop::Substitution bound;
+  for (size_t i = 0; i < variables.size(); ++i) bound.emplace_back(variables[i], values[i]);
+  return bound;
+}
+
+void Epilogue::store(Binding binding, const Expr& total) const {
+  binding.others.emplace_back(total_, total);
+  store_vector(kernel_.code, destination_, binding, vectorise(value_, binding));
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "schedule/cpu/vectorise.h"
+#include "schedule/kernel_writer.h"
+
+namespace ferrule::cpu {
+
+/// The way from a finished reduction to memory: its starting value, the elementwise nodes after it, and the store.
+class Epilogue {
+ public:
+  /// For the group's anchor.
+  explicit Epilogue(KernelWriter& kernel);
+
+  /// One variable for each axis of the result, in terms of which `formula` and the rest are written.
+  const Index& at() const { return at_; }
+  const Formula& formula() const { return formula_; }
+  int64_t cycles() const;
+
+  /// Gives values to some axes' variables from their row-major position, with no division where they can be merged.
+  loop::Substitution bind(const Axes& axes, const loop::Expr& position) const;
+  /// `total` is the reduction of the formula's terms alone.
+  void store(Binding binding, const loop::Expr& total) const;
+
+ private:
+  KernelWriter& kernel_;
+  Index at_;
+  Formula formula_;
+  loop::Expr total_;
+  loop::Expr value_;
+  loop::Expr destination_;
+  mutable std::map<Axes, bool> can_merge_;
+};
+
+}  // namespace ferrule::cpu

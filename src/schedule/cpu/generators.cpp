@@ -1,0 +1,13 @@
+#include "schedule/cpu/generators.h"
+
+#include <array>
+
+namespace ferrule::cpu {
+
+std::span<const Generator> generators() {
+  static const std::array in_order{matmul_generator, convolution_generator, reduction_generator,
+                                   rows_generator,   concat_generator,      elementwise_generator};
+  return in_order;
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "schedule/kernel_writer.h"
+
+namespace ferrule::cpu {
+
+/// Writes one family of kernels as explicit vector code.
+struct Generator {
+  std::string_view name;
+  bool (*accepts)(const KernelWriter& kernel);
+  void (*write)(KernelWriter& kernel);
+};
+
+// One file each.
+extern const Generator matmul_generator;
+extern const Generator convolution_generator;
+extern const Generator reduction_generator;
+extern const Generator rows_generator;
+extern const Generator concat_generator;
+extern const Generator elementwise_generator;
+
+/// A group goes to the first that accepts it.
+std::span<const Generator> generators();
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "schedule/cpu/register_tile.h"
+#include "schedule/kernel_writer.h"
+
+namespace ferrule::cpu {
+
+/// The right operand of a product, as the register tile reads it: for each run of `tile.columns()` columns, a panel
+/// with those columns of every step one after the other, padded with zeros.
+class Panels {
+ public:
+  /// Which axes of the operand play which part.
+  struct Roles {
+    Axes batch;
+    Axes steps;  ///< The last changes fastest.
+    int64_t column;
+    int64_t groups = 1;  ///< The column axis is cut into this many runs, which count as a last batch axis.
+  };
+
+  /// A constant is packed now, and anything else by the task that needs it.
+  Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile);
+
+  bool is_constant() const { return packed_.pointer.defined(); }
+  const Dim& depth() const { return depth_; }
+  const Dim& columns() const { return columns_; }
+  /// `batch` has a position for each batch axis and then the group.
+  loop::Buffer panel(const Index& batch, const loop::Expr& number) const;
+
+ private:
+  loop::Buffer pack_now(const Index& batch, const loop::Expr& number) const;
+
+  KernelWriter& kernel_;
+  Value operand_;
+  Roles roles_;
+  TileShape tile_;
+  Dim depth_;
+  Dim columns_;
+  loop::Buffer packed_;
+};
+
+/// Packs the float tensor `source`, converting it to float32.
+Tensor pack_panels(const Tensor& source, const Panels::Roles& roles, int width);
+
+/// The sizes of some axes.
+Shape sizes_of(const Shape& shape, const Axes& axes);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,148 @@
+#include "schedule/cpu/product.h"
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+#include "schedule/cpu/threads.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+using loop::simplify;
+
+constexpr int64_t cache_line_floats = 16;
+
+class ProductWriter {
+ public:
+  ProductWriter(KernelWriter& kernel, const Product& product)
+      : code_(kernel.code),
+        target_(kernel.target),
+        product_(product),
+        tile_(product.tile),
+        row_tiles_(simplify(loop::ceil_div(product.rows, tile_.rows))),
+        panels_(simplify(loop::ceil_div(product.columns, tile_.columns()))),
+        depth_(std::max<int64_t>(loop::estimate(product.depth), 1)),
+        tile_cycles_((depth_ / 2 + product.store_cycles) * tile_.rows * tile_.vectors) {}
+
+  void write() {
+    const int64_t weight_bytes = depth_ * loop::estimate(panels_) * tile_.columns() * bytes_of(DType::F32);
+    const bool weights_stay_cached = product_.panels_are_constant && weight_bytes <= target_.l2_bytes / 4;
+    if (weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) return write_by_rows();
+    write_by_panels();
+  }
+
+ private:
+  /// Each tile of rows meets all the panels in turn, so both the input and the result are walked once, in order.
+  void write_by_rows() {
+    Shape tasks = product_.batch;
+    tasks.push_back(row_tiles_);
+    spread(code_, tasks, tile_cycles_ * loop::estimate(panels_), [&](const Index& task) {
+      const Index batch(task.begin(), task.end() - 1);
+      code_.repeat("panel_number", panels_, [&](const Expr& number) {
+        write_tile(batch, task.back(), number, product_.panel(batch, number), {});
+      });
+    });
+  }
+
+  /// Each panel meets a block of rows that stays in the second-level cache, while the next panel is fetched.
+  void write_by_panels() {
+    // Too few tiles would not pay for fetching or packing a panel, even where more no longer fit.
+    const int64_t fewest_tiles = product_.panels_are_constant ? 12 : 48;
+    const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : depth_ * bytes_of(DType::F32);
+    const int64_t most_tiles = std::max(target_.l2_bytes / 2 / (row_bytes * tile_.rows), fewest_tiles);
+    const Expr blocks = code_.let("blocks", simplify(loop::ceil_div(row_tiles_, most_tiles)));
+    const Expr block_tiles = code_.let("block_tiles", loop::ceil_div(row_tiles_, loop::max(blocks, 1)));
+    const Expr lookahead_step = code_.let(
+        "lookahead_step", loop::min(loop::ceil_div(tile_.columns(), loop::max(block_tiles, 1)), cache_line_floats));
+
+    Shape tasks = product_.batch;
+    tasks.insert(tasks.end(), {blocks, panels_});
+    const int64_t typical_tiles = std::clamp<int64_t>(loop::estimate(row_tiles_), 1, most_tiles);
+    spread(code_, tasks, tile_cycles_ * typical_tiles, [&](const Index& task) {
+      const Index batch(task.begin(), task.end() - 2);
+      const Expr& number = task.back();
+      const loop::Buffer panel = product_.panel(batch, number);
+      const Expr first_tile = code_.let("first_tile", task.end()[-2] * block_tiles);
+      code_.repeat("tile", loop::min(block_tiles, row_tiles_ - first_tile), [&](const Expr& i) {
+        Lookahead lookahead;
+        if (product_.panels_are_constant) {
+          const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
+          lookahead = {{code_.let("lookahead", panel.advanced(ahead).pointer)}, lookahead_step};
+        }
+        write_tile(batch, first_tile + i, number, panel, lookahead);
+      });
+    });
+  }
+
+  void write_tile(const Index& batch, const Expr& row_tile, const Expr& number, const loop::Buffer& panel,
+                  const Lookahead& lookahead) {
+    const Expr first_row = code_.let("first_row", row_tile * tile_.rows);
+    const Expr first_column = code_.let("first_column", number * tile_.columns());
+    // Past the edge the last row is computed again, which costs less than code for each shorter tile.
+    const bool rows_divide = simplify(product_.rows % tile_.rows).is(0);
+    std::vector<Expr> rows(tile_.rows, first_row);
+    for (int r = 1; r < tile_.rows; ++r) {
+      rows[r] = rows_divide ? first_row + r : code_.let("row", loop::min(first_row + r, product_.rows - 1));
+    }
+    RegisterTile tile(code_, tile_, panel, lookahead);
+    product_.accumulate(tile, batch, rows);
+
+    // Storing from registers copies the epilogue for every sum. That pays only where the tile itself is short work.
+    constexpr int64_t short_depth = 256;
+    const bool stores_directly = product_.store_cycles <= 4 && depth_ <= short_depth;
+    const Expr is_whole =
+        simplify(product_.columns % tile_.columns() == 0) || first_column + tile_.columns() <= product_.columns;
+    code_.when(
+        is_whole && stores_directly,
+        [&] {
+          for (int r = 0; r < tile_.rows; ++r) {
+            for (int v = 0; v < tile_.vectors; ++v) {
+              product_.store(batch, rows[r], {first_column + v * tile_.lanes, tile_.lanes}, tile.sum(r, v));
+            }
+          }
+        },
+        [&] { store_in_loops(tile, batch, first_row, first_column); });
+  }
+
+  void store_in_loops(const RegisterTile& tile, const Index& batch, const Expr& first_row, const Expr& first_column) {
+    const int width = tile_.columns();
+    const loop::Buffer sums = code_.stack_buffer("sums", DType::F32, tile_.rows * width);
+    for (int r = 0; r < tile_.rows; ++r) {
+      for (int v = 0; v < tile_.vectors; ++v) {
+        code_.store(sums, loop::ramp(int64_t{r * width + v * tile_.lanes}, 1, tile_.lanes), tile.sum(r, v));
+      }
+    }
+    code_.repeat("r", loop::min(product_.rows - first_row, tile_.rows), [&](const Expr& r) {
+      const auto store = [&](const Lanes& columns) {
+        const Expr start = simplify(r * width + columns.first - first_column);
+        product_.store(batch, first_row + r, columns, code_.let("sum", sums[loop::ramp(start, 1, tile_.lanes)]));
+      };
+      if (simplify(product_.columns % width).is(0) && tile_.vectors <= 2) {
+        for (int v = 0; v < tile_.vectors; ++v) store({first_column + v * tile_.lanes, tile_.lanes});
+        return;
+      }
+      const Expr whole_end = simplify(product_.columns - product_.columns % tile_.lanes);
+      code_.range("column", first_column, loop::min(first_column + width, whole_end), tile_.lanes,
+                  [&](const Expr& first) { store({first, tile_.lanes}); });
+      code_.when(simplify(product_.columns % tile_.lanes != 0) && first_column + width > whole_end,
+                 [&] { store(Lanes::before(whole_end, tile_.lanes, product_.columns)); });
+    });
+  }
+
+  loop::Builder& code_;
+  const Target& target_;
+  const Product& product_;
+  const TileShape tile_;
+  const Dim row_tiles_;
+  const Dim panels_;
+  // Estimates.
+  const int64_t depth_;
+  const int64_t tile_cycles_;
+};
+
+}  // namespace
+
+void write_product(KernelWriter& kernel, const Product& product) { ProductWriter(kernel, product).write(); }
+
+}  // namespace ferrule::cpu

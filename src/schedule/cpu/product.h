@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "schedule/cpu/register_tile.h"
+#include "schedule/cpu/vectorise.h"
+#include "schedule/kernel_writer.h"
+
+namespace ferrule::cpu {
+
+/// A batch of float32 matrix products, described by where the operands come from and where the sums go. This is the
+/// part that matmul and convolution share: blocking for the caches, threads and edges.
+struct Product {
+  Shape batch;
+  Dim rows;
+  Dim columns;
+  Dim depth;
+  TileShape tile;
+
+  std::function<loop::Buffer(const Index& batch, const loop::Expr& number)> panel;
+  /// If so, each panel is followed in memory by the next.
+  bool panels_are_constant = false;
+
+  /// Takes all `depth` steps for the given rows.
+  std::function<void(RegisterTile& tile, const Index& batch, std::span<const loop::Expr> rows)> accumulate;
+  /// The left operand's share of the cache for each row, if rows overlap; otherwise `depth` values.
+  int64_t bytes_per_row = 0;
+
+  std::function<void(const Index& batch, const loop::Expr& row, const Lanes& columns, const loop::Expr& sum)> store;
+  int64_t store_cycles = 1;
+};
+
+void write_product(KernelWriter& kernel, const Product& product);
+
+}  // namespace ferrule::cpu

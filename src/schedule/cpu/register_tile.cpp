@@ -1,0 +1,87 @@
+#include "schedule/cpu/register_tile.h"
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+
+// Each row takes a general register for its address.
+constexpr int max_rows = 8;
+constexpr int max_vectors = 8;
+
+int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// For a core that starts two multiply-adds and two loads a cycle, and takes four cycles over a multiply-add.
+double cycles_per_step(const TileShape& tile) {
+  const double busy = std::max({tile.rows * tile.vectors / 2.0, (tile.rows + tile.vectors) / 2.0, 4.0});
+  // The panel comes from the second-level cache, which is never quite hidden. This also breaks ties.
+  return busy + 0.15 * tile.vectors;
+}
+
+}  // namespace
+
+TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& columns) {
+  // A small typical size says little about one that may be anything, and the panels are packed for good.
+  static constexpr int64_t many = 840;  // Every number of rows divides it.
+  const auto size_for_cost = [](const Dim& size) {
+    const int64_t typical = std::max<int64_t>(loop::estimate(size), 1);
+    return size.integer() || typical >= 32 ? typical : std::clamp<int64_t>(size->bounds.max, 1, many);
+  };
+  const int64_t row_count = size_for_cost(rows);
+  const int64_t column_count = size_for_cost(columns);
+  const auto cost = [&](const TileShape& tile) {
+    return static_cast<double>(ceil_div(row_count, tile.rows) * ceil_div(column_count, tile.columns())) *
+           cycles_per_step(tile);
+  };
+
+  const int lanes = target.vector_bytes / bytes_of(DType::F32);
+  TileShape best{1, 1, lanes};
+  for (int vectors = 1; vectors <= max_vectors; ++vectors) {
+    // Beside the sums: the panel's row, the broadcast value and, with no multiply-add, a product.
+    const int free_registers = target.vector_registers - (target.has_fma ? 1 : 2);
+    const int most_rows = std::clamp(free_registers / vectors - 1, 1, max_rows);
+    for (int tile_rows = 1; tile_rows <= most_rows; ++tile_rows) {
+      if (const TileShape tile{tile_rows, vectors, lanes}; cost(tile) < cost(best)) best = tile;
+    }
+  }
+  return best;
+}
+
+RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, loop::Buffer panel, Lookahead lookahead)
+    : code_(code),
+      shape_(shape),
+      panel_(std::move(panel)),
+      lookahead_(std::move(lookahead)),
+      sums_(shape.rows * shape.vectors) {
+  for (Expr& sum : sums_) sum = code.local("sum", loop::constant({DType::F32, shape.lanes}, 0));
+}
+
+void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
+                              const Expr& steps) {
+  const loop::Buffer panel{code_.let("panel", panel_.advanced(first * shape_.columns()).pointer)};
+  const auto take_step = [&](const Expr& step) {
+    std::vector<Expr> weights(shape_.vectors);
+    for (int v = 0; v < shape_.vectors; ++v) {
+      const Expr start = loop::simplify(step * shape_.columns() + v * shape_.lanes);
+      weights[v] = code_.let("right", panel[loop::ramp(start, 1, shape_.lanes)]);
+    }
+    for (int r = 0; r < shape_.rows; ++r) {
+      const Expr left = code_.let("left", loop::splat(rows[r][loop::simplify(step * stride)], shape_.lanes));
+      for (int v = 0; v < shape_.vectors; ++v) code_.assign(sum(r, v), loop::multiply_add(left, weights[v], sum(r, v)));
+    }
+  };
+
+  const int unroll = loop::simplify(steps % 2).is(0) ? 2 : 1;
+  code_.range("step", 0, steps, unroll, [&](const Expr& step) {
+    if (lookahead_.start.pointer.defined()) {
+      code_.prefetch(lookahead_.start, (first + step) * lookahead_.elements_per_step, 2);
+    }
+    for (int i = 0; i < unroll; ++i) take_step(step + i);
+  });
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,60 @@
+#include "schedule/cpu/threads.h"
+
+#include "loop/simplify.h"
+#include "loop/traverse.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+
+// Waking another thread and moving data to its cache takes a few microseconds.
+constexpr int64_t least_shared_cycles = 12'000;
+
+}  // namespace
+
+void spread(loop::Builder& code, const Shape& extents, int64_t cycles, FunctionRef<void(const Index&)> body) {
+  cycles = std::max<int64_t>(cycles, 1);
+  if (product(extents)->bounds.max < least_shared_cycles / cycles) return code.grid(extents, body);
+
+  auto first_serial = extents.end();
+  while (first_serial - extents.begin() > 1 && cycles * loop::estimate(first_serial[-1]) <= 2 * task_cycles) {
+    cycles *= std::max<int64_t>(loop::estimate(*--first_serial), 1);
+  }
+  const Shape shared(extents.begin(), first_serial);
+  // A task too small to stand alone takes several points of the last shared axis.
+  const int64_t points = shared.empty() ? 1 : std::max<int64_t>(task_cycles / cycles, 1);
+  Shape tasks = shared;
+  if (points > 1) tasks.back() = loop::simplify(loop::ceil_div(shared.back(), points));
+
+  code.parallel("task", product(tasks), [&](const Expr& task) {
+    Index at = unflatten(task, tasks);
+    for (Expr& position : at) position = code.let("position", position);
+    const auto finish = [&] {
+      code.grid({first_serial, extents.end()}, [&](const Index& inner) {
+        Index whole = at;
+        whole.insert(whole.end(), inner.begin(), inner.end());
+        body(whole);
+      });
+    };
+    if (points == 1) return finish();
+    const Expr begin = at.back() * points;
+    code.range("point", begin, loop::min(begin + points, shared.back()), 1, [&](const Expr& point) {
+      at.back() = point;
+      finish();
+    });
+  });
+}
+
+int64_t cycles_of(const Expr& expr) {
+  int64_t half_cycles = 2;
+  loop::visit(expr, [&](const Expr& part) {
+    const loop::Operation operation = part.operation();
+    if (part.dtype() == DType::I64 || part->operands.empty()) return;  // Mostly indices, which leave the inner loop.
+    const bool is_slow = operation == loop::Operation::Div || operation == loop::Operation::Sqrt;
+    half_cycles += is_transcendental(operation) ? 20 : is_slow ? 8 : 1;
+  });
+  return half_cycles / 2;
+}
+
+}  // namespace ferrule::cpu

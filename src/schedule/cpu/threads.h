@@ -1,0 +1,18 @@
+#pragma once
+
+#include "graph/type.h"
+#include "loop/builder.h"
+
+namespace ferrule::cpu {
+
+/// The least work, in rough cycles, that is worth an iteration of a parallel loop.
+inline constexpr int64_t task_cycles = 2048;
+
+/// Runs `body` at every point of `extents`, each costing about `cycles`. As many leading axes as make tasks of a
+/// useful size are spread over the threads, unless all the work together is too little to share.
+void spread(loop::Builder& code, const Shape& extents, int64_t cycles, FunctionRef<void(const Index&)> body);
+
+/// Roughly what evaluating an expression once takes.
+int64_t cycles_of(const loop::Expr& expr);
+
+}  // namespace ferrule::cpu

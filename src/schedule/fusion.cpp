@@ -1,0 +1,186 @@
+#include "schedule/fusion.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ops/broadcast.h"
+#include "ops/elementwise.h"
+#include "ops/index_maps.h"
+#include "ops/matmul.h"
+#include "ops/reduction.h"
+#include "ops/sources.h"
+#include "ops/window.h"
+
+// Nodes are visited from last to first, so a node's readers all have their groups when its turn comes. It then joins
+// them, or becomes the root of a new group.
+namespace ferrule {
+namespace {
+
+// Bounds a kernel's compile time and the depth of its expressions.
+constexpr size_t max_group_nodes = 64;
+
+/// Which of a value's elements a kernel needs for one element of its result.
+enum class Access : uint8_t {
+  Aligned,   ///< The one at the same position.
+  PerRow,    ///< The single one that belongs to that position's row.
+  Once,      ///< Others, but none is needed for two results.
+  Repeated,  ///< Some that other results need too, so computing them on the spot would repeat work.
+};
+
+struct Use {
+  size_t group;
+  Access access;
+  bool operator==(const Use&) const = default;
+};
+
+struct Readers {
+  std::vector<Use> uses;
+  bool need_memory = false;
+};
+
+template <typename... Definitions>
+bool is_any(const Node& node) {
+  return (... || (node.op.as<Definitions>() != nullptr));
+}
+
+bool is_lanewise(const Node& node) { return is_any<ops::Elementwise, ops::Cast, ops::Bitcast, ops::Identity>(node); }
+bool is_reduction(const Node& node) { return is_any<ops::Reduce, ops::ReduceWindow, ops::MatMul, ops::Convolve>(node); }
+
+/// Whether computing an element costs no more than loading it would.
+bool is_free(const Node& node) {
+  if (is_any<ops::Reshape>(node)) return ops::split_axes(node.inputs[0].shape(), node.output().shape()).has_value();
+  // Weights stored in a narrow type are widened where they are read or packed.
+  if (is_any<ops::Cast>(node)) return static_cast<bool>(node.inputs[0].constant());
+  return is_any<ops::Identity, ops::Transpose, ops::Slice, ops::Broadcast, ops::Iota, ops::Sizes>(node);
+}
+
+bool has_one_per_row(const Shape& shape, Shape of) {
+  if (of.empty()) return false;
+  of.back() = int64_t{1};
+  return same(shape, of);
+}
+
+GroupKind kind_of_root(const Node& node, const ScheduleOptions& options) {
+  if (node.op.form() == OpForm::Composite) {
+    throw input_error("{} has no kernel of its own", node.op.name()).with_help("keep the pass \"decompose\"");
+  }
+  if (node.op.form() == OpForm::Structural) return GroupKind::Structural;
+  if (node.op.form() == OpForm::Procedure) return GroupKind::Procedure;
+  if (options.optimise && is_any<ops::Reshape, ops::Identity>(node)) return GroupKind::View;
+  return is_reduction(node) ? GroupKind::Reduction : GroupKind::Elementwise;
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const ScheduleOptions& options) : options_(options) {}
+
+  std::vector<Group> run(const Region& region) {
+    for (const Value result : region.results) readers_[result.id()].need_memory = true;
+    for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) place(**node);
+    for (Group& group : groups_) std::ranges::reverse(group.nodes);
+    std::ranges::reverse(groups_);
+    return std::move(groups_);
+  }
+
+ private:
+  // Until `run` turns the lists around, the root comes first.
+  static const Node& root_of(const Group& group) { return *group.nodes.front(); }
+
+  void place(const Node& node) {
+    if (node.op.form() == OpForm::Formula && can_join_readers(node)) {
+      const std::vector<Use> uses = readers_[node.output().id()].uses;
+      for (const Use& use : uses) join(node, use);
+      return;
+    }
+    const GroupKind kind = kind_of_root(node, options_);
+    groups_.push_back({kind, {&node}, kind == GroupKind::Reduction ? &node : nullptr});
+    if (kind == GroupKind::Structural || kind == GroupKind::View || !options_.optimise || !options_.fuse) {
+      keep_inputs_in_memory(node);
+    } else {
+      record_inputs(node, {groups_.size() - 1, kind == GroupKind::Procedure ? Access::Repeated : Access::Aligned});
+    }
+  }
+
+  bool can_join_readers(const Node& node) {
+    const auto& [uses, need_memory] = readers_[node.output().id()];
+    const auto is_full = [&](const Use& use) { return groups_[use.group].nodes.size() >= max_group_nodes; };
+    if (need_memory || uses.empty() || std::ranges::any_of(uses, is_full)) return false;
+    if (is_free(node)) return true;
+    if (uses.size() > 1 || uses[0].access == Access::Repeated) return false;
+
+    const Group& group = groups_[uses[0].group];
+    const Access access = uses[0].access;
+    if (is_row_reduction(node, group, access)) return true;
+    if (is_reduction(node)) return access == Access::Aligned && group.kind == GroupKind::Elementwise;
+    // On their own these cost nothing, or copy whole runs.
+    return !is_any<ops::Reshape, ops::Concat>(node);
+  }
+
+  static bool is_row_reduction(const Node& node, const Group& group, Access access) {
+    const auto* reduce = node.op.as<ops::Reduce>();
+    return reduce != nullptr && access == Access::PerRow && group.anchor == nullptr &&
+           reduce->axes == Axes{node.output().rank() - 1} &&
+           same(node.inputs[0].shape(), root_of(group).output().shape());
+  }
+
+  void join(const Node& node, const Use& use) {
+    Group& group = groups_[use.group];
+    if (group.nodes.back() != &node) group.nodes.push_back(&node);
+    if (is_row_reduction(node, group, use.access)) {
+      group.kind = GroupKind::Rows;
+      return record(node.inputs[0], {use.group, Access::Aligned});
+    }
+    if (is_reduction(node)) {
+      group.kind = GroupKind::Reduction;
+      group.anchor = &node;
+    }
+    record_inputs(node, use);
+  }
+
+  void record_inputs(const Node& node, const Use& use) {
+    for (const Value input : node.inputs) record(input, {use.group, access_to(input, node, use.access)});
+  }
+
+  void record(Value value, const Use& use) {
+    std::vector<Use>& uses = readers_[value.id()].uses;
+    // Two readers that each want it once, at positions of their own, repeat work between them.
+    const bool is_known =
+        !uses.empty() && std::ranges::count(uses.end() - std::min<size_t>(uses.size(), 4), uses.end(), use) > 0;
+    if (!is_known) {
+      uses.push_back(use);
+    } else if (use.access == Access::Once) {
+      record(value, {use.group, Access::Repeated});
+    }
+  }
+
+  /// How a kernel comes to need `input`, given how it needs the result of `reader`.
+  static Access access_to(Value input, const Node& reader, Access access) {
+    if (access == Access::Repeated) return access;
+    const Shape& shape = reader.output().shape();
+    if (is_lanewise(reader) || is_any<ops::Broadcast>(reader)) {
+      if (same(input.shape(), shape)) return access;
+      return access == Access::Aligned && has_one_per_row(input.shape(), shape) ? Access::PerRow : Access::Repeated;
+    }
+    const bool reads_each_once = is_any<ops::Reshape, ops::Transpose, ops::Slice, ops::Concat, ops::Reduce>(reader) ||
+                                 (is_any<ops::Pad>(reader) && input == reader.inputs[0]);
+    return reads_each_once && access != Access::PerRow ? Access::Once : Access::Repeated;
+  }
+
+  void keep_inputs_in_memory(const Node& node) {
+    for (const Value input : node.inputs) readers_[input.id()].need_memory = true;
+    for (const Region& inner : node.regions) {
+      for (const Value result : inner.results) readers_[result.id()].need_memory = true;
+      for (const auto& inner_node : inner.nodes) keep_inputs_in_memory(*inner_node);
+    }
+  }
+
+  const ScheduleOptions& options_;
+  std::vector<Group> groups_;
+  std::unordered_map<int, Readers> readers_;
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const Region& region, const ScheduleOptions& options) { return Fuser(options).run(region); }
+
+}  // namespace ferrule

@@ -1,0 +1,71 @@
+#include "schedule/kernel.h"
+
+#include "loop/simplify.h"
+#include "schedule/cpu/generators.h"
+#include "schedule/kernel_writer.h"
+
+namespace ferrule {
+namespace {
+
+using loop::Expr;
+
+void accumulate(loop::Builder& code, const Formula& formula, std::span<const ReductionAxis> axes, const Expr& total) {
+  if (axes.empty()) return code.assign(total, loop::apply(formula.combine, {total, formula.term}));
+  const ReductionAxis& axis = axes.front();
+  code.append(loop::For{axis.variable, axis.begin, axis.end, 1, loop::LoopKind::Serial,
+                        code.capture([&] { accumulate(code, formula, axes.subspan(1), total); })});
+}
+
+/// A node's formula in scalar loops, with nothing clever about it.
+void write_plain(KernelWriter& kernel) {
+  kernel.code.grid(kernel.result.shape, [&](const Index& at) {
+    const Formula formula = kernel.formula(kernel.group.root(), at);
+    Expr value = formula.term;
+    if (formula.is_reduction()) {
+      value = kernel.code.local("total", formula.initial);
+      accumulate(kernel.code, formula, formula.axes, value);
+    }
+    kernel.code.store(kernel.result.buffer(), kernel.result.offset(at), loop::cast(kernel.result.dtype, value));
+  });
+}
+
+/// Returns the kind of kernel that it chose.
+std::string write(KernelWriter& kernel, const ScheduleOptions& options) {
+  const Group& group = kernel.group;
+  const Node& root = group.root();
+  if (group.kind == GroupKind::Procedure) {
+    root.op.emit(kernel.code, kernel.result, kernel.operands(root));
+    return std::string(root.op.name());
+  }
+  if (!options.optimise) {
+    write_plain(kernel);
+    return std::string(root.op.name());
+  }
+  for (const cpu::Generator& generator : cpu::generators()) {
+    if (!generator.accepts(kernel)) continue;
+    generator.write(kernel);
+    return std::string(generator.name);
+  }
+  throw internal_error("no generator accepts {}", root.op.name());
+}
+
+/// The arithmetic that the model asks for, whatever the kernel makes of it: a multiply-add counts as two.
+int64_t count_flops(const Group& group, const Target& target) {
+  KernelWriter kernel(group, target);
+  int64_t elements = loop::estimate(product(kernel.result.shape));
+  if (group.anchor == nullptr) return elements * std::ssize(group.nodes);
+  const Formula formula = kernel.formula(*group.anchor, index_variables(kernel.result.shape));
+  for (const ReductionAxis& axis : formula.axes) elements *= loop::estimate(axis.extent());
+  return elements * (group.anchor->inputs.size() > 1 ? 2 : 1);
+}
+
+}  // namespace
+
+Kernel generate_kernel(const Group& group, const Target& target, const ScheduleOptions& options) {
+  KernelWriter writer(group, target);
+  Kernel kernel = writer.finish(write(writer, options));
+  kernel.step.flops = count_flops(group, target);
+  return kernel;
+}
+
+}  // namespace ferrule
