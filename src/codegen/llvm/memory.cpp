@@ -1,5 +1,7 @@
 #include "codegen/llvm/memory.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "codegen/llvm/casts.h"
 #include "loop/arithmetic.h"
@@ -13,6 +15,13 @@ using loop::Type;
 
 Type type_in_memory(Type type) { return type.dtype == DType::Bool ? type.with(DType::U8) : type; }
 
+/// A shuffle of `lanes` lanes that counts up to `last` and stays there.
+std::vector<int> first_lanes(int last, int lanes) {
+  std::vector<int> order(lanes);
+  for (int i = 0; i < lanes; ++i) order[i] = std::min(i, last);
+  return order;
+}
+
 /// The elements that one load or store touches.
 class Access {
  public:
@@ -23,6 +32,8 @@ class Access {
   }
 
   Value load() const {
+    const bool has_masked_load = ir_.target().vector_bytes >= (bytes_of(type_.dtype) >= 4 ? 32 : 64);
+    if (const int count = leading_lanes(); count > 1 && !has_masked_load) return load_leading(count);
     if (mask_ != nullptr && !type_.is_vector()) return ir_.lane(masked_load(), 0);
     if (mask_ != nullptr) return masked_load();
     if (is_contiguous()) return aligned(ir_.load(type_, first_address()));
@@ -32,7 +43,11 @@ class Access {
   }
 
   void store(Value value) const {
-    if (mask_ != nullptr) {
+    // Before AVX-512, a masked store is either slow or missing.
+    if (const int count = leading_lanes(); count > 1 && ir_.target().vector_bytes < 64) {
+      Value part = ir_.shuffle(value, value, first_lanes(count, count));
+      aligned(LLVMBuildStore(ir_, part, first_address()));
+    } else if (mask_ != nullptr) {
       Value address = masked_address();
       ir_.intrinsic(is_contiguous() ? "llvm.masked.store" : "llvm.masked.scatter", {vector_type(), LLVMTypeOf(address)},
                     {as_vector(value), address, alignment(), as_vector(mask_)});
@@ -48,6 +63,21 @@ class Access {
 
  private:
   bool is_contiguous() const { return !type_.is_vector() || (index_.operation() == Ramp && index_.operand(1).is(1)); }
+
+  /// If the access is contiguous and a constant mask keeps just its first lanes, how many. Otherwise 0.
+  int leading_lanes() const {
+    if (mask_ == nullptr || LLVMIsConstant(mask_) == 0 || !is_contiguous()) return 0;
+    int count = 0;
+    for (int i = 0; i < type_.lanes; ++i) {
+      if (LLVMIsNull(ir_.lane(mask_, i)) == 0 && count++ != i) return 0;
+    }
+    return count;
+  }
+
+  Value load_leading(int count) const {
+    const Type part = {type_.dtype, count};
+    return ir_.shuffle(aligned(ir_.load(part, first_address())), ir_.zero(part), first_lanes(count, type_.lanes));
+  }
 
   /// For an index that is a scalar, a ramp or a splat.
   Value first_address() const {

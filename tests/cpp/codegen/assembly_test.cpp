@@ -37,7 +37,7 @@ int64_t count(const std::vector<std::string>& instructions, std::string_view tex
 }
 
 /// c = max(a * b, 0) in register tiles, with `b` packed in panels.
-Module tiled_matmul(int rows, int vectors, int lanes) {
+Module tiled_matmul(int rows, int vectors, int lanes, int unroll) {
   const Buffer a = buffer("a", DType::F32);
   const Buffer panels = buffer("b", DType::F32);
   const Buffer c = buffer("c", DType::F32);
@@ -50,14 +50,17 @@ Module tiled_matmul(int rows, int vectors, int lanes) {
     std::vector<Expr> sums;
     for (int r = 0; r < rows; ++r) a_rows.push_back({b.let("row", a.advanced(min(top + r, m - 1) * depth).pointer)});
     for (int i = 0; i < rows * vectors; ++i) sums.push_back(b.local("sum", constant({DType::F32, lanes}, 0)));
-    b.repeat("k", depth, [&](const Expr& k) {
-      std::vector<Expr> weights;
+    const auto step = [&](const Expr& k) {
+      std::vector<Expr> weights(vectors);
       for (int v = 0; v < vectors; ++v) {
-        weights.push_back(b.let("w", panels[ramp(left * depth + k * width + v * lanes, 1, lanes)]));
+        weights[v] = b.let("w", panels[ramp(left * depth + k * width + v * lanes, 1, lanes)]);
       }
       for (int i = 0; i < rows * vectors; ++i) {
         b.assign(sums[i], multiply_add(splat(a_rows[i / vectors][k], lanes), weights[i % vectors], sums[i]));
       }
+    };
+    b.range("k", 0, depth, unroll, [&](const Expr& k) {
+      for (int i = 0; i < unroll; ++i) step(k + i);
     });
     for (int i = 0; i < rows * vectors; ++i) {
       b.store(c, ramp((top + i / vectors) * n + left + i % vectors * lanes, 1, lanes), max(sums[i], 0.0));
@@ -70,18 +73,30 @@ Module tiled_matmul(int rows, int vectors, int lanes) {
   })}};
 }
 
+/// The inner loop has its multiply-adds, its loads, and at most `overhead` instructions more.
 void expect_clean_tile(const char* target_name, int rows, int vectors, const char* fma, int overhead) {
   const Target target = target_named(target_name);
-  const auto loop = loop_with(fma, tiled_matmul(rows, vectors, target.vector_bytes / 4), target);
-  SCOPED_TRACE(testing::PrintToString(loop));
-  EXPECT_EQ(count(loop, fma), rows * vectors);
-  EXPECT_EQ(count(loop, "sp"), 0) << "registers are spilled";
-  EXPECT_LE(std::ssize(loop), rows * vectors + rows + vectors + overhead);
+  for (const int unroll : {1, 2}) {
+    const auto loop = loop_with(fma, tiled_matmul(rows, vectors, target.vector_bytes / 4, unroll), target);
+    SCOPED_TRACE(testing::PrintToString(loop));
+    EXPECT_EQ(count(loop, fma), rows * vectors * unroll);
+    EXPECT_EQ(count(loop, "sp"), 0) << "registers are spilled";
+    EXPECT_LE(std::ssize(loop), (rows * vectors + rows + vectors) * unroll + overhead);
+  }
 }
 
-TEST(Assembly, Avx2Tile) { expect_clean_tile("x86-64-v3", 6, 2, "vfmadd", 4); }
-TEST(Assembly, Avx512Tile) { expect_clean_tile("x86-64-v4", 6, 4, "vfmadd", 4); }
-TEST(Assembly, NeonTile) { expect_clean_tile("armv8-a", 6, 4, "fmla", 4); }
+TEST(Assembly, Avx2Tile) {
+  expect_clean_tile("x86-64-v3", 6, 2, "vfmadd", 4);
+  expect_clean_tile("x86-64-v3", 4, 3, "vfmadd", 4);
+}
+
+TEST(Assembly, Avx512Tile) {
+  expect_clean_tile("x86-64-v4", 6, 4, "vfmadd", 4);
+  expect_clean_tile("x86-64-v4", 8, 3, "vfmadd", 4);
+}
+
+// An Arm address has an index or a displacement, never both, so each row takes an addition.
+TEST(Assembly, NeonTile) { expect_clean_tile("armv8-a", 6, 4, "fmla", 4 + 6); }
 
 TEST(Assembly, AClipIsTwoInstructions) {
   const auto clip = [](const std::vector<Expr>& x) { return std::vector{clamp(x[0], 0.0, 6.0)}; };

@@ -60,6 +60,8 @@ TEST(Memory, EveryKindOfIndex) {
           const Buffer place = out.advanced(section++ * 8);
           b.store(place, index, in[index + 1]);
           b.store(place, index + 100, in.load(index, steps < n), steps + n != 4);
+          b.store(place, index + 112, in.load(index, steps < 3), steps < 4);
+          b.store(place, index + 124, in.load(index, steps != 1), steps != 2);
         }
       }
     });
