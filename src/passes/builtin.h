@@ -1,0 +1,45 @@
+#pragma once
+
+#include "passes/passes.h"
+
+/// The built-in passes, each in the file of its name.
+namespace ferrule::passes {
+
+/// Runs reductions, transcendentals and products on float16 and bfloat16 in float32, with casts around. A composite
+/// such as softmax is widened as a whole, so its result is rounded once.
+Program compute_half_in_float32(const Program& program);
+
+/// Replaces each composite with its definition, until only primitives are left.
+Program decompose(const Program& program);
+
+/// Drops the nodes that return their input as it is.
+Program remove_identities(const Program& program);
+
+/// Replaces whatever computes a small tensor from sizes alone with one node that lists its elements.
+Program fold_shape_arithmetic(const Program& program);
+
+/// Identities such as x * 1 = x, and those among reshapes, slices and broadcasts.
+Program simplify_algebra(const Program& program);
+
+/// Two casts in a row become one, or none, where the type in the middle loses nothing.
+Program collapse_casts(const Program& program);
+
+/// Moves transposes down until they cancel or a matmul takes them in. This is what makes a network channels-last.
+Program collapse_transposes(const Program& program);
+
+/// Computes now what depends on constants alone, unless the result would take more room than they do.
+Program fold_constants(const Program& program, const Evaluator& evaluator);
+
+/// Zeros put around the input of a convolution become its padding.
+Program fold_padding(const Program& program);
+
+/// A constant scale or shift after a convolution or matmul moves into its weights and bias. Batch norm is both.
+Program fold_affine(const Program& program);
+
+/// Of the nodes that do the same to the same inputs, keeps the first.
+Program merge_common_subexpressions(const Program& program);
+
+/// Gives every operand of an elementwise node the shape of its result.
+Program make_broadcasts_explicit(const Program& program);
+
+}  // namespace ferrule::passes

@@ -1,0 +1,12 @@
+#include "graph/rewrite.h"
+#include "passes/builtin.h"
+
+namespace ferrule::passes {
+
+Program decompose(const Program& program) {
+  return rewrite(program, [](const Node& node) {
+    return node.op.form() == OpForm::Composite ? node.op.decompose(node.inputs) : Values{};
+  });
+}
+
+}  // namespace ferrule::passes

@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "graph/match.h"
+#include "graph/rewrite.h"
+#include "ops/elementwise.h"
+#include "ops/index_maps.h"
+#include "ops/matmul.h"
+#include "ops/sources.h"
+#include "ops/window.h"
+#include "passes/builtin.h"
+
+namespace ferrule::passes {
+namespace {
+
+using namespace ops;
+using enum loop::Operation;
+
+/// One of + - * /, with a constant on the right: a scalar, or a vector along the last axis.
+struct Step {
+  loop::Operation function;
+  Tensor operand;
+
+  bool is_shift() const { return function == Add || function == Sub; }
+};
+
+/// Applies the step to each run of `run` weights, taking its factors in turn. False if a result is not finite.
+template <typename T, typename Function>
+bool scale_runs(const Tensor& scaled, const Tensor& weights, const Tensor& factors, int64_t run, Function function) {
+  T* __restrict to = scaled.mutable_data<T>();
+  const auto scale = [&, from = weights.data()](int64_t i, T factor) {
+    T weight;
+    std::memcpy(&weight, from + i * sizeof(T), sizeof(T));
+    to[i] = function(weight, factor);
+    return std::abs(to[i]) <= std::numeric_limits<T>::max() ? 0 : 1;
+  };
+  const int64_t count = factors.size();
+  int overflows = 0;
+  for (int64_t start = 0; start < weights.size(); start += count * run) {
+    if (run == 1) {
+      for (int64_t k = 0; k < count; ++k) overflows |= scale(start + k, factors.get<T>(k));
+      continue;
+    }
+    for (int64_t k = 0; k < count; ++k) {
+      const T factor = factors.get<T>(k);
+      for (int64_t i = start + k * run; i < start + (k + 1) * run; ++i) overflows |= scale(i, factor);
+    }
+  }
+  return overflows == 0;
+}
+
+/// A copy of the weights with the step applied along `axis`, or a false tensor if that overflows.
+template <typename T>
+Tensor scaled(const Tensor& weights, size_t axis, const Step& step) {
+  const Tensor result = Tensor::allocate(weights.dtype(), weights.shape());
+  const int64_t run = step.operand.size() == 1 ? weights.size() : strides_of(weights.shape())[axis];
+  const bool is_finite = step.function == Mul ? scale_runs<T>(result, weights, step.operand, run, std::multiplies<T>())
+                                              : scale_runs<T>(result, weights, step.operand, run, std::divides<T>());
+  return is_finite ? result : Tensor();
+}
+
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.at(i).real())) return false;
+  }
+  return true;
+}
+
+/// The axis of an operand that becomes the last axis of the result, or npos.
+size_t feature_axis(const Node& product, size_t operand) {
+  const auto* matmul = product.op.as<MatMul>();
+  if (matmul == nullptr) return operand == 1 ? 0 : std::string::npos;
+  const Subscripts letters = Subscripts::parse(matmul->equation);
+  return (operand == 0 ? letters.lhs : letters.rhs).find(letters.result.back());
+}
+
+/// Replaces the weights among `inputs`, if they can take the step.
+bool scale_weights(const Node& product, Values& inputs, const Step& step) {
+  // Narrow weights would be rounded a second time.
+  const DType dtype = step.operand.dtype();
+  if ((dtype != DType::F32 && dtype != DType::F64) || !is_finite(step.operand)) return false;
+  for (const size_t operand : {1, 0}) {
+    const Value weights = inputs[operand];
+    const size_t axis = feature_axis(product, operand);
+    // Weights that another node reads would be stored twice.
+    if (!made_by<ops::Constant>(weights) || weights.uses() != 1) continue;
+    if (axis == std::string::npos && step.operand.size() != 1) continue;
+    const Tensor result = (dtype == DType::F32 ? scaled<float> : scaled<double>)(weights.constant(), axis, step);
+    if (!result) return false;
+    inputs[operand] = constant(weights.builder(), result);
+    return true;
+  }
+  return false;
+}
+
+/// The step's operand with one element for each of the features.
+Value per_feature(GraphBuilder& graph, const Step& step, int64_t features) {
+  const Tensor& c = step.operand;
+  return constant(graph, c.size() == features ? c.reshaped({features}) : Tensor::filled({features}, c.at(0)));
+}
+
+/// Does the step inside the product that makes `x`.
+Value fold(Value x, const Step& step) {
+  if (x.rank() == 0 || !can_absorb(x)) return {};
+  if (const auto reshaped = match<Reshape>(x)) {
+    if (reshaped[0].rank() == 0 || !loop::same(reshaped[0].dim(-1), x.dim(-1))) return {};
+    const Value folded = fold(reshaped[0], step);
+    return folded ? reshape(folded, x.shape()) : Value();
+  }
+  if (!made_by<MatMul>(x) && !made_by<Convolve>(x)) return {};
+
+  GraphBuilder& graph = x.builder();
+  const Node& product = *x.producer();
+  const std::optional<int64_t> features = x.dim(-1).integer();
+  const bool has_bias = product.inputs.size() == 3;
+  Values inputs = product.inputs;
+  if (!features || (has_bias && is_narrow_float(x.dtype()))) return {};
+  if (!step.is_shift() && !scale_weights(product, inputs, step)) return {};
+
+  if (has_bias) {
+    inputs[2] = elementwise(step.function, {inputs[2], per_feature(graph, step, *features)});
+  } else if (step.is_shift()) {
+    const Value shift = per_feature(graph, step, *features);
+    inputs.push_back(step.function == Add ? shift : -shift);
+  }
+  graph.absorb_origin(product);
+  return graph.add(product.op, inputs).front();
+}
+
+bool runs_along_last_axis(const Tensor& c) { return c && (c.shape().empty() || c.shape().back() == c.size()); }
+
+Value fold_into_product(Value y) {
+  const auto f = match<Elementwise>(y);
+  if (!f || (f->function != Add && f->function != Sub && f->function != Mul && f->function != Div)) return {};
+  const bool is_swapped = (f->function == Add || f->function == Mul) && !f[1].constant();
+  const Value x = f[is_swapped ? 1 : 0];
+  const Tensor& c = f[is_swapped ? 0 : 1].constant();
+  if (!runs_along_last_axis(c) || !same(x.shape(), y.shape())) return {};
+  return fold(x, {f->function, c});
+}
+
+}  // namespace
+
+Program fold_affine(const Program& program) { return rewrite(program, first_of({fold_into_product})); }
+
+}  // namespace ferrule::passes

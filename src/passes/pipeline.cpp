@@ -1,0 +1,59 @@
+#include "graph/rewrite.h"
+#include "passes/builtin.h"
+#include "passes/passes.h"
+
+namespace ferrule::passes {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Program fetching(const Program& program, const Names& fetch) {
+  return fetch == program.output_names() ? program : with_outputs(program, fetch);
+}
+
+}  // namespace
+
+void register_passes(ffi::Registry& registry, const Evaluator& evaluator) {
+  const auto add = [&](std::string_view name, std::function<Program(const Program&)> pass) {
+    registry.add(std::string(prefix).append(name),
+                 [pass = std::move(pass)](const Program& program, const Names& fetch, const Target&) {
+                   return pass(fetching(program, fetch));
+                 });
+  };
+  add("collapse-casts", collapse_casts);
+  add("collapse-transposes", collapse_transposes);
+  add("compute-half-in-float32", compute_half_in_float32);
+  add("decompose", decompose);
+  add("fold-affine", fold_affine);
+  add("fold-constants", [evaluator](const Program& program) { return fold_constants(program, evaluator); });
+  add("fold-padding", fold_padding);
+  add("fold-shape-arithmetic", fold_shape_arithmetic);
+  add("make-broadcasts-explicit", make_broadcasts_explicit);
+  add("merge-common-subexpressions", merge_common_subexpressions);
+  add("remove-dead-code", [](const Program& program) { return rewrite(program, {}); });
+  add("remove-identities", remove_identities);
+  add("simplify-algebra", simplify_algebra);
+}
+
+Names default_pipeline() {
+  return {
+      "fold-shape-arithmetic",    // First, as half the nodes of an exported model may be this.
+      "compute-half-in-float32",  // While a softmax is still one node.
+      "decompose",
+      "remove-identities",
+      "collapse-casts",
+      "simplify-algebra",
+      "collapse-transposes",  // Before folding, which would copy weights that a matmul can read as they lie.
+      "fold-constants",
+      "simplify-algebra",
+      "fold-padding",
+      "fold-affine",     // Its operands are now constants, with no transpose in between.
+      "fold-constants",  // The new biases.
+      "merge-common-subexpressions",
+      "make-broadcasts-explicit",  // Last, as the passes above look for constant operands.
+  };
+}
+
+Names plain_pipeline() { return {"compute-half-in-float32", "decompose"}; }
+
+}  // namespace ferrule::passes
