@@ -40,7 +40,7 @@ bool is_straight(const Expr& ramp) {
   return is_integer(ramp.dtype()) && !contains(ramp->bounds, bounds_of(ramp.dtype()));
 }
 
-const Expr& require_bool(const Expr& x) {
+Expr require_bool(const Expr& x) {
   if (x.dtype() != DType::Bool) throw model_error("expected bool, but got {}", to_string(x.type()));
   return x;
 }

@@ -16,7 +16,7 @@ std::vector<Expr> as_arguments(std::vector<Expr> values) {
   return values;
 }
 
-const Expr& as_condition(const Expr& x) {
+Expr as_condition(const Expr& x) {
   if (x.type() != DType::Bool) throw model_error("a condition must be a scalar bool, not {}", to_string(x.type()));
   return x;
 }

@@ -156,9 +156,9 @@ class Tokenizer {
     const size_t digits = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
     if (digits == 0) return {'\\', letter};
     uint32_t code = 0;
-    if (rest_.size() < digits ||
-        std::from_chars(rest_.data(), rest_.data() + digits, code, 16).ptr != rest_.data() + digits ||
-        code > 0x10ffff) {
+    const std::string hex(rest_.substr(0, digits));
+    const char* end = std::from_chars(hex.data(), hex.data() + hex.size(), code, 16).ptr;
+    if (static_cast<size_t>(end - hex.data()) != digits || code > 0x10ffff) {
       throw error_at(start, fmt::format("\\{} needs the {} hexadecimal digits of a character", letter, digits));
     }
     skip(digits);
