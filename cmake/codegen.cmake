@@ -9,7 +9,7 @@ function(ferrule_provide_codegen folder)
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/libferrule_codegen.so ${folder}/libferrule_codegen.so SYMBOLIC)
 endfunction()
 
-set(FERRULE_LLVM_CONFIG llvm-config-19 CACHE STRING "The llvm-config of the LLVM and lld to build against (19 or newer)")
+set(FERRULE_LLVM_CONFIG llvm-config-19 CACHE STRING "The llvm-config of the LLVM and lld to build against")
 foreach(place includedir libdir)
   execute_process(COMMAND ${FERRULE_LLVM_CONFIG} --${place} OUTPUT_VARIABLE llvm_${place}
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)

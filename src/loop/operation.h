@@ -29,7 +29,7 @@ enum class Operation : uint8_t {
   TruncDiv,            ///< Integers only, as in C.
   TruncMod,            ///< As C's % and fmod.
   Pow,                 ///< A negative power of an integer is truncated toward zero.
-  Min, Max,            ///< NaN if either operand is.
+  Min, Max,            ///< NaN if either operand is. Of 0 and -0, compiled code may give either.
   And, Or, Xor,
   ShiftLeft, ShiftRight,  ///< A count outside the type's width shifts everything out. Signed values keep their sign.
   Equal, NotEqual, Less, LessEqual,

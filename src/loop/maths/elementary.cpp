@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 #include <span>
 
 #include "loop/arithmetic.h"
@@ -112,6 +113,12 @@ Expr with_log_limits(const Expr& x, const Expr& ordinary) {
   return select(x > 0.0, select(x < infinity, ordinary, x), select(x == 0.0, constant(x.type(), -infinity), nan));
 }
 
+Expr any_lane(const Expr& condition) {
+  std::vector<int> padded(std::bit_ceil(static_cast<unsigned>(condition.lanes())));
+  std::iota(padded.begin(), padded.begin() + condition.lanes(), 0);
+  return combine_lanes(Operation::MaxLanes, shuffle({cast(DType::I32, condition)}, std::move(padded))) != 0;
+}
+
 /// `operation` is Sin or Cos. The argument is reduced in float64, and by the maths library where even that is too
 /// short.
 Expr sine_or_cosine(Operation operation, const Expr& x) {
@@ -128,8 +135,7 @@ Expr sine_or_cosine(Operation operation, const Expr& x) {
   const Expr near = cast(DType::F32, bitcast(DType::F64, bit_pattern(sine) ^ (n.biased << 63)));
 
   const Expr is_far = abs(x) > 0x1p23;
-  const Expr any_is_far = x.lanes() == 1 ? is_far : combine_lanes(Operation::MaxLanes, cast(DType::I32, is_far)) != 0;
-  return if_then_else(any_is_far, select(is_far, cast(DType::F32, apply(operation, {wide})), near), near);
+  return if_then_else(any_lane(is_far), select(is_far, cast(DType::F32, apply(operation, {wide})), near), near);
 }
 
 /// |x|^y. Float64 gives the logarithm the spare bits that a large y uses up.

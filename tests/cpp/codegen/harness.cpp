@@ -81,7 +81,7 @@ Function function_of(std::vector<Expr> parameters, FunctionRef<void(Builder&)> b
   return {"main", std::move(parameters), builder.finish()};
 }
 
-Mapping::Mapping(const std::vector<DType>& input_types, int lanes, Formulas formulas) : lanes_(lanes) {
+Mapping::Mapping(const std::vector<DType>& input_types, int lanes, Formulas formulas, bool is_cold) : lanes_(lanes) {
   const Buffer columns = buffer("columns", DType::Handle);
   const Expr rows = size_variable("rows");
   module_.functions.push_back(function_of({columns.pointer, rows}, [&](Builder& b) {
@@ -96,6 +96,7 @@ Mapping::Mapping(const std::vector<DType>& input_types, int lanes, Formulas form
       }
     });
   }));
+  module_.functions[0].is_cold = is_cold;
 }
 
 std::vector<Column> Mapping::run(const std::vector<Column>& inputs, const Target& target) const {

@@ -54,7 +54,7 @@ using Formulas = FunctionRef<std::vector<loop::Expr>(const std::vector<loop::Exp
 /// A function that applies formulas to the rows of a table, `lanes` rows at a time.
 class Mapping {
  public:
-  Mapping(const std::vector<DType>& input_types, int lanes, Formulas formulas);
+  Mapping(const std::vector<DType>& input_types, int lanes, Formulas formulas, bool is_cold = false);
 
   const loop::Module& module() const { return module_; }
   /// One column for each formula.

@@ -74,6 +74,12 @@ TEST(Maths, LimitsAreExact) {
   EXPECT_EQ(run(Exp, {far}, 4, host)[0], (Column{single(0), single(0), single(INFINITY)}));
 }
 
+TEST(Maths, AFarLaneDoesNotDisturbItsNeighbours) {
+  const Column angles = {single(1), single(2), single(1e30)};
+  const Target host = target_named("host");
+  EXPECT_EQ(run(Sin, {angles}, 3, host), run(Sin, {angles}, 1, host));
+}
+
 TEST(Maths, WholePowersAreExact) {
   const std::vector<Column> inputs = {{single(3), single(-2), single(10), single(0.25)},
                                       {single(7), single(5), single(6), single(-1.5)}};

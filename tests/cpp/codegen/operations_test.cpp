@@ -123,9 +123,9 @@ void check_everywhere(const std::vector<Column>& inputs, Formulas formulas,
   std::vector<DType> types;
   for (const Column& input : inputs) types.push_back(input.front().dtype());
   for (const Target& target : all_targets()) {
-    for (const int lanes : {1, target.vector_bytes / 4}) {
-      SCOPED_TRACE(fmt::format("{}, {} lanes", target.name, lanes));
-      const Mapping mapping(types, lanes, formulas);
+    for (const auto& [lanes, is_cold] : {std::pair{1, false}, {1, true}, {target.vector_bytes / 4, false}}) {
+      SCOPED_TRACE(fmt::format("{}, {} lanes, cold: {}", target.name, lanes, is_cold));
+      const Mapping mapping(types, lanes, formulas, is_cold);
       if (can_run(target)) {
         check(mapping.run(inputs, target), target);
       } else {
