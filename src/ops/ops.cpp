@@ -18,6 +18,9 @@ void add_pool_ops(OpTable& table);
 void add_norm_ops(OpTable& table);
 void add_softmax_ops(OpTable& table);
 void add_activation_ops(OpTable& table);
+void add_resize_ops(OpTable& table);
+void add_grid_sample_ops(OpTable& table);
+void add_attention_ops(OpTable& table);
 
 const OpTable& builtin_ops() {
   static const OpTable builtins = [] {
@@ -35,6 +38,9 @@ const OpTable& builtin_ops() {
     add_norm_ops(table);
     add_softmax_ops(table);
     add_activation_ops(table);
+    add_resize_ops(table);
+    add_grid_sample_ops(table);
+    add_attention_ops(table);
     return table;
   }();
   return builtins;

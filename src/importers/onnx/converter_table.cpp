@@ -16,19 +16,29 @@ const Converter* ConverterTable::find(const std::string& domain, const std::stri
 }
 
 // Each of these ends the file in operators/ that it is named after.
+void add_microsoft_attention_converters(ConverterTable& table);
+void add_microsoft_layers_converters(ConverterTable& table);
 void add_nn_activation_converters(ConverterTable& table);
+void add_nn_attention_converters(ConverterTable& table);
 void add_nn_convolution_converters(ConverterTable& table);
 void add_nn_normalization_converters(ConverterTable& table);
+void add_nn_optimizers_converters(ConverterTable& table);
 void add_nn_pooling_converters(ConverterTable& table);
+void add_nn_resampling_converters(ConverterTable& table);
 void add_nn_softmax_converters(ConverterTable& table);
 
 const ConverterTable& builtin_converters() {
   static const ConverterTable converters = [] {
     ConverterTable table;
+    add_microsoft_attention_converters(table);
+    add_microsoft_layers_converters(table);
     add_nn_activation_converters(table);
+    add_nn_attention_converters(table);
     add_nn_convolution_converters(table);
     add_nn_normalization_converters(table);
+    add_nn_optimizers_converters(table);
     add_nn_pooling_converters(table);
+    add_nn_resampling_converters(table);
     add_nn_softmax_converters(table);
     return table;
   }();

@@ -21,6 +21,10 @@ Value along_axis(Value vector, int64_t axis, int64_t rank);
 Value merge_trailing_axes(Value x, int64_t first);
 /// Makes several axes of one.
 Value split_axis(Value x, int64_t axis, const Shape& sizes);
+/// One position of an axis, without that axis.
+inline Value entry(Value x, int64_t axis, const Dim& position) {
+  return squeeze(slice_axis(x, axis, position, 1), {axis});
+}
 Shape joined(std::initializer_list<Shape> parts);
 
 /// A narrow float as float32, so that a composite rounds once, at its end.

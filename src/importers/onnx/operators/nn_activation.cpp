@@ -27,11 +27,6 @@ Value convert_hard_sigmoid(const NodeContext& node) {
   return hard_sigmoid(node.input(0), node.real("alpha", 0.2F), node.real("beta", 0.5));
 }
 
-Value biased_input(const NodeContext& node) {
-  const Value bias = node.optional_input(1);
-  return bias ? node.input(0) + bias : node.input(0);
-}
-
 }  // namespace
 
 void add_nn_activation_converters(ConverterTable& table) {
@@ -43,12 +38,6 @@ void add_nn_activation_converters(ConverterTable& table) {
   table.add("Mish", 18, [](Node node) { return mish(node.input(0)); });
   table.add("SwiGLU", 28, convert_swiglu);
   table.add("Swish", 24, [](Node node) { return swish(node.input(0), node.real("alpha", 1)); });
-
-  const char* const microsoft = "com.microsoft";
-  table.add(microsoft, "BiasGelu", 1, [](Node node) { return gelu(biased_input(node)); });
-  table.add(microsoft, "FastGelu", 1, [](Node node) { return gelu(biased_input(node), true); });
-  table.add(microsoft, "Gelu", 1, [](Node node) { return gelu(node.input(0)); });
-  table.add(microsoft, "QuickGelu", 1, [](Node node) { return swish(node.input(0), node.real("alpha", 1.702F)); });
 }
 
 }  // namespace ferrule::onnx

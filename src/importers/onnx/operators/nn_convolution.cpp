@@ -1,7 +1,9 @@
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/operators/nn_window.h"
+#include "ops/nn/activation.h"
 #include "ops/nn/common.h"
 #include "ops/nn/conv.h"
+#include "ops/nn/patches.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -87,12 +89,47 @@ Value convert_conv_transpose(const NodeContext& node) {
   return conv_transpose(std::move(settings), x, weights, node.optional_input(2));
 }
 
+Value convert_deform_conv(const NodeContext& node) {
+  const Value x = node.input(0);
+  const Conv settings{explicit_sliding(node, spatial_shape(x).size()), node.integer("group", 1)};
+  return deformable_conv(settings, node.integer("offset_group", 1), x, checked_weights(node, node.input(1)),
+                         node.input(2), node.optional_input(4), node.optional_input(3));
+}
+
+Value convert_col2im(const NodeContext& node) {
+  const Shape space = node.sizes(node.input(1), {0, loop::max_size});
+  const Shape taps = node.sizes(node.input(2), {1, loop::max_size});
+  if (space.empty()) throw model_error("`image_shape` is empty");
+  return fold_patches(explicit_sliding(node, space.size()), node.input(0), space, taps);
+}
+
+Values convert_causal_conv_with_state(const NodeContext& node) {
+  const Value x = node.input(0);
+  const Value weights = node.input(1);
+  require_rank(x, 3, "the input");
+  const Sliding steps{{1}, {node.integer("dilation", 1)}, {0}, {0}};
+  const Dim history = steps.over(spatial_shape(x), spatial_shape(weights)).front().span() - 1;
+  const Value past = node.optional_input(3);
+  const Value all = past ? concat({with_shape(past, {x.dim(0), x.dim(1), history}, "the state"), x}, 2)
+                         : pad(x, {0, 0, history}, {0, 0, 0}, scalar_like(x, 0));
+
+  // A window cannot give no result at all, so an input that may be empty gets one position more for a while.
+  const Value long_enough = pad(all, {0, 0, 0}, {0, 0, loop::max(1 - x.dim(2), 0)}, scalar_like(x, 0));
+  const Conv depthwise{steps, node.known_size(weights.dim(0), "the number of channels")};
+  const Value y = slice_axis(conv(depthwise, long_enough, weights, node.optional_input(2)), 2, 0, x.dim(2));
+  const bool is_activated = node.choice("activation", {"none", "silu", "swish"}) != "none";
+  return {is_activated ? swish(y) : y, slice_axis(all, 2, x.dim(2), history)};
+}
+
 }  // namespace
 
 void add_nn_convolution_converters(ConverterTable& table) {
+  table.add("CausalConvWithState", 27, convert_causal_conv_with_state);
+  table.add("Col2Im", 18, convert_col2im);
   table.add("Conv", 1, convert_conv);
   table.add("ConvInteger", 10, convert_conv_integer);
   table.add("ConvTranspose", 1, convert_conv_transpose);
+  table.add("DeformConv", 19, convert_deform_conv);
   table.add("QLinearConv", 10, convert_qlinear_conv);
 }
 

@@ -1,0 +1,240 @@
+#include "importers/onnx/converter_table.h"
+#include "loop/simplify.h"
+#include "ops/broadcast.h"
+#include "ops/indexing.h"
+#include "ops/matmul.h"
+#include "ops/nn/attention.h"
+#include "ops/nn/common.h"
+#include "ops/nn/norm.h"
+#include "ops/nn/softmax.h"
+
+/// The attention operators that ONNX Runtime's optimisers and model builder write.
+namespace ferrule::onnx {
+namespace {
+
+using namespace ops;
+
+/// Each is [batch, heads, positions, features].
+struct Projections {
+  Value queries;
+  Value keys;
+  Value values;
+};
+
+void refuse_if(bool is_used, std::string_view feature) {
+  if (is_used) throw unsupported_error("{} is not supported", feature).with_help("export the model without it");
+}
+
+/// The rows of a table of cosines or sines for some positions, which are [batch, positions].
+Value angles_at(Value table, Value positions, const Dim& pairs) {
+  require_rank(table, 2, "the cosines and sines");
+  return gather(slice_axis(table, 1, 0, pairs), check_indices(positions, table.dim(0)), 0);
+}
+
+Value convert_rotary_embedding(const NodeContext& node) {
+  refuse_if(node.flag("is_packed_batching"), "packed batching");
+  const Value input = node.input(0);
+  const int64_t features = node.integer("rotary_embedding_dim", 0);
+  const int64_t heads = node.integer("num_heads", 0);
+  const Dim pairs = features > 0 ? Dim(features / 2) : node.input(2).dim(-1);
+  const Value x =
+      input.rank() == 3 ? split_heads(input, heads > 0 ? Dim(heads) : loop::floor_div(input.dim(2), 2 * pairs)) : input;
+
+  // A lone position is that of the first token.
+  Value positions = node.input(1);
+  if (positions.rank() < 2) positions = reshape(positions, {1, 1}) + iota(node.graph(), x.dim(2));
+  const Value cosines = angles_at(node.input(2), positions, pairs);
+  const Value y = rotate_pairs(x, cosines, angles_at(node.input(3), positions, pairs), node.flag("interleaved"));
+  return input.rank() == 3 ? merge_heads(y) : y;
+}
+
+/// Which keys a padding mask keeps. A vector holds where each batch entry's keys end, and may go on to where they
+/// start.
+Value kept_keys(Value mask, const Dim& batch, Value key_positions) {
+  refuse_if(mask.rank() > 3, "a mask of four axes");
+  if (mask.rank() > 1) return unsqueeze(mask, mask.rank() == 2 ? Axes{1, 2} : Axes{1}) > 0;
+
+  const Value before_end = key_positions < AttentionBias::per_batch(slice_axis(mask, 0, 0, batch));
+  if (loop::same(mask.dim(0), batch)) return before_end;
+  const Value zero_extended = pad(mask, {0}, {batch}, scalar_like(mask, 0));
+  const Value starts = select(equal(size_like(mask, mask.dim(0)), size_like(mask, 2 * batch)),
+                              slice_axis(zero_extended, 0, batch, batch), 0);
+  return before_end & (key_positions >= AttentionBias::per_batch(starts));
+}
+
+/// What Attention and MultiHeadAttention share. `past` counts the keys that come from a cache.
+Value masked_bias(const NodeContext& node, const Projections& heads, Value mask, Value given, const Dim& past) {
+  AttentionBias bias(heads.queries, heads.keys);
+  bias.add(given);
+  if (mask)
+    bias.allow(kept_keys(mask, heads.queries.dim(0), bias.key_positions()), node.real("mask_filter_value", -1e4));
+  if (node.flag("unidirectional")) bias.allow_band(size_value(node.graph(), past), -1, 0);
+  return bias.total();
+}
+
+Values convert_attention(const NodeContext& node) {
+  refuse_if(node.flag("do_rotary"), "`do_rotary`");
+  refuse_if(node.flag("past_present_share_buffer"), "a shared cache buffer");
+  const Value weights = node.input(1);
+  Shape widths = to_shape(node.integers("qkv_hidden_sizes"));
+  if (widths.empty()) widths.assign(3, loop::floor_div(weights.dim(1), 3));
+  if (widths.size() != 3) throw model_error("`qkv_hidden_sizes` has {} entries, not 3", widths.size());
+
+  const Value packed = contract("bsi,io->bso", node.input(0), weights, node.optional_input(2));
+  const auto part = [&](const Dim& start, const Dim& width) {
+    return split_heads(slice_axis(packed, 2, start, width), node.integer("num_heads"));
+  };
+  Projections heads{part(0, widths[0]), part(widths[0], widths[1]), part(widths[0] + widths[1], widths[2])};
+  const Value past = node.optional_input(4);
+  if (past) {
+    heads.keys = concat({entry(past, 0, 0), heads.keys}, 2);
+    heads.values = concat({entry(past, 0, 1), heads.values}, 2);
+  }
+  const Value bias = masked_bias(node, heads, node.optional_input(3), node.optional_input(5), past ? past.dim(3) : 0);
+  const Value y = merge_heads(attention({node.real("scale", 0)}, heads.queries, heads.keys, heads.values, bias));
+  if (!node.has_output(1)) return {y};
+  return {y, concat({unsqueeze(heads.keys, {0}), unsqueeze(heads.values, {0})}, 0)};
+}
+
+/// The inputs of MultiHeadAttention from any of their layouts, with their bias.
+Projections multi_head_inputs(const NodeContext& node) {
+  const Value bias = node.optional_input(3);
+  Dim bias_start = 0;
+  const auto biased_heads = [&](Value x) {
+    if (bias) x = x + slice_axis(bias, 0, bias_start, x.dim(2));
+    bias_start = bias_start + x.dim(2);
+    return split_heads(x, node.integer("num_heads"));
+  };
+  const auto unpacked = [&](Value packed, int64_t part) {
+    return biased_heads(merge_trailing_axes(entry(packed, 3, part), 2));
+  };
+
+  const Value first = node.input(0);
+  if (first.rank() == 5) return {unpacked(first, 0), unpacked(first, 1), unpacked(first, 2)};
+  const Value queries = biased_heads(first);
+  const Value second = node.input(1);
+  if (second.rank() == 5) return {queries, unpacked(second, 0), unpacked(second, 1)};
+  // Keys and values that are split into heads come from a cache, and have their bias already.
+  if (second.rank() == 4) return {queries, second, node.input(2)};
+  return {queries, biased_heads(second), biased_heads(node.input(2))};
+}
+
+Values convert_multi_head_attention(const NodeContext& node) {
+  refuse_if(node.optional_input(8) || node.optional_input(9), "a shared cache buffer");
+  Projections heads = multi_head_inputs(node);
+  const Value past = node.optional_input(6);
+  if (past) {
+    heads.keys = concat({past, heads.keys}, 2);
+    heads.values = concat({node.input(7), heads.values}, 2);
+  }
+  const Value bias = masked_bias(node, heads, node.optional_input(4), node.optional_input(5), past ? past.dim(2) : 0);
+  const Attention settings{node.real("scale", 0)};
+  const Value y = merge_heads(attention(settings, heads.queries, heads.keys, heads.values, bias));
+  if (!node.has_output(3)) return {y, heads.keys, heads.values};
+  const Value scores = Attention::biased(settings.scores(heads.queries, heads.keys), bias);
+  return {y, heads.keys, heads.values, cast(scores, y.dtype())};
+}
+
+/// The inputs of GroupQueryAttention, normalised and rotated. `first` is each batch entry's first position.
+Projections grouped_inputs(const NodeContext& node, Value first) {
+  const int64_t query_heads = node.integer("num_heads");
+  const int64_t key_heads = node.integer("kv_num_heads");
+  Projections heads;
+  if (const Value keys = node.optional_input(1)) {
+    heads = {split_heads(node.input(0), query_heads), split_heads(keys, key_heads),
+             split_heads(node.input(2), key_heads)};
+  } else {
+    const Value all = split_heads(node.input(0), Dim(query_heads) + 2 * Dim(key_heads));
+    heads = {slice_axis(all, 1, 0, query_heads), slice_axis(all, 1, query_heads, key_heads),
+             slice_axis(all, 1, Dim(query_heads) + key_heads, key_heads)};
+  }
+  if (node.optional_input(14)) {
+    const double epsilon = node.real("qk_norm_epsilon", 1e-6F);
+    heads.queries = rms_norm({-1, node.real("q_norm_epsilon", epsilon)}, heads.queries, node.input(14));
+    heads.keys = rms_norm({-1, node.real("k_norm_epsilon", epsilon)}, heads.keys, node.input(15));
+  }
+  if (!node.flag("do_rotary")) return heads;
+
+  Value positions = node.optional_input(9);
+  if (!positions) positions = unsqueeze(first, {1}) + iota(node.graph(), heads.queries.dim(2));
+  const Value cosines = angles_at(node.input(7), positions, node.input(7).dim(-1));
+  const Value sines = angles_at(node.input(8), positions, node.input(7).dim(-1));
+  const bool interleaved = node.flag("rotary_interleaved");
+  return {rotate_pairs(heads.queries, cosines, sines, interleaved),
+          rotate_pairs(heads.keys, cosines, sines, interleaved), heads.values};
+}
+
+/// A cache of `capacity` rows: for each batch entry, the first `kept` rows of `past`, then `fresh`, then zeros.
+Value updated_cache(Value past, Value fresh, Value kept, const Dim& capacity) {
+  const Value row = unsqueeze(iota(fresh.builder(), capacity), {1});
+  const Value fresh_row = row - AttentionBias::per_batch(kept);
+  const Value fresh_rows = size_like(row, fresh.dim(2));
+  const Shape shape{fresh.dim(0), fresh.dim(1), capacity, fresh.dim(3)};
+  const Value moved = gather_elements(fresh, broadcast(clamp(fresh_row, 0, fresh_rows - 1), shape), 2);
+  const Value after_past = select(fresh_row < fresh_rows, moved, 0);
+  if (!past) return after_past;
+  past = with_shape(past, {shape[0], shape[1], past.dim(2), shape[3]}, "the cache");
+  return select(fresh_row < 0, pad(past, Shape(4, 0), {0, 0, capacity - past.dim(2), 0}, scalar_like(past, 0)),
+                after_past);
+}
+
+/// A softmax in which each head has one more score, which takes its share and belongs to no key.
+Value softmax_with_sink(Value scores, Value sinks) {
+  const Value sink = sinks ? along_axis(cast(sinks, scores.dtype()), 1, 4) : scalar_like(scores, 0);
+  const Value all = concat({scores, broadcast(sink, {scores.dim(0), scores.dim(1), scores.dim(2), 1})}, 3);
+  return slice_axis(softmax(all, -1), 3, 0, scores.dim(3));
+}
+
+Value grouped_bias(const NodeContext& node, const Projections& heads, Value first, Value lengths) {
+  AttentionBias bias(heads.queries, heads.keys);
+  if (const Value given = node.optional_input(10)) {
+    bias.add(pad(given, Shape(4, 0), {0, 0, 0, heads.keys.dim(2) - given.dim(3)}, scalar_like(given, 0)));
+  }
+  bias.allow(bias.key_positions() < AttentionBias::per_batch(lengths));
+  // The window counts the query's own position.
+  const int64_t window = node.integer("local_window_size", -1);
+  bias.allow_band(first, window > 0 ? window - 1 : -1, node.flag("causal", true) ? 0 : -1);
+  return bias.total();
+}
+
+Values convert_group_query_attention(const NodeContext& node) {
+  refuse_if(node.optional_input(12) || node.optional_input(13), "a quantised cache");
+  refuse_if(node.flag("sliding_window_cache"), "`sliding_window_cache`");
+  refuse_if(static_cast<bool>(node.optional_input(16)), "`query_seqlens`");
+  refuse_if(node.has_output(3), "the output of scores");
+
+  const Dim& fresh = node.input(0).dim(1);
+  const Dim total = node.size(node.input(6), {1, loop::max_size});
+  const Value lengths = cast(reshape(node.input(5), {node.input(0).dim(0)}), DType::I64) + 1;
+  // In a first prompt, the entries that are shorter than the longest are padded at their end.
+  const Value first = max(min(lengths, size_like(lengths, total)) - size_like(lengths, fresh), 0);
+
+  Projections heads = grouped_inputs(node, first);
+  const Value past = node.optional_input(3);
+  const Dim capacity = past ? loop::max(past.dim(2), total) : total;
+  heads.keys = updated_cache(past, heads.keys, first, capacity);
+  heads.values = updated_cache(node.optional_input(4), heads.values, first, capacity);
+
+  const Attention settings{node.real("scale", 0), node.real("softcap", 0)};
+  const Value bias = grouped_bias(node, heads, first, lengths);
+  Value y;
+  if (const Value sinks = node.optional_input(11); sinks || node.integer("smooth_softmax", 0) == 1) {
+    const Value scores = Attention::biased(settings.capped(settings.scores(heads.queries, heads.keys)), bias);
+    y = cast(Attention::mix(softmax_with_sink(scores, sinks), heads.values), heads.queries.dtype());
+  } else {
+    y = attention(settings, heads.queries, heads.keys, heads.values, bias);
+  }
+  return {merge_heads(y), heads.keys, heads.values};
+}
+
+}  // namespace
+
+void add_microsoft_attention_converters(ConverterTable& table) {
+  const char* const microsoft = "com.microsoft";
+  table.add(microsoft, "Attention", 1, convert_attention);
+  table.add(microsoft, "GroupQueryAttention", 1, convert_group_query_attention);
+  table.add(microsoft, "MultiHeadAttention", 1, convert_multi_head_attention);
+  table.add(microsoft, "RotaryEmbedding", 1, convert_rotary_embedding);
+}
+
+}  // namespace ferrule::onnx
