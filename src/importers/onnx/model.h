@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -51,6 +52,8 @@ struct Graph {
 
 /// The version of each domain.
 using Opsets = std::map<std::string, int64_t>;
+/// A domain that is not listed is at its first version.
+int64_t opset_of(const GraphNode& node, const Opsets& opsets);
 
 struct Function {
   std::string domain;
@@ -64,9 +67,19 @@ struct Function {
 struct Model {
   Opsets opsets;
   Graph graph;
-  std::vector<Function> functions;
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string, std::string, std::string>, Function> functions;
   std::vector<std::pair<std::string, std::string>> metadata;
+
+  /// Null unless the node calls one of the model's own functions.
+  const Function* function_for(const GraphNode& node) const;
 };
+
+/// The node's own name or, as many have none, that of its first output.
+const std::string& label_of(const GraphNode& node);
+/// `Conv "stem/conv"`, for messages.
+std::string describe(const GraphNode& node);
+std::vector<const Graph*> subgraphs_in(const Attributes& attributes);
 
 /// The element type that has this number in TensorProto.DataType. Throws if Ferrule has none.
 DType element_type(int64_t code);

@@ -66,6 +66,8 @@ class NodeContext {
   std::vector<Dim> sizes(Value value, loop::Interval bounds = {}) const;
   /// The same for a value with one element.
   Dim size(Value value, loop::Interval bounds = {}) const;
+  /// Unlike `can_prove`, this knows that whatever is the size of a tensor has been checked.
+  bool is_never_negative(const Dim& number) const;
 
   /// Adds the nodes of a subgraph to the region being built, with `arguments` for its inputs, and returns its outputs.
   /// It sees the names that this node sees. It may be imported more than once.

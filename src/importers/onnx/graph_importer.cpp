@@ -1,0 +1,156 @@
+#include "importers/onnx/graph_importer.h"
+
+#include <algorithm>
+
+#include "importers/onnx/reader.h"
+#include "loop/simplify.h"
+#include "ops/index_maps.h"
+#include "ops/sources.h"
+
+namespace ferrule::onnx {
+namespace {
+
+/// Gives a variable another value until the end of the block, however that is left.
+template <typename T>
+class Temporarily {
+ public:
+  Temporarily(T& variable, T value) : variable_(variable), before_(std::exchange(variable, value)) {}
+  Temporarily(const Temporarily&) = delete;
+  Temporarily& operator=(const Temporarily&) = delete;
+  ~Temporarily() { variable_ = before_; }
+
+ private:
+  T& variable_;
+  T before_;
+};
+
+}  // namespace
+
+GraphImporter::GraphImporter(const Model& model, const ImportOptions& options, Specialisation& specialisation,
+                             GraphBuilder& graph)
+    : model_(model), options_(options), specialisation_(specialisation), graph_(graph) {}
+
+Items GraphImporter::import_main_graph(Items arguments) {
+  return import_graph(model_.graph, std::move(arguments), {.opsets = &model_.opsets, .is_main = true});
+}
+
+Items GraphImporter::import_subgraph(const Graph& subgraph, Items arguments) {
+  const auto required = std::ranges::count(subgraph.inputs, false, &ValueInfo::has_default);
+  if (std::ssize(arguments) < required) {
+    throw model_error("its subgraph has {} inputs, and must have {}", required, arguments.size());
+  }
+  return import_graph(subgraph, std::move(arguments),
+                      {.outer = scope_, .opsets = scope_->opsets, .call_attributes = scope_->call_attributes});
+}
+
+Items GraphImporter::import_graph(const Graph& graph, Items arguments, Scope scope) {
+  if (depth_ > max_nesting) throw unsupported_error("graphs are nested more than {} deep", max_nesting);
+  if (arguments.size() > graph.inputs.size()) {
+    throw model_error("it passes {} values to a graph with {} inputs", arguments.size(), graph.inputs.size());
+  }
+  const Temporarily in_scope(scope_, &scope);
+  const Temporarily deeper(depth_, depth_ + 1);
+  const Origin origin = graph_.origin();
+
+  arguments.resize(graph.inputs.size());
+  for (size_t i = 0; i < arguments.size(); ++i) define(graph.inputs[i].name, arguments[i]);
+  for (const auto& [name, tensor] : graph.initializers) {
+    if (!scope.items[name]) define(name, ops::constant(graph_, tensor));
+  }
+  for (const GraphNode& node : graph.nodes) import_node(node);
+  graph_.set_origin(origin);
+
+  Items results;
+  for (const ValueInfo& output : graph.outputs) results.push_back(look_up(output.name));
+  return results;
+}
+
+void GraphImporter::import_node(const GraphNode& node) {
+  // The nodes of a function keep the origin of the node that calls it.
+  if (scope_->call_attributes == nullptr) {
+    std::vector<SourceNode>& sources = graph_.info().sources;
+    const auto [source, is_new] = sources_.emplace(&node, sources.size());
+    if (is_new) sources.push_back({label_of(node), node.op});
+    graph_.set_origin({source->second});
+  }
+  try {
+    Items outputs = convert(node);
+    outputs.resize(node.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (node.outputs[i].empty()) continue;
+      if (!outputs[i]) throw model_error("it has no output at position {}", i);
+      define(node.outputs[i], outputs[i]);
+    }
+  } catch (const Error& error) {
+    throw error.at(describe(node));
+  } catch (const MustSpecialise& need) {
+    throw MustSpecialise{fmt::format("{}: {}", describe(node), need.reason)};
+  }
+}
+
+Items GraphImporter::convert(const GraphNode& node) {
+  Items inputs;
+  for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Item() : look_up(name));
+  while (!inputs.empty() && !inputs.back()) inputs.pop_back();
+  Attributes attributes = attributes_of(node);
+
+  if (const Function* function = model_.function_for(node)) {
+    attributes.insert(function->defaults.begin(), function->defaults.end());
+    return import_graph(function->body, std::move(inputs),
+                        {.opsets = &function->opsets, .call_attributes = &attributes});
+  }
+  const int64_t opset = opset_of(node, *scope_->opsets);
+  const Converter* converter = builtin_converters().find(node.domain, node.op, opset);
+  if (converter == nullptr) throw unsupported_error("it is not supported in opset {}", opset);
+  return (*converter)(NodeContext(*this, node, std::move(attributes), std::move(inputs), opset)).items;
+}
+
+/// With references replaced by the attributes of the call. One that the call does not have is left out.
+Attributes GraphImporter::attributes_of(const GraphNode& node) const {
+  Attributes attributes;
+  const Attributes* call = scope_->call_attributes;
+  for (const auto& [name, value] : node.attributes) {
+    const auto* reference = std::get_if<AttributeReference>(&value);
+    if (reference == nullptr) {
+      attributes.emplace(name, value);
+    } else if (call != nullptr && call->contains(reference->name)) {
+      attributes.emplace(name, call->at(reference->name));
+    }
+  }
+  return attributes;
+}
+
+void GraphImporter::define(const std::string& name, Item item) {
+  if (item.is_tensor()) {
+    for (const Dim& size : item.value.shape()) {
+      if (size->bounds.min < 0) scope_->checked_sizes.insert(size);
+    }
+    // Only the values of the main graph can be fetched, and the names in other graphs may repeat theirs.
+    if (scope_->is_main && item.value.name() != name) {
+      if (!item.value.name().empty()) item.value = ops::identity(item.value);
+      GraphBuilder::set_name(item.value, name);
+    }
+  }
+  scope_->items[name] = std::move(item);
+}
+
+Item GraphImporter::look_up(const std::string& name) const {
+  for (const Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
+    if (const auto found = scope->items.find(name); found != scope->items.end()) return found->second;
+  }
+  throw model_error("no input, initializer or node gives the value \"{}\"", name);
+}
+
+bool GraphImporter::is_never_negative(const Dim& number) const {
+  if (number.integer() || number->bounds.min >= 0) return number->bounds.min >= 0;
+  for (const Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
+    for (const Dim& size : scope->checked_sizes) {
+      if (loop::same(number, size)) return true;
+      const std::optional<Dim> rest = loop::divide_exactly(number, size);
+      if (rest && (*rest)->weight < number->weight && is_never_negative(*rest)) return true;
+    }
+  }
+  return loop::can_prove(number >= 0);
+}
+
+}  // namespace ferrule::onnx

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "importers/onnx/converter_table.h"
+#include "importers/onnx/specialisation.h"
+
+namespace ferrule::onnx {
+
+/// Walks the graphs of a model and hands each node to its converter. Functions are inlined.
+class GraphImporter {
+ public:
+  GraphImporter(const Model& model, const ImportOptions& options, Specialisation& specialisation, GraphBuilder& graph);
+
+  /// These return the graph's outputs. An initializer stands in for an argument that is absent.
+  Items import_main_graph(Items arguments);
+  Items import_subgraph(const Graph& subgraph, Items arguments);
+
+  GraphBuilder& graph() const { return graph_; }
+  const ImportOptions& options() const { return options_; }
+  Specialisation& specialisation() const { return specialisation_; }
+  bool is_never_negative(const Dim& number) const;
+
+ private:
+  /// What the nodes of one graph can see.
+  struct Scope {
+    const Scope* outer = nullptr;
+    const Opsets* opsets = nullptr;
+    const Attributes* call_attributes = nullptr;  ///< Null outside functions.
+    bool is_main = false;
+    std::unordered_map<std::string_view, Item> items;
+    /// The sizes of tensors so far whose bounds alone would allow a negative number.
+    std::unordered_set<Dim, loop::ExprHash, loop::ExprSame> checked_sizes;
+  };
+
+  Items import_graph(const Graph& graph, Items arguments, Scope scope);
+  void import_node(const GraphNode& node);
+  Items convert(const GraphNode& node);
+  Attributes attributes_of(const GraphNode& node) const;
+  void define(const std::string& name, Item item);
+  Item look_up(const std::string& name) const;
+
+  const Model& model_;
+  const ImportOptions& options_;
+  Specialisation& specialisation_;
+  GraphBuilder& graph_;
+  Scope* scope_ = nullptr;
+  int depth_ = 0;
+  std::unordered_map<const GraphNode*, int> sources_;
+};
+
+}  // namespace ferrule::onnx

@@ -1,0 +1,52 @@
+#include "importers/onnx/import.h"
+
+#include "ffi/registry.h"
+#include "importers/onnx/graph_importer.h"
+#include "importers/onnx/ports.h"
+#include "importers/onnx/reader.h"
+#include "importers/onnx/support_check.h"
+
+namespace ferrule::onnx {
+namespace {
+
+ImportedModel with_program(ImportedModel imported, const Model& model, const ImportOptions& options,
+                           Specialisation& specialisation) {
+  GraphBuilder graph;
+  graph.info().metadata = model.metadata;
+  specialisation.start_program();
+  Items inputs = add_inputs(model.graph, options, specialisation, graph, imported);
+  const Items results = GraphImporter(model, options, specialisation, graph).import_main_graph(std::move(inputs));
+  add_outputs(results, graph, imported);
+  return imported;
+}
+
+}  // namespace
+
+ImportedModel import_model(const ModelSource& source, const ImportOptions& options) {
+  const Model model = read_model(source);
+  check_support(model, builtin_converters());
+  ImportedModel imported{.metadata = model.metadata};
+  declare_ports(model.graph, options, imported);
+
+  for (Specialisation specialisation;;) {
+    try {
+      return with_program(imported, model, options, specialisation);
+    } catch (const MustSpecialise& need) {
+      if (options.run_inputs) continue;
+      imported.waiting_for = need.reason;
+      return imported;
+    }
+  }
+}
+
+void add_importer(ffi::Registry& registry) { registry.add("importer.onnx", &import_model); }
+
+std::vector<SupportedOperator> supported_operators() {
+  std::vector<SupportedOperator> operators;
+  for (const auto& [key, versions] : builtin_converters().all()) {
+    operators.push_back({key.first, key.second, versions.begin()->first});
+  }
+  return operators;
+}
+
+}  // namespace ferrule::onnx

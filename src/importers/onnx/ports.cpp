@@ -1,0 +1,77 @@
+#include "importers/onnx/ports.h"
+
+#include <algorithm>
+
+#include "base/near_matches.h"
+#include "importers/onnx/input_shapes.h"
+#include "ops/sources.h"
+
+namespace ferrule::onnx {
+namespace {
+
+DeclaredPort declare(const ValueInfo& info, std::string_view side) {
+  if (!info.unsupported_type.empty()) {
+    throw unsupported_error("the {} \"{}\" is {}, which is not supported", side, info.name, info.unsupported_type);
+  }
+  if (info.name.empty()) throw model_error("an {} has no name", side);
+  return static_cast<const DeclaredPort&>(info);
+}
+
+}  // namespace
+
+void declare_ports(const Graph& main, const ImportOptions& options, ImportedModel& imported) {
+  std::vector<std::string> names;
+  for (const ValueInfo& input : main.inputs) {
+    DeclaredPort& port = imported.inputs.emplace_back(declare(input, "input"));
+    if (!input.has_type && !input.has_default) throw model_error("the input \"{}\" has no type", input.name);
+    if (input.has_default) port.dtype = main.initializers.at(input.name).dtype();
+    names.push_back(input.name);
+  }
+  for (const ValueInfo& output : main.outputs) imported.outputs.push_back(declare(output, "output"));
+  if (main.outputs.empty()) throw model_error("the model has no outputs");
+  for (const auto& [name, ranges] : options.shapes) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw input_error("`shapes` names \"{}\", which is not an input{}", name, did_you_mean(name, names));
+  }
+}
+
+Items add_inputs(const Graph& main, const ImportOptions& options, Specialisation& specialisation, GraphBuilder& graph,
+                 ImportedModel& imported) {
+  const auto is_read_at_run_time = [&](const ValueInfo& input) {
+    const bool is_given = run_input(options, input.name) != nullptr;
+    return !specialisation.fixes_value(input.name) && (is_given || !input.has_default);
+  };
+  std::vector<ValueInfo> read;
+  std::ranges::copy_if(main.inputs, std::back_inserter(read), is_read_at_run_time);
+  const std::map<std::string, Shape> shapes = input_shapes(read, options, specialisation, graph);
+
+  Items items;
+  for (size_t i = 0; i < main.inputs.size(); ++i) {
+    const DeclaredPort& port = imported.inputs[i];
+    Item& item = items.emplace_back();
+    if (specialisation.fixes_value(port.name)) {
+      const ffi::Any* given = run_input(options, port.name);
+      if (given == nullptr) throw input_error("the input \"{}\" is missing", port.name);
+      item = ops::constant(graph, imported.assumed_values[port.name] = given->tensor().copy());
+    } else if (port.is_sequence || port.is_optional) {
+      throw unsupported_error("the input \"{}\" is not a tensor", port.name);
+    } else if (shapes.contains(port.name)) {
+      item = graph.add_input(port.name, {port.dtype, shapes.at(port.name)});
+      specialisation.add_input(item.value);
+    }
+  }
+  return items;
+}
+
+void add_outputs(const Items& results, GraphBuilder& graph, ImportedModel& imported) {
+  Values values;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < results.size(); ++i) {
+    values.push_back(results[i].value);
+    names.push_back(imported.outputs[i].name);
+    if (results[i].is_tensor()) imported.outputs[i].dtype = results[i].value.dtype();
+  }
+  imported.program = graph.finish(std::move(values), std::move(names));
+}
+
+}  // namespace ferrule::onnx

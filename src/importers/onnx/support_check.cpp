@@ -1,0 +1,112 @@
+#include "importers/onnx/support_check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "importers/onnx/reader.h"
+
+namespace ferrule::onnx {
+namespace {
+
+/// A later version may change what an operator means.
+constexpr auto newest_opsets = std::to_array<std::pair<std::string_view, int64_t>>({{"", 29}, {"ai.onnx.ml", 5}});
+constexpr int64_t max_inlined_nodes = 2'000'000;
+constexpr size_t max_listed_nodes = 5;
+
+void check_opset(const std::string& domain, int64_t opset) {
+  for (const auto& [known, newest] : newest_opsets) {
+    if (domain != known || opset <= newest) continue;
+    throw unsupported_error("the model uses opset {} of {}, and the newest that Ferrule knows is {}", opset,
+                            domain.empty() ? "ai.onnx" : domain, newest)
+        .with_help("export it for an older opset");
+  }
+}
+
+/// The extent of a graph once its functions are inlined.
+struct Extent {
+  int64_t nodes = 0;
+  int depth = 0;
+
+  void include(const Extent& inner) {
+    nodes += inner.nodes;
+    depth = std::max(depth, inner.depth + 1);
+  }
+};
+
+class SupportCheck {
+ public:
+  SupportCheck(const Model& model, const ConverterTable& converters) : model_(model), converters_(converters) {}
+
+  Extent visit(const Graph& graph, const Opsets& opsets, int depth) {
+    Extent extent{.nodes = std::ssize(graph.nodes)};
+    for (const GraphNode& node : graph.nodes) {
+      check_limits(extent, depth);
+      for (const Graph* subgraph : subgraphs_in(node.attributes)) extent.include(visit(*subgraph, opsets, depth + 1));
+      if (const Function* function = model_.function_for(node)) {
+        extent.include(visit(*function, depth + 1));
+      } else {
+        check_operator(node, opset_of(node, opsets));
+      }
+    }
+    check_limits(extent, depth);
+    return extent;
+  }
+
+  void report() const {
+    if (missing_.empty()) return;
+    std::string text = "the model uses operators that Ferrule does not support:";
+    for (const auto& [op, nodes] : missing_) {
+      const auto listed = std::span(nodes).first(std::min(nodes.size(), max_listed_nodes));
+      text += fmt::format("\n  {}: \"{}\"", op, fmt::join(listed, "\", \""));
+      if (nodes.size() > listed.size()) text += fmt::format(" and {} more", nodes.size() - listed.size());
+    }
+    throw Error(ErrorKind::Unsupported, text).with_help("`ferrule list ops` shows those that it does");
+  }
+
+ private:
+  static void check_limits(const Extent& extent, int depth) {
+    if (depth + extent.depth > max_nesting) {
+      throw unsupported_error("subgraphs and functions are nested more than {} deep", max_nesting);
+    }
+    if (extent.nodes > max_inlined_nodes) {
+      throw unsupported_error("with its functions inlined, the model is past the limit of {} nodes", max_inlined_nodes);
+    }
+  }
+
+  Extent visit(const Function& function, int depth) {
+    const auto [entry, is_new] = functions_.try_emplace(&function);
+    if (is_new) {
+      for (const Graph* fallback : subgraphs_in(function.defaults)) visit(*fallback, function.opsets, depth + 1);
+      entry->second = visit(function.body, function.opsets, depth);
+    }
+    if (!entry->second) throw model_error("the function {} calls itself", function.name);
+    return *entry->second;
+  }
+
+  void check_operator(const GraphNode& node, int64_t opset) {
+    check_opset(node.domain, opset);
+    if (converters_.find(node.domain, node.op, opset) != nullptr) return;
+    std::string op = node.domain.empty() ? node.op : node.domain + "." + node.op;
+    if (const auto later = converters_.all().find({node.domain, node.op}); later != converters_.all().end()) {
+      op += fmt::format(" in opset {} (it is supported from {})", opset, later->second.begin()->first);
+    }
+    missing_[op].push_back(label_of(node));
+  }
+
+  const Model& model_;
+  const ConverterTable& converters_;
+  std::map<const Function*, std::optional<Extent>> functions_;  ///< With no extent while it is being visited.
+  std::map<std::string, std::vector<std::string>> missing_;     ///< The nodes of each operator.
+};
+
+}  // namespace
+
+void check_support(const Model& model, const ConverterTable& converters) {
+  SupportCheck check(model, converters);
+  check.visit(model.graph, model.opsets, 0);
+  check.report();
+}
+
+}  // namespace ferrule::onnx

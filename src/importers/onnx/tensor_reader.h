@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/mapped_file.h"
+#include "importers/import.h"
+
+namespace ferrule::onnx {
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Reads the tensors of one model. Where their bytes need no unpacking they stay in the model or in its data files.
+class TensorReader {
+ public:
+  explicit TensorReader(const ModelSource& source) : source_(source) {}
+
+  /// A TensorProto.
+  NamedTensor read(std::string_view message);
+  /// A SparseTensorProto, made dense.
+  NamedTensor read_sparse(std::string_view message);
+
+ private:
+  struct Bytes {
+    std::string_view bytes;
+    std::shared_ptr<const void> owner;
+  };
+  Bytes external_bytes(const std::map<std::string, std::string>& entries, int64_t needed);
+
+  const ModelSource& source_;
+  std::map<std::string, std::shared_ptr<const MappedFile>> files_;
+};
+
+}  // namespace ferrule::onnx
