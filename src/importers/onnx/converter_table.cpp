@@ -16,6 +16,11 @@ const Converter* ConverterTable::find(const std::string& domain, const std::stri
 }
 
 // Each of these ends the file in operators/ that it is named after.
+void add_arithmetic_converters(ConverterTable& table);
+void add_cast_converters(ConverterTable& table);
+void add_einsum_converters(ConverterTable& table);
+void add_generator_converters(ConverterTable& table);
+void add_indexing_converters(ConverterTable& table);
 void add_microsoft_attention_converters(ConverterTable& table);
 void add_microsoft_layers_converters(ConverterTable& table);
 void add_nn_activation_converters(ConverterTable& table);
@@ -26,10 +31,26 @@ void add_nn_optimizers_converters(ConverterTable& table);
 void add_nn_pooling_converters(ConverterTable& table);
 void add_nn_resampling_converters(ConverterTable& table);
 void add_nn_softmax_converters(ConverterTable& table);
+void add_packing_converters(ConverterTable& table);
+void add_padding_converters(ConverterTable& table);
+void add_product_converters(ConverterTable& table);
+void add_quantization_converters(ConverterTable& table);
+void add_rearranging_converters(ConverterTable& table);
+void add_reduction_converters(ConverterTable& table);
+void add_shape_converters(ConverterTable& table);
+void add_slicing_converters(ConverterTable& table);
+void add_training_converters(ConverterTable& table);
+void add_unary_converters(ConverterTable& table);
+void add_window_converters(ConverterTable& table);
 
 const ConverterTable& builtin_converters() {
   static const ConverterTable converters = [] {
     ConverterTable table;
+    add_arithmetic_converters(table);
+    add_cast_converters(table);
+    add_einsum_converters(table);
+    add_generator_converters(table);
+    add_indexing_converters(table);
     add_microsoft_attention_converters(table);
     add_microsoft_layers_converters(table);
     add_nn_activation_converters(table);
@@ -40,6 +61,17 @@ const ConverterTable& builtin_converters() {
     add_nn_pooling_converters(table);
     add_nn_resampling_converters(table);
     add_nn_softmax_converters(table);
+    add_packing_converters(table);
+    add_padding_converters(table);
+    add_product_converters(table);
+    add_quantization_converters(table);
+    add_rearranging_converters(table);
+    add_reduction_converters(table);
+    add_shape_converters(table);
+    add_slicing_converters(table);
+    add_training_converters(table);
+    add_unary_converters(table);
+    add_window_converters(table);
     return table;
   }();
   return converters;

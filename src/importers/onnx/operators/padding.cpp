@@ -1,0 +1,81 @@
+#include "importers/onnx/operators/building_blocks.h"
+#include "loop/simplify.h"
+#include "ops/indexing.h"
+
+namespace ferrule::onnx {
+namespace {
+
+/// Pads one axis with the tensor's own elements. A negative amount cuts first.
+Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode) {
+  const Dim cut = loop::max(-before, 0);
+  x = ops::slice_axis(x, axis, cut, x.dim(axis) - cut - loop::max(-after, 0));
+  if (loop::can_prove(before <= 0 && after <= 0)) return x;
+
+  const Dim size = x.dim(axis);
+  const auto number = [&](const Dim& value) { return ops::size_value(x.builder(), value); };
+  const Dim lead = loop::max(before, 0);
+  const Value position = ops::iota(x.builder(), lead + size + loop::max(after, 0)) - number(lead);
+  if (mode == "edge") return ops::gather(x, ops::clamp(position, 0, number(size - 1)), axis);
+  if (mode == "wrap") return ops::gather(x, floor_mod(position, number(size)), axis);
+  const Value period = number(2 * (size - 1));
+  const Value phase = floor_mod(position, period);
+  return ops::gather(x, ops::min(phase, period - phase), axis);
+}
+
+Value pad(const NodeContext& node, const Shape& amounts, const Axes& axes, Value fill) {
+  Value x = node.input(0);
+  if (amounts.size() != 2 * axes.size()) throw model_error("it has {} pads for {} axes", amounts.size(), axes.size());
+  ops::normalise_axes(axes, x.rank());
+  Shape before(x.rank(), int64_t{0});
+  Shape after = before;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    before[normalise_axis(axes[i], x.rank())] = amounts[i];
+    after[normalise_axis(axes[i], x.rank())] = amounts[axes.size() + i];
+  }
+  const std::string mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  if (mode == "constant") return ops::pad(x, std::move(before), std::move(after), fill);
+  for (int64_t axis = 0; axis < x.rank(); ++axis) x = pad_from_inside(x, axis, before[axis], after[axis], mode);
+  return x;
+}
+
+Value convert_pad_2(const NodeContext& node) {
+  const Value x = node.input(0);
+  return pad(node, to_shape(node.integers("pads")), all_axes(x.rank()), ops::scalar_like(x, node.real("value", 0)));
+}
+
+Value convert_pad(const NodeContext& node) {
+  const Value x = node.input(0);
+  const Value fill = node.optional_input(2);
+  const bool has_fill = fill && !product(fill.shape()).is(0);
+  const Axes axes = axes_of(node, 3, 11).value_or(all_axes(x.rank()));
+  const Value amounts = ops::with_shape(node.input(1), {2 * axes.size()}, "the pads");
+  return pad(node, node.sizes(amounts, signed_sizes), axes,
+             has_fill ? as_scalar(fill) : zero_of(node.graph(), x.dtype()));
+}
+
+Value convert_center_crop_pad(const NodeContext& node) {
+  const Value x = node.input(0);
+  const Axes axes = node.integers("axes", all_axes(x.rank()));
+  ops::normalise_axes(axes, x.rank());
+  const Shape sizes = node.sizes(ops::with_shape(node.input(1), {axes.size()}, "the shape"), plain_sizes);
+  Shape before(x.rank(), 0);
+  Shape after = before;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t axis = normalise_axis(axes[i], x.rank());
+    // An odd element is added to, or cut from, the end.
+    const Dim growth = sizes[i] - x.dim(axis);
+    before[axis] = loop::select(growth < 0, -loop::floor_div(-growth, 2), loop::floor_div(growth, 2));
+    after[axis] = growth - before[axis];
+  }
+  return ops::pad(x, std::move(before), std::move(after), zero_of(node.graph(), x.dtype()));
+}
+
+}  // namespace
+
+void add_padding_converters(ConverterTable& table) {
+  table.add("CenterCropPad", 18, convert_center_crop_pad);
+  table.add("Pad", 2, convert_pad_2);
+  table.add("Pad", 11, convert_pad);
+}
+
+}  // namespace ferrule::onnx

@@ -1,0 +1,82 @@
+// Dropout, and one step of each optimiser.
+#include "importers/onnx/operators/building_blocks.h"
+#include "ops/broadcast.h"
+
+namespace ferrule::onnx {
+namespace {
+
+Values convert_dropout(const NodeContext& node) {
+  const Value x = node.input(0);
+  const Value is_training = node.optional_input(2);
+  if (is_training && node.known(as_scalar(is_training), "the mode").at(0).integer() != 0) {
+    throw unsupported_error("it is in training mode");
+  }
+  if (!node.has_output(1)) return {x};
+  return {x, ops::broadcast(ops::scalar(node.graph(), node.opset() < 10 ? x.dtype() : DType::Bool, 1), x.shape())};
+}
+
+/// What an optimiser knows of one tensor.
+struct Step {
+  Value rate;
+  Value count;  ///< Of the steps before this one.
+  Value x;
+  Value gradient;  ///< With the norm's part added.
+  Values state;
+};
+
+/// An optimiser takes the rate and the count, all the tensors, all their gradients, and then all of each part of their
+/// state. It gives the tensors and their state in the same order.
+Converter optimiser(size_t state_parts, Values (*update)(const NodeContext&, const Step&)) {
+  return [=](const NodeContext& node) {
+    const size_t tensors = node.output_count() / (1 + state_parts);
+    if (node.input_count() != 2 + tensors * (2 + state_parts)) {
+      throw model_error("{} inputs do not go with {} outputs", node.input_count(), node.output_count());
+    }
+    Values outputs(tensors * (1 + state_parts));
+    for (size_t i = 0; i < tensors; ++i) {
+      const auto input = [&](size_t part) { return node.input(2 + part * tensors + i); };
+      const auto number = [&](size_t position) { return ops::cast(as_scalar(node.input(position)), input(0).dtype()); };
+      Step step{number(0), number(1), input(0), node.real("norm_coefficient", 0) * input(0) + input(1)};
+      for (size_t part = 0; part < state_parts; ++part) step.state.push_back(input(2 + part));
+      const Values updated = update(node, step);
+      for (size_t part = 0; part < updated.size(); ++part) outputs[part * tensors + i] = updated[part];
+    }
+    return outputs;
+  };
+}
+
+Values adagrad(const NodeContext& node, const Step& step) {
+  const Value rate = step.rate / (1 + step.count * node.real("decay_factor", 0));
+  const Value squares = step.state[0] + step.gradient * step.gradient;
+  return {step.x - rate * step.gradient / (ops::sqrt(squares) + node.real("epsilon", 1e-6)), squares};
+}
+
+Values adam(const NodeContext& node, const Step& step) {
+  const double alpha = node.real("alpha", 0.9);
+  const double beta = node.real("beta", 0.999);
+  const Value mean = alpha * step.state[0] + (1 - alpha) * step.gradient;
+  const Value squares = beta * step.state[1] + (1 - beta) * step.gradient * step.gradient;
+  const Value correction = ops::sqrt(1 - ops::pow(beta, step.count)) / (1 - ops::pow(alpha, step.count));
+  const Value rate = step.rate * ops::select(step.count > 0, correction, 1);
+  const Value x = step.x - rate * mean / (ops::sqrt(squares) + node.real("epsilon", 1e-6));
+  return {(1 - node.real("norm_coefficient_post", 0)) * x, mean, squares};
+}
+
+Values momentum(const NodeContext& node, const Step& step) {
+  const double alpha = node.real("alpha");
+  const Value push = ops::select(step.count > 0, node.real("beta") * step.gradient, step.gradient);
+  const Value velocity = alpha * step.state[0] + push;
+  const bool looks_ahead = node.choice("mode", {"standard", "nesterov"}) == "nesterov";
+  return {step.x - step.rate * (looks_ahead ? step.gradient + alpha * velocity : velocity), velocity};
+}
+
+}  // namespace
+
+void add_training_converters(ConverterTable& table) {
+  table.add("Dropout", 1, convert_dropout);
+  table.add("ai.onnx.preview.training", "Adagrad", 1, optimiser(1, adagrad));
+  table.add("ai.onnx.preview.training", "Adam", 1, optimiser(2, adam));
+  table.add("ai.onnx.preview.training", "Momentum", 1, optimiser(1, momentum));
+}
+
+}  // namespace ferrule::onnx

@@ -1,0 +1,75 @@
+#include "ops/quantization.h"
+
+#include "base/float_format.h"
+#include "graph/define_op.h"
+#include "ops/indexing.h"
+#include "ops/nn/common.h"
+
+namespace ferrule::ops {
+namespace {
+
+/// A scale or zero point, made to broadcast against `x`.
+Value spread_over(Value x, Value parameter, int64_t axis, int64_t block_size) {
+  constexpr std::string_view what = "a scale or zero point";
+  if (block_size < 0) throw model_error("the block size {} is negative", block_size);
+  if (parameter.rank() == 0) return parameter;
+  if (block_size == 0) return along_axis(with_shape(parameter, {x.dim(axis)}, what), axis, x.rank());
+
+  block_size = std::min(block_size, loop::max_size);
+  Shape blocks = x.shape();
+  blocks[normalise_axis(axis, x.rank())] = loop::ceil_div(x.dim(axis), block_size);
+  const Value block = iota(x.builder(), x.dim(axis)) / static_cast<double>(block_size);
+  return gather(with_shape(parameter, blocks, what), block, axis);
+}
+
+template <typename Definition>
+Value add_quantization(Definition op, Value x, Value scale, Value zero_point) {
+  const auto simplest = [](Value parameter) {
+    return product(parameter.shape()).is(1) ? reshape(parameter, {}) : parameter;
+  };
+  scale = simplest(scale);
+  zero_point = simplest(zero_point);
+  const bool is_per_tensor = scale.rank() == 0 && zero_point.rank() == 0;
+  op.axis = is_per_tensor ? 0 : normalise_axis(op.axis, x.rank());
+  return add_node(op, {x, scale, zero_point});
+}
+
+}  // namespace
+
+Value Quantize::decompose(Value x, Value scale, Value zero_point) const {
+  require_float(scale, "the scale");
+  const DType to = zero_point.dtype();
+  const Value ratio = widened(cast(x, scale.dtype()) / spread_over(x, scale, axis, block_size));
+  const Value offset = cast(spread_over(x, zero_point, axis, block_size), ratio.dtype());
+  // A cast from a float to an integer saturates.
+  if (!is_float(to)) return cast(round(ratio) + offset, to);
+  const Value shifted = select(equal(offset, 0), ratio, ratio + offset);  // Adding zero would lose the sign of -0.
+  return saturate ? saturating_cast(shifted, to) : cast(shifted, to);
+}
+
+Value Dequantize::decompose(Value x, Value scale, Value zero_point) const {
+  if (!is_float(to)) throw model_error("the result must be a float, not {}", long_name_of(to));
+  if (zero_point.dtype() != x.dtype()) {
+    throw model_error("the zero point must be {}, not {}", long_name_of(x.dtype()), long_name_of(zero_point.dtype()));
+  }
+  const DType wide = accumulator_for(to);
+  const Value offset = cast(spread_over(x, zero_point, axis, block_size), wide);
+  return cast((cast(x, wide) - offset) * cast(spread_over(x, scale, axis, block_size), wide), to);
+}
+
+Value quantize(Value x, Value scale, Value zero_point, Quantize settings) {
+  return add_quantization(settings, x, scale, zero_point);
+}
+
+Value dequantize(Value x, Value scale, Value zero_point, Dequantize settings) {
+  return add_quantization(settings, x, scale, zero_point);
+}
+
+Value saturating_cast(Value x, DType to) {
+  const double largest = format_of(to).largest();
+  return cast(clamp(is_float(x.dtype()) ? widened(x) : cast(x, DType::F32), -largest, largest), to);
+}
+
+void add_quantization_ops(OpTable& table) { add_ops<Quantize, Dequantize>(table); }
+
+}  // namespace ferrule::ops

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "graph/builder.h"
+
+/// Linear quantisation. A scale and its zero point are scalars, or vectors along `axis`, or (with a block size) have
+/// the rank of the tensor and one element for each block along `axis`.
+namespace ferrule::ops {
+
+/// round(x / scale) + zero_point, held inside the type of the zero point. The division is in the type of the scale.
+struct Quantize {
+  static constexpr std::string_view name = "quantize";
+  int64_t axis = 0;
+  int64_t block_size = 0;
+  bool saturate = true;  ///< If not, a float type overflows as in a cast.
+  static constexpr auto fields = std::tuple{field("axis", &Quantize::axis), field("block_size", &Quantize::block_size),
+                                            field("saturate", &Quantize::saturate)};
+
+  Value decompose(Value x, Value scale, Value zero_point) const;
+};
+
+/// (x - zero_point) * scale
+struct Dequantize {
+  static constexpr std::string_view name = "dequantize";
+  int64_t axis = 0;
+  int64_t block_size = 0;
+  DType to = DType::F32;
+  static constexpr auto fields = std::tuple{field("axis", &Dequantize::axis),
+                                            field("block_size", &Dequantize::block_size), field("to", &Dequantize::to)};
+
+  Value decompose(Value x, Value scale, Value zero_point) const;
+};
+
+/// A negative axis counts from the end, and a parameter with one element counts as a scalar.
+Value quantize(Value x, Value scale, Value zero_point, Quantize settings = {});
+Value dequantize(Value x, Value scale, Value zero_point, Dequantize settings = {});
+
+/// A cast to a float type in which what is too large, infinity included, becomes the largest finite value.
+Value saturating_cast(Value x, DType to);
+
+}  // namespace ferrule::ops
