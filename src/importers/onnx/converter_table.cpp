@@ -27,7 +27,6 @@ void add_nn_activation_converters(ConverterTable& table);
 void add_nn_attention_converters(ConverterTable& table);
 void add_nn_convolution_converters(ConverterTable& table);
 void add_nn_normalization_converters(ConverterTable& table);
-void add_nn_optimizers_converters(ConverterTable& table);
 void add_nn_pooling_converters(ConverterTable& table);
 void add_nn_resampling_converters(ConverterTable& table);
 void add_nn_softmax_converters(ConverterTable& table);
@@ -57,7 +56,6 @@ const ConverterTable& builtin_converters() {
     add_nn_attention_converters(table);
     add_nn_convolution_converters(table);
     add_nn_normalization_converters(table);
-    add_nn_optimizers_converters(table);
     add_nn_pooling_converters(table);
     add_nn_resampling_converters(table);
     add_nn_softmax_converters(table);
