@@ -30,14 +30,14 @@ void write_plain(KernelWriter& kernel) {
 }
 
 /// Returns the kind of kernel that it chose.
-std::string write(KernelWriter& kernel, const ScheduleOptions& options) {
+std::string write(KernelWriter& kernel) {
   const Group& group = kernel.group;
   const Node& root = group.root();
   if (group.kind == GroupKind::Procedure) {
     root.op.emit(kernel.code, kernel.result, kernel.operands(root));
     return std::string(root.op.name());
   }
-  if (!options.optimise) {
+  if (!kernel.options.optimise) {
     write_plain(kernel);
     return std::string(root.op.name());
   }
@@ -50,8 +50,8 @@ std::string write(KernelWriter& kernel, const ScheduleOptions& options) {
 }
 
 /// The arithmetic that the model asks for, whatever the kernel makes of it: a multiply-add counts as two.
-int64_t count_flops(const Group& group, const Target& target) {
-  KernelWriter kernel(group, target);
+int64_t count_flops(KernelWriter kernel) {
+  const Group& group = kernel.group;
   int64_t elements = loop::estimate(product(kernel.result.shape));
   if (group.anchor == nullptr) return elements * std::ssize(group.nodes);
   const Formula formula = kernel.formula(*group.anchor, index_variables(kernel.result.shape));
@@ -62,9 +62,9 @@ int64_t count_flops(const Group& group, const Target& target) {
 }  // namespace
 
 Kernel generate_kernel(const Group& group, const Target& target, const ScheduleOptions& options) {
-  KernelWriter writer(group, target);
-  Kernel kernel = writer.finish(write(writer, options));
-  kernel.step.flops = count_flops(group, target);
+  KernelWriter writer(group, target, options);
+  Kernel kernel = writer.finish(write(writer));
+  kernel.step.flops = count_flops({group, target, options});
   return kernel;
 }
 

@@ -33,9 +33,10 @@ Origin origin_of(const Group& group) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(const Group& group, const Target& target)
+KernelWriter::KernelWriter(const Group& group, const Target& target, const ScheduleOptions& options)
     : group(group),
       target(target),
+      options(options),
       result{group.root().output().type(), loop::variable("result", DType::Handle)},
       lanes_(lanes_for(group, target)) {}
 

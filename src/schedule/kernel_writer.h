@@ -14,12 +14,15 @@ namespace ferrule {
 /// group makes and loading the rest, and keeps track of the parameters that this takes.
 class KernelWriter {
  public:
-  KernelWriter(const Group& group, const Target& target);
+  KernelWriter(const Group& group, const Target& target, const ScheduleOptions& options);
 
   const Group& group;
   const Target& target;
+  const ScheduleOptions& options;
   loop::Builder code;
   const Stored result;
+  /// Whether `code` is inside a parallel loop.
+  bool is_on_one_thread = false;
 
   Operand operand(Value value);
   std::vector<Operand> operands(const Node& node);
@@ -32,6 +35,8 @@ class KernelWriter {
   /// The constant that `value` is, or is cast from. A false tensor otherwise.
   Tensor constant_behind(Value value) const;
   loop::Expr weight(Weight weight);
+  /// Float32 zeros to read in place of padding.
+  loop::Expr zeros(int64_t count) { return weight({Tensor::filled({count}, Scalar::of_real(DType::F32, 0))}); }
   Stored temporary(TensorType type);
   /// Memory of the thread that runs this point of the code. A kernel may ask once for each iteration.
   loop::Buffer scratch(DType dtype, const Dim& elements);

@@ -14,6 +14,8 @@ struct ScheduleOptions {
   bool optimise = true;
   /// Whether neighbouring nodes may share a kernel.
   bool fuse = true;
+  /// Whether a convolution may trade multiplications for larger weights and slightly larger rounding errors.
+  bool winograd = true;
   /// How many threads may pack weights, the caller's included.
   int threads = 1;
 };

@@ -33,9 +33,9 @@ void accumulate(loop::Builder& code, Operation combine, const Expr& accumulator,
 
 Expr reduce_along(loop::Builder& code, Operation combine, DType dtype, const Expr& begin, const Expr& end, int lanes,
                   int64_t cycles, FunctionRef<Expr(const Lanes&)> term) {
-  constexpr int64_t latency = 4;
   const Expr length = loop::simplify(loop::max(end - begin, 0));
-  const int chains = cycles <= latency && loop::estimate(length) >= 2 * latency * lanes ? latency : 1;
+  const int chains =
+      cycles <= independent_sums && loop::estimate(length) >= 2 * independent_sums * lanes ? independent_sums : 1;
   std::vector<Expr> totals(chains);
   for (Expr& total : totals) total = new_accumulator(code, combine, dtype, lanes);
 

@@ -6,6 +6,9 @@
 /// Pieces of reductions that several generators share.
 namespace ferrule::cpu {
 
+/// How many sums must be in flight to hide the latency of one step.
+inline constexpr int independent_sums = 4;
+
 /// A variable of `lanes` lanes that holds the value which `combine` leaves unchanged.
 loop::Expr new_accumulator(loop::Builder& code, loop::Operation combine, DType dtype, int lanes);
 /// Adding a product is one multiply-add.

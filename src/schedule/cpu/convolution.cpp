@@ -123,6 +123,7 @@ class ConvolutionWriter {
       corners.push_back(code_.let("corner", x_.origin.advanced(corner + group * channels_).pointer));
     }
 
+    const Expr zeros = kernel_.zeros(run);
     code_.grid(taps, [&](const Index& tap) {
       Expr shift = int64_t{0};
       for (size_t i = 0; i < tap.size(); ++i) shift = shift + tap[i] * windows_[i].dilation * x_.strides[i + 1];
@@ -131,7 +132,7 @@ class ConvolutionWriter {
       for (size_t r = 0; r < rows.size(); ++r) {
         const Expr start = loop::Buffer{corners[r]}.advanced(shift).pointer;
         const Expr is_inside = falls_on_input(positions[r], tap);
-        starts.push_back({code_.let("start", is_inside.is(1) ? start : loop::select(is_inside, start, zeros(run)))});
+        starts.push_back({code_.let("start", loop::select(is_inside, start, zeros))});
       }
       tile.accumulate(starts, 1, flatten(tap, taps) * run, run);
     });
@@ -141,16 +142,9 @@ class ConvolutionWriter {
     Expr is_inside = true;
     for (size_t i = 0; i < tap.size(); ++i) {
       if (!windows_[i].is_padded()) continue;
-      // As an unsigned number a negative position is too large, so one comparison tests both ends.
-      const Expr position = window_start[i + 1] + tap[i] * windows_[i].dilation;
-      is_inside = is_inside && loop::cast(DType::U64, position) < loop::cast(DType::U64, windows_[i].input);
+      is_inside = is_inside && is_within(window_start[i + 1] + tap[i] * windows_[i].dilation, windows_[i].input);
     }
     return is_inside;
-  }
-
-  const Expr& zeros(int64_t count) {
-    if (!zeros_.defined()) zeros_ = kernel_.weight({Tensor::filled({count}, Scalar::of_real(DType::F32, 0))});
-    return zeros_;
   }
 
   KernelWriter& kernel_;
@@ -161,7 +155,6 @@ class ConvolutionWriter {
   std::vector<WindowAxis> windows_;
   const Strided x_;
   const Axes row_axes_;
-  Expr zeros_;
 };
 
 }  // namespace

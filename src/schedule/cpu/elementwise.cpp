@@ -65,7 +65,7 @@ void fill(KernelWriter& kernel, const Stored& destination, const Operand& source
   Shape tasks = nest.extents;
   tasks.back() = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
 
-  spread(kernel.code, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](const Index& task) {
+  spread(kernel, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](const Index& task) {
     Binding binding{nest.merged_away, nest.variables.back()};
     for (size_t i = 0; i + 1 < task.size(); ++i) binding.others.emplace_back(nest.variables[i], task[i]);
     const auto write_vector = [&](const Lanes& vector) {

@@ -51,4 +51,12 @@ void Epilogue::store(Binding binding, const Expr& total) const {
   store_vector(kernel_.code, destination_, binding, vectorise(value_, binding));
 }
 
+void Epilogue::store_at(const Index& row, const Lanes& columns, const Expr& total) const {
+  Binding binding{{}, at_.back(), columns};
+  for (size_t axis = 0; axis < row.size(); ++axis) {
+    if (!kernel_.result.shape[axis].is(1)) binding.others.emplace_back(at_[axis], row[axis]);
+  }
+  store(std::move(binding), total);
+}
+
 }  // namespace ferrule::cpu

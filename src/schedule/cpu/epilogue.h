@@ -20,6 +20,8 @@ class Epilogue {
   loop::Substitution bind(const Axes& axes, const loop::Expr& position) const;
   /// `total` is the reduction of the formula's terms alone.
   void store(Binding binding, const loop::Expr& total) const;
+  /// The same, given a position on every axis but the last.
+  void store_at(const Index& row, const Lanes& columns, const loop::Expr& total) const;
 
  private:
   KernelWriter& kernel_;

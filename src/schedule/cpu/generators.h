@@ -16,7 +16,9 @@ struct Generator {
 
 // One file each.
 extern const Generator matmul_generator;
+extern const Generator winograd_generator;
 extern const Generator convolution_generator;
+extern const Generator windows_generator;
 extern const Generator reduction_generator;
 extern const Generator rows_generator;
 extern const Generator concat_generator;

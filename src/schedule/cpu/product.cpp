@@ -16,7 +16,8 @@ constexpr int64_t cache_line_floats = 16;
 class ProductWriter {
  public:
   ProductWriter(KernelWriter& kernel, const Product& product)
-      : code_(kernel.code),
+      : kernel_(kernel),
+        code_(kernel.code),
         target_(kernel.target),
         product_(product),
         tile_(product.tile),
@@ -26,7 +27,8 @@ class ProductWriter {
         tile_cycles_((depth_ / 2 + product.store_cycles) * tile_.rows * tile_.vectors) {}
 
   void write() {
-    const int64_t weight_bytes = depth_ * loop::estimate(panels_) * tile_.columns() * bytes_of(DType::F32);
+    const int64_t weight_bytes = loop::estimate(product(product_.batch)) * depth_ * loop::estimate(panels_) *
+                                 tile_.columns() * bytes_of(DType::F32);
     const bool weights_stay_cached = product_.panels_are_constant && weight_bytes <= target_.l2_bytes / 4;
     if (weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) return write_by_rows();
     write_by_panels();
@@ -37,7 +39,7 @@ class ProductWriter {
   void write_by_rows() {
     Shape tasks = product_.batch;
     tasks.push_back(row_tiles_);
-    spread(code_, tasks, tile_cycles_ * loop::estimate(panels_), [&](const Index& task) {
+    spread(kernel_, tasks, tile_cycles_ * loop::estimate(panels_), [&](const Index& task) {
       const Index batch(task.begin(), task.end() - 1);
       code_.repeat("panel_number", panels_, [&](const Expr& number) {
         write_tile(batch, task.back(), number, product_.panel(batch, number), {});
@@ -51,7 +53,9 @@ class ProductWriter {
     const int64_t fewest_tiles = product_.panels_are_constant ? 12 : 48;
     const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : depth_ * bytes_of(DType::F32);
     const int64_t most_tiles = std::max(target_.l2_bytes / 2 / (row_bytes * tile_.rows), fewest_tiles);
-    const Expr blocks = code_.let("blocks", simplify(loop::ceil_div(row_tiles_, most_tiles)));
+    const bool is_one_block = product_.rows->bounds.max <= most_tiles * tile_.rows;
+    const Expr blocks =
+        is_one_block ? simplify(1) : code_.let("blocks", simplify(loop::ceil_div(row_tiles_, most_tiles)));
     const Expr block_tiles = code_.let("block_tiles", loop::ceil_div(row_tiles_, loop::max(blocks, 1)));
     const Expr lookahead_step = code_.let(
         "lookahead_step", loop::min(loop::ceil_div(tile_.columns(), loop::max(block_tiles, 1)), cache_line_floats));
@@ -59,7 +63,7 @@ class ProductWriter {
     Shape tasks = product_.batch;
     tasks.insert(tasks.end(), {blocks, panels_});
     const int64_t typical_tiles = std::clamp<int64_t>(loop::estimate(row_tiles_), 1, most_tiles);
-    spread(code_, tasks, tile_cycles_ * typical_tiles, [&](const Index& task) {
+    spread(kernel_, tasks, tile_cycles_ * typical_tiles, [&](const Index& task) {
       const Index batch(task.begin(), task.end() - 2);
       const Expr& number = task.back();
       const loop::Buffer panel = product_.panel(batch, number);
@@ -130,6 +134,7 @@ class ProductWriter {
     });
   }
 
+  KernelWriter& kernel_;
   loop::Builder& code_;
   const Target& target_;
   const Product& product_;

@@ -15,14 +15,17 @@ constexpr int max_vectors = 8;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/// For a core that starts two multiply-adds and two loads a cycle, and takes four cycles over a multiply-add.
-double cycles_per_step(const TileShape& tile) {
-  const double busy = std::max({tile.rows * tile.vectors / 2.0, (tile.rows + tile.vectors) / 2.0, 4.0});
-  // The panel comes from the second-level cache, which is never quite hidden. This also breaks ties.
-  return busy + 0.15 * tile.vectors;
-}
-
 }  // namespace
+
+/// For a core that starts two multiply-adds and two loads a cycle, and takes four cycles over a multiply-add.
+double TileShape::cycles_for(int64_t row_count, int64_t depth, int64_t column_count) const {
+  const double busy = std::max({rows * vectors / 2.0, (rows + vectors) / 2.0, 4.0});
+  // The panel comes from the second-level cache, which is never quite hidden. This also breaks ties.
+  const double step = busy + 0.15 * vectors;
+  const double start_and_store = 16 + rows * vectors;
+  return static_cast<double>(ceil_div(row_count, rows) * ceil_div(column_count, columns())) *
+         (static_cast<double>(depth) * step + start_and_store);
+}
 
 TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& columns) {
   // A small typical size says little about one that may be anything, and the panels are packed for good.
@@ -33,10 +36,7 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   };
   const int64_t row_count = size_for_cost(rows);
   const int64_t column_count = size_for_cost(columns);
-  const auto cost = [&](const TileShape& tile) {
-    return static_cast<double>(ceil_div(row_count, tile.rows) * ceil_div(column_count, tile.columns())) *
-           cycles_per_step(tile);
-  };
+  const auto cost = [&](const TileShape& tile) { return tile.cycles_for(row_count, many, column_count); };
 
   const int lanes = target.vector_bytes / bytes_of(DType::F32);
   TileShape best{1, 1, lanes};

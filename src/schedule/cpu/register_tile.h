@@ -16,6 +16,7 @@ struct TileShape {
   int lanes = 1;
 
   int columns() const { return vectors * lanes; }
+  double cycles_for(int64_t row_count, int64_t depth, int64_t column_count) const;
   /// The shape that covers a result of this size in the fewest cycles.
   static TileShape best_for(const Target& target, const Dim& rows, const Dim& columns);
 };

@@ -107,8 +107,7 @@ class RowWriter {
 void write_rows(KernelWriter& kernel) {
   const Shape& shape = kernel.result.shape;
   const int64_t cycles = std::ssize(kernel.group.nodes) * loop::estimate(shape.back()) / kernel.lanes() + 64;
-  spread(kernel.code, {shape.begin(), shape.end() - 1}, cycles,
-         [&](const Index& row) { RowWriter(kernel, row).write(); });
+  spread(kernel, {shape.begin(), shape.end() - 1}, cycles, [&](const Index& row) { RowWriter(kernel, row).write(); });
 }
 
 }  // namespace

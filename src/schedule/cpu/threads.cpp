@@ -13,37 +13,41 @@ constexpr int64_t least_shared_cycles = 12'000;
 
 }  // namespace
 
-void spread(loop::Builder& code, const Shape& extents, int64_t cycles, FunctionRef<void(const Index&)> body) {
+void spread(KernelWriter& kernel, const Shape& extents, int64_t cycles, FunctionRef<void(const Index&)> body) {
+  loop::Builder& code = kernel.code;
   cycles = std::max<int64_t>(cycles, 1);
-  if (product(extents)->bounds.max < least_shared_cycles / cycles) return code.grid(extents, body);
+  if (kernel.is_on_one_thread || extents.empty() || product(extents)->bounds.max < least_shared_cycles / cycles) {
+    return code.grid(extents, body);
+  }
 
+  // An axis of unknown size may turn out long, so it is always shared.
   auto first_serial = extents.end();
-  while (first_serial - extents.begin() > 1 && cycles * loop::estimate(first_serial[-1]) <= 2 * task_cycles) {
-    cycles *= std::max<int64_t>(loop::estimate(*--first_serial), 1);
+  while (first_serial - extents.begin() > 1 && first_serial[-1].integer() &&
+         cycles * *first_serial[-1].integer() <= 2 * task_cycles) {
+    cycles *= std::max<int64_t>(*(--first_serial)->integer(), 1);
   }
   const Shape shared(extents.begin(), first_serial);
   // A task too small to stand alone takes several points of the last shared axis.
-  const int64_t points = shared.empty() ? 1 : std::max<int64_t>(task_cycles / cycles, 1);
+  const int64_t points = std::max<int64_t>(task_cycles / cycles, 1);
   Shape tasks = shared;
-  if (points > 1) tasks.back() = loop::simplify(loop::ceil_div(shared.back(), points));
+  tasks.back() = loop::simplify(loop::ceil_div(shared.back(), points));
 
+  kernel.is_on_one_thread = true;
   code.parallel("task", product(tasks), [&](const Expr& task) {
     Index at = unflatten(task, tasks);
     for (Expr& position : at) position = code.let("position", position);
-    const auto finish = [&] {
+    const auto finish = [&](const Expr& point) {
       code.grid({first_serial, extents.end()}, [&](const Index& inner) {
         Index whole = at;
+        whole.back() = point;
         whole.insert(whole.end(), inner.begin(), inner.end());
         body(whole);
       });
     };
-    if (points == 1) return finish();
-    const Expr begin = at.back() * points;
-    code.range("point", begin, loop::min(begin + points, shared.back()), 1, [&](const Expr& point) {
-      at.back() = point;
-      finish();
-    });
+    if (points == 1) return finish(at.back());
+    code.range("point", at.back() * points, loop::min((at.back() + 1) * points, shared.back()), 1, finish);
   });
+  kernel.is_on_one_thread = false;
 }
 
 int64_t cycles_of(const Expr& expr) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "graph/type.h"
-#include "loop/builder.h"
+#include "schedule/kernel_writer.h"
 
 namespace ferrule::cpu {
 
@@ -10,7 +9,7 @@ inline constexpr int64_t task_cycles = 2048;
 
 /// Runs `body` at every point of `extents`, each costing about `cycles`. As many leading axes as make tasks of a
 /// useful size are spread over the threads, unless all the work together is too little to share.
-void spread(loop::Builder& code, const Shape& extents, int64_t cycles, FunctionRef<void(const Index&)> body);
+void spread(KernelWriter& kernel, const Shape& extents, int64_t cycles, FunctionRef<void(const Index&)> body);
 
 /// Roughly what evaluating an expression once takes.
 int64_t cycles_of(const loop::Expr& expr);

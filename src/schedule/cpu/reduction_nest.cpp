@@ -1,0 +1,71 @@
+#include "schedule/cpu/reduction_nest.h"
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+#include "schedule/cpu/accumulate.h"
+#include "schedule/cpu/threads.h"
+
+namespace ferrule::cpu {
+
+using loop::Expr;
+using loop::Substitution;
+
+ReductionNest::ReductionNest(KernelWriter& kernel)
+    : code(kernel.code), epilogue(kernel), formula(epilogue.formula()), cycles(cycles_of(formula.term)) {
+  for (int64_t axis = 0; axis < kernel.result.rank(); ++axis) {
+    if (kernel.result.shape[axis].is(1)) continue;
+    variables.push_back(epilogue.at()[axis]);
+    extents.push_back(kernel.result.shape[axis]);
+  }
+  for (const ReductionAxis& axis : formula.axes) {
+    if (axis.begin.is(0) && axis.end.is(1)) {
+      skipped_.emplace_back(axis.variable, int64_t{0});
+    } else {
+      reduced.push_back(axis);
+      cycles *= std::max<int64_t>(loop::estimate(axis.extent()), 1);
+    }
+  }
+}
+
+bool ReductionNest::moves_a_window(const Expr& variable) const {
+  return std::ranges::any_of(reduced, [&](const ReductionAxis& axis) { return range_depends_on(axis, variable); });
+}
+
+Substitution ReductionNest::bind(std::span<const Expr> positions) const {
+  Substitution values = skipped_;
+  for (size_t i = 0; i < positions.size(); ++i) values.emplace_back(variables[i], positions[i]);
+  return values;
+}
+
+void ReductionNest::loop_over(std::span<const ReductionAxis> axes, const Substitution& values,
+                              FunctionRef<void(const Substitution&)> body) const {
+  if (axes.empty()) return body({});
+  code.range("k", value_at(axes[0].begin, values), value_at(axes[0].end, values), 1, [&](const Expr& k) {
+    loop_over(axes.subspan(1), values,
+              [&](const Substitution& inner) { body(inner + Substitution{{axes[0].variable, k}}); });
+  });
+}
+
+std::vector<Expr> ReductionNest::new_totals(size_t count, int lanes) const {
+  std::vector<Expr> totals(count);
+  for (Expr& total : totals) total = new_accumulator(code, formula.combine, formula.term.dtype(), lanes);
+  return totals;
+}
+
+void ReductionNest::add_term(const Expr& total, const Binding& binding) const {
+  accumulate(code, formula.combine, total, vectorise(formula.term, binding));
+}
+
+bool range_depends_on(const ReductionAxis& axis, const Expr& variable) {
+  return loop::depends_on(axis.begin, variable) || loop::depends_on(axis.end, variable);
+}
+
+Substitution operator+(Substitution a, const Substitution& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Expr value_at(const Expr& expr, const Substitution& values) { return loop::simplify(loop::substitute(expr, values)); }
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+
+#include "schedule/cpu/epilogue.h"
+
+namespace ferrule::cpu {
+
+/// The loops of a group's reduction, without those of length 1.
+struct ReductionNest {
+  explicit ReductionNest(KernelWriter& kernel);
+
+  loop::Builder& code;
+  const Epilogue epilogue;
+  const Formula& formula;
+
+  // The axes of the result.
+  Index variables;
+  Shape extents;
+
+  std::vector<ReductionAxis> reduced;
+  int64_t cycles;  ///< For one result, or one vector of them.
+
+  /// Whether the range of a reduced axis changes with `variable`, as a padded window's does with its position.
+  bool moves_a_window(const loop::Expr& variable) const;
+  /// Values for the variables of the result's leading axes.
+  loop::Substitution bind(std::span<const loop::Expr> positions) const;
+  /// Loops over `axes` at the result that `values` pick out, and gives `body` the values of their variables.
+  void loop_over(std::span<const ReductionAxis> axes, const loop::Substitution& values,
+                 FunctionRef<void(const loop::Substitution&)> body) const;
+
+  std::vector<loop::Expr> new_totals(size_t count, int lanes) const;
+  void add_term(const loop::Expr& total, const Binding& binding) const;
+
+ private:
+  loop::Substitution skipped_;
+};
+
+bool range_depends_on(const ReductionAxis& axis, const loop::Expr& variable);
+loop::Substitution operator+(loop::Substitution a, const loop::Substitution& b);
+/// An index or a bound with values put in.
+loop::Expr value_at(const loop::Expr& expr, const loop::Substitution& values);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+namespace ferrule::cpu {
+
+using Matrix = std::vector<std::vector<double>>;
+
+/// Winograd's way to slide `taps` weights g over values d for several results y at once, with one multiplication for
+/// each value read instead of one for each tap of each result: y = result * ((weights * g) . (input * d)).
+struct ToomCook {
+  Matrix input;
+  Matrix weights;
+  Matrix result;
+
+  /// Rounding errors grow quickly with the number of points, which is `results + taps - 1`.
+  static constexpr int max_points = 8;
+  ToomCook(int results, int taps);
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "ops/window.h"
+#include "schedule/cpu/register_tile.h"
+
+namespace ferrule::cpu {
+
+/// How one spatial axis is cut into patches. The positions of a patch are `window.dilation` apart, so a dilated
+/// convolution is several ordinary ones, interleaved.
+struct PatchAxis {
+  ops::WindowAxis window;
+  int results = 1;
+
+  int taps() const { return static_cast<int>(*window.taps.integer()); }
+  int points() const { return results + taps() - 1; }
+  Dim patches() const;
+  loop::Expr first_result(const loop::Expr& patch) const;
+};
+
+/// A convolution with one spatial axis counts as having a height of 1.
+struct WinogradPlan {
+  std::array<PatchAxis, 2> axes;
+  Dim batch;
+  int64_t channels;
+  int64_t features;
+
+  int points() const { return axes[0].points() * axes[1].points(); }
+  Shape patch_grid() const { return {batch, axes[0].patches(), axes[1].patches()}; }
+
+  /// The fastest plan, if one beats direct convolution once its transforms and larger weights are counted.
+  static std::optional<WinogradPlan> choose(const Node& convolution, const Target& target);
+  /// The weights, transformed, as panels for one matrix product at each point.
+  Tensor pack(const Tensor& weights, int width) const;
+};
+
+}  // namespace ferrule::cpu
