@@ -52,7 +52,7 @@ class Tensor {
   template <typename T>
   T get(int64_t i) const {
     T value;
-    std::memcpy(&value, data_ + i * sizeof(T), sizeof(T));
+    std::memcpy(&value, data_ + i * sizeof(T), sizeof(T));  // NOLINT(bugprone-sizeof-expression): T may be a pointer.
     return value;
   }
   Scalar at(int64_t i) const { return Scalar::load(dtype_, data_ + i * bytes_of(dtype_)); }

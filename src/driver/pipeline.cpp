@@ -28,8 +28,10 @@ std::vector<std::string> passes_for_compiling(const Options& options) {
 
 ScheduleOptions schedule_options(const Options& options, int threads) {
   const bool is_plain = options.passes && options.passes->empty();
-  return {
-      .optimise = !is_plain, .fuse = !is_plain && !contains(options.disable_passes, fusion_name), .threads = threads};
+  return {.optimise = !is_plain,
+          .fuse = !is_plain && !contains(options.disable_passes, fusion_name),
+          .winograd = !contains(options.disable_passes, winograd_name),
+          .threads = threads};
 }
 
 std::string generate_code(const loop::Module& module, const Target& target, int threads, Dump& dump) {
@@ -59,6 +61,7 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
 std::vector<std::string> chosen_passes(const Options& options) {
   std::vector<std::string> disabled = options.disable_passes;
   std::erase(disabled, fusion_name);
+  std::erase(disabled, winograd_name);
   return passes::without(registry(), options.passes.value_or(passes::default_pipeline()), disabled);
 }
 

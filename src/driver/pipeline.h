@@ -11,6 +11,7 @@ namespace ferrule::driver {
 
 /// Fusion is part of the schedule and no pass, but `disable_passes` takes this name for it.
 inline constexpr std::string_view fusion_name = "fuse";
+inline constexpr std::string_view winograd_name = "winograd";
 
 /// The passes that the options ask for. Throws an input error, with the near matches, for a name that is no pass.
 std::vector<std::string> chosen_passes(const Options& options);
