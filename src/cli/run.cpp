@@ -19,7 +19,7 @@ std::string preview(const Tensor& tensor) {
   std::vector<std::string> elements;
   for (int64_t i = 0; i < std::min(tensor.size(), elements_shown); ++i) {
     const bool is_text = tensor.dtype() == DType::String;
-    elements.push_back(is_text ? loop::quoted(tensor.string_at(i)) : loop::to_string(tensor.at(i)));
+    elements.push_back(is_text ? loop::in_quotes(tensor.string_at(i)) : loop::to_string(tensor.at(i)));
   }
   if (tensor.size() > elements_shown) elements.emplace_back("...");
   return fmt::format("{} = [{}]", type_text(tensor), fmt::join(elements, ", "));

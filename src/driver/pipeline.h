@@ -9,7 +9,7 @@
 /// The way from an imported model to machine code.
 namespace ferrule::driver {
 
-/// Fusion is part of the schedule and no pass, but `disable_passes` takes this name for it.
+/// These are parts of the schedule and not passes, but `disable_passes` takes their names.
 inline constexpr std::string_view fusion_name = "fuse";
 inline constexpr std::string_view winograd_name = "winograd";
 

@@ -72,14 +72,14 @@ class FunctionPrinter {
 
   void write(const Check& check) {
     const std::string head =
-        fmt::format("{}, {}, {}", show(check.condition), static_cast<int>(check.kind), quoted(check.message));
+        fmt::format("{}, {}, {}", show(check.condition), static_cast<int>(check.kind), in_quotes(check.message));
     line(call("T.check", head, check.values));
   }
 
-  void write(const Call& callee) { line(call("T.call", quoted(callee.function), callee.arguments)); }
+  void write(const Call& callee) { line(call("T.call", in_quotes(callee.function), callee.arguments)); }
 
   void write(const CallService& service) {
-    const std::string text = call("T.call_service", quoted(service.service), service.arguments);
+    const std::string text = call("T.call_service", in_quotes(service.service), service.arguments);
     line(service.result.defined() ? declare(service.result) + " = " + text : text);
   }
 

@@ -20,7 +20,7 @@ std::string to_string(const Expr& expr, VariableNamer name_of_variable, std::str
 /// The shortest text that reads back as the same number: "3", "True", "0.1", "-inf", "nan".
 std::string to_string(Scalar value);
 /// A Python string literal. Bytes that are not UTF-8 are written as "\xff".
-std::string quoted(std::string_view text);
+std::string in_quotes(std::string_view text);
 
 /// In the syntax of the kernel script. Variables get unique names that depend only on their own names and their order,
 /// so two functions print alike exactly when they are the same code.

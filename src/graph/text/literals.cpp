@@ -27,7 +27,7 @@ Result convert(const Syntax& place, std::string_view digits, Base... base) {
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base...);
   if (error == std::errc::result_out_of_range) throw place.error("{} is out of range", digits);
   if (error != std::errc() || end != digits.data() + digits.size())
-    throw place.error("{} is not a number", loop::quoted(digits));
+    throw place.error("{} is not a number", loop::in_quotes(digits));
   return value;
 }
 
@@ -98,7 +98,7 @@ bool can_be_listed(const Tensor& tensor) {
 std::string write_elements(const Tensor& tensor) {
   std::vector<std::string> items(tensor.size());
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    items[i] = tensor.dtype() == DType::String ? loop::quoted(tensor.string_at(i)) : loop::to_string(tensor.at(i));
+    items[i] = tensor.dtype() == DType::String ? loop::in_quotes(tensor.string_at(i)) : loop::to_string(tensor.at(i));
   }
   return tensor.shape().empty() ? items[0] : fmt::format("[{}]", fmt::join(items, ", "));
 }

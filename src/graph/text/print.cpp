@@ -60,7 +60,7 @@ class ProgramPrinter {
       const bool needs_name = define(argument);
       const std::string type = show(argument.type());
       parameters.push_back(show(argument) + ": " +
-                           (needs_name ? fmt::format("named({}, {})", quoted(argument.name()), type) : type));
+                           (needs_name ? fmt::format("named({}, {})", in_quotes(argument.name()), type) : type));
     }
     line(depth, fmt::format("def {}({}):", name, joined(parameters)));
     for (const auto& node : region.nodes) write_node(*node, depth + 1);
@@ -76,7 +76,7 @@ class ProgramPrinter {
       return !name.empty() && output.name() == name;
     };
     if (!outputs.empty() && std::ranges::equal(program_.outputs(), names, is_named_so)) return joined(outputs);
-    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = quoted(names[i]) + ": " + outputs[i];
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = in_quotes(names[i]) + ": " + outputs[i];
     return "{" + joined(outputs) + "}";
   }
 
@@ -92,7 +92,7 @@ class ProgramPrinter {
     Words names;
     for (const Value output : node.outputs) {
       needs_names |= define(output);
-      names.push_back(quoted(output.name()));
+      names.push_back(in_quotes(output.name()));
     }
     if (needs_names) arguments.push_back("named=" + (names.size() == 1 ? names[0] : "[" + joined(names) + "]"));
     if (options_.origins && !node.origin.empty())
@@ -123,13 +123,13 @@ class ProgramPrinter {
     const ProgramInfo& info = program_.info();
     if (!info.metadata.empty()) {
       line(0, "\nmetadata = {");
-      for (const auto& [key, value] : info.metadata) line(1, quoted(key) + ": " + quoted(value) + ",");
+      for (const auto& [key, value] : info.metadata) line(1, in_quotes(key) + ": " + in_quotes(value) + ",");
       line(0, "}");
     }
     if (!options_.origins || info.sources.empty()) return;
     line(0, "\nsources = [");
     for (size_t i = 0; i < info.sources.size(); ++i) {
-      line(1, fmt::format("({}, {}),  # {}", quoted(info.sources[i].name), quoted(info.sources[i].op), i));
+      line(1, fmt::format("({}, {}),  # {}", in_quotes(info.sources[i].name), in_quotes(info.sources[i].op), i));
     }
     line(0, "]");
   }
@@ -145,7 +145,7 @@ class ProgramPrinter {
       if (min != 0) arguments.push_back("min=" + (min == loop::Interval{}.min ? "None" : show(min)));
       if (max != loop::max_size) arguments.push_back("max=" + (max == loop::Interval{}.max ? "None" : show(max)));
       if (symbol->typical != std::clamp<int64_t>(64, min, max)) arguments.push_back("typical=" + show(symbol->typical));
-      if (symbol->name != identifier) arguments.push_back("named=" + quoted(symbol->name));
+      if (symbol->name != identifier) arguments.push_back("named=" + in_quotes(symbol->name));
       text += fmt::format("{} = symbol({})\n", identifier, joined(arguments));
     }
     return text.empty() ? text : text + "\n";
@@ -162,7 +162,7 @@ class ProgramPrinter {
   static std::string show(bool flag) { return flag ? "True" : "False"; }
   static std::string show(int64_t number) { return fmt::to_string(number); }
   static std::string show(double number) { return loop::to_string(Scalar::of_real(DType::F64, number)); }
-  static std::string show(const std::string& string) { return quoted(string); }
+  static std::string show(const std::string& string) { return in_quotes(string); }
   static std::string show(DType dtype) { return std::string(name_of(dtype)); }
   static std::string show(loop::Operation operation) { return escaped(name_of(operation)); }
   std::string show(const Tensor& tensor) const { return text::write_tensor(tensor, options_.elide_constants); }
