@@ -10,7 +10,7 @@
 namespace ferrule {
 namespace {
 
-using loop::quoted;
+using loop::in_quotes;
 using Words = std::vector<std::string>;
 
 std::string joined(const Words& words) { return fmt::to_string(fmt::join(words, ", ")); }
