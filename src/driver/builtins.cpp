@@ -3,11 +3,13 @@
 #include "driver/formats.h"
 #include "driver/pipeline.h"
 #include "importers/onnx/import.h"
+#include "runtime/library/library.h"
 
 namespace ferrule::driver {
 namespace {
 
 ffi::Registry& with_builtins(ffi::Registry& registry) {
+  runtime::add_library(registry);
   onnx::add_importer(registry);
   registry.add("importer.text", import_text);
   passes::register_passes(registry, evaluate);

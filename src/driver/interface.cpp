@@ -93,6 +93,8 @@ std::vector<Port> output_ports(const Program& program, std::span<const DeclaredP
     if (claim == declared.end()) continue;
     if (claim->is_sequence || claim->is_optional) {
       ports.back() = port_of(*claim);
+    } else if (output.dtype() == DType::Handle) {
+      ports.back() = {claim->name, claim->dtype};  // A tensor whose rank is decided at run time.
     } else if (claim->shape && std::ssize(*claim->shape) == output.rank()) {
       // The file's name for a size says more to its user than a formula does.
       for (int64_t axis = 0; axis < output.rank(); ++axis) {

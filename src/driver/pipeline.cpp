@@ -46,13 +46,14 @@ std::string generate_code(const loop::Module& module, const Target& target, int 
 }
 
 runtime::Description describe(const ImportedModel& model, std::span<const runtime::Port> ports, const Program& program,
-                              std::span<const Step> steps) {
+                              const Schedule& loops) {
   runtime::Description description{.inputs = {ports.begin(), ports.end()},
                                    .guards = guards_of(model, ports),
-                                   .outputs = output_ports(program, model.outputs)};
+                                   .outputs = output_ports(program, model.outputs),
+                                   .functions = loops.functions};
   for (const Value input : program.inputs()) description.arguments.push_back(find_input(ports, input.name()));
   for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
-  for (const Step& step : steps) description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});
+  for (const Step& step : loops.steps) description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});
   return description;
 }
 
@@ -86,14 +87,14 @@ runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::P
   const Program program = apply_passes(*model.program, passes_for_compiling(options), options, dump);
   Schedule loops = schedule(program, target, schedule_options(options, threads));
   std::string code = generate_code(loops.module, target, threads, dump);
-  return {std::move(code), describe(model, ports, program, loops.steps), std::move(loops.weights)};
+  return {std::move(code), describe(model, ports, program, loops), std::move(loops.weights)};
 }
 
 std::vector<Tensor> evaluate(const Program& program) {
   const Target host = target_named("host");
   Schedule loops = schedule(program, host);
-  runtime::Artifact artifact{codegen::compile(loops.module, host),
-                             describe({.program = program}, {}, program, loops.steps), std::move(loops.weights)};
+  runtime::Artifact artifact{codegen::compile(loops.module, host), describe({.program = program}, {}, program, loops),
+                             std::move(loops.weights)};
   std::vector<Tensor> outputs;
   for (const ffi::Any& output : runtime::Executable(std::move(artifact), 1).run({})) outputs.push_back(output.tensor());
   return outputs;

@@ -32,7 +32,7 @@ struct Context {
 };
 
 /// `inputs` holds, for each input in turn, its address and then its sizes. The runtime has checked element types,
-/// ranks and fixed sizes. `weights` holds the address of each weight.
+/// ranks and fixed sizes. A sequence or an optional is a Handle scalar. `weights` holds the address of each weight.
 using Entry = Status (*)(Context* context, const int64_t* inputs, const void* const* weights);
 inline constexpr std::string_view entry_name = "ferrule_main";
 
@@ -69,6 +69,16 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "reshape_output",
     // (to, from, bytes)
     "copy",
+    // (slot, count, from, bytes) -> address: copies an item to just after the `count` of its size that a slot holds.
+    "append",
+    // (is_repeatable) -> a number that this model has not drawn before. Repeatable ones count from 0.
+    "draw",
+    // (address, dtype, sizes...): adds an argument to the next call. A Handle scalar stands for a packed value.
+    "pass_tensor",
+    // (function, result count, integers...): calls a packed function of the description.
+    "call",
+    // (result, dtype, rank, view): writes the address and then the sizes of a result of the last call to `view`.
+    "view_result",
 });
 
 }  // namespace ferrule::abi

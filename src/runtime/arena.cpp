@@ -1,9 +1,19 @@
 #include "runtime/arena.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/tensor.h"
 
 namespace ferrule::runtime {
+
+std::byte* Block::extend(size_t bytes) {
+  if (bytes + spare_bytes <= capacity_) return data();
+  Block larger;
+  std::copy_n(data(), capacity_, larger.reserve(std::max(bytes, 2 * capacity_)));
+  *this = std::move(larger);
+  return data();
+}
 
 void Block::grow(size_t bytes) {
   // A block that has grown once is likely to again, as with a key/value cache that gains a row in each run.

@@ -18,6 +18,8 @@ class Block {
     if (bytes + spare_bytes > capacity_) grow(bytes);
     return memory_.get();
   }
+  /// Room for `bytes`, keeping what the block holds. Its size doubles, so that many small steps take linear time.
+  std::byte* extend(size_t bytes);
   std::byte* data() const { return memory_.get(); }
 
  private:

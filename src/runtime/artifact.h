@@ -31,6 +31,7 @@ struct Description {
   std::vector<Port> outputs;
   std::vector<SourceNode> nodes;
   std::vector<Step> steps;
+  std::vector<std::string> functions;  ///< The packed functions that the code calls.
 };
 
 /// A compiled program.

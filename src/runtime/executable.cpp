@@ -1,5 +1,6 @@
 #include "runtime/executable.h"
 
+#include "ffi/registry.h"
 #include "runtime/run.h"
 
 namespace ferrule::runtime {
@@ -11,6 +12,8 @@ Executable::Executable(Artifact artifact, int threads)
     if (reinterpret_cast<uintptr_t>(weight.data()) % buffer_alignment != 0) weight = weight.copy();
     weight_addresses_.push_back(weight.data());
   }
+  for (const std::string& name : description().functions)
+    shared_.functions.push_back(ffi::process_registry().get(name));
 }
 
 Executable::~Executable() {
@@ -32,7 +35,7 @@ std::unique_ptr<Run> Executable::take_run() const {
   for (std::atomic<Run*>& place : idle_runs_) {
     if (Run* run = place.exchange(nullptr)) return std::unique_ptr<Run>(run);
   }
-  return std::make_unique<Run>(description(), threads_);
+  return std::make_unique<Run>(description(), shared_, threads_);
 }
 
 void Executable::keep_run(std::unique_ptr<Run> run) const {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "runtime/artifact.h"
+#include "runtime/library_calls.h"
 #include "runtime/loader.h"
 #include "runtime/profile.h"
 
@@ -15,7 +16,8 @@ class Run;
 /// An artifact that is loaded and ready. Any number of threads may run it at once.
 class Executable {
  public:
-  /// Each run uses up to `threads` threads, the caller's included.
+  /// Each run uses up to `threads` threads, the caller's included. The packed functions that the artifact calls are
+  /// looked up now, in the process's registry.
   Executable(Artifact artifact, int threads);
   ~Executable();
 
@@ -34,6 +36,7 @@ class Executable {
   LoadedCode code_;
   std::vector<const void*> weight_addresses_;
   int threads_;
+  mutable SharedState shared_;
   /// Runs that have finished, with their memory. These are swapped in and out, so running takes no lock.
   mutable std::array<std::atomic<Run*>, 64> idle_runs_ = {};
 };

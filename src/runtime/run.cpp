@@ -7,7 +7,8 @@
 
 namespace ferrule::runtime {
 
-Run::Run(const Description& description, int threads) : description_(description), team_(threads), contexts_(threads) {
+Run::Run(const Description& description, SharedState& shared, int threads)
+    : description_(description), shared_(shared), team_(threads), contexts_(threads) {
   for (ThreadContext& context : contexts_) {
     static_cast<abi::Context&>(context) = runtime_functions();
     context.run = this;
@@ -17,7 +18,7 @@ Run::Run(const Description& description, int threads) : description_(description
 std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> inputs, const void* const* weights,
                                    Profile* profile) {
   arguments_.clear();
-  for (const size_t place : description_.arguments) pass_input(inputs[place]);
+  for (const size_t place : description_.arguments) pass_input(description_.inputs[place], inputs[place]);
   outputs_.resize(description_.outputs.size());
   profile_ = profile;
   if (profile != nullptr) profile->resize(description_.steps.size());
@@ -33,13 +34,23 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
     throw attributed(has_failed_ ? *failure_ : internal_error("the model's code failed with no message"), last_step);
   }
   for (ffi::Any& output : outputs) {
-    // Until now its elements have pointed at strings that belong to the inputs, the weights or this run.
-    if (output.tag() == FERRULE_TENSOR && output.tensor().dtype() == DType::String) output = output.tensor().copy();
+    if (output.tag() != FERRULE_TENSOR) continue;
+    if (output.tensor().dtype() == DType::Handle) {
+      output = LibraryCalls::value_of_handle(output.tensor().data());
+    } else if (output.tensor().dtype() == DType::String) {
+      // Until now its elements have pointed at strings that belong to the inputs, the weights or this run.
+      output = output.tensor().copy();
+    }
   }
+  calls_.clear();
   return outputs;
 }
 
-void Run::pass_input(const ffi::Any& value) {
+void Run::pass_input(const Port& port, const ffi::Any& value) {
+  if (port.is_sequence || port.is_optional) {
+    arguments_.push_back(reinterpret_cast<int64_t>(calls_.handle_for(value)));
+    return;
+  }
   const Tensor& tensor = value.tensor();
   arguments_.push_back(reinterpret_cast<int64_t>(tensor.data()));
   arguments_.insert(arguments_.end(), tensor.shape().begin(), tensor.shape().end());

@@ -8,6 +8,7 @@
 #include "runtime/abi.h"
 #include "runtime/arena.h"
 #include "runtime/artifact.h"
+#include "runtime/library_calls.h"
 #include "runtime/profile.h"
 #include "runtime/thread_pool.h"
 
@@ -28,7 +29,7 @@ struct alignas(64) ThreadContext : abi::Context {
 /// they find their memory ready.
 class Run {
  public:
-  Run(const Description& description, int threads);
+  Run(const Description& description, SharedState& shared, int threads);
 
   /// Returns the outputs, or throws what went wrong. `inputs` have been checked.
   std::vector<ffi::Any> execute(abi::Entry entry, std::span<const ffi::Any> inputs, const void* const* weights,
@@ -36,6 +37,8 @@ class Run {
 
   /// For the entry function's own thread.
   Arena& arena() { return arena_; }
+  LibraryCalls& calls() { return calls_; }
+  SharedState& shared() { return shared_; }
   void enter_step(int64_t step);
   const ffi::Any& output(int64_t index) const { return outputs_.at(index); }
   void set_output(int64_t index, ffi::Any value) { outputs_.at(index) = std::move(value); }
@@ -49,11 +52,13 @@ class Run {
   using Clock = std::chrono::steady_clock;
   static constexpr int64_t no_step = -1;
 
-  void pass_input(const ffi::Any& value);
+  void pass_input(const Port& port, const ffi::Any& value);
   Error attributed(const Error& error, int64_t step) const;
 
   const Description& description_;
+  SharedState& shared_;
   Arena arena_;
+  LibraryCalls calls_;
   Team team_;
   std::vector<ThreadContext> contexts_;
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <random>
 
 #include "ffi/function.h"
 #include "runtime/run.h"
@@ -50,6 +51,37 @@ int64_t copy(ThreadContext& /*context*/, Arguments arguments) {
   return 0;
 }
 
+int64_t append(ThreadContext& context, Arguments arguments) {
+  const int64_t bytes = byte_size(DType::U8, std::array{arguments[1] + 1, arguments[3]});
+  std::byte* items = context.run->arena().slot(arguments[0]).extend(bytes);
+  std::memcpy(items + bytes - arguments[3], memory_at(arguments[2]), arguments[3]);
+  return address_of(items);
+}
+
+int64_t draw(ThreadContext& context, Arguments arguments) {
+  const uint64_t count = context.run->shared().draws.fetch_add(1, std::memory_order_relaxed);
+  if (arguments[0] != 0) return static_cast<int64_t>(count);
+  // Asked for each time, so that processes which fork do not draw alike.
+  std::random_device entropy;
+  return std::uniform_int_distribution<int64_t>()(entropy);
+}
+
+int64_t pass_tensor(ThreadContext& context, Arguments arguments) {
+  context.run->calls().pass_tensor(memory_at(arguments[0]), static_cast<DType>(arguments[1]), arguments.subspan(2));
+  return 0;
+}
+
+int64_t call(ThreadContext& context, Arguments arguments) {
+  context.run->calls().call(context.run->shared().functions.at(arguments[0]), arguments[1], arguments.subspan(2));
+  return 0;
+}
+
+int64_t view_result(ThreadContext& context, Arguments arguments) {
+  context.run->calls().view_result(arguments[0], static_cast<DType>(arguments[1]), arguments[2],
+                                   std::bit_cast<int64_t*>(arguments[3]));
+  return 0;
+}
+
 /// Exceptions cannot pass through generated code, so they become a status here.
 template <int64_t (*service)(ThreadContext&, Arguments)>
 abi::Status guarded(abi::Context* context, const int64_t* arguments, int64_t count, int64_t* result) {
@@ -74,6 +106,11 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"scratch", guarded<scratch>},
     {"reshape_output", guarded<reshape_output>},
     {"copy", guarded<copy>},
+    {"append", guarded<append>},
+    {"draw", guarded<draw>},
+    {"pass_tensor", guarded<pass_tensor>},
+    {"call", guarded<call>},
+    {"view_result", guarded<view_result>},
 });
 
 template <double (*function)(double)>

@@ -4,19 +4,13 @@
 #include <iterator>
 
 #include "loop/printer.h"
-#include "ops/sources.h"
+#include "ops/control_flow.h"
 #include "schedule/lifetimes.h"
 
 namespace ferrule {
 namespace {
 
 using loop::Expr;
-
-/// Keeps text from a model from being read as a place for a value.
-std::string as_message_text(std::string text) {
-  for (size_t at = text.find("{}"); at != std::string::npos; at = text.find("{}", at)) text.insert(at + 1, " ");
-  return text;
-}
 
 Expr is_within(const Expr& value, const loop::Interval& bounds) { return value >= bounds.min && value <= bounds.max; }
 
@@ -26,19 +20,27 @@ std::string range_text(const loop::Interval& bounds) {
   return fmt::format("from {} to {}", bounds.min, bounds.max);
 }
 
-/// For each value that a group writes to memory or views: the value that is written. Null for memory from elsewhere.
+/// For each value that can be written to any place, itself; for a view of one, that value.
 std::unordered_map<int, Value> written_values(std::span<const Group> groups) {
   std::unordered_map<int, Value> written;
   for (const Group& group : groups) {
     const Node& root = group.root();
-    if (group.kind == GroupKind::Structural || root.output().constant()) continue;
-    const Value source = group.kind == GroupKind::View ? written[root.inputs.front().id()] : root.output();
-    written[root.output().id()] = source;
+    if (root.op.as<ops::Loop>() != nullptr) continue;
+    for (const Value output : root.outputs) {
+      if (output.constant()) continue;
+      const Value source = group.kind == GroupKind::View ? written[root.inputs.front().id()] : output;
+      written[output.id()] = source;
+    }
   }
   return written;
 }
 
 }  // namespace
+
+std::string as_message_text(std::string text) {
+  for (size_t at = text.find("{}"); at != std::string::npos; at = text.find("{}", at)) text.insert(at + 1, " ");
+  return text;
+}
 
 EntryWriter::EntryWriter(const Program& program, const Target& target, const ScheduleOptions& options)
     : program_(program), target_(target), options_(options), storage_(program.value_count(), frame_, weights_) {}
@@ -47,11 +49,11 @@ Schedule EntryWriter::write() && {
   std::vector<Place> outputs;
   for (int64_t i = 0; i < std::ssize(program_.outputs()); ++i) outputs.push_back({Place::Kind::Output, i});
   bind_inputs();
-  write_region(program_.body(), outputs);
+  write_region(program_.body(), outputs, [&](size_t i) { storage_.move_to(outputs[i], program_.outputs()[i]); });
 
   loop::Module module{frame_.finish()};
   std::ranges::move(kernels_, std::back_inserter(module.functions));
-  return {std::move(module), std::move(weights_).pack(options_.threads), std::move(steps_)};
+  return {std::move(module), std::move(weights_).pack(options_.threads), std::move(steps_), std::move(functions_)};
 }
 
 void EntryWriter::bind_inputs() {
@@ -93,7 +95,8 @@ void EntryWriter::bind_inputs() {
   });
 }
 
-void EntryWriter::write_region(const Region& region, std::span<const Place> places) {
+void EntryWriter::write_region(const Region& region, std::span<const Place> places,
+                               FunctionRef<void(size_t)> use_results) {
   const std::vector<Group> groups = fuse(region, options_);
   const std::vector<Values> ending = last_uses(region, groups);
   std::unordered_map<int, Value> written = written_values(groups);
@@ -101,11 +104,12 @@ void EntryWriter::write_region(const Region& region, std::span<const Place> plac
     if (const Value source = written[region.results[i].id()]) storage_.direct(source, places[i]);
   }
 
-  frame_.in_parts(groups.size() + places.size(), [&](size_t i) {
-    if (i >= groups.size()) return storage_.move_to(places[i - groups.size()], region.results[i - groups.size()]);
+  frame_.in_parts(groups.size() + region.results.size(), [&](size_t i) {
+    if (i >= groups.size()) return use_results(i - groups.size());
     write_group(groups[i]);
     for (const Value value : ending[i]) storage_.release(value);
   });
+  for (const Value value : ending.back()) storage_.release(value);
 }
 
 void EntryWriter::write_group(const Group& group) {
@@ -119,12 +123,6 @@ void EntryWriter::write_group(const Group& group) {
   } catch (const Error& error) {
     throw root.origin.empty() ? error : error.at(program_.info().describe(root.origin));
   }
-}
-
-void EntryWriter::write_structural(const Node& node) {
-  if (node.op.as<ops::Constant>() != nullptr) return;
-  if (node.op.as<ops::ReadSizes>() != nullptr) return read_sizes(node);
-  throw internal_error("{} cannot be scheduled", node.op.name());
 }
 
 void EntryWriter::call_kernel(const Group& group) {
@@ -150,11 +148,6 @@ void EntryWriter::call_kernel(const Group& group) {
   for (const Dim& size : kernel.sizes) arguments.push_back(frame_.evaluate(size));
   code_.call(name->second, std::move(arguments));
   for (const Place& temporary : temporaries) storage_.release(temporary);
-}
-
-void EntryWriter::read_sizes(const Node& node) {
-  const loop::Buffer sizes{storage_.address(node.inputs.front()), DType::I64};
-  for (int64_t i = 0; i < std::ssize(node.bound_symbols); ++i) bind(node.bound_symbols[i], sizes[i], node.origin);
 }
 
 void EntryWriter::enter_step(Step step) {

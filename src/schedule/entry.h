@@ -7,6 +7,9 @@
 
 namespace ferrule {
 
+/// Keeps text from a model from being read as a place for a value in the message of a loop::Check.
+std::string as_message_text(std::string text);
+
 /// Writes a whole model as loop IR: the entry function, and through it every kernel.
 class EntryWriter {
  public:
@@ -15,20 +18,35 @@ class EntryWriter {
   Schedule write() &&;
 
  private:
+  using Cells = std::vector<Frame::Cell>;
+  struct LoopState;
+
+  // entry.cpp
   void bind_inputs();
-  /// Runs a region's nodes. Those results that have a place in `places` end up there.
-  void write_region(const Region& region, std::span<const Place> places);
+  /// Runs a region's nodes, and then what `use_results` writes for each result in turn. Results that are made here are
+  /// written straight to their `places`, if there are any.
+  void write_region(const Region& region, std::span<const Place> places, FunctionRef<void(size_t)> use_results);
   void write_group(const Group& group);
-  void write_structural(const Node& node);
   void call_kernel(const Group& group);
-  void read_sizes(const Node& node);
 
   void enter_step(Step step);
   void check_requirements(const Node& node);
-  /// Unless the condition holds, fails the run with an input error that is blamed on `origin`.
+  /// Unless the condition holds, fails the run with an input error that is blamed on `origin`. The values are sizes
+  /// or code.
   void check(const loop::Expr& condition, const Origin& origin, std::string message, std::span<const Dim> values);
   /// Gives a symbol the value that a node has come up with, which must be within its bounds.
   void bind(const Dim& symbol, const loop::Expr& value, const Origin& origin);
+
+  // entry_structure.cpp
+  void write_structural(const Node& node);
+  void write_if(const Node& node);
+  void write_loop(const Node& node);
+  void write_trip(const Node& node, LoopState& state);
+  void write_library_call(const Node& node);
+  void write_failure(const Node& node);
+  void store_sizes(const Cells& cells, const Shape& shape);
+  /// Binds those of `shape` that are new symbols to the sizes in `cells`, and checks the others against them.
+  void settle_sizes(const Shape& shape, const Cells& cells, const Origin& origin);
 
   const Program& program_;
   const Target& target_;
@@ -39,6 +57,7 @@ class EntryWriter {
   WeightTable weights_;
   Storage storage_;
   std::vector<Step> steps_;
+  std::vector<std::string> functions_;
   std::vector<loop::Function> kernels_;
   std::unordered_map<std::string, std::string> kernel_names_;  ///< By the kernel's text.
 };

@@ -20,12 +20,18 @@ constexpr uint32_t max_repeated_weight = 5;
 
 Frame::Cell Frame::new_cell(DType dtype) { return {{words_, dtype}, cell_count_++ * (8 / bytes_of(dtype))}; }
 
+std::vector<Frame::Cell> Frame::new_size_cells(int64_t count) {
+  std::vector<Cell> cells(count);
+  for (Cell& cell : cells) cell = new_cell(DType::I64);
+  return cells;
+}
+
 void Frame::bind(const Dim& symbol, const Expr& load) {
   if (known_.emplace(symbol, load).second) known_order_.push_back(symbol);
 }
 
 Expr Frame::evaluate(const Dim& dim) {
-  if (dim.constant()) return dim;
+  if (dim.constant() || dim.operation() == loop::Operation::Load) return dim;
   if (const auto found = known_.find(dim); found != known_.end()) return found->second;
   if (dim.operation() == loop::Operation::Variable) {
     throw internal_error("the size {} is used before it has a value", loop::to_string(dim));

@@ -18,6 +18,7 @@ class Frame {
     int64_t index = 0;
 
     loop::Expr value() const { return buffer[index]; }
+    loop::Expr address() const { return buffer.advanced(index).pointer; }
   };
 
   /// The arena slot that the frame itself lies in.
@@ -25,7 +26,9 @@ class Frame {
 
   loop::Builder code;
 
+  /// Cells that are made one after another lie side by side.
   Cell new_cell(DType dtype);
+  std::vector<Cell> new_size_cells(int64_t count);
   void store(const Cell& cell, const loop::Expr& value) { code.store(cell.buffer, cell.index, value); }
   /// The entry function's arguments: see runtime/abi.h.
   loop::Expr input_word(int64_t position, DType dtype) const { return loop::Buffer{inputs_, dtype}[position]; }

@@ -26,15 +26,11 @@ std::vector<Values> last_uses(const Region& region, std::span<const Group> group
     for (const Node* node : groups[i].nodes) for_each_value_read(*node, note_use);
     for (const Value output : groups[i].root().outputs) last_group[output.id()] = i;
   }
-  for (const Value result : region.results) last_group.erase(result.id());
+  for (const Value result : region.results) last_group[result.id()] = groups.size();
 
-  std::vector<Values> ending(groups.size());
+  std::vector<Values> ending(groups.size() + 1);
   for (const Group& group : groups) {
-    for (const Value output : group.root().outputs) {
-      if (const auto found = last_group.find(output.id()); found != last_group.end()) {
-        ending[found->second].push_back(output);
-      }
-    }
+    for (const Value output : group.root().outputs) ending[last_group[output.id()]].push_back(output);
   }
   return ending;
 }

@@ -34,6 +34,7 @@ struct Schedule {
   loop::Module module;
   std::vector<Tensor> weights;  ///< Aligned, and independent of the model's file.
   std::vector<Step> steps;
+  std::vector<std::string> functions;  ///< The packed functions that the service "call" knows by position.
 };
 
 /// For a program of primitives.

@@ -2,7 +2,13 @@
 
 namespace ferrule {
 
+namespace {
+
 using loop::Expr;
+
+int64_t arena_slot(const Place& place) { return Frame::own_slot + 1 + place.number; }
+
+}  // namespace
 
 const Frame::Cell& Storage::cell(const Place& place) {
   const auto [entry, is_new] = address_cells_.try_emplace({place.kind, place.number});
@@ -25,17 +31,25 @@ void Storage::reserve(const Place& place, const TensorType& type) {
   };
   if (place.kind == Place::Kind::Output) {
     ask("make_output", place.number);
-    output_shapes_[place.number] = type.shape;
   } else if (plan_.must_reserve(place.number, type)) {
-    ask("reserve", Frame::own_slot + 1 + place.number);
+    ask("reserve", arena_slot(place));
   }
+}
+
+void Storage::copy_in(const Place& place, const TensorType& type, const Expr& source) {
+  reserve(place, type);
+  frame_.code.call_service("copy", {address(place), source, frame_.evaluate(bytes_in(type))});
+}
+
+void Storage::append(const Place& slot, const Expr& count, Value value) {
+  std::vector<Expr> arguments = {arena_slot(slot), count, address(value), frame_.evaluate(bytes_in(value.type()))};
+  frame_.store(cell(slot), frame_.code.call_service("append", std::move(arguments), DType::Handle));
 }
 
 void Storage::move_to(const Place& place, Value value) {
   if (place_of(value) != place) {
-    reserve(place, value.type());
-    frame_.code.call_service("copy", {address(place), address(value), frame_.evaluate(bytes_in(value.type()))});
-  } else if (place.kind == Place::Kind::Output && !same(output_shapes_[place.number], value.shape())) {
+    copy_in(place, value.type(), address(value));
+  } else if (place.kind == Place::Kind::Output && locations_[value.id()].is_view) {
     // It was written through a view, whose sizes may not have been known or checked at the time.
     std::vector<Expr> arguments = {place.number};
     for (const Dim& dim : value.shape()) arguments.push_back(frame_.evaluate(dim));
@@ -52,12 +66,12 @@ Place Storage::place(Value value) {
   Location& location = locations_[value.id()];
   if (location.place) hold(*location.place);
   const Place place = location.place ? *location.place : acquire(value.type());
-  location = {address(place), place};
+  set_place(value, place);
   return place;
 }
 
 void Storage::share(Value view, Value value) {
-  locations_[view.id()] = {address(value), place_of(value)};
+  locations_[view.id()] = {address(value), place_of(value), true};
   if (const auto place = place_of(value)) hold(*place);
 }
 

@@ -30,6 +30,10 @@ class Storage {
   void release(const Place& place);
   /// Makes room for a tensor, whose address is `address(place)` from then on.
   void reserve(const Place& place, const TensorType& type);
+  /// Makes room for a tensor, and copies it from `source`.
+  void copy_in(const Place& place, const TensorType& type, const loop::Expr& source);
+  /// Copies a value to just after the `count` of its size that a slot holds, and keeps those.
+  void append(const Place& slot, const loop::Expr& count, Value value);
   /// Unless the value lies there already, copies it to the place.
   void move_to(const Place& place, Value value);
   loop::Expr address(const Place& place) { return cell(place).value(); }
@@ -40,6 +44,8 @@ class Storage {
   Place place(Value value);
   /// The value lies in memory that is not the model's own.
   void set_address(Value value, loop::Expr address) { locations_[value.id()] = {std::move(address)}; }
+  /// The value takes over the caller's hold on a place.
+  void set_place(Value value, const Place& place) { locations_[value.id()] = {address(place), place}; }
   /// `view` lies where `value` does.
   void share(Value view, Value value);
   void release(Value value);
@@ -54,6 +60,7 @@ class Storage {
   struct Location {
     loop::Expr address;
     std::optional<Place> place;
+    bool is_view = false;
   };
 
   const Frame::Cell& cell(const Place& place);
@@ -64,7 +71,6 @@ class Storage {
   MemoryPlan plan_;
   std::vector<Location> locations_;  ///< By value id.
   std::map<std::pair<Place::Kind, int64_t>, Frame::Cell> address_cells_;
-  std::map<int64_t, Shape> output_shapes_;  ///< Those that the outputs were made with.
 };
 
 }  // namespace ferrule

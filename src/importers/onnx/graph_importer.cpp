@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "importers/onnx/reader.h"
+#include "importers/onnx/regions.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "ops/sources.h"
 
 namespace ferrule::onnx {
 namespace {
+
+constexpr int max_rank_cases = 256;
 
 /// Gives a variable another value until the end of the block, however that is left.
 template <typename T>
@@ -57,12 +60,39 @@ Items GraphImporter::import_graph(const Graph& graph, Items arguments, Scope sco
   for (const auto& [name, tensor] : graph.initializers) {
     if (!scope.items[name]) define(name, ops::constant(graph_, tensor));
   }
-  for (const GraphNode& node : graph.nodes) import_node(node);
+  Items results = import_nodes(graph, 0);
   graph_.set_origin(origin);
+  return results;
+}
 
+Items GraphImporter::import_nodes(const Graph& graph, size_t first) {
+  for (size_t i = first; i < graph.nodes.size(); ++i) {
+    for (const std::string& name : graph.nodes[i].inputs) {
+      const Item* input = find(name);
+      if (input != nullptr && input->held && input->held->has_open_rank())
+        return import_nodes_for_each_rank(graph, i, name);
+    }
+    import_node(graph.nodes[i]);
+  }
   Items results;
   for (const ValueInfo& output : graph.outputs) results.push_back(look_up(output.name));
   return results;
+}
+
+/// Converters see only tensors of one rank, so the rest of the graph is imported once for each that `name` may have.
+Items GraphImporter::import_nodes_for_each_rank(const Graph& graph, size_t first, const std::string& name) {
+  const Scope& around = *scope_;
+  return import_for_each_rank(look_up(name), [&](Value tensor) {
+    if (++rank_cases_ > max_rank_cases) {
+      throw unsupported_error("ranks that are decided at run time, as that of \"{}\" is, make more than {} cases", name,
+                              max_rank_cases)
+          .with_help("fix the sizes that decide them with the `shapes` option");
+    }
+    Scope scope{.outer = &around, .opsets = around.opsets, .call_attributes = around.call_attributes};
+    const Temporarily in_scope(scope_, &scope);
+    define(name, tensor);
+    return import_nodes(graph, first);
+  });
 }
 
 void GraphImporter::import_node(const GraphNode& node) {
@@ -134,10 +164,15 @@ void GraphImporter::define(const std::string& name, Item item) {
   scope_->items[name] = std::move(item);
 }
 
-Item GraphImporter::look_up(const std::string& name) const {
+const Item* GraphImporter::find(const std::string& name) const {
   for (const Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
-    if (const auto found = scope->items.find(name); found != scope->items.end()) return found->second;
+    if (const auto found = scope->items.find(name); found != scope->items.end()) return &found->second;
   }
+  return nullptr;
+}
+
+Item GraphImporter::look_up(const std::string& name) const {
+  if (const Item* item = find(name)) return *item;
   throw model_error("no input, initializer or node gives the value \"{}\"", name);
 }
 

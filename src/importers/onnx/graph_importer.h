@@ -35,10 +35,14 @@ class GraphImporter {
   };
 
   Items import_graph(const Graph& graph, Items arguments, Scope scope);
+  /// Imports the nodes from `first` on, and returns the graph's outputs.
+  Items import_nodes(const Graph& graph, size_t first);
+  Items import_nodes_for_each_rank(const Graph& graph, size_t first, const std::string& name);
   void import_node(const GraphNode& node);
   Items convert(const GraphNode& node);
   Attributes attributes_of(const GraphNode& node) const;
   void define(const std::string& name, Item item);
+  const Item* find(const std::string& name) const;
   Item look_up(const std::string& name) const;
 
   const Model& model_;
@@ -47,6 +51,7 @@ class GraphImporter {
   GraphBuilder& graph_;
   Scope* scope_ = nullptr;
   int depth_ = 0;
+  int rank_cases_ = 0;
   std::unordered_map<const GraphNode*, int> sources_;
 };
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
+#include "importers/onnx/handles.h"
 #include "importers/onnx/input_shapes.h"
+#include "ops/library.h"
 #include "ops/sources.h"
 
 namespace ferrule::onnx {
@@ -54,7 +56,7 @@ Items add_inputs(const Graph& main, const ImportOptions& options, Specialisation
       if (given == nullptr) throw input_error("the input \"{}\" is missing", port.name);
       item = ops::constant(graph, imported.assumed_values[port.name] = given->tensor().copy());
     } else if (port.is_sequence || port.is_optional) {
-      throw unsupported_error("the input \"{}\" is not a tensor", port.name);
+      item = carried_item(graph.add_input(port.name, ops::handle_type()), declared_type(port));
     } else if (shapes.contains(port.name)) {
       item = graph.add_input(port.name, {port.dtype, shapes.at(port.name)});
       specialisation.add_input(item.value);
@@ -67,9 +69,14 @@ void add_outputs(const Items& results, GraphBuilder& graph, ImportedModel& impor
   Values values;
   std::vector<std::string> names;
   for (size_t i = 0; i < results.size(); ++i) {
-    values.push_back(results[i].value);
+    const ItemType type = type_of(results[i]);
+    const auto detached = [&] {
+      return ops::call_library(graph, "library.value.detach", {handle_of(graph, results[i])}, {}, ops::handle_type());
+    };
+    values.push_back(type.is_tensor() ? results[i].value : detached());
     names.push_back(imported.outputs[i].name);
-    if (results[i].is_tensor()) imported.outputs[i].dtype = results[i].value.dtype();
+    if (!type.shapes.empty()) imported.outputs[i].dtype = type.dtype;
+    imported.outputs[i].is_sequence = type.is_sequence;
   }
   imported.program = graph.finish(std::move(values), std::move(names));
 }

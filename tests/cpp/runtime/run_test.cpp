@@ -38,6 +38,7 @@ abi::Status double_elements(abi::Context* context, const int64_t* inputs, const 
   return context->parallel_for(context, task, addresses.data(), inputs[1]);
 }
 
+runtime::SharedState shared;
 const Description doubling{
     .arguments = {0}, .outputs = {{"y"}}, .nodes = {{"twice", "Mul"}}, .steps = {{"elementwise", {0}}}};
 
@@ -47,13 +48,13 @@ Tensor doubled(runtime::Run& run, const Tensor& x, Profile* profile = nullptr) {
 }
 
 TEST(Run, NamesTheFailingNodeAndWorksAgain) {
-  runtime::Run run(doubling, 3);
+  runtime::Run run(doubling, shared, 3);
   EXPECT_THAT([&] { doubled(run, integers({1, 2, 3, -4})); }, fails_with("Mul \"twice\": -4 is negative"));
   EXPECT_EQ(doubled(run, integers({1, 2, 3, 4})), integers({2, 4, 6, 8}));
 }
 
 TEST(Run, AddsToAProfile) {
-  runtime::Run run(doubling, 1);
+  runtime::Run run(doubling, shared, 1);
   Profile profile;
   doubled(run, integers({1}), &profile);
   doubled(run, integers({1}), &profile);
@@ -66,7 +67,7 @@ TEST(Run, RefusesASizeThatOverflows) {
     int64_t address = 0;
     return serve(context, "reserve", {0, static_cast<int64_t>(DType::F32), INT64_MAX, 4}, address);
   };
-  EXPECT_THAT([&] { runtime::Run(Description(), 1).execute(entry, {}, nullptr, nullptr); },
+  EXPECT_THAT([&] { runtime::Run(Description(), shared, 1).execute(entry, {}, nullptr, nullptr); },
               fails_with("past the limit"));
 }
 

@@ -1,5 +1,6 @@
 // Operators on two or more tensors that broadcast against each other.
 #include "importers/onnx/operators/building_blocks.h"
+#include "importers/onnx/operators/strings.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -76,6 +77,11 @@ Value convert_bit_shift(const NodeContext& node) {
   return ops::elementwise(is_left ? Operation::ShiftLeft : Operation::ShiftRight, {node.input(0), node.input(1)});
 }
 
+Outputs convert_equal(const NodeContext& node) {
+  if (node.input(0).dtype() == DType::String) return equal_strings(node.input(0), node.input(1));
+  return binary(Operation::Equal)(node);
+}
+
 }  // namespace
 
 void add_arithmetic_converters(ConverterTable& table) {
@@ -86,7 +92,7 @@ void add_arithmetic_converters(ConverterTable& table) {
   table.add("BitwiseOr", 18, binary(Operation::Or));
   table.add("BitwiseXor", 18, binary(Operation::Xor));
   table.add("Div", 1, convert_div);
-  table.add("Equal", 1, binary(Operation::Equal));
+  table.add("Equal", 1, convert_equal);
   table.add("Greater", 1, convert_greater);
   table.add("GreaterOrEqual", 12, convert_greater_or_equal);
   table.add("Less", 1, binary(Operation::Less));

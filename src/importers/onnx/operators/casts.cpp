@@ -2,6 +2,7 @@
 
 #include "base/float_format.h"
 #include "importers/onnx/operators/building_blocks.h"
+#include "importers/onnx/operators/strings.h"
 #include "ops/quantization.h"
 
 namespace ferrule::onnx {
@@ -37,6 +38,7 @@ Value to_float8(const NodeContext& node, Value x, DType to) {
 
 Value convert_to(const NodeContext& node, DType to) {
   const Value x = node.input(0);
+  if (x.dtype() == DType::String || to == DType::String) return cast_strings(x, to);
   if (is_float(to) && bits_of(to) == 8 && x.dtype() != to) return to_float8(node, x, to);
   // The result is undefined out of range. For the 2- and 4-bit integers ONNX's own implementation wraps.
   if (is_integer(to) && bits_of(to) < 8 && is_float(x.dtype())) return cast(cast(x, DType::I32), to);

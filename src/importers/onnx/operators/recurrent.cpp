@@ -1,0 +1,206 @@
+// RNN, GRU and LSTM: one matmul for the inputs of all steps, then a loop of a matmul and elementwise work.
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+
+#include "importers/onnx/converter_table.h"
+#include "importers/onnx/regions.h"
+#include "loop/simplify.h"
+#include "ops/broadcast.h"
+#include "ops/control_flow.h"
+#include "ops/matmul.h"
+#include "ops/nn/common.h"
+
+namespace ferrule::onnx {
+namespace {
+
+using Activation = std::function<Value(Value)>;
+
+/// Each activation takes the parameters that it needs from the front of two lists.
+class ActivationReader {
+ public:
+  explicit ActivationReader(const NodeContext& node) {
+    std::ranges::copy(node.reals("activation_alpha"), std::back_inserter(alphas_));
+    std::ranges::copy(node.reals("activation_beta"), std::back_inserter(betas_));
+  }
+
+  Activation read(std::string name) {
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (name == "sigmoid") return ops::sigmoid;
+    if (name == "tanh") return ops::tanh;
+    if (name == "relu") return [](Value x) { return ops::max(x, 0.0); };
+    if (name == "softsign") return [](Value x) { return x / (1.0 + ops::abs(x)); };
+    if (name == "softplus") return [](Value x) { return ops::max(x, 0.0) + ops::log(1.0 + ops::exp(-ops::abs(x))); };
+    if (name == "leakyrelu") return [a = alpha(0.01)](Value x) { return ops::select(x < 0.0, a * x, x); };
+    if (name == "thresholdedrelu") return [a = alpha(1)](Value x) { return ops::select(x > a, x, 0.0); };
+    if (name == "elu") return [a = alpha(1)](Value x) { return ops::select(x < 0.0, a * (ops::exp(x) - 1.0), x); };
+    if (name == "affine") return [a = alpha(1), b = beta(0)](Value x) { return a * x + b; };
+    if (name == "scaledtanh") return [a = alpha(1), b = beta(1)](Value x) { return a * ops::tanh(b * x); };
+    if (name == "hardsigmoid")
+      return [a = alpha(0.2), b = beta(0.5)](Value x) { return ops::clamp(a * x + b, 0.0, 1.0); };
+    throw model_error("\"{}\" is not an activation", name);
+  }
+
+ private:
+  static double take(std::deque<float>& numbers, double fallback) {
+    if (numbers.empty()) return fallback;
+    const double first = numbers.front();
+    numbers.pop_front();
+    return first;
+  }
+  double alpha(double fallback) { return take(alphas_, fallback); }
+  double beta(double fallback) { return take(betas_, fallback); }
+
+  std::deque<float> alphas_;
+  std::deque<float> betas_;
+};
+
+/// The parameters of one direction. Gates lie side by side, each `hidden` wide.
+struct Cell {
+  const NodeContext& node;
+  Dim hidden;
+  Value weights;    ///< [gates * hidden, hidden]
+  Value bias;       ///< [gates * hidden], or absent.
+  Value peepholes;  ///< [3 * hidden], or absent.
+  std::vector<Activation> activations;
+
+  Value gate(Value gates, int64_t which) const { return ops::slice_axis(gates, -1, hidden * which, hidden); }
+  Value activate(size_t which, Value x) const {
+    return activations[which](node.has("clip") ? ops::clamp(x, -node.real("clip"), node.real("clip")) : x);
+  }
+  /// The state's share of `count` gates, from `first` on.
+  Value recur(Value state, int64_t first, int64_t count) const {
+    const auto rows = [&](Value x) { return x ? ops::slice_axis(x, 0, hidden * first, hidden * count) : x; };
+    return ops::contract("bh,gh->bg", state, rows(weights), rows(bias));
+  }
+};
+
+// Each step takes the input's share of the gates and the states, and returns the next states. The first is the output.
+
+Values rnn_step(const Cell& cell, Value input, const Values& states) {
+  return {cell.activate(0, input + cell.recur(states[0], 0, 1))};
+}
+
+Values gru_step(const Cell& cell, Value input, const Values& states) {
+  const Value state = states[0];
+  const bool resets_last = cell.node.flag("linear_before_reset");
+  const Value recurrent = cell.recur(state, 0, resets_last ? 3 : 2);
+  const Value update = cell.activate(0, cell.gate(input, 0) + cell.gate(recurrent, 0));
+  const Value reset = cell.activate(0, cell.gate(input, 1) + cell.gate(recurrent, 1));
+  const Value remembered = resets_last ? reset * cell.gate(recurrent, 2) : cell.recur(reset * state, 2, 1);
+  return {(1.0 - update) * cell.activate(1, cell.gate(input, 2) + remembered) + update * state};
+}
+
+Values lstm_step(const Cell& cell, Value input, const Values& states) {
+  const Value gates = input + cell.recur(states[0], 0, 4);
+  const auto open = [&](int64_t which, Value memory) {
+    const Value gate = cell.gate(gates, which);
+    return cell.activate(0, cell.peepholes ? gate + cell.gate(cell.peepholes, which) * memory : gate);
+  };
+  const Value admit = open(0, states[1]);
+  const Value keep = cell.node.flag("input_forget") ? 1.0 - admit : open(2, states[1]);
+  const Value memory = keep * states[1] + admit * cell.activate(1, cell.gate(gates, 3));
+  return {open(1, memory) * cell.activations[2](memory), memory};
+}
+
+struct Kind {
+  int64_t gates;
+  size_t states;
+  std::vector<std::string> activations;
+  Values (*step)(const Cell&, Value, const Values&);
+};
+
+/// Takes the input's share of the gates as [steps, batch, gates * hidden]. Returns the last states and, if the node has
+/// that output, the first state of every step.
+Values run_direction(const Kind& kind, const Cell& cell, Value inputs, Values initial, bool is_reversed) {
+  const NodeContext& node = cell.node;
+  const Dim steps = inputs.dim(0);
+  Value lengths = node.optional_input(4);
+  if (lengths) lengths = ops::unsqueeze(ops::with_shape(lengths, {inputs.dim(1)}, "the sequence lengths"), {1});
+
+  Values results = ops::repeat(node.graph(), steps, std::move(initial), [&](const Dim& trip, const Values& states) {
+    const Dim time = is_reversed ? steps - 1 - trip : trip;
+    Values next = kind.step(cell, slice_at(inputs, 0, time), states);
+    Value output = next.front();
+    if (lengths) {
+      const Value is_inside = ops::size_like(lengths, time) < lengths;
+      output = ops::select(is_inside, output, 0.0);
+      for (size_t i = 0; i < next.size(); ++i) next[i] = ops::select(is_inside, next[i], states[i]);
+    }
+    if (node.has_output(0)) next.push_back(output);
+    return next;
+  });
+  if (node.has_output(0)) {
+    Value& outputs = results.back();
+    outputs = ops::reshape(outputs, {steps, outputs.dim(1), outputs.dim(2)});
+    if (is_reversed) outputs = reversed(outputs, 0);
+  }
+  return results;
+}
+
+Values convert_recurrent(const NodeContext& node, const Kind& kind) {
+  const std::string direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = direction == "bidirectional" ? 2 : 1;
+  const bool is_batch_first = node.flag("layout");
+  const auto swapped = [&](Value x) { return is_batch_first ? ops::move_axis(x, 0, 1) : x; };
+  ops::require_float(node.input(0), "the input");
+  ops::require_rank(node.input(0), 3, "the input");
+  ops::require_rank(node.input(2), 3, "the recurrent weights");
+  const Value x = swapped(ops::widened(node.input(0)));
+  const Dim batch = x.dim(1);
+  const Dim hidden = node.has("hidden_size") ? loop::simplify(node.integer("hidden_size")) : node.input(2).dim(2);
+  const Dim width = hidden * kind.gates;
+
+  const std::vector<std::string> names = node.texts("activations");
+  if (!names.empty() && names.size() < kind.activations.size() * directions) {
+    throw model_error("it needs {} activations for each direction", kind.activations.size());
+  }
+  ActivationReader reader(node);
+  std::vector<Values> results(kind.states + 1);
+  for (int64_t side = 0; side < directions; ++side) {
+    // This direction's part of an input, which may be absent.
+    const auto part = [&](Value all, const Shape& shape, std::string_view what) {
+      return all ? slice_at(ops::with_shape(ops::widened(all), ops::joined({{directions}, shape}), what), 0, side)
+                 : all;
+    };
+    const Value biases = part(node.optional_input(3), {width * 2}, "the bias");
+    const auto bias = [&](int64_t half) { return biases ? ops::slice_axis(biases, 0, width * half, width) : biases; };
+    Cell cell{node, hidden, part(node.input(2), {width, hidden}, "the recurrent weights"), bias(1),
+              part(node.optional_input(7), {hidden * 3}, "the peepholes")};
+    for (size_t i = 0; i < kind.activations.size(); ++i) {
+      cell.activations.push_back(
+          reader.read(names.empty() ? kind.activations[i] : names[side * kind.activations.size() + i]));
+    }
+    Values initial;
+    for (size_t i = 0; i < kind.states; ++i) {
+      const Value given = node.optional_input(5 + i);
+      initial.push_back(given ? part(swapped(given), {batch, hidden}, "an initial state")
+                              : ops::broadcast(ops::scalar_like(x, 0), {batch, hidden}));
+    }
+    const Value inputs =
+        ops::contract("tbi,gi->tbg", x, part(node.input(1), {width, x.dim(2)}, "the weights"), bias(0));
+    const Values own = run_direction(kind, cell, inputs, std::move(initial), direction == "reverse" || side == 1);
+    for (size_t i = 0; i < own.size(); ++i) results[i].push_back(ops::unsqueeze(own[i], {-3}));
+  }
+
+  const auto joined = [&](const Values& sides) { return ops::cast(ops::concat(sides, -3), node.input(0).dtype()); };
+  Values outputs(1);
+  if (node.has_output(0))
+    outputs[0] = is_batch_first ? ops::move_axis(joined(results.back()), 2, 0) : joined(results.back());
+  for (size_t i = 0; i < kind.states; ++i) outputs.push_back(swapped(joined(results[i])));
+  return outputs;
+}
+
+}  // namespace
+
+void add_recurrent_converters(ConverterTable& table) {
+  const auto add = [&](const char* name, const Kind& kind) {
+    table.add(name, 1, [kind](const NodeContext& node) { return convert_recurrent(node, kind); });
+  };
+  add("RNN", {.gates = 1, .states = 1, .activations = {"Tanh"}, .step = rnn_step});
+  add("GRU", {.gates = 3, .states = 1, .activations = {"Sigmoid", "Tanh"}, .step = gru_step});
+  add("LSTM", {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .step = lstm_step});
+}
+
+}  // namespace ferrule::onnx

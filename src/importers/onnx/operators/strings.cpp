@@ -1,0 +1,85 @@
+#include "importers/onnx/operators/strings.h"
+
+#include "importers/onnx/converter_table.h"
+#include "ops/broadcast.h"
+#include "ops/library.h"
+#include "ops/nn/common.h"
+
+namespace ferrule::onnx {
+namespace {
+
+Value require_strings(Value x) {
+  if (x.dtype() != DType::String) throw model_error("it needs strings, not {}", long_name_of(x.dtype()));
+  return x;
+}
+
+Value text_attribute(const NodeContext& node, std::string_view name) {
+  return ops::constant(node.graph(), Tensor::of_strings({}, {node.text(name, "")}));
+}
+
+Value pairwise(const char* function, Value a, Value b, DType result) {
+  const Shape shape = ops::broadcast_shape(require_strings(a).shape(), require_strings(b).shape());
+  return ops::call_library(a.builder(), function, {ops::broadcast(a, shape), ops::broadcast(b, shape)}, {},
+                           {result, shape});
+}
+
+Value convert_concat(const NodeContext& node) {
+  return pairwise("library.string.join", node.input(0), node.input(1), DType::String);
+}
+
+Values convert_split(const NodeContext& node) {
+  const Value x = require_strings(node.input(0));
+  const ops::LibraryCall call{"library.string.split",
+                              {node.integer("maxsplit", -1)},
+                              {{DType::String, ops::joined({x.shape(), {Dim()}})}, {DType::I64, x.shape()}}};
+  return ops::call_library(node.graph(), call, {x, text_attribute(node, "delimiter")});
+}
+
+Value convert_normalizer(const NodeContext& node) {
+  const Value x = require_strings(node.input(0));
+  if (x.rank() != 1 && x.rank() != 2) throw model_error("it needs a vector or one row, not {}", to_string(x.type()));
+  const std::string action = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
+  const int wanted_case = action == "NONE" ? 0 : action == "LOWER" ? 1 : 2;
+  const Values inputs = {x.rank() == 2 ? ops::squeeze(x, {0}) : x, string_list(node.graph(), node.texts("stopwords"))};
+  const Value kept = ops::call_library(node.graph(), "library.string.normalise", inputs,
+                                       {node.flag("is_case_sensitive"), wanted_case}, {DType::String, {Dim()}});
+  return x.rank() == 2 ? ops::unsqueeze(kept, {0}) : kept;
+}
+
+Value convert_full_match(const NodeContext& node) {
+  const Value x = require_strings(node.input(0));
+  return ops::call_library(node.graph(), "library.string.full_match", {x, text_attribute(node, "pattern")}, {},
+                           {DType::Bool, x.shape()});
+}
+
+}  // namespace
+
+Value equal_strings(Value a, Value b) { return pairwise("library.string.equal", a, b, DType::Bool); }
+
+Value cast_strings(Value x, DType to) {
+  if (x.dtype() == to) return x;
+  GraphBuilder& graph = x.builder();
+  if (to == DType::String) return ops::call_library(graph, "library.string.format", {x}, {}, {to, x.shape()});
+  return ops::call_library(graph, "library.string.parse", {x, ops::scalar(graph, to, 0)}, {}, {to, x.shape()});
+}
+
+Value string_list(GraphBuilder& graph, std::vector<std::string> strings) {
+  const int64_t count = std::ssize(strings);
+  return ops::constant(graph, Tensor::of_strings({count}, std::move(strings)));
+}
+
+Value find_positions(Value keys, Value x) {
+  if (keys.dtype() != x.dtype()) {
+    throw model_error("it looks up {} among {}", long_name_of(x.dtype()), long_name_of(keys.dtype()));
+  }
+  return ops::call_library(x.builder(), "library.find", {keys, x}, {}, {DType::I64, x.shape()});
+}
+
+void add_string_converters(ConverterTable& table) {
+  table.add("RegexFullMatch", 20, convert_full_match);
+  table.add("StringConcat", 20, convert_concat);
+  table.add("StringNormalizer", 10, convert_normalizer);
+  table.add("StringSplit", 20, convert_split);
+}
+
+}  // namespace ferrule::onnx

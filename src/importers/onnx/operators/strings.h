@@ -1,0 +1,17 @@
+#pragma once
+
+#include "graph/builder.h"
+
+/// The string cases of operators that mostly take numbers.
+namespace ferrule::onnx {
+
+Value equal_strings(Value a, Value b);
+/// From strings to numbers, or the other way.
+Value cast_strings(Value x, DType to);
+
+/// A constant vector.
+Value string_list(GraphBuilder& graph, std::vector<std::string> strings);
+/// For each element of `x`, the position of the last equal one in `keys`, or the size of `keys` if there is none.
+Value find_positions(Value keys, Value x);
+
+}  // namespace ferrule::onnx

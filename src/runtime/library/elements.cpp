@@ -1,0 +1,107 @@
+#include "runtime/library/elements.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <unordered_map>
+
+namespace ferrule::runtime {
+namespace {
+
+constexpr uint64_t sign_bit = uint64_t{1} << 63;
+
+uint64_t key_of_real(double value) {
+  if (std::isnan(value)) return UINT64_MAX;
+  const auto bits = std::bit_cast<uint64_t>(value + 0.0);
+  return (bits & sign_bit) != 0 ? ~bits : bits | sign_bit;
+}
+
+uint64_t key_of(Scalar value) {
+  if (is_float(value.dtype())) return key_of_real(value.real());
+  return is_signed(value.dtype()) ? value.bits() ^ sign_bit : value.bits();
+}
+
+template <typename Key>
+std::vector<int64_t> find_each(const std::vector<Key>& keys, const std::vector<Key>& wanted) {
+  std::unordered_map<Key, int64_t> positions(keys.size());
+  for (int64_t i = 0; i < std::ssize(keys); ++i) positions[keys[i]] = i;
+  std::vector<int64_t> found;
+  found.reserve(wanted.size());
+  for (const Key& key : wanted) {
+    const auto entry = positions.find(key);
+    found.push_back(entry == positions.end() ? std::ssize(keys) : entry->second);
+  }
+  return found;
+}
+
+}  // namespace
+
+const Tensor& expect(const Tensor& tensor, DType dtype, int64_t rank) {
+  if (tensor.dtype() != dtype) {
+    throw input_error("expected a tensor of {}, not of {}", long_name_of(dtype), long_name_of(tensor.dtype()));
+  }
+  if (rank >= 0 && std::ssize(tensor.shape()) != rank) {
+    throw input_error("expected a tensor of rank {}, not {}", rank, tensor.shape().size());
+  }
+  return tensor;
+}
+
+std::vector<std::string_view> strings_of(const Tensor& tensor) {
+  std::vector<std::string_view> strings(expect(tensor, DType::String).size());
+  for (int64_t i = 0; i < tensor.size(); ++i) strings[i] = tensor.string_at(i);
+  return strings;
+}
+
+const std::string& only_string(const Tensor& tensor) { return expect(tensor, DType::String, 0).string_at(0); }
+
+std::vector<uint64_t> sort_keys(const Tensor& tensor) {
+  std::vector<uint64_t> keys(tensor.size());
+  if (tensor.dtype() == DType::String) {
+    const std::vector<std::string_view> strings = strings_of(tensor);
+    std::vector<std::string_view> sorted = strings;
+    std::ranges::sort(sorted);
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] = std::ranges::lower_bound(sorted, strings[i]) - sorted.begin();
+  } else if (tensor.dtype() == DType::F32) {
+    for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = key_of_real(tensor.get<float>(i));
+  } else {
+    for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = key_of(tensor.at(i));
+  }
+  return keys;
+}
+
+std::vector<int64_t> find_in(const Tensor& keys, const Tensor& x) {
+  expect(x, keys.dtype());
+  if (keys.dtype() == DType::String) return find_each(strings_of(keys), strings_of(x));
+  return find_each(sort_keys(keys), sort_keys(x));
+}
+
+std::wstring decode_utf8(std::string_view text) {
+  std::wstring decoded;
+  for (size_t at = 0; at < text.size();) {
+    const auto lead = static_cast<uint8_t>(text[at++]);
+    const int ones = std::countl_one(lead);
+    uint32_t point = lead & (0x7fU >> ones);
+    bool is_valid = ones != 1 && ones <= 4;
+    for (int i = 1; i < ones && is_valid; ++i, ++at) {
+      is_valid = at < text.size() && std::countl_one(static_cast<uint8_t>(text[at])) == 1;
+      if (is_valid) point = point << 6 | (static_cast<uint8_t>(text[at]) & 0x3fU);
+    }
+    if (!is_valid) throw input_error("a string is not valid UTF-8");
+    decoded.push_back(static_cast<wchar_t>(point));
+  }
+  return decoded;
+}
+
+std::string encode_utf8(std::wstring_view text) {
+  std::string encoded;
+  for (const wchar_t character : text) {
+    const auto point = static_cast<uint32_t>(character);
+    const int following = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    const uint32_t lead_marks = following == 0 ? 0 : 0xff80U >> following;
+    encoded.push_back(static_cast<char>(lead_marks | point >> (6 * following)));
+    for (int i = following - 1; i >= 0; --i) encoded.push_back(static_cast<char>(0x80 | (point >> (6 * i) & 0x3f)));
+  }
+  return encoded;
+}
+
+}  // namespace ferrule::runtime

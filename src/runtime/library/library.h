@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ffi/registry.h"
+
+/// The operators that are written in C++ because generated loops suit them badly. They are packed functions named
+/// "library.*", which shipped artifacts call: a name keeps its meaning for ever.
+namespace ferrule::runtime {
+
+void add_library(ffi::Registry& registry);
+
+}  // namespace ferrule::runtime
