@@ -13,8 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from huggingface_hub import hf_hub_download
-
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ferrule-models"
 
 PYTORCH_VERSION = "2.13.0"
@@ -27,6 +25,8 @@ EXPORTERS: tuple[Exporter, ...] = ("torchscript", "dynamo")
 
 def from_hub(repository: str, file: str) -> Path:
     """A file of a Hugging Face model."""
+    from huggingface_hub import hf_hub_download  # here, as `make test` uses this module and does not install it
+
     return Path(hf_hub_download(repository, file))
 
 

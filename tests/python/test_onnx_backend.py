@@ -1,0 +1,105 @@
+"""ONNX's own conformance tests, judged by ONNX's own comparison at their own tolerances.
+
+Run a few with `pytest tests/python/test_onnx_backend.py -k conv`.
+"""
+
+import re
+import warnings
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import ferrule
+from bench.sources import from_package
+from ferrule import onnx_backend
+
+# What Ferrule refuses, and the words of its refusal. A case that is listed here must fail in just this way.
+REFUSED = {}
+
+# Cases that run and give the right shapes and types, but not the expected values, each with the reason.
+DIFFERENT = {}
+
+# Later releases of onnx no longer hold the two sets that came from PyTorch.
+LAST_RELEASE_WITH_PYTORCH_SETS = "onnx==1.22.0"
+
+
+def load_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # making the expected values overflows on purpose
+        cases = load_model_tests(kind="node") + load_model_tests(kind="simple")
+    older_data = str(from_package(LAST_RELEASE_WITH_PYTORCH_SETS, "onnx/backend/test/data"))
+    for kind in ("pytorch-converted", "pytorch-operator"):
+        cases += load_model_tests(older_data, kind)
+    return {f"{case.kind}/{case.name.removeprefix('test_')}": case for case in cases}
+
+
+CASES = load_cases()
+
+
+def read_value(path, declared):
+    if declared.type.HasField("sequence_type"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
+    return onnx.load_tensor(path)
+
+
+def model_and_data_sets(case):
+    if case.model is not None:
+        return case.model, case.data_sets
+    model = onnx.load(Path(case.model_dir, "model.onnx"))
+
+    def read_all(folder, side, ports):
+        paths = (folder / f"{side}_{i}.pb" for i in range(len(ports)))
+        return [read_value(path, port) for path, port in zip(paths, ports, strict=True) if path.exists()]
+
+    return model, [
+        (read_all(folder, "input", model.graph.input), read_all(folder, "output", model.graph.output))
+        for folder in sorted(Path(case.model_dir).glob("test_data_set_*"))
+    ]
+
+
+def as_arrays(values):
+    return [numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value for value in values]
+
+
+def run(case):
+    """The expected and the actual outputs of each data set."""
+    model, data_sets = model_and_data_sets(case)
+    assert data_sets
+    prepared = onnx_backend.prepare(model)
+    return [(as_arrays(expected), list(prepared.run(as_arrays(inputs)))) for inputs, expected in data_sets]
+
+
+def compare(case, results):
+    for expected, actual in results:
+        Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+        # That comparison looks only at as many elements of a sequence as there are in ours.
+        assert [len(x) for x in actual if isinstance(x, list)] == [len(x) for x in expected if isinstance(x, list)]
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSED.keys() - DIFFERENT.keys()))
+def test_passes(name):
+    compare(CASES[name], run(CASES[name]))
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_is_refused(name):
+    with pytest.raises(ferrule.UnsupportedError, match=re.escape(REFUSED[name])):
+        run(CASES[name])
+
+
+@pytest.mark.parametrize("name", DIFFERENT)
+def test_differs_only_in_values(name):
+    results = run(CASES[name])
+    for expected, actual in results:
+        assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
+    with pytest.raises(AssertionError):
+        compare(CASES[name], results)
+
+
+def test_at_least_97_percent_of_the_node_cases_pass():
+    node_cases = {name for name in CASES if name.startswith("node/")}
+    assert len(node_cases - REFUSED.keys() - DIFFERENT.keys()) >= 0.97 * len(node_cases)
