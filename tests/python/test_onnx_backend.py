@@ -21,7 +21,11 @@ from ferrule import onnx_backend
 REFUSED = {}
 
 # Cases that run and give the right shapes and types, but not the expected values, each with the reason.
-DIFFERENT = {}
+DIFFERENT = {
+    "node/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts the part of a window beyond the padding, which the other cases and ONNX Runtime do not"
+    ),
+}
 
 # Later releases of onnx no longer hold the two sets that came from PyTorch.
 LAST_RELEASE_WITH_PYTORCH_SETS = "onnx==1.22.0"

@@ -61,7 +61,9 @@ def test_sparse_initializers(indices):
     assert run(with_sparse_weights(indices)).tolist() == [[0, -5, 0], [0, 0, -7]]
 
 
-@pytest.mark.parametrize(("indices", "words"), [([1, 6], "index 6 is out of range"), ([1], "do not match its 2 values")])
+@pytest.mark.parametrize(
+    ("indices", "words"), [([1, 6], "index 6 is out of range"), ([1], "do not match its 2 values")]
+)
 def test_bad_sparse_indices(indices, words):
     refuses(with_sparse_weights(indices), ferrule.ModelError, words)
 

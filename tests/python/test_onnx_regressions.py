@@ -76,7 +76,9 @@ def test_batch_norm_leaves_shared_weights_alone(check):
     check(source, expect, [uniform(1, 3, 6, 6)])
 
 
-@pytest.mark.parametrize(("rows", "columns", "addend"), [(4, 1, (1, 7)), (4, 1, (7,)), (1, 3, (5, 3)), (4, 3, (2, 1, 3))])
+@pytest.mark.parametrize(
+    ("rows", "columns", "addend"), [(4, 1, (1, 7)), (4, 1, (7,)), (1, 3, (5, 3)), (4, 3, (2, 1, 3))]
+)
 def test_an_addend_may_widen_a_product(check, rows, columns, addend):
     w, c = uniform(6, columns), uniform(*addend)
     source = parse(f"g (float[{rows},6] x) => (float y) {{ p = MatMul(x, w) \n y = Add(p, c) }}", w=w, c=c)

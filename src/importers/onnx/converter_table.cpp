@@ -22,6 +22,7 @@ void add_classical_converters(ConverterTable& table);
 void add_control_flow_converters(ConverterTable& table);
 void add_einsum_converters(ConverterTable& table);
 void add_generator_converters(ConverterTable& table);
+void add_gguf_converters(ConverterTable& table);
 void add_indexing_converters(ConverterTable& table);
 void add_microsoft_attention_converters(ConverterTable& table);
 void add_microsoft_layers_converters(ConverterTable& table);
@@ -60,6 +61,7 @@ const ConverterTable& builtin_converters() {
     add_control_flow_converters(table);
     add_einsum_converters(table);
     add_generator_converters(table);
+    add_gguf_converters(table);
     add_indexing_converters(table);
     add_microsoft_attention_converters(table);
     add_microsoft_layers_converters(table);

@@ -36,12 +36,18 @@ Value to_float8(const NodeContext& node, Value x, DType to) {
   return ops::saturating_cast(x, to);
 }
 
+/// The specification leaves the result open for a float out of range. ONNX's reference implementation gives 0.
+Value to_small_integer(Value x, DType to) {
+  const Value whole = cast(x, DType::I32);
+  const Value fits = ops::equal(cast(cast(whole, to), DType::I32), whole);
+  return cast(select(fits, whole, 0), to);
+}
+
 Value convert_to(const NodeContext& node, DType to) {
   const Value x = node.input(0);
   if (x.dtype() == DType::String || to == DType::String) return cast_strings(x, to);
   if (is_float(to) && bits_of(to) == 8 && x.dtype() != to) return to_float8(node, x, to);
-  // The result is undefined out of range. For the 2- and 4-bit integers ONNX's own implementation wraps.
-  if (is_integer(to) && bits_of(to) < 8 && is_float(x.dtype())) return cast(cast(x, DType::I32), to);
+  if (is_integer(to) && bits_of(to) < 8 && is_float(x.dtype())) return to_small_integer(x, to);
   return cast(x, to);
 }
 
