@@ -5,6 +5,7 @@
 
 #include "graph/contents.h"
 #include "graph/liveness.h"
+#include "graph/transform_dims.h"
 #include "loop/simplify.h"
 
 namespace ferrule {
@@ -22,19 +23,6 @@ TensorType checked(TensorType type) {
   }
   if (const auto sizes = fixed_sizes(type.shape)) byte_size(type.dtype, *sizes);
   return type;
-}
-
-/// Equal sizes are then `same` in fields, as they are in types.
-Op with_simple_dims(const Op& op) {
-  std::vector<Attribute> attributes;
-  bool has_dims = false;
-  for (auto& [name, value] : op.attributes()) {
-    if (Dim* dim = std::get_if<Dim>(&value); dim != nullptr && dim->defined()) *dim = loop::simplify(*dim);
-    if (Shape* shape = std::get_if<Shape>(&value)) *shape = simplified(*shape);
-    has_dims |= std::holds_alternative<Dim>(value) || std::holds_alternative<Shape>(value);
-    attributes.push_back(std::move(value));
-  }
-  return has_dims ? op.with(attributes) : op;
 }
 
 }  // namespace
@@ -55,7 +43,8 @@ Values GraphBuilder::add(Op op, Values inputs, std::vector<Region> regions) {
   for (const Value input : inputs) {
     if (&input.builder() != this) throw internal_error("an input of {} belongs to another program", op.name());
   }
-  op = with_simple_dims(op);
+  // Equal sizes are then `same` in fields, as they are in types.
+ op = transform_dims(op, [](const Dim& dim) { return loop::simplify(dim); });
   Inference inference{inputs, regions};
   std::vector<ValueData> outputs;
   for (TensorType& type : op.infer(inference)) outputs.push_back({.type = checked(std::move(type)), .uses = 1});

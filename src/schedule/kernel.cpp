@@ -3,6 +3,7 @@
 #include "loop/simplify.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/kernel_writer.h"
+#include "schedule/simple_sizes.h"
 
 namespace ferrule {
 namespace {
@@ -62,9 +63,12 @@ int64_t count_flops(KernelWriter kernel) {
 }  // namespace
 
 Kernel generate_kernel(const Group& group, const Target& target, const ScheduleOptions& options) {
-  KernelWriter writer(group, target, options);
+  const SimpleSizes simple(group);
+  KernelWriter writer(options.optimise ? simple.group() : group, target, options);
   Kernel kernel = writer.finish(write(writer));
-  kernel.step.flops = count_flops({group, target, options});
+  kernel.step.flops = count_flops({writer.group, target, options});
+  for (Value& input : kernel.inputs) input = simple.original_of(input);
+  for (Dim& size : kernel.sizes) size = simple.original_of(size);
   return kernel;
 }
 

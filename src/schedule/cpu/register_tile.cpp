@@ -28,11 +28,13 @@ double TileShape::cycles_for(int64_t row_count, int64_t depth, int64_t column_co
 }
 
 TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& columns) {
-  // A small typical size says little about one that may be anything, and the panels are packed for good.
+  // The panels are packed for good, so the tile must suit any size that may come. Only a batch of images is taken at
+  // its typical size: whatever the batch, it is a multiple of that.
   static constexpr int64_t many = 840;  // Every number of rows divides it.
   const auto size_for_cost = [](const Dim& size) {
     const int64_t typical = std::max<int64_t>(loop::estimate(size), 1);
-    return size.integer() || typical >= 32 ? typical : std::clamp<int64_t>(size->bounds.max, 1, many);
+    const bool is_multiple = typical >= 16 && loop::simplify(size % typical).is(0);
+    return size.integer() || is_multiple ? typical : std::clamp<int64_t>(size->bounds.max, 1, many);
   };
   const int64_t row_count = size_for_cost(rows);
   const int64_t column_count = size_for_cost(columns);
