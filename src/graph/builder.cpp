@@ -44,7 +44,7 @@ Values GraphBuilder::add(Op op, Values inputs, std::vector<Region> regions) {
     if (&input.builder() != this) throw internal_error("an input of {} belongs to another program", op.name());
   }
   // Equal sizes are then `same` in fields, as they are in types.
- op = transform_dims(op, [](const Dim& dim) { return loop::simplify(dim); });
+  op = transform_dims(op, [](const Dim& dim) { return loop::simplify(dim); });
   Inference inference{inputs, regions};
   std::vector<ValueData> outputs;
   for (TensorType& type : op.infer(inference)) outputs.push_back({.type = checked(std::move(type)), .uses = 1});

@@ -20,7 +20,8 @@ bool is_polynomial(const Dim& size) {
 
 SimpleSizes::SimpleSizes(const Group& original) : group_{original.kind} {
   for (const Node* node : original.nodes) {
-    for (const Value input : node->inputs) std::ranges::for_each(input.shape(), [&](const Dim& size) { name_if_simple(size); });
+    for (const Value input : node->inputs)
+      std::ranges::for_each(input.shape(), [&](const Dim& size) { name_if_simple(size); });
     for (const Dim& size : node->output().shape()) name_if_simple(size);
   }
   for (const Node* node : original.nodes) {
@@ -42,7 +43,8 @@ Dim SimpleSizes::new_variable(const Dim& meaning, loop::Interval bounds) {
 
 /// For a size of the form `atom + constant`, the variable stands for the whole, so that no constant is left over.
 void SimpleSizes::name_if_simple(const Dim& size) {
-  const bool has_constant = (size.operation() == Operation::Add || size.operation() == Operation::Sub) && size.operand(1).integer();
+  const bool has_constant =
+      (size.operation() == Operation::Add || size.operation() == Operation::Sub) && size.operand(1).integer();
   const Dim& atom = has_constant ? size.operand(0) : size;
   if (atom->operands.empty() || is_polynomial(atom) || replacements_.contains(atom)) return;
   const loop::Interval bounds{std::max<int64_t>(size->bounds.min, 0), std::min(size->bounds.max, loop::max_size)};
@@ -64,7 +66,11 @@ Value SimpleSizes::copy(Value original) {
   const auto [entry, is_new] = values_.try_emplace(original.id());
   ValueData& value = entry->second;
   if (is_new) {
-    value = {.type = original.type(), .id = original.id(), .producer = original.producer(), .constant = original.constant(), .uses = original.uses()};
+    value = {.type = original.type(),
+             .id = original.id(),
+             .producer = original.producer(),
+             .constant = original.constant(),
+             .uses = original.uses()};
     for (Dim& size : value.type.shape) size = replace(size);
     originals_.emplace(original.id(), original);
   }
@@ -72,7 +78,8 @@ Value SimpleSizes::copy(Value original) {
 }
 
 const Node* SimpleSizes::copy(const Node& original) {
-  Node& node = nodes_.emplace_back(Node{.op = transform_dims(original.op, [&](const Dim& size) { return replace(size); }), .origin = original.origin});
+  Node& node = nodes_.emplace_back(Node{
+      .op = transform_dims(original.op, [&](const Dim& size) { return replace(size); }), .origin = original.origin});
   for (const Value input : original.inputs) node.inputs.push_back(copy(input));
   node.outputs = {copy(original.output())};
   values_.at(node.output().id()).producer = &node;

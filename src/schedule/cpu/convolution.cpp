@@ -11,7 +11,7 @@
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/panels.h"
 #include "schedule/cpu/product.h"
-#include "schedule/cpu/strided.h"
+#include "schedule/cpu/window_input.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -76,9 +76,7 @@ class ConvolutionWriter {
     product.depth = panels.depth();
     product.panels_are_constant = panels.is_constant();
     product.panel = [&](const Index& group, const Expr& number) { return panels.panel(group, number); };
-    product.accumulate = [&](RegisterTile& tile, const Index& group, std::span<const Expr> rows) {
-      accumulate(tile, group[0], rows);
-    };
+    product.locate = [&](const Index& group, std::span<const Expr> rows) { return locate(group[0], rows); };
     product.store = [&](const Index& group, const Expr& row, Lanes columns, const Expr& sum) {
       columns.first = group[0] * product.columns + columns.first;
       epilogue.store({epilogue.bind(row_axes_, row), epilogue.at().back(), columns}, sum);
@@ -90,9 +88,7 @@ class ConvolutionWriter {
   Strided place_input() {
     const Operand x = kernel_.operand(kernel_.group.anchor->inputs[0]);
     const bool wants_long_runs = channels_ < few_channels && groups_ == 1 && windows_.back().is_padded();
-    const std::optional<Strided> found = in_place(x);
-    if (found && !wants_long_runs && (found->strides.back().is(1) || channels_ * groups_ == 1)) return *found;
-    return Strided(write_padded(kernel_, x, windows_));
+    return wants_long_runs ? Strided(write_padded(kernel_, x, windows_)) : with_channels_last(kernel_, x);
   }
 
   /// Whether the taps of the last spatial axis and the channels lie in one run.
@@ -101,27 +97,48 @@ class ConvolutionWriter {
     return !last.is_padded() && last.dilation == 1 && groups_ == 1 && x_.strides.end()[-2].is(channels_);
   }
 
-  void accumulate(RegisterTile& tile, const Expr& group, std::span<const Expr> rows) {
+  /// Where a row's window starts: as a position on each axis, and as an address, which may lie in the padding.
+  struct Corner {
+    Index position;
+    loop::Buffer address;
+  };
+
+  Product::Walk locate(const Expr& group, std::span<const Expr> rows) {
+    const Shape extents = sizes_of(kernel_.result.shape, row_axes_);
+    const bool is_pointwise = std::ranges::all_of(windows_, is_identity) && x_.is_even(row_axes_);
+    std::vector<Corner> corners(rows.size());
+    Index at;
+    for (size_t r = 0; r < rows.size(); ++r) {
+      Expr offset = x_.offset_of(row_axes_, rows[r]);
+      if (!is_pointwise) {
+        at = r == 0 ? unflatten(rows[0], extents) : advanced(at, extents, rows[r] - rows[r - 1]);
+        for (Expr& position : at) position = code_.let("position", position);
+        offset = at[0] * x_.strides[0];
+        for (size_t i = 0; i < windows_.size(); ++i) {
+          offset = offset + corners[r].position.emplace_back(windows_[i].source(at[i + 1], 0)) * x_.strides[i + 1];
+        }
+      }
+      corners[r].address = {code_.let("corner", x_.origin.advanced(offset + group * channels_).pointer)};
+    }
+    return [this, corners](RegisterTile& tile) { accumulate(tile, corners); };
+  }
+
+  /// The position 0 or 1 further on in row-major order, found with no division.
+  Index advanced(Index at, const Shape& extents, Expr step) const {
+    for (size_t axis = at.size() - 1; axis > 0; --axis) {
+      const Expr wraps = code_.let("wraps", at[axis] + step == extents[axis]);
+      at[axis] = loop::select(wraps, 0, at[axis] + step);
+      step = loop::cast(DType::I64, wraps);
+    }
+    at[0] = at[0] + step;
+    return at;
+  }
+
+  void accumulate(RegisterTile& tile, const std::vector<Corner>& corners) {
     Shape taps;
     for (const WindowAxis& window : windows_) taps.push_back(window.taps);
     int64_t run = channels_;
     if (last_taps_are_contiguous()) run *= *std::exchange(taps.back(), int64_t{1}).integer();
-
-    const auto is_one_to_one = [](const WindowAxis& window) {
-      return window.taps.is(1) && window.stride == 1 && !window.is_padded();
-    };
-    const bool is_pointwise = std::ranges::all_of(windows_, is_one_to_one);
-    std::vector<Index> positions;
-    std::vector<Expr> corners;
-    for (const Expr& row : rows) {
-      Index& at = positions.emplace_back(unflatten(row, sizes_of(kernel_.result.shape, row_axes_)));
-      Expr corner = is_pointwise ? x_.offset_of(row_axes_, row) : at[0] * x_.strides[0];
-      for (size_t i = 0; i < windows_.size() && !is_pointwise; ++i) {
-        at[i + 1] = code_.let("window_start", windows_[i].source(at[i + 1], 0));
-        corner = corner + at[i + 1] * x_.strides[i + 1];
-      }
-      corners.push_back(code_.let("corner", x_.origin.advanced(corner + group * channels_).pointer));
-    }
 
     const Expr zeros = kernel_.zeros(run);
     code_.grid(taps, [&](const Index& tap) {
@@ -129,10 +146,9 @@ class ConvolutionWriter {
       for (size_t i = 0; i < tap.size(); ++i) shift = shift + tap[i] * windows_[i].dilation * x_.strides[i + 1];
       shift = code_.let("shift", shift);
       std::vector<loop::Buffer> starts;
-      for (size_t r = 0; r < rows.size(); ++r) {
-        const Expr start = loop::Buffer{corners[r]}.advanced(shift).pointer;
-        const Expr is_inside = falls_on_input(positions[r], tap);
-        starts.push_back({code_.let("start", loop::select(is_inside, start, zeros))});
+      for (const Corner& corner : corners) {
+        const Expr start = corner.address.advanced(shift).pointer;
+        starts.push_back({code_.let("start", loop::select(falls_on_input(corner.position, tap), start, zeros))});
       }
       tile.accumulate(starts, 1, flatten(tap, taps) * run, run);
     });
@@ -142,7 +158,7 @@ class ConvolutionWriter {
     Expr is_inside = true;
     for (size_t i = 0; i < tap.size(); ++i) {
       if (!windows_[i].is_padded()) continue;
-      is_inside = is_inside && is_within(window_start[i + 1] + tap[i] * windows_[i].dilation, windows_[i].input);
+      is_inside = is_inside && is_within(window_start[i] + tap[i] * windows_[i].dilation, windows_[i].input);
     }
     return is_inside;
   }

@@ -64,7 +64,6 @@ void write_matmul(KernelWriter& kernel) {
   const ops::Subscripts& letters = matrices.letters;
   const Axes batch_axes = axes_of(matrices.batch, letters.result);
   const Axes row_axes = axes_of(matrices.rows, letters.result);
-  const Axes step_axes = axes_of(matrices.steps, letters.lhs);
 
   const Operand left_operand = kernel.operand(matrices.left);
   const std::optional<Strided> found = in_place(left_operand);
@@ -88,29 +87,35 @@ void write_matmul(KernelWriter& kernel) {
     return panels.panel(batch, number);
   };
 
-  product.accumulate = [&](RegisterTile& tile, const Index& batch, std::span<const Expr> rows) {
+  // The innermost loop takes as many of the summed axes as it can walk with one stride.
+  Axes outer;
+  Axes inner = axes_of(matrices.steps, letters.lhs);
+  while (inner.size() > 1 && (!left.is_even(inner) || left.shape[inner.back()].is(1))) {
+    outer.push_back(inner.front());
+    inner.erase(inner.begin());
+  }
+  const Dim run = ferrule::product(sizes_of(left.shape, inner));
+
+  product.locate = [&](const Index& batch, std::span<const Expr> rows) -> Product::Walk {
     Expr corner = int64_t{0};
     for (size_t i = 0; i < batch.size(); ++i) {
       const char letter = matrices.batch[i];
       if (has(letters.lhs, letter)) corner = corner + batch[i] * left.strides[letters.lhs.find(letter)];
     }
-    // The innermost loop takes as many of the summed axes as it can walk with one stride.
-    Axes outer;
-    Axes inner = step_axes;
-    while (inner.size() > 1 && (!left.is_even(inner) || left.shape[inner.back()].is(1))) {
-      outer.push_back(inner.front());
-      inner.erase(inner.begin());
+    std::vector<loop::Buffer> starts;
+    for (const Expr& row : rows) {
+      const Expr offset = loop::simplify(corner + left.offset_of(axes_of(matrices.rows, letters.lhs), row));
+      starts.push_back({kernel.code.let("start", left.origin.advanced(offset).pointer)});
     }
-    const Dim run = ferrule::product(sizes_of(left.shape, inner));
-    kernel.code.repeat("run", ferrule::product(sizes_of(left.shape, outer)), [&](const Expr& number) {
-      std::vector<loop::Buffer> starts;
-      for (const Expr& row : rows) {
-        const Expr offset =
-            corner + left.offset_of(axes_of(matrices.rows, letters.lhs), row) + left.offset_of(outer, number);
-        starts.push_back({kernel.code.let("start", left.origin.advanced(loop::simplify(offset)).pointer)});
-      }
-      tile.accumulate(starts, left.strides[inner.back()], number * run, run);
-    });
+    return [&, starts](RegisterTile& tile) {
+      kernel.code.repeat("run", ferrule::product(sizes_of(left.shape, outer)), [&](const Expr& number) {
+        std::vector<loop::Buffer> shifted;
+        for (const loop::Buffer& start : starts) {
+          shifted.push_back({kernel.code.let("start", start.advanced(left.offset_of(outer, number)).pointer)});
+        }
+        tile.accumulate(shifted, left.strides[inner.back()], number * run, run);
+      });
+    };
   };
 
   product.store = [&](const Index& batch, const Expr& row, const Lanes& columns, const Expr& sum) {

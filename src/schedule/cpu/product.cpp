@@ -35,15 +35,21 @@ class ProductWriter {
   }
 
  private:
+  struct RowTile {
+    Index batch;
+    std::vector<Expr> rows;
+    Product::Walk walk;
+  };
+
   /// Each tile of rows meets all the panels in turn, so both the input and the result are walked once, in order.
   void write_by_rows() {
     Shape tasks = product_.batch;
     tasks.push_back(row_tiles_);
     spread(kernel_, tasks, tile_cycles_ * loop::estimate(panels_), [&](const Index& task) {
       const Index batch(task.begin(), task.end() - 1);
-      code_.repeat("panel_number", panels_, [&](const Expr& number) {
-        write_tile(batch, task.back(), number, product_.panel(batch, number), {});
-      });
+      const RowTile rows = locate(batch, task.back());
+      code_.repeat("panel_number", panels_,
+                   [&](const Expr& number) { write_tile(rows, number, product_.panel(batch, number), {}); });
     });
   }
 
@@ -74,23 +80,28 @@ class ProductWriter {
           const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
           lookahead = {{code_.let("lookahead", panel.advanced(ahead).pointer)}, lookahead_step};
         }
-        write_tile(batch, first_tile + i, number, panel, lookahead);
+        write_tile(locate(batch, first_tile + i), number, panel, lookahead);
       });
     });
   }
 
-  void write_tile(const Index& batch, const Expr& row_tile, const Expr& number, const loop::Buffer& panel,
-                  const Lookahead& lookahead) {
-    const Expr first_row = code_.let("first_row", row_tile * tile_.rows);
-    const Expr first_column = code_.let("first_column", number * tile_.columns());
+  RowTile locate(const Index& batch, const Expr& row_tile) {
+    const Expr first = code_.let("first_row", row_tile * tile_.rows);
     // Past the edge the last row is computed again, which costs less than code for each shorter tile.
     const bool rows_divide = simplify(product_.rows % tile_.rows).is(0);
-    std::vector<Expr> rows(tile_.rows, first_row);
-    for (int r = 1; r < tile_.rows; ++r) {
-      rows[r] = rows_divide ? first_row + r : code_.let("row", loop::min(first_row + r, product_.rows - 1));
-    }
+    const Expr last = loop::max(product_.rows - 1, 0);
+    std::vector<Expr> rows(tile_.rows, first);
+    for (int r = 1; r < tile_.rows; ++r)
+      rows[r] = rows_divide ? first + r : code_.let("row", loop::min(first + r, last));
+    return {batch, rows, product_.locate(batch, rows)};
+  }
+
+  void write_tile(const RowTile& row_tile, const Expr& number, const loop::Buffer& panel, const Lookahead& lookahead) {
+    const Index& batch = row_tile.batch;
+    const std::vector<Expr>& rows = row_tile.rows;
+    const Expr first_column = code_.let("first_column", number * tile_.columns());
     RegisterTile tile(code_, tile_, panel, lookahead);
-    product_.accumulate(tile, batch, rows);
+    row_tile.walk(tile);
 
     // Storing from registers copies the epilogue for every sum. That pays only where the tile itself is short work.
     constexpr int64_t short_depth = 256;
@@ -106,7 +117,7 @@ class ProductWriter {
             }
           }
         },
-        [&] { store_in_loops(tile, batch, first_row, first_column); });
+        [&] { store_in_loops(tile, batch, rows[0], first_column); });
   }
 
   void store_in_loops(const RegisterTile& tile, const Index& batch, const Expr& first_row, const Expr& first_column) {

@@ -22,8 +22,10 @@ struct Product {
   /// If so, each panel is followed in memory by the next.
   bool panels_are_constant = false;
 
-  /// Takes all `depth` steps for the given rows.
-  std::function<void(RegisterTile& tile, const Index& batch, std::span<const loop::Expr> rows)> accumulate;
+  /// Takes all `depth` steps of a tile.
+  using Walk = std::function<void(RegisterTile& tile)>;
+  /// Finds the given rows of the left operand, each of which is the same as the one before it or the next.
+  std::function<Walk(const Index& batch, std::span<const loop::Expr> rows)> locate;
   /// The left operand's share of the cache for each row, if rows overlap; otherwise `depth` values.
   int64_t bytes_per_row = 0;
 

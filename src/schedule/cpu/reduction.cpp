@@ -1,8 +1,9 @@
-#include "schedule/cpu/reduction.h"
+// Any reduction, from its formula alone: sums over some axes, and whatever the generators before this one leave.
 
 #include "loop/simplify.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cpu/reduction_nest.h"
 #include "schedule/cpu/threads.h"
 
 namespace ferrule::cpu {
@@ -66,21 +67,22 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
   });
 }
 
-}  // namespace
-
+/// Whether neighbouring results along the last axis can be one vector, and that beats vectors along a reduced axis.
 bool prefers_vectors_of_results(const ReductionNest& nest, int lanes) {
   if (nest.variables.empty() || nest.moves_a_window(nest.variables.back())) return false;
   if (nest.reduced.empty() || !is_contiguous_along(nest.formula.term, nest.reduced.back().variable)) return true;
   return is_contiguous_along(nest.formula.term, nest.variables.back()) && lanes_along(nest.extents.back(), lanes) > 1;
 }
 
-void write_reduction(KernelWriter& kernel, const ReductionNest& nest) {
+void write_reduction(KernelWriter& kernel) {
+  const ReductionNest nest(kernel);
   if (prefers_vectors_of_results(nest, kernel.lanes())) return write_across(kernel, nest);
   write_one_by_one(kernel, nest);
 }
 
+}  // namespace
+
 const Generator reduction_generator{
-    "reduction", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Reduction; },
-    [](KernelWriter& kernel) { write_reduction(kernel, ReductionNest(kernel)); }};
+    "reduction", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Reduction; }, write_reduction};
 
 }  // namespace ferrule::cpu

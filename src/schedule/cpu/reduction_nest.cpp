@@ -29,7 +29,9 @@ ReductionNest::ReductionNest(KernelWriter& kernel)
 }
 
 bool ReductionNest::moves_a_window(const Expr& variable) const {
-  return std::ranges::any_of(reduced, [&](const ReductionAxis& axis) { return range_depends_on(axis, variable); });
+  return std::ranges::any_of(reduced, [&](const ReductionAxis& axis) {
+    return loop::depends_on(axis.begin, variable) || loop::depends_on(axis.end, variable);
+  });
 }
 
 Substitution ReductionNest::bind(std::span<const Expr> positions) const {
@@ -55,10 +57,6 @@ std::vector<Expr> ReductionNest::new_totals(size_t count, int lanes) const {
 
 void ReductionNest::add_term(const Expr& total, const Binding& binding) const {
   accumulate(code, formula.combine, total, vectorise(formula.term, binding));
-}
-
-bool range_depends_on(const ReductionAxis& axis, const Expr& variable) {
-  return loop::depends_on(axis.begin, variable) || loop::depends_on(axis.end, variable);
 }
 
 Substitution operator+(Substitution a, const Substitution& b) {

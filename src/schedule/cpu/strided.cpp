@@ -39,11 +39,6 @@ Expr Strided::offset_of(const Axes& axes, const Expr& position) const {
   return offset;
 }
 
-// As an unsigned number a negative position is too large.
-Expr is_within(const Expr& position, const Dim& size) {
-  return loop::cast(DType::U64, position) < loop::cast(DType::U64, size);
-}
-
 std::optional<Strided> in_place(const Operand& operand) {
   const Index at = index_variables(operand.shape);
   const Expr element = operand(at);

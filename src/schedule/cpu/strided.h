@@ -20,9 +20,6 @@ struct Strided {
   bool is_even(const Axes& axes) const;
 };
 
-/// 0 <= position < size, in one comparison.
-loop::Expr is_within(const loop::Expr& position, const Dim& size);
-
 /// `operand` where it lies, if it does lie in memory with fixed steps.
 std::optional<Strided> in_place(const Operand& operand);
 

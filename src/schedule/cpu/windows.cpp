@@ -1,136 +1,203 @@
 // Depthwise convolution and pooling: a vector of channels for a few neighbouring windows at a time, which share the
-// weights and much of their input.
+// weights and much of their input. The addresses of a tile's input pixels go into a small table first, with that of a
+// neutral pixel wherever there is padding, so that one branch-free loop serves the interior and the border alike.
 
 #include <algorithm>
+#include <set>
 
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "ops/window.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/elementwise.h"
+#include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
-#include "schedule/cpu/reduction.h"
+
 #include "schedule/cpu/threads.h"
+#include "schedule/cpu/window_input.h"
 
 namespace ferrule::cpu {
 namespace {
 
 using loop::Expr;
-using loop::Substitution;
+using ops::WindowAxis;
 
-constexpr int64_t max_unrolled_taps = 7;
+// The sums of a tile and a row of weights must fit in sixteen registers. Longer rows work, with some spilling.
+constexpr int64_t max_tile_width = 8;
+constexpr int64_t max_row_taps = 32;
+constexpr int64_t max_taps = 256;
 
-/// Lays the operands out with the channels last, so that a vector of them is one load.
-void put_channels_last(KernelWriter& kernel, const Node& node) {
+/// One window for each axis but the channels, or none if the node is of another kind or mixes channels.
+std::vector<WindowAxis> windows_of(const Node& node) {
   const Value x = node.inputs[0];
-  const Index at = index_variables(x.shape());
-  if (!is_contiguous_along(kernel.operand(x)(at), at.back())) kernel.define(x, materialise(kernel, kernel.operand(x)));
-  if (node.inputs.size() == 1) return;
+  std::vector<WindowAxis> windows;
+  if (const auto* pool = node.op.as<ops::ReduceWindow>(); pool != nullptr && x.rank() >= 2) {
+    windows = pool->windows(x.type());
+    if (!is_identity(windows.back())) return {};
+    windows.pop_back();
+  } else if (const auto* convolve = node.op.as<ops::Convolve>()) {
+    const Value weights = node.inputs[1];
+    if (!weights.dim(1).is(1) || !weights.dim(0).is(convolve->groups)) return {};
+    windows = convolve->windows(x.type(), weights.type());
+    windows.insert(windows.begin(), identity_window(x.dim(0)));
+  }
+  return windows;
+}
 
-  const Value weights = node.inputs[1];
-  const Tensor source = kernel.constant_behind(weights);
-  if (!source || weights.dim(0).is(1)) return;
-  Axes order = all_axes(weights.rank());
-  std::ranges::rotate(order, order.begin() + 1);
-  const Stored packed{
-      {source.dtype(), ops::permuted(weights.shape(), order)},
-      kernel.weight({source, "features last", [order](const Tensor& w) { return w.transposed(order); }})};
-  kernel.define(weights, [=](const Index& i) { return loop::cast(weights.dtype(), packed(ops::permuted(i, order))); });
+int64_t best_tile_width(const Dim& width) {
+  const int64_t size = width.integer().value_or(0);
+  const auto cost = [&](int64_t tile) { return (size + tile - 1) / tile * (tile + 1); };
+  int64_t best = max_tile_width;
+  for (int64_t tile = max_tile_width - 1; tile >= 1; --tile) best = cost(tile) < cost(best) ? tile : best;
+  return best;
 }
 
 class WindowWriter {
  public:
-  WindowWriter(KernelWriter& kernel, const ReductionNest& nest)
+  explicit WindowWriter(KernelWriter& kernel)
       : kernel_(kernel),
-        nest_(nest),
-        position_(nest.variables.end()[-2]),
-        width_(nest.extents.end()[-2]),
-        channels_(nest.extents.back()),
-        lanes_(lanes_along(channels_, kernel.lanes())),
-        tile_width_(std::clamp<int64_t>(width_->bounds.max, 1, independent_sums)),
-        outer_(nest.reduced) {
-    // The axis that the tile's windows slide along is the innermost, where it can be unrolled.
-    auto sliding =
-        std::ranges::find_if(outer_, [&](const ReductionAxis& axis) { return range_depends_on(axis, position_); });
-    if (sliding == outer_.end()) --sliding;
-    taps_ = *sliding;
-    outer_.erase(sliding);
+        code_(kernel.code),
+        node_(*kernel.group.anchor),
+        outer_(windows_of(node_)),
+        sliding_(outer_.back()),
+        x_(with_channels_last(kernel, kernel.operand(node_.inputs[0]))),
+        epilogue_(kernel),
+        width_(kernel.result.dim(-2)),
+        channels_(kernel.result.dim(-1)),
+        tile_width_(best_tile_width(width_)) {
+    outer_.pop_back();
+    for (const WindowAxis& window : outer_) outer_taps_.push_back(window.taps);
+    std::set<int64_t> columns;
+    for (int64_t i = 0; i < tile_width_; ++i) {
+      for (int64_t tap = 0; tap < row_taps(); ++tap) columns.insert(column_of(i, tap));
+    }
+    columns_.assign(columns.begin(), columns.end());
+    if (node_.inputs.size() > 1) weights_ = taps_then_channels(node_.inputs[1]);
   }
 
   void write() {
-    Shape tasks(nest_.extents.begin(), nest_.extents.end() - 1);
+    Shape tasks(kernel_.result.shape.begin(), kernel_.result.shape.end() - 1);
     tasks.back() = loop::simplify(loop::ceil_div(width_, tile_width_));
-    spread(kernel_, tasks, nest_.cycles * tile_width_ * loop::estimate(channels_) / lanes_ / 2, [&](const Index& task) {
-      const Substitution line = nest_.bind(std::span(task).first(task.size() - 1));
-      const Expr first = kernel_.code.let("first", task.back() * tile_width_);
-      const Expr last = first + (tile_width_ - 1);
-      const Expr is_interior = last < width_ && value_at(taps_.begin, {{position_, first}}) <= 0 &&
-                               value_at(taps_.end, {{position_, last}}) >= taps_.extent();
-      kernel_.code.when(
-          loop::simplify(is_interior), [&] { write_tile(line, first, true); }, [&] { write_tile(line, first, false); });
+    const int64_t vectors = tile_width_ * loop::estimate(channels_) / kernel_.lanes();
+    const int64_t cycles = loop::estimate(product(outer_taps_)) * row_taps() / 2 + epilogue_.cycles();
+    spread(kernel_, tasks, vectors * cycles, [&](Index corner) {
+      corner.back() = code_.let("first", corner.back() * tile_width_);
+      const loop::Buffer pixels = find_pixels(corner);
+      for_each_vector(code_, 0, channels_, kernel_.lanes(),
+                      [&](const Lanes& lanes) { write_tile(corner, pixels, lanes); });
     });
   }
 
  private:
-  /// In the interior every tap of the sliding axis falls on the input. At the border each is tested.
-  void write_tile(const Substitution& line, const Expr& first, bool is_interior) const {
-    loop::Builder& code = kernel_.code;
-    std::vector<Substitution> windows;
-    for (int64_t i = 0; i < tile_width_; ++i) {
-      // Past the edge the last window is computed again.
-      const Expr position =
-          is_interior ? first + i : code.let("position", loop::simplify(loop::min(first + i, width_ - 1)));
-      windows.push_back(line + Substitution{{position_, position}});
-    }
+  int64_t row_taps() const { return *sliding_.taps.integer(); }
+  int64_t column_of(int64_t window, int64_t tap) const { return window * sliding_.stride + tap * sliding_.dilation; }
 
-    for_each_vector(code, 0, channels_, lanes_, [&](const Lanes& vector) {
-      const std::vector<Expr> totals = nest_.new_totals(windows.size(), lanes_);
-      nest_.loop_over(outer_, line, [&](const Substitution& outer) {
-        const auto add_tap = [&](const Expr& tap) {
-          for (size_t i = 0; i < windows.size(); ++i) {
-            const Binding binding{windows[i] + outer + Substitution{{taps_.variable, tap}}, nest_.variables.back(),
-                                  vector};
-            const Expr is_inside = tap >= value_at(taps_.begin, windows[i]) && tap < value_at(taps_.end, windows[i]);
-            code.when(is_inside || is_interior, [&] { nest_.add_term(totals[i], binding); });
-          }
-        };
-        const int64_t count = taps_.extent().integer().value_or(loop::max_size);
-        if (!is_interior || count > max_unrolled_taps) return code.repeat("tap", taps_.extent(), add_tap);
-        for (int64_t tap = 0; tap < count; ++tap) add_tap(tap);
-      });
-      for (size_t i = 0; i < windows.size(); ++i)
-        nest_.epilogue.store({windows[i], nest_.variables.back(), vector}, totals[i]);
+  loop::Buffer taps_then_channels(Value weights) {
+    Axes order = all_axes(weights.rank());
+    std::ranges::rotate(order, order.begin() + 1);
+    const Tensor source = kernel_.constant_behind(weights);
+    if (source) {
+      const auto pack = [order](const Tensor& tensor) { return tensor.transposed(order); };
+      return {kernel_.weight({source, "features last", pack}), source.dtype()};
+    }
+    const Operand given = kernel_.operand(weights);
+    const auto element = [&](const Index& at) { return ops::Transpose{order}.lower(at, given).term; };
+    return materialise(kernel_, {{given.dtype, ops::permuted(given.shape, order)}, element}).buffer();
+  }
+
+  /// Visits the rows of the window that fall on the input, with the number of each among all its rows.
+  void for_each_row(const Index& corner, FunctionRef<void(const Index& taps, const Expr& number)> body,
+                    const Index& taps = {}) {
+    if (taps.size() == outer_.size()) return body(taps, flatten(taps, outer_taps_));
+    const ReductionAxis inside = outer_[taps.size()].taps_inside(corner[taps.size()]);
+    code_.range("tap", inside.begin, inside.end, 1, [&](const Expr& tap) {
+      Index inner = taps;
+      inner.push_back(tap);
+      for_each_row(corner, body, inner);
     });
   }
 
+  loop::Buffer find_pixels(const Index& corner) {
+    const Scalar neutral = *identity_element(epilogue_.formula().combine, DType::F32).constant();
+    const Expr padding = kernel_.weight({Tensor::filled({*channels_.integer()}, neutral)});
+    const int64_t count = std::ssize(columns_);
+    const loop::Buffer pixels = code_.stack_buffer("pixels", DType::Handle, *product(outer_taps_).integer() * count);
+    const Expr left = code_.let("left", sliding_.source(corner.back(), 0));
+    const Expr& step = x_.strides.end()[-2];
+
+    for_each_row(corner, [&](const Index& taps, const Expr& number) {
+      Expr offset = left * step;
+      for (size_t i = 0; i < taps.size(); ++i) offset = offset + outer_[i].source(corner[i], taps[i]) * x_.strides[i];
+      const loop::Buffer row{code_.let("row", x_.origin.advanced(offset).pointer)};
+      for (int64_t i = 0; i < count; ++i) {
+        const Expr is_inside = is_within(left + columns_[i], sliding_.input);
+        code_.store(pixels, number * count + i,
+                    loop::select(is_inside, row.advanced(columns_[i] * step).pointer, padding));
+      }
+    });
+    return pixels;
+  }
+
+  void write_tile(const Index& corner, const loop::Buffer& pixels, const Lanes& lanes) {
+    const loop::Operation combine = epilogue_.formula().combine;
+    std::vector<Expr> totals(tile_width_);
+    for (Expr& total : totals) total = new_accumulator(code_, combine, DType::F32, lanes.count);
+
+    for_each_row(corner, [&](const Index&, const Expr& number) {
+      std::vector<Expr> weights;
+      for (int64_t tap = 0; tap < row_taps() && weights_.pointer.defined(); ++tap) {
+        const Expr weight = weights_.load(lanes.positions((number * row_taps() + tap) * channels_), lanes.mask);
+        weights.push_back(code_.let("weight", loop::cast(DType::F32, weight)));
+      }
+      // Column by column, so that each input is finished with before the next takes a register.
+      for (int64_t c = 0; c < std::ssize(columns_); ++c) {
+        const loop::Buffer pixel{pixels[loop::simplify(number * std::ssize(columns_) + c)]};
+        const Expr value = code_.let("value", pixel.load(lanes.positions(), lanes.mask));
+        for (int64_t i = 0; i < tile_width_; ++i) {
+          for (int64_t tap = 0; tap < row_taps(); ++tap) {
+            if (column_of(i, tap) == columns_[c])
+              accumulate(code_, combine, totals[i], weights.empty() ? value : value * weights[tap]);
+          }
+        }
+      }
+    });
+
+    const bool is_whole = loop::simplify(width_ % tile_width_).is(0);
+    for (int64_t i = 0; i < tile_width_; ++i) {
+      Index pixel = corner;
+      pixel.back() = corner.back() + i;
+      code_.when(is_whole || i == 0 ? Expr(true) : pixel.back() < width_,
+                 [&] { epilogue_.store_at(pixel, lanes, totals[i]); });
+    }
+  }
+
   KernelWriter& kernel_;
-  const ReductionNest& nest_;
-  const Expr position_;
+  loop::Builder& code_;
+  const Node& node_;
+  std::vector<WindowAxis> outer_;
+  const WindowAxis sliding_;
+  const Strided x_;
+  const Epilogue epilogue_;
   const Dim width_;
   const Dim channels_;
-  const int lanes_;
   const int64_t tile_width_;
-  std::vector<ReductionAxis> outer_;
-  ReductionAxis taps_;
+  Shape outer_taps_;
+  std::vector<int64_t> columns_;  // Of the input, counted from the tile's first.
+  loop::Buffer weights_;
 };
 
 bool accepts(const KernelWriter& kernel) {
   const Node* node = kernel.group.anchor;
-  return node != nullptr && node->output().rank() > 0 &&
-         (node->op.as<ops::Convolve>() != nullptr || node->op.as<ops::ReduceWindow>() != nullptr);
-}
-
-void write_windows(KernelWriter& kernel) {
-  put_channels_last(kernel, *kernel.group.anchor);
-  const ReductionNest nest(kernel);
-  if (nest.variables.size() < 2 || nest.reduced.empty() || !prefers_vectors_of_results(nest, kernel.lanes())) {
-    return write_reduction(kernel, nest);
-  }
-  WindowWriter(kernel, nest).write();
+  if (node == nullptr || node->output().dtype() != DType::F32) return false;
+  const std::vector<WindowAxis> windows = windows_of(*node);
+  Shape taps;
+  for (const WindowAxis& window : windows) taps.push_back(window.taps);
+  return !windows.empty() && fixed_sizes(taps) && *product(taps).integer() <= max_taps &&
+         *taps.back().integer() <= max_row_taps && node->output().dim(-1).integer().value_or(0) > 1;
 }
 
 }  // namespace
 
-const Generator windows_generator{"windows", accepts, write_windows};
+const Generator windows_generator{"windows", accepts, [](KernelWriter& kernel) { WindowWriter(kernel).write(); }};
 
 }  // namespace ferrule::cpu

@@ -5,13 +5,14 @@
 #include <cmath>
 
 #include "loop/simplify.h"
-#include "schedule/cpu/elementwise.h"
+
 #include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/product.h"
-#include "schedule/cpu/strided.h"
+
 #include "schedule/cpu/threads.h"
 #include "schedule/cpu/toom_cook.h"
+#include "schedule/cpu/window_input.h"
 #include "schedule/cpu/winograd_plan.h"
 
 namespace ferrule::cpu {
@@ -98,11 +99,9 @@ class WinogradWriter {
 
  private:
   Strided place_input() {
-    const Operand x = kernel_.operand(kernel_.group.anchor->inputs[0]);
-    std::optional<Strided> placed = in_place(x);
-    if (!placed || !placed->strides.back().is(1)) placed = Strided(materialise(kernel_, x));
-    if (x.rank() == 3) placed->strides.insert(placed->strides.begin() + 1, int64_t{0});
-    return *placed;
+    Strided x = with_channels_last(kernel_, kernel_.operand(kernel_.group.anchor->inputs[0]));
+    if (x.shape.size() == 3) x.strides.insert(x.strides.begin() + 1, int64_t{0});
+    return x;
   }
 
   void write_block(const Expr& first, const Expr& count) {
@@ -183,12 +182,11 @@ class WinogradWriter {
               "panel", weights.advanced((point[0] * sums_.row + number * tile_.columns()) * plan_.channels).pointer)};
         },
         .panels_are_constant = true,
-        .accumulate =
-            [&](RegisterTile& tile, const Index& point, std::span<const Expr> rows) {
-              std::vector<Buffer> starts;
-              for (const Expr& row : rows) starts.push_back({code_.let("start", inputs_.at(row, point[0]).pointer)});
-              tile.accumulate(starts, 1, 0, plan_.channels);
-            },
+        .locate = [&](const Index& point, std::span<const Expr> rows) -> Product::Walk {
+          std::vector<Buffer> starts;
+          for (const Expr& row : rows) starts.push_back({code_.let("start", inputs_.at(row, point[0]).pointer)});
+          return [this, starts](RegisterTile& tile) { tile.accumulate(starts, 1, 0, plan_.channels); };
+        },
         .store =
             [&](const Index& point, const Expr& row, const Lanes& columns, const Expr& sum) {
               code_.store(sums_.memory, columns.positions(row * sums_.stride + point[0] * sums_.row), sum);

@@ -5,6 +5,7 @@
 #include "loop/simplify.h"
 #include "schedule/cpu/panels.h"
 #include "schedule/cpu/toom_cook.h"
+#include "schedule/cpu/window_input.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -52,9 +53,7 @@ std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const 
     return window.stride == 1 && *window.taps.integer() < ToomCook::max_points;
   };
   if (op.groups != 1 || windows.size() > 2 || !std::ranges::all_of(windows, suits)) return std::nullopt;
-  const Dim one = loop::simplify(1);
-  const Dim zero = loop::simplify(0);
-  if (windows.size() == 1) windows.insert(windows.begin(), {.input = one, .taps = one, .before = zero, .after = zero});
+  if (windows.size() == 1) windows.insert(windows.begin(), identity_window(loop::simplify(1)));
 
   WinogradPlan plan{
       {PatchAxis{windows[0]}, PatchAxis{windows[1]}}, x.dim(0), *weights.dim(1).integer(), *weights.dim(0).integer()};

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ops/window.h"
+#include "schedule/cpu/strided.h"
+
+/// What the generators that slide windows share.
+namespace ferrule::cpu {
+
+/// A window that leaves an axis as it is.
+ops::WindowAxis identity_window(const Dim& size);
+bool is_identity(const ops::WindowAxis& window);
+
+/// `x` where it lies if its channels are next to each other there, and otherwise a copy in which they are.
+Strided with_channels_last(KernelWriter& kernel, const Operand& x);
+
+/// 0 <= position < size, in one comparison.
+loop::Expr is_within(const loop::Expr& position, const Dim& size);
+
+}  // namespace ferrule::cpu
