@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from one_node import Fed, check, normal, random
+from one_node import Fed, check, normal, one_node, random
+
+import ferrule
 
 IMAGE = Fed("n", 6, "h", 5)
 SIZES = [{"n": 1, "h": 7}, {"n": 3, "h": 1}, {"n": 2, "h": 40}]
@@ -52,3 +54,9 @@ def test_cross_entropy_ignores_a_label_outside_the_classes(reduction):
 @pytest.mark.parametrize(("op", "settings"), [("Mish", {}), ("Gelu", {"approximate": "tanh"}), ("HardSwish", {})])
 def test_activations_far_from_zero(op, settings):
     check(op, [Fed(201, make=lambda shape, _: np.linspace(-100, 100, *shape))], **settings)
+
+
+def test_a_parameter_of_the_wrong_dynamic_size_is_named():
+    model = ferrule.load(one_node("InstanceNormalization", [Fed(1, 6, 5), Fed("c"), normal(6)]))
+    with pytest.raises(ferrule.Error, match="the scale must have size 6, not 1"):
+        model.run({"x0": normal(1, 6, 5), "x1": normal(1)})

@@ -105,7 +105,9 @@ def test_lp_pools(p):
         ("Conv", [normal(2, 3, 3, 3)], {}, "channel"),
         ("ConvTranspose", [normal(4, 2, 3, 3)], {"group": 0}, "groups"),
         ("ConvTranspose", [normal(4, 2, 3)], {}, "spatial axes"),
+        ("ConvTranspose", [normal(4, 2, 3, 3)], {"output_shape": [4, 2**62]}, "output_shape"),
         ("MaxPool", [], {}, "kernel_shape"),
+        ("MaxPool", [], {"kernel_shape": [1, 2**32 + 1], "dilations": [1, 2**32]}, "window"),
         ("AveragePool", [], {"kernel_shape": [0, 2]}, "window"),
     ],
 )

@@ -1,6 +1,7 @@
 #include "ops/nn/common.h"
 
 #include "loop/simplify.h"
+#include "ops/require.h"
 
 namespace ferrule::ops {
 
@@ -56,10 +57,10 @@ Value with_shape(Value x, const Shape& shape, std::string_view what) {
     if (loop::can_prove(x.dim(axis) != shape[axis])) {
       throw model_error("{} must have the shape {}, not {}", what, to_string(simplified(shape)), to_string(x.shape()));
     }
-    // One axis at a time, since a reshape compares only the numbers of elements.
-    x = split_axis(x, axis, {shape[axis]});
+    x = require(x, x.dim(axis) == shape[axis], fmt::format("axis {} of {} must have size {{}}, not {{}}", axis, what),
+                {shape[axis], x.dim(axis)});
   }
-  return x;
+  return reshape(x, shape);
 }
 
 Values present(Values inputs) {

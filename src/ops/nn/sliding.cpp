@@ -15,7 +15,9 @@ std::vector<WindowAxis> Sliding::over(const Shape& space, const Shape& taps) con
     if (std::min(strides[i], dilations[i]) < 1 || std::max(strides[i], dilations[i]) > loop::max_size) {
       throw model_error("a window cannot have stride {} and dilation {}", strides[i], dilations[i]);
     }
-    if (taps[i]->bounds.max < 1) throw model_error("a window cannot have the shape {}", to_string(taps));
+    if (taps[i]->bounds.max < 1 || taps[i]->bounds.min > loop::max_size / dilations[i]) {
+      throw model_error("a window cannot have {} taps with dilation {}", to_string(taps), dilations[i]);
+    }
     axes.push_back({space[i], taps[i], strides[i], dilations[i], loop::simplify(before[i]), loop::simplify(after[i])});
   }
   return axes;

@@ -1,6 +1,7 @@
 #include "ops/nn/softmax.h"
 
 #include "graph/define_op.h"
+#include "ops/near_zero.h"
 #include "ops/nn/common.h"
 #include "ops/reduction.h"
 
@@ -23,7 +24,10 @@ Value Softmax::decompose(Value x) const {
 
 Value LogSoftmax::decompose(Value x) const {
   const Value shifted = below_largest(x, axis);
-  return cast(shifted - log(reduce_sum(exp(shifted), {axis})), x.dtype());
+  // A largest element adds exactly 1. Summed apart from that, the others do not vanish when they are tiny.
+  const Value is_largest = equal(shifted, 0);
+  const Value ties = reduce_sum(cast(is_largest, shifted.dtype()), {axis}) - 1;
+  return cast(shifted - log1p(ties + reduce_sum(select(is_largest, 0, exp(shifted)), {axis})), x.dtype());
 }
 
 Value softmax(Value x, int64_t axis) { return add_node(Softmax{normalise_axis(axis, x.rank())}, {x}); }

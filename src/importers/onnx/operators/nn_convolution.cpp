@@ -1,4 +1,4 @@
-#include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/building_blocks.h"
 #include "importers/onnx/operators/nn_window.h"
 #include "ops/nn/activation.h"
 #include "ops/nn/common.h"
@@ -52,15 +52,14 @@ Value convert_qlinear_conv(const NodeContext& node) {
 
 /// The spatial size that the node asks for, or none if `pads` decides it.
 Shape requested_shape(const NodeContext& node, const std::vector<WindowAxis>& axes) {
-  Shape shape = to_shape(node.integers("output_shape"));
-  // Older exporters list the batch and the channels too.
-  if (shape.size() == axes.size() + 2) shape.erase(shape.begin(), shape.begin() + 2);
-  if (shape.empty() && same_padding(node)) {
-    for (const WindowAxis& axis : axes) shape.push_back(axis.input * axis.stride);
+  if (const size_t listed = node.integers("output_shape").size(); listed > 0) {
+    // Older exporters list the batch and the channels too.
+    const Axes sizes = window_list(node, "output_shape", listed == axes.size() + 2 ? listed : axes.size(), 0);
+    return to_shape(std::span(sizes).last(axes.size()));
   }
-  if (!shape.empty() && shape.size() != axes.size()) {
-    throw model_error("`output_shape` has {} entries for {} spatial axes", shape.size(), axes.size());
-  }
+  Shape shape;
+  if (!same_padding(node)) return shape;
+  for (const WindowAxis& axis : axes) shape.push_back(axis.input * axis.stride);
   return shape;
 }
 
@@ -71,10 +70,7 @@ Value convert_conv_transpose(const NodeContext& node) {
   ConvTranspose settings{explicit_sliding(node, space.size()), node.integer("group", 1)};
   const std::vector<WindowAxis> axes = settings.over(space, spatial_shape(weights));
   const Shape requested = requested_shape(node, axes);
-  const Axes extra = node.integers("output_padding", Axes(axes.size(), 0));
-  if (extra.size() != axes.size()) {
-    throw model_error("`output_padding` has {} entries for {} spatial axes", extra.size(), axes.size());
-  }
+  const Axes extra = window_list(node, "output_padding", axes.size(), 0);
 
   for (size_t i = 0; i < axes.size(); ++i) {
     if (requested.empty()) {
@@ -97,7 +93,7 @@ Value convert_deform_conv(const NodeContext& node) {
 }
 
 Value convert_col2im(const NodeContext& node) {
-  const Shape space = node.sizes(node.input(1), {0, loop::max_size});
+  const Shape space = node.sizes(node.input(1), plain_sizes);
   const Shape taps = node.sizes(node.input(2), {1, loop::max_size});
   if (space.empty()) throw model_error("`image_shape` is empty");
   return fold_patches(explicit_sliding(node, space.size()), node.input(0), space, taps);

@@ -1,4 +1,4 @@
-#include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/building_blocks.h"
 #include "importers/onnx/operators/nn_window.h"
 #include "ops/broadcast.h"
 #include "ops/indexing.h"
@@ -50,14 +50,14 @@ Value convert_max_unpool(const NodeContext& node) {
   const Value x = node.input(0);
   Shape shape{x.dim(0), x.dim(1)};
   if (const Value requested = node.optional_input(2)) {
-    shape = node.sizes(requested, {0, loop::max_size});
+    shape = node.sizes(requested, plain_sizes);
   } else {
     const Shape space = spatial_shape(x);
     for (const WindowAxis& axis : explicit_sliding(node, space.size()).over(space, to_shape(kernel_shape(node)))) {
       shape.push_back((axis.input - 1) * axis.stride + axis.span() - axis.before - axis.after);
     }
   }
-  const Value positions = check_indices(with_shape(node.input(1), x.shape(), "the indices"), product(shape));
+  const Value positions = check_positions(with_shape(node.input(1), x.shape(), "the indices"), product(shape));
   const Value zeros = broadcast(scalar_like(x, 0), {product(shape)});
   return reshape(scatter(zeros, merge_trailing_axes(positions, 0), merge_trailing_axes(x, 0), 0), shape);
 }

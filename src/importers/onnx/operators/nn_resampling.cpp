@@ -1,6 +1,6 @@
 #include <map>
 
-#include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/building_blocks.h"
 #include "ops/broadcast.h"
 #include "ops/nn/common.h"
 #include "ops/nn/grid_sample.h"
@@ -78,11 +78,11 @@ Value convert_resize(const NodeContext& node) {
   const Value ratios = cast(with_shape(sizes, {count}, "`sizes`"), DType::F64) / old_sizes;
   const std::string policy = node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == "stretch") {
-    settings.sizes = node.sizes(sizes, {0, loop::max_size});
+    settings.sizes = node.sizes(sizes, plain_sizes);
     return resize(std::move(settings), x, region ? ratios : Value(), region);
   }
   const Value scale = policy == "not_larger" ? reduce_min(ratios, {0}) : reduce_max(ratios, {0});
-  settings.sizes = node.sizes(cast(scale * old_sizes + 0.5, DType::I64), {0, loop::max_size});
+  settings.sizes = node.sizes(cast(scale * old_sizes + 0.5, DType::I64), plain_sizes);
   return resize(std::move(settings), x, broadcast(scale, {count}), region);
 }
 
@@ -94,7 +94,7 @@ Value convert_grid_sample(const NodeContext& node) {
 }
 
 Value convert_affine_grid(const NodeContext& node) {
-  const Shape size = node.sizes(node.input(1), {0, loop::max_size});
+  const Shape size = node.sizes(node.input(1), plain_sizes);
   if (size.size() < 3) throw model_error("`size` has no spatial axis after its batch and channels");
   return affine_grid(node.input(0), {size.begin() + 2, size.end()}, node.flag("align_corners"));
 }

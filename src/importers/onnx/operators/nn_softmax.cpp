@@ -1,4 +1,4 @@
-#include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/building_blocks.h"
 #include "ops/broadcast.h"
 #include "ops/indexing.h"
 #include "ops/nn/common.h"
@@ -27,7 +27,7 @@ Value negative_log_likelihood(const NodeContext& node, Value log_probabilities) 
   const Value labels = cast(with_shape(node.input(1), samples, "the labels"), DType::I64);
   const Value counts = node.has("ignore_index") ? not_equal(labels, size_like(labels, node.integer("ignore_index")))
                                                 : broadcast(scalar(node.graph(), DType::Bool, 1), samples);
-  const Value chosen = check_indices(select(counts, labels, 0), classes);
+  const Value chosen = check_positions(select(counts, labels, 0), classes);
 
   const Value likelihood = squeeze(gather_elements(log_probabilities, unsqueeze(chosen, {1}), 1), {1});
   Value weight = scalar_like(likelihood, 1);

@@ -13,6 +13,8 @@ std::string auto_pad(const NodeContext& node) {
   return node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
+}  // namespace
+
 Axes window_list(const NodeContext& node, std::string_view name, size_t length, int64_t least) {
   Axes list = node.integers(name);
   if (list.empty()) list.assign(length, least);
@@ -21,8 +23,6 @@ Axes window_list(const NodeContext& node, std::string_view name, size_t length, 
   if (bad != list.end()) throw model_error("`{}` cannot hold {}", name, *bad);
   return list;
 }
-
-}  // namespace
 
 ops::Sliding explicit_sliding(const NodeContext& node, size_t axes) {
   const Axes pads = auto_pad(node) == "NOTSET" ? window_list(node, "pads", 2 * axes, 0) : Axes(2 * axes, 0);

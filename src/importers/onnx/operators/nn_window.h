@@ -6,6 +6,8 @@
 /// The attributes that convolutions and pools share.
 namespace ferrule::onnx {
 
+/// A list of this length whose entries are `least` or more. One that is missing holds `least` throughout.
+Axes window_list(const NodeContext& node, std::string_view name, size_t length, int64_t least);
 /// `strides`, `dilations` and `pads`, for this many spatial axes.
 ops::Sliding explicit_sliding(const NodeContext& node, size_t axes);
 /// The side that `auto_pad` gives an odd pad to, if it asks for the same size.

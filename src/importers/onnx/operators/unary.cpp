@@ -4,11 +4,14 @@
 
 #include "importers/onnx/operators/building_blocks.h"
 #include "ops/broadcast.h"
+#include "ops/near_zero.h"
 
 namespace ferrule::onnx {
 namespace {
 
 using loop::Operation;
+using ops::expm1;
+using ops::log1p;
 using ops::select;
 
 Converter unary(Operation function) {
@@ -37,18 +40,6 @@ Value convert_is_inf(const NodeContext& node) {
   if (positive && negative) return is_infinite(x);
   if (positive || negative) return ops::equal(x, positive ? INFINITY : -INFINITY);
   return ops::broadcast(zero_of(node.graph(), DType::Bool), x.shape());
-}
-
-// Near zero, these two divide out the error that rounding `u` made.
-
-Value log1p(Value x) {
-  const Value u = 1 + x;
-  return select(ops::equal(u, 1) | ops::equal(u, INFINITY), x, ops::log(u) * (x / (u - 1)));
-}
-
-Value expm1(Value x) {
-  const Value u = ops::exp(x);
-  return select(ops::equal(u, 1), x, select(ops::abs(x) < 1, (u - 1) * (x / ops::log(u)), u - 1));
 }
 
 Value convert_log1p(const NodeContext& node) {
