@@ -30,6 +30,7 @@ void add_ngram_converters(ConverterTable& table);
 void add_nn_activation_converters(ConverterTable& table);
 void add_nn_attention_converters(ConverterTable& table);
 void add_nn_convolution_converters(ConverterTable& table);
+void add_nn_linear_attention_converters(ConverterTable& table);
 void add_nn_normalization_converters(ConverterTable& table);
 void add_nn_pooling_converters(ConverterTable& table);
 void add_nn_resampling_converters(ConverterTable& table);
@@ -69,6 +70,7 @@ const ConverterTable& builtin_converters() {
     add_nn_activation_converters(table);
     add_nn_attention_converters(table);
     add_nn_convolution_converters(table);
+    add_nn_linear_attention_converters(table);
     add_nn_normalization_converters(table);
     add_nn_pooling_converters(table);
     add_nn_resampling_converters(table);
