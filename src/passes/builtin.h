@@ -27,7 +27,7 @@ Program collapse_casts(const Program& program);
 /// Moves transposes down until they cancel or a matmul takes them in. This is what makes a network channels-last.
 Program collapse_transposes(const Program& program);
 
-/// Computes now what depends on constants alone, unless the result would take more room than they do.
+/// Computes now what depends on constants alone, unless the result would take much more room than they do.
 Program fold_constants(const Program& program, const Evaluator& evaluator);
 
 /// Zeros put around the input of a convolution become its padding.

@@ -2,7 +2,8 @@
 
 #include "graph/match.h"
 #include "graph/rewrite.h"
-#include "ops/broadcast.h"
+#include "ops/index_maps.h"
+#include "ops/indexing.h"
 #include "ops/sources.h"
 #include "passes/builtin.h"
 #include "passes/evaluate_node.h"
@@ -14,6 +15,8 @@ using namespace ops;
 
 /// How much larger than its inputs a folded result may be: enough for a widened bias, and not for widened weights.
 constexpr int64_t max_growth_bytes = 16 << 10;
+/// Laying weights out for a kernel, as a transposed convolution does, may add zeros up to this many times their size.
+constexpr int64_t max_spread = 4;
 
 bool is_known(Value value) { return static_cast<bool>(value.constant()); }
 
@@ -22,14 +25,15 @@ int64_t bytes_in(Value value) { return byte_size(value.dtype(), *fixed_sizes(val
 /// Whether a node should become a constant once its inputs have.
 bool is_foldable(const Node& node) {
   if (node.op.form() != OpForm::Formula && node.op.form() != OpForm::Procedure) return false;
-  if (node.op.as<Broadcast>() || node.outputs.size() != 1 || node.output().dtype() == DType::Handle) return false;
+  if (node.outputs.size() != 1 || node.output().dtype() == DType::Handle) return false;
   bool has_symbols = false;
   for_each_dim(node, [&](const Dim& dim) { has_symbols |= !dim.constant(); });
   if (has_symbols) return false;
 
-  int64_t growth = bytes_in(node.output());
-  for (const Value input : node.inputs) growth -= bytes_in(input);
-  return growth <= max_growth_bytes;
+  const int64_t spread = node.op.as<Pad>() || node.op.as<Gather>() ? max_spread : 1;
+  int64_t room = max_growth_bytes;
+  for (const Value input : node.inputs) room += spread * bytes_in(input);
+  return bytes_in(node.output()) <= room;
 }
 
 /// The nodes that are too heavy to fold one by one and those that follow from them, as a program with no inputs.

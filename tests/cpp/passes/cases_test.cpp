@@ -1,0 +1,70 @@
+// Each file tests/passes/<pass>.txt holds pairs of programs, X_before and X_after, and programs X_unchanged.
+// This compares their structure. tests/python/test_passes.py runs them.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "graph/compare.h"
+#include "graph/text/text.h"
+#include "ops/ops.h"
+#include "passes/passes.h"
+
+namespace ferrule::passes {
+namespace {
+
+const ffi::Registry& builtins() {
+  static const ffi::Registry registry = [] {
+    ffi::Registry filled;
+    register_passes(filled);
+    return filled;
+  }();
+  return registry;
+}
+
+std::vector<NamedProgram> read_cases(const std::string& pass) {
+  std::stringstream text;
+  text << std::ifstream("tests/passes/" + pass + ".txt").rdbuf();
+  return parse_programs(text.str(), ops::builtin_ops());
+}
+
+void expect_result(const std::string& pass, const NamedProgram& given, const Program& expected) {
+  const Program result = apply(builtins(), given.program, {}, {}, std::vector{pass}, {.verify = true});
+  const auto difference = structural_difference(result, expected);
+  EXPECT_FALSE(difference) << given.name << ": " << *difference << "\n" << to_text(result, {.elide_constants = true});
+  EXPECT_EQ(result.output_names(), given.program.output_names()) << given.name;
+}
+
+class TextCases : public testing::TestWithParam<std::string> {};
+
+TEST_P(TextCases, GiveTheExpectedPrograms) {
+  const std::vector<NamedProgram> programs = read_cases(GetParam());
+  int changed = 0;
+  int unchanged = 0;
+  for (size_t i = 0; i < programs.size(); ++i) {
+    const NamedProgram& given = programs[i];
+    if (given.name.ends_with("_unchanged")) {
+      expect_result(GetParam(), given, given.program);
+      ++unchanged;
+      continue;
+    }
+    const NamedProgram& expected = programs.at(++i);
+    ASSERT_EQ(expected.name, given.name.substr(0, given.name.rfind("_before")) + "_after");
+    expect_result(GetParam(), given, expected.program);
+    expect_result(GetParam(), expected, expected.program);
+    ++changed;
+  }
+  EXPECT_GT(changed, 0);
+  EXPECT_GT(unchanged, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(EveryPass, TextCases, testing::ValuesIn(builtins().names(prefix)), [](const auto& test) {
+  std::string name = test.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
+
+}  // namespace
+}  // namespace ferrule::passes
