@@ -70,7 +70,8 @@ class Sinker {
     Value leader;
     for (size_t i = 0; i < permutable_inputs(node); ++i) {
       const Value x = inputs[i];
-      if (!made_by<Transpose>(x) || !x.builder().is_local(x) || outlook_.is_constant(node.inputs[i])) continue;
+      if (!made_by<Transpose>(x) || x.rank() < 2) continue;
+      if (!x.builder().is_local(x) || outlook_.is_constant(node.inputs[i])) continue;
       if ((keeps_rank && x.rank() != node.output().rank()) || would_multiply(node.inputs[i], node.output())) continue;
       if (!leader || typical_size(x) > typical_size(leader)) leader = x;
     }

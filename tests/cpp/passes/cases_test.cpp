@@ -66,5 +66,18 @@ INSTANTIATE_TEST_SUITE_P(EveryPass, TextCases, testing::ValuesIn(builtins().name
   return name;
 });
 
+TEST(DefaultPipeline, LeavesImageNetworksOneTransposeAtTheInput) {
+  const std::vector<NamedProgram> networks = read_cases("networks");
+  ASSERT_FALSE(networks.empty());
+  for (const auto& [name, network] : networks) {
+    const Program result = apply(builtins(), network, {}, {}, default_pipeline(), {.verify = true});
+    Values transposed;
+    for_each_node(result.body(), [&](const Node& node) {
+      if (node.op.name() == "transpose") transposed.push_back(node.inputs[0]);
+    });
+    EXPECT_EQ(transposed, Values{result.inputs()[0]}) << name << "\n" << to_text(result);
+  }
+}
+
 }  // namespace
 }  // namespace ferrule::passes
