@@ -18,7 +18,9 @@ def read_programs(path):
     text = path.read_text()
     statements = ast.parse(text).body
     symbols = "".join(ast.get_source_segment(text, s) + "\n" for s in statements if isinstance(s, ast.Assign))
-    return {s.name: symbols + ast.get_source_segment(text, s) + "\n" for s in statements if isinstance(s, ast.FunctionDef)}
+    return {
+        s.name: symbols + ast.get_source_segment(text, s) + "\n" for s in statements if isinstance(s, ast.FunctionDef)
+    }
 
 
 def text_cases():
@@ -155,7 +157,10 @@ class RandomProgram:
 
     def slice(self, name, x):
         steps = [self.pick([1, 1, 2, -1]) for _ in x.shape]
-        starts = [size - 1 if step < 0 else min(self.pick([0, 1]), size - 1) for size, step in zip(x.shape, steps, strict=True)]
+        starts = [
+            size - 1 if step < 0 else min(self.pick([0, 1]), size - 1)
+            for size, step in zip(x.shape, steps, strict=True)
+        ]
         y = x[tuple(map(slice, starts, itertools.repeat(None), steps))]
         return f"slice({name}, {starts}, {list(y.shape)}, {steps})", y
 

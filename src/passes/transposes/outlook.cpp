@@ -7,6 +7,7 @@
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
 #include "ops/reduction.h"
+#include "ops/sources.h"
 #include "passes/transposes/sink.h"
 
 namespace ferrule::passes {
@@ -37,8 +38,9 @@ void Outlook::look_back(const Node& node) {
   if (node.outputs.size() != 1) return;
   const Value y = node.output();
   Facts& facts = facts_[y.id()];
-  facts.is_constant = y.constant() || (!node.inputs.empty() && node.op.form() == OpForm::Formula &&
-                                       std::ranges::all_of(node.inputs, [&](Value x) { return is_constant(x); }));
+  const bool reads_constants = std::ranges::all_of(node.inputs, [&](Value x) { return is_constant(x); });
+  const bool will_fold = node.op.form() == OpForm::Formula && !node.op.as<Sizes>() && fixed_sizes(y.shape());
+  facts.is_constant = y.constant() || (reads_constants && will_fold);
   if (const auto* reduce = node.op.as<Reduce>()) {
     facts.is_row_statistic = reduce->axes == Axes{y.rank() - 1};
   } else if ((node.op.as<Elementwise>() || node.op.as<Cast>()) && y.rank() > 0 && y.dim(-1).is(1)) {
