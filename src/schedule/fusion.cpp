@@ -54,6 +54,15 @@ bool is_free(const Node& node) {
   return is_any<ops::Identity, ops::Transpose, ops::Slice, ops::Broadcast, ops::Iota, ops::Sizes>(node);
 }
 
+/// A matmul copies the operand that holds its columns into panels, and may as well compute it then.
+bool is_packed_at_run_time(Value input, const Node& reader) {
+  const auto* matmul = reader.op.as<ops::MatMul>();
+  if (matmul == nullptr || input != reader.inputs[1] || input == reader.inputs[0] || input.dtype() != DType::F32)
+    return false;
+  const ops::Subscripts letters = ops::Subscripts::parse(matmul->equation);
+  return !letters.result.empty() && letters.lhs.find(letters.result.back()) == std::string::npos;
+}
+
 bool has_one_per_row(const Shape& shape, Shape of) {
   if (of.empty()) return false;
   of.back() = int64_t{1};
@@ -156,6 +165,7 @@ class Fuser {
   /// How a kernel comes to need `input`, given how it needs the result of `reader`.
   static Access access_to(Value input, const Node& reader, Access access) {
     if (access == Access::Repeated) return access;
+    if (is_packed_at_run_time(input, reader)) return Access::Once;
     const Shape& shape = reader.output().shape();
     if (is_lanewise(reader) || is_any<ops::Broadcast>(reader)) {
       if (same(input.shape(), shape)) return access;

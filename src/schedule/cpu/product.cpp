@@ -12,6 +12,12 @@ using loop::Expr;
 using loop::simplify;
 
 constexpr int64_t cache_line_floats = 16;
+constexpr int64_t max_thin_rows = 2;
+
+bool is_multiple_of_many(const Dim& rows) {
+  const int64_t typical = loop::estimate(rows);
+  return typical > max_thin_rows && simplify(rows % typical).is(0);
+}
 
 class ProductWriter {
  public:
@@ -27,11 +33,11 @@ class ProductWriter {
         tile_cycles_((depth_ / 2 + product.store_cycles) * tile_.rows * tile_.vectors) {}
 
   void write() {
-    const int64_t weight_bytes = loop::estimate(product(product_.batch)) * depth_ * loop::estimate(panels_) *
-                                 tile_.columns() * bytes_of(DType::F32);
-    const bool weights_stay_cached = product_.panels_are_constant && weight_bytes <= target_.l2_bytes / 4;
-    if (weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) return write_by_rows();
-    write_by_panels();
+    // One row at a time is how a decoder and a classifier's head run, but is no use to the rows of an image.
+    const bool may_be_thin =
+        product_.panels_are_constant && loop::estimate(product_.rows) <= 64 && loop::estimate(panels_) > 1;
+    const Expr is_thin = simplify(product_.rows <= max_thin_rows) && may_be_thin && !is_multiple_of_many(product_.rows);
+    code_.when(is_thin, [&] { write_row_by_row(); }, [&] { write_tiled(); });
   }
 
  private:
@@ -40,6 +46,35 @@ class ProductWriter {
     std::vector<Expr> rows;
     Product::Walk walk;
   };
+
+  /// With so little arithmetic for each weight, only the speed of memory counts. One core reads half as fast again from
+  /// several places at once as from one, so a row meets several panels together.
+  void write_row_by_row() {
+    const int together = static_cast<int>(std::min<int64_t>({4, 12 / tile_.vectors, loop::estimate(panels_)}));
+    Shape tasks = product_.batch;
+    tasks.push_back(simplify(loop::ceil_div(panels_, together)));
+    spread(kernel_, tasks, depth_ * together * tile_.vectors, [&](const Index& task) {
+      const Index batch(task.begin(), task.end() - 1);
+      const Expr first = task.back() * together;
+      std::vector<loop::Buffer> panels(together);
+      for (int i = 0; i < together; ++i) panels[i] = product_.panel(batch, loop::min(first + i, panels_ - 1));
+      code_.repeat("row", product_.rows, [&](const Expr& row) {
+        const Product::Walk walk = product_.locate(batch, {&row, 1});
+        RegisterTile tile(code_, {1, tile_.vectors, tile_.lanes}, panels);
+        walk(tile);
+        store_in_loops(tile, batch, row, code_.let("first_column", first * tile_.columns()));
+      });
+    });
+  }
+
+  void write_tiled() {
+    const int64_t columns = loop::estimate(product(product_.batch) * panels_) * tile_.columns();
+    const bool weights_stay_cached = depth_ * columns * bytes_of(DType::F32) <= target_.l2_bytes / 4;
+    if (product_.panels_are_constant && weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) {
+      return write_by_rows();
+    }
+    write_by_panels();
+  }
 
   /// Each tile of rows meets all the panels in turn, so both the input and the result are walked once, in order.
   void write_by_rows() {
@@ -100,7 +135,7 @@ class ProductWriter {
     const Index& batch = row_tile.batch;
     const std::vector<Expr>& rows = row_tile.rows;
     const Expr first_column = code_.let("first_column", number * tile_.columns());
-    RegisterTile tile(code_, tile_, panel, lookahead);
+    RegisterTile tile(code_, tile_, {panel}, lookahead);
     row_tile.walk(tile);
 
     // Storing from registers copies the epilogue for every sum. That pays only where the tile itself is short work.
@@ -121,22 +156,20 @@ class ProductWriter {
   }
 
   void store_in_loops(const RegisterTile& tile, const Index& batch, const Expr& first_row, const Expr& first_column) {
-    const int width = tile_.columns();
-    const loop::Buffer sums = code_.stack_buffer("sums", DType::F32, tile_.rows * width);
-    for (int r = 0; r < tile_.rows; ++r) {
-      for (int v = 0; v < tile_.vectors; ++v) {
+    const int width = tile.vectors() * tile_.lanes;
+    const loop::Buffer sums = code_.stack_buffer("sums", DType::F32, tile.rows() * width);
+    for (int r = 0; r < tile.rows(); ++r) {
+      for (int v = 0; v < tile.vectors(); ++v) {
         code_.store(sums, loop::ramp(int64_t{r * width + v * tile_.lanes}, 1, tile_.lanes), tile.sum(r, v));
       }
     }
-    code_.repeat("r", loop::min(product_.rows - first_row, tile_.rows), [&](const Expr& r) {
+    code_.repeat("r", tile.rows() == 1 ? 1 : loop::min(product_.rows - first_row, tile.rows()), [&](const Expr& r) {
       const auto store = [&](const Lanes& columns) {
         const Expr start = simplify(r * width + columns.first - first_column);
-        product_.store(batch, first_row + r, columns, code_.let("sum", sums[loop::ramp(start, 1, tile_.lanes)]));
+        product_.store(batch, first_row + r, columns, code_.let("sum", sums[loop::ramp(start, 1, columns.count)]));
       };
-      if (simplify(product_.columns % width).is(0) && tile_.vectors <= 2) {
-        for (int v = 0; v < tile_.vectors; ++v) store({first_column + v * tile_.lanes, tile_.lanes});
-        return;
-      }
+      // Two vectors as one interleave their work, which hides the latency of a long activation.
+      if (simplify(product_.columns % width).is(0) && tile.vectors() <= 2) return store({first_column, width});
       const Expr whole_end = simplify(product_.columns - product_.columns % tile_.lanes);
       code_.range("column", first_column, loop::min(first_column + width, whole_end), tile_.lanes,
                   [&](const Expr& first) { store({first, tile_.lanes}); });

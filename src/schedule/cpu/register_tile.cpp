@@ -11,7 +11,7 @@ using loop::Expr;
 
 // Each row takes a general register for its address.
 constexpr int max_rows = 8;
-constexpr int max_vectors = 8;
+constexpr int max_vectors = 4;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -53,31 +53,33 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   return best;
 }
 
-RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, loop::Buffer panel, Lookahead lookahead)
+RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, std::vector<loop::Buffer> panels, Lookahead lookahead)
     : code_(code),
       shape_(shape),
-      panel_(std::move(panel)),
+      panels_(std::move(panels)),
       lookahead_(std::move(lookahead)),
-      sums_(shape.rows * shape.vectors) {
+      sums_(rows() * vectors()) {
   for (Expr& sum : sums_) sum = code.local("sum", loop::constant({DType::F32, shape.lanes}, 0));
 }
 
 void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
                               const Expr& steps) {
-  const loop::Buffer panel{code_.let("panel", panel_.advanced(first * shape_.columns()).pointer)};
+  std::vector<loop::Buffer> panels;
+  for (const loop::Buffer& panel : panels_)
+    panels.push_back({code_.let("panel", panel.advanced(first * shape_.columns()).pointer)});
   const auto take_step = [&](const Expr& step) {
-    std::vector<Expr> weights(shape_.vectors);
-    for (int v = 0; v < shape_.vectors; ++v) {
-      const Expr start = loop::simplify(step * shape_.columns() + v * shape_.lanes);
-      weights[v] = code_.let("right", panel[loop::ramp(start, 1, shape_.lanes)]);
+    std::vector<Expr> weights(vectors());
+    for (int v = 0; v < vectors(); ++v) {
+      const Expr start = loop::simplify(step * shape_.columns() + v % shape_.vectors * shape_.lanes);
+      weights[v] = code_.let("right", panels[v / shape_.vectors][loop::ramp(start, 1, shape_.lanes)]);
     }
     for (int r = 0; r < shape_.rows; ++r) {
       const Expr left = code_.let("left", loop::splat(rows[r][loop::simplify(step * stride)], shape_.lanes));
-      for (int v = 0; v < shape_.vectors; ++v) code_.assign(sum(r, v), loop::multiply_add(left, weights[v], sum(r, v)));
+      for (int v = 0; v < vectors(); ++v) code_.assign(sum(r, v), loop::multiply_add(left, weights[v], sum(r, v)));
     }
   };
 
-  const int unroll = loop::simplify(steps % 2).is(0) ? 2 : 1;
+  const int unroll = panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1;
   code_.range("step", 0, steps, unroll, [&](const Expr& step) {
     if (lookahead_.start.pointer.defined()) {
       code_.prefetch(lookahead_.start, (first + step) * lookahead_.elements_per_step, 2);

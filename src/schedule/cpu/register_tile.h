@@ -31,18 +31,20 @@ struct Lookahead {
 /// operand's values for the tile's columns, and adds it to each of the tile's rows times one value of the left operand.
 class RegisterTile {
  public:
-  /// Starts from zero.
-  RegisterTile(loop::Builder& code, TileShape shape, loop::Buffer panel, Lookahead lookahead = {});
+  /// Starts from zero. With several panels the tile is that many times as wide as `shape`.
+  RegisterTile(loop::Builder& code, TileShape shape, std::vector<loop::Buffer> panels, Lookahead lookahead = {});
 
   /// Takes `steps` steps from step `first` of the panel. Step i reads element `i * stride` of each of `rows`.
   void accumulate(std::span<const loop::Buffer> rows, const loop::Expr& stride, const loop::Expr& first,
                   const loop::Expr& steps);
-  const loop::Expr& sum(int row, int vector) const { return sums_[row * shape_.vectors + vector]; }
+  int rows() const { return shape_.rows; }
+  int vectors() const { return shape_.vectors * static_cast<int>(panels_.size()); }
+  const loop::Expr& sum(int row, int vector) const { return sums_[row * vectors() + vector]; }
 
  private:
   loop::Builder& code_;
   TileShape shape_;
-  loop::Buffer panel_;
+  std::vector<loop::Buffer> panels_;
   Lookahead lookahead_;
   std::vector<loop::Expr> sums_;
 };
