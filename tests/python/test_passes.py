@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import parser
 
 import ferrule
 
@@ -74,6 +75,20 @@ def main(x: f32[400]):
     x = np.arange(400, dtype=np.float32)
     assert_agree(model.run({"x": x}).values(), [x[None] + 1200])
     assert len(model.report()["kernels"]) == 1
+
+
+def test_equal_random_nodes_are_neither_merged_nor_folded():
+    model = parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        noise () => (float[16] a, float[16] b) {
+            a = RandomUniform<shape = [16]>()
+            b = RandomUniform<shape = [16]>()
+        }
+    """)
+    compiled = ferrule.load(model, seed=1)
+    first, second = compiled.run({}), compiled.run({})
+    assert not np.array_equal(first["a"], first["b"])
+    assert not np.array_equal(first["a"], second["a"])
 
 
 class RandomProgram:
