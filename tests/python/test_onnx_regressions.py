@@ -63,7 +63,12 @@ def test_batch_norm_leaves_shared_weights_alone(check):
             d = Conv<pads=[1,1,1,1]>(x, w, b)
             large = BatchNormalization<epsilon=0.25>(d, shift, gain, mean, variance)
         }""",
-        **{"w": w, "b": b, "gain": gain, "shift": shift, "mean": mean, "variance": variance},
+        w=w,
+        b=b,
+        gain=gain,
+        shift=shift,
+        mean=mean,
+        variance=variance,
     )
 
     def norm(x, scale, offset, epsilon):
