@@ -97,3 +97,19 @@ def test_shape_arithmetic_comes_out_as_the_sizes_that_went_in():
         y = Expand(heads, same)
     }"""
     assert ferrule.load(parse(text, highest=[2**63 - 1])).outputs[0].shape == ("batch", "length", 3, 2)
+
+
+def test_a_size_that_passes_through_int32_is_still_the_same_size():
+    text = """g (float[n,m] x) => (float[] y, float[] direct) <int32[1] two = {2}, int64[1] first = {0}> {
+        flat = Flatten<axis=0>(x)
+        twice = Concat<axis=1>(flat, flat)
+        count = Shape<start=1>(flat)
+        narrow = Cast<to=6>(count)
+        doubled = Mul(narrow, two)
+        shape = Cast<to=7>(doubled)
+        y = Reshape(twice, shape)
+        direct = Squeeze(twice, first)
+    }"""
+    model = ferrule.load(parse(text))
+    assert model.outputs[0].shape == model.outputs[1].shape
+    assert model.run({"x": numbers(1, 2)})["y"].tolist() == [0, 1, 0, 1]

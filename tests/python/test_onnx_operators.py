@@ -195,6 +195,18 @@ def test_gguf_blocks(name, elements, size):
     check("DequantizePacked", [data], reference=onnx_reference, opset=29, format=f"gguf:{name}", shape=[256, elements])
 
 
+def test_dropout_drops_only_in_training_mode():
+    model = ferrule.load(one_node("Dropout", [Fed("n"), floats(0.75), Fed(dtype=bool)], outputs=("y", "mask"), seed=1))
+    x = normal(10_000)
+    y, mask = model.run({"x0": x, "x2": np.array(True)}).values()
+    assert mask.mean() == pytest.approx(0.25, abs=0.02)
+    np.testing.assert_array_equal(y, np.where(mask, x * 4, 0))
+    y, mask = model.run({"x0": x, "x2": np.array(False)}).values()
+    assert mask.all()
+    np.testing.assert_array_equal(y, x)
+    assert model.report()["compiles"] == 1
+
+
 def test_the_mean_of_scattered_integers_cannot_overflow():
     inputs = [given("x", 2), ints(0, 0, 1), ints(2**63 - 1, 2**63 - 2, -4)]
     model = ferrule.load(one_node("ScatterElements", inputs, 29, reduction="mean"))
@@ -210,6 +222,7 @@ def test_the_mean_of_scattered_integers_cannot_overflow():
         ("Gather", [normal(3), ints(3)], {}, "the index 3 is out of range"),
         ("GatherND", [normal(2, 3), ints(0, -4)], {}, "the index -4 is out of range"),
         ("Pad", [normal(3), ints(-2, -2)], {}, "cut more than the 3 elements"),
+        ("Pad", [normal(3), ints(2**63 - 1, 2**63 - 1)], {}, "9223372036854775807"),
         ("Range", [np.array(0), np.array(5), np.array(0)], {}, "its delta is 0"),
         ("Reshape", [normal(6), ints(4, -1)], {}, "6 elements cannot be reshaped"),
         ("Reshape", [normal(1), ints(-1, -1)], {}, "the shape has -1 on 2 axes"),

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "importers/onnx/graph_importer.h"
 #include "loop/simplify.h"
+#include "loop/traverse.h"
 #include "ops/index_maps.h"
 #include "ops/sources.h"
 
@@ -21,6 +23,29 @@ const T& required(const T* value, std::string_view name) {
 template <typename T, typename Fallback>
 Fallback or_else(const T* value, const std::optional<Fallback>& fallback, std::string_view name) {
   return value == nullptr && fallback ? *fallback : required(value, name);
+}
+
+/// Arithmetic on sizes that a model does in int32, done in int64. The two differ only where the model's overflows.
+Dim in_int64(const loop::Expr& narrow) {
+  using enum loop::Operation;
+  const auto is_size = [](const Dim& symbol) { return symbol->bounds.min >= 0; };
+  if (narrow.operation() == Cast && narrow.operand(0).dtype() == DType::I64 &&
+      std::ranges::all_of(loop::variables_in(narrow), is_size)) {
+    return narrow.operand(0);
+  }
+  constexpr std::array arithmetic{Add, Sub, Mul, FloorDiv, TruncDiv, Min, Max};
+  if (std::ranges::count(arithmetic, narrow.operation()) == 0) return loop::cast(DType::I64, narrow);
+  return loop::apply(narrow.operation(), {in_int64(narrow.operand(0)), in_int64(narrow.operand(1))});
+}
+
+/// Some exporters keep shapes in int32. A size that has been there and back must still be seen to be the same size.
+Dim without_narrowing(const Dim& size) {
+  if (size.integer()) return size;
+  return loop::simplify(loop::transform(size, [](const loop::Expr& part) {
+    const bool widens = part.operation() == loop::Operation::Cast && part.dtype() == DType::I64 &&
+                        part.operand(0).dtype() == DType::I32;
+    return widens ? in_int64(part.operand(0)) : part;
+  }));
 }
 
 }  // namespace
@@ -126,8 +151,12 @@ std::vector<Dim> NodeContext::sizes(Value value, loop::Interval bounds) const {
   const int64_t count = known_size(product(value.shape()), "the length of a list of sizes");
   if (count > max_count) throw unsupported_error("it has a list of {} sizes, and the limit is {}", count, max_count);
   std::vector<Dim> sizes = ops::read_sizes(value, bounds);
-  if (!value.contents() && !value.constant()) {
-    for (const Dim& symbol : sizes) importer_.specialisation().add_symbol(symbol, value);
+  for (Dim& size : sizes) {
+    if (!value.contents() && !value.constant()) importer_.specialisation().add_symbol(size, value);
+    size = without_narrowing(size);
+    if (const auto known = size.integer(); known && (*known < bounds.min || *known > bounds.max)) {
+      throw model_error("it has the number {} where one from {} to {} is expected", *known, bounds.min, bounds.max);
+    }
   }
   return sizes;
 }

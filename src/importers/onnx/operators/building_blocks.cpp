@@ -40,6 +40,11 @@ Value rounded_once(Value x, FunctionRef<Value(Value)> formula) {
   return ops::cast(formula(ops::widened(x)), x.dtype());
 }
 
+Value list_attribute(const NodeContext& node, std::string_view name) {
+  if (!node.has(name)) throw model_error("it needs the attribute \"{}\"", name);
+  return ops::constant(node.graph(), Tensor::of_integers(node.integers(name)));
+}
+
 std::optional<Axes> axes_of(const NodeContext& node, size_t position, int64_t first_opset_with_input) {
   if (node.opset() < first_opset_with_input) {
     return node.has("axes") ? std::optional(node.integers("axes")) : std::nullopt;

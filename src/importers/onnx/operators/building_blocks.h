@@ -24,6 +24,9 @@ Value floor_mod(Value a, Value b);
 /// `formula` of a narrow float, worked out in float32 and rounded once.
 Value rounded_once(Value x, FunctionRef<Value(Value)> formula);
 
+/// A list of integers that later opsets take as an input, as that input.
+Value list_attribute(const NodeContext& node, std::string_view name);
+
 /// The axes of an operator that had them as an attribute until `first_opset_with_input`, and since then as its input at
 /// `position`. Nothing if they are left out.
 std::optional<Axes> axes_of(const NodeContext& node, size_t position, int64_t first_opset_with_input);

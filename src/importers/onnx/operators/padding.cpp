@@ -40,7 +40,8 @@ Value pad(const NodeContext& node, const Shape& amounts, const Axes& axes, Value
 
 Value convert_pad_2(const NodeContext& node) {
   const Value x = node.input(0);
-  return pad(node, to_shape(node.integers("pads")), all_axes(x.rank()), ops::scalar_like(x, node.real("value", 0)));
+  const Shape amounts = node.sizes(list_attribute(node, "pads"), signed_sizes);
+  return pad(node, amounts, all_axes(x.rank()), ops::scalar_like(x, node.real("value", 0)));
 }
 
 Value convert_pad(const NodeContext& node) {

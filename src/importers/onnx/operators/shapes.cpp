@@ -29,15 +29,15 @@ Dim remaining_size(const Dim& count, const Dim& others) {
 
 /// In the requested shape, 0 stands for the input's size on that axis and -1 for whatever is left. An entry that is
 /// computed from the sizes of tensors stands for itself, so that an empty batch keeps the shape that was meant.
-Value reshape_as_requested(const NodeContext& node, Shape shape) {
+Value convert_reshape(const NodeContext& node) {
   Value x = node.input(0);
+  Shape shape = node.sizes(node.opset() < 5 ? list_attribute(node, "shape") : node.input(1), {-1, loop::max_size});
   const auto is_plain_size = [&](const Dim& size) { return !size.integer() && node.is_never_negative(size); };
   Shape is_open(shape.size(), false);
   Dim open_count = int64_t{0};
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     Dim& size = shape[axis];
     if (is_plain_size(size)) continue;
-    if (size->bounds.max < -1) throw model_error("the shape {} has a size below -1", to_string(shape));
     is_open[axis] = size == -1;
     open_count = open_count + loop::cast(DType::I64, is_open[axis]);
     if (!node.flag("allowzero") && (axis < x.rank() || size.is(0))) {
@@ -51,14 +51,6 @@ Value reshape_as_requested(const NodeContext& node, Shape shape) {
     for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = loop::select(is_open[axis], rest, shape[axis]);
   }
   return ops::reshape(x, std::move(shape));
-}
-
-Value convert_reshape_1(const NodeContext& node) {
-  return reshape_as_requested(node, to_shape(node.integers("shape")));
-}
-
-Value convert_reshape(const NodeContext& node) {
-  return reshape_as_requested(node, node.sizes(node.input(1), {-1, loop::max_size}));
 }
 
 Value convert_flatten(const NodeContext& node) {
@@ -108,8 +100,7 @@ void add_shape_converters(ConverterTable& table) {
   table.add("Expand", 8, convert_expand);
   table.add("Flatten", 1, convert_flatten);
   table.add("Identity", 1, convert_identity);
-  table.add("Reshape", 1, convert_reshape_1);
-  table.add("Reshape", 5, convert_reshape);
+  table.add("Reshape", 1, convert_reshape);
   table.add("Shape", 1, convert_shape);
   table.add("Size", 1, convert_size);
   table.add("Squeeze", 1, convert_squeeze);

@@ -14,8 +14,8 @@ Dim held_in_range(const Dim& number) { return loop::simplify(loop::clamp(number,
 
 Shape read_positions(const NodeContext& node, Value list) {
   list = ops::cast(list, DType::I64);
-  if (!list.contents()) list = ops::clamp(list, signed_sizes.min, signed_sizes.max);
-  return node.sizes(list, signed_sizes);
+  if (list.contents()) return node.sizes(list);
+  return node.sizes(ops::clamp(list, signed_sizes.min, signed_sizes.max), signed_sizes);
 }
 
 /// A start or end, counted from the front and held in [low, size + margin].
@@ -86,7 +86,7 @@ Shape split_sizes(const NodeContext& node, const Dim& total) {
   if (const Value sizes = node.optional_input(1); sizes && !product(sizes.shape()).is(0)) {
     return node.sizes(sizes, plain_sizes);
   }
-  if (node.has("split")) return to_shape(node.integers("split"));
+  if (node.has("split")) return node.sizes(list_attribute(node, "split"), plain_sizes);
   const auto count = static_cast<int64_t>(node.output_count());
   if (count == 0 || node.integer("num_outputs", count) != count) {
     throw model_error("it has {} outputs, and num_outputs is {}", count, node.integer("num_outputs", count));

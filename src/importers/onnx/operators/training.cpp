@@ -1,15 +1,25 @@
 // Dropout, and one step of each optimiser.
 #include "importers/onnx/operators/building_blocks.h"
 #include "ops/broadcast.h"
+#include "ops/random.h"
 
 namespace ferrule::onnx {
 namespace {
 
+/// The share of the elements to drop, or no value if the node is known not to be in training mode.
+Value drop_ratio(const NodeContext& node) {
+  const Value is_training = node.optional_input(2) ? as_scalar(node.input(2)) : Value();
+  if (!is_training || (is_training.constant() && is_training.constant().at(0).integer() == 0)) return {};
+  const Value ratio = node.optional_input(1) ? as_scalar(node.input(1)) : ops::scalar(node.graph(), DType::F32, 0.5);
+  return ops::select(is_training, ops::cast(ratio, accumulator_for(node.input(0).dtype())), 0);
+}
+
 Values convert_dropout(const NodeContext& node) {
   const Value x = node.input(0);
-  const Value is_training = node.optional_input(2);
-  if (is_training && node.known(as_scalar(is_training), "the mode").at(0).integer() != 0) {
-    throw unsupported_error("it is in training mode");
+  if (const Value ratio = drop_ratio(node)) {
+    const std::optional<int64_t> seed = node.has("seed") ? node.integer("seed") : node.options().seed;
+    const Value is_kept = ops::random_uniform(node.graph(), {ratio.dtype(), x.shape()}, seed) >= ratio;
+    return {rounded_once(x, [&](Value wide) { return ops::select(is_kept, wide / (1 - ratio), 0); }), is_kept};
   }
   if (!node.has_output(1)) return {x};
   return {x, ops::broadcast(ops::scalar(node.graph(), node.opset() < 10 ? x.dtype() : DType::Bool, 1), x.shape())};
