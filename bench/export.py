@@ -17,6 +17,7 @@ BATCH = {0: "batch"}
 BATCH_AND_SEQUENCE = {0: "batch", 1: "sequence"}
 
 Axes = dict[int, str]
+Size = tuple[int, int]
 
 
 @dataclass
@@ -29,21 +30,25 @@ class Definition:
     outputs: dict[str, Axes]
 
 
-def image_classifier(network: torch.nn.Module) -> Definition:
-    return Definition(network, network, {"image": (torch.randn(2, 3, 224, 224), BATCH)}, {"logits": BATCH})
+def image_classifier(network: torch.nn.Module, size: Size = (224, 224)) -> Definition:
+    return Definition(network, network, {"image": (torch.randn(2, 3, *size), BATCH)}, {"logits": BATCH})
 
 
 def pretrained_classifier(name: str) -> Definition:
     return image_classifier(timm.create_model(name, pretrained=True))
 
 
-def seeded_classifier(name: str) -> Definition:
-    """A torchvision architecture with random weights that behave like trained ones.
+def seeded_classifier(name: str, size: Size = (224, 224)) -> Definition:
+    return image_classifier(calibrated(torchvision.models.get_model(name, weights=None), size), size)
+
+
+def calibrated(network: torch.nn.Module, size: Size) -> torch.nn.Module:
+    """Makes an image network's random weights behave like trained ones.
 
     As initialised, biases are zero, layer scales almost zero and batch norms do nothing, so the signal dies away and
     a wrong kernel would go unnoticed.
     """
-    network = torchvision.models.get_model(name, weights=None).eval()
+    network.eval()
     with torch.no_grad():
         for parameter_name, parameter in network.named_parameters():
             if parameter_name.endswith("layer_scale"):
@@ -54,8 +59,41 @@ def seeded_classifier(name: str) -> Definition:
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.momentum = 1.0  # adopt the statistics of the one batch below
                 module.train()
-        network(torch.randn(8, 3, 224, 224))
-    return image_classifier(network)
+        network(torch.randn(8, 3, *size))
+    return network
+
+
+class UNet(torch.nn.Module):
+    """One level of a U-Net, which holds the levels below it."""
+
+    def __init__(self, inputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        self.before = self.two_convolutions(inputs, width)
+        self.below = None
+        if depth > 0:
+            self.below = torch.nn.Sequential(
+                torch.nn.MaxPool2d(2),
+                UNet(width, 2 * width, depth - 1),
+                torch.nn.ConvTranspose2d(2 * width, width, 2, stride=2),
+            )
+            self.after = self.two_convolutions(2 * width, width)
+
+    @staticmethod
+    def two_convolutions(inputs: int, width: int) -> torch.nn.Module:
+        layers = []
+        for channels in (inputs, width):
+            layers += [torch.nn.Conv2d(channels, width, 3, padding=1), torch.nn.BatchNorm2d(width), torch.nn.ReLU()]
+        return torch.nn.Sequential(*layers)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.before(x)
+        return x if self.below is None else self.after(torch.cat([x, self.below(x)], dim=1))
+
+
+def unet() -> Definition:
+    network = calibrated(torch.nn.Sequential(UNet(3, 24, depth=3), torch.nn.Conv2d(24, 5, 1)), (64, 64))
+    axes = {0: "batch", 2: "height", 3: "width"}
+    return Definition(network, network, {"image": (torch.randn(2, 3, 64, 96), axes)}, {"logits": axes})
 
 
 def vit() -> Definition:
@@ -138,6 +176,10 @@ DEFINITIONS: dict[str, Callable[[], Definition]] = {
     "whisper-encoder": whisper_encoder,
     "whisper-decoder": whisper_decoder,
     "gpt2": gpt2,
+    "regnet": partial(seeded_classifier, "regnet_y_1_6gf", (201, 263)),
+    "densenet": partial(seeded_classifier, "densenet121", (177, 209)),
+    "swin": partial(seeded_classifier, "swin_t", (200, 264)),
+    "unet": unet,
 }
 
 
