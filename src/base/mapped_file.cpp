@@ -8,6 +8,14 @@
 #include "base/error.h"
 
 namespace ferrule {
+namespace {
+
+/// A deleter of its own type, by which an owner is recognised.
+struct Close {
+  void operator()(const MappedFile* file) const { delete file; }
+};
+
+}  // namespace
 
 std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -23,7 +31,11 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& 
   const size_t size = status.st_size;
   void* address = size == 0 ? nullptr : ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) throw resource_error("cannot map \"{}\": {}", path.native(), system_failure());
-  return std::shared_ptr<const MappedFile>(new MappedFile(address, size));
+  return {new MappedFile(address, size), Close()};
+}
+
+const MappedFile* MappedFile::behind(const std::shared_ptr<const void>& owner) {
+  return std::get_deleter<Close>(owner) == nullptr ? nullptr : static_cast<const MappedFile*>(owner.get());
 }
 
 MappedFile::~MappedFile() {

@@ -13,6 +13,8 @@ class MappedFile {
  public:
   /// Throws an input error that names the path unless it leads to a regular file that can be read.
   static std::shared_ptr<const MappedFile> open(const std::filesystem::path& path);
+  /// The file that a tensor's owner stands for, or null if it is something else.
+  static const MappedFile* behind(const std::shared_ptr<const void>& owner);
 
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;

@@ -31,14 +31,20 @@ auto* load_generator() {
   return reinterpret_cast<decltype(&ferrule_generate_code)>(generator);
 }
 
+auto* generator() {
+  static auto* const loaded = load_generator();
+  return loaded;
+}
+
 }  // namespace
 
 std::string compile(const loop::Module& module, const Target& target, const Options& options) {
-  static const auto generate = load_generator();
   std::string result;
-  generate(module, target, options, result);
+  generator()(module, target, options, result);
   return result;
 }
+
+void load() { generator(); }
 
 bool is_installed() {
   std::error_code ignored;

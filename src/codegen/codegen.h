@@ -28,6 +28,9 @@ struct Options {
 /// Calls may run side by side.
 std::string compile(const loop::Module& module, const Target& target, const Options& options = {});
 
+/// Loads libferrule_codegen.so now, which takes as long as compiling a small model. `compile` would otherwise.
+void load();
+
 /// Whether libferrule_codegen.so is there to be loaded. A deployment may leave it out.
 bool is_installed();
 

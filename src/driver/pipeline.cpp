@@ -1,7 +1,9 @@
 #include "driver/pipeline.h"
 
 #include <algorithm>
+#include <future>
 
+#include "base/pages.h"
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "driver/interface.h"
@@ -26,12 +28,11 @@ std::vector<std::string> passes_for_compiling(const Options& options) {
   return names;
 }
 
-ScheduleOptions schedule_options(const Options& options, int threads) {
+ScheduleOptions schedule_options(const Options& options) {
   const bool is_plain = options.passes && options.passes->empty();
   return {.optimise = !is_plain,
           .fuse = !is_plain && !contains(options.disable_passes, fusion_name),
-          .winograd = !contains(options.disable_passes, winograd_name),
-          .threads = threads};
+          .winograd = !contains(options.disable_passes, winograd_name)};
 }
 
 std::string generate_code(const loop::Module& module, const Target& target, int threads, Dump& dump) {
@@ -55,6 +56,19 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
   for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
   for (const Step& step : loops.steps) description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});
   return description;
+}
+
+/// An artifact that lacks its weights, and the table that they come from.
+std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& model, std::span<const runtime::Port> ports,
+                                                       const Options& options, int threads) {
+  // The passes and the schedule use one thread, so another loads LLVM meanwhile. A failure shows when it is needed.
+  const std::future<void> loading = threads > 1 ? std::async(codegen::load) : std::future<void>();
+  const Target target = target_named(options.target);
+  Dump dump;
+  const Program program = apply_passes(*model.program, passes_for_compiling(options), options, dump);
+  Schedule loops = schedule(program, target, schedule_options(options));
+  return {{generate_code(loops.module, target, threads, dump), describe(model, ports, program, loops)},
+          std::move(loops.weights)};
 }
 
 }  // namespace
@@ -82,19 +96,18 @@ Program apply_passes(Program program, std::span<const std::string> names, const 
 
 runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
                           int threads) {
-  const Target target = target_named(options.target);
-  Dump dump;
-  const Program program = apply_passes(*model.program, passes_for_compiling(options), options, dump);
-  Schedule loops = schedule(program, target, schedule_options(options, threads));
-  std::string code = generate_code(loops.module, target, threads, dump);
-  return {std::move(code), describe(model, ports, program, loops), std::move(loops.weights)};
+  auto [artifact, weights] = compile_code(model, ports, options, threads);
+  // The compiler's memory goes before the weights come, so that the peak is not their sum.
+  trim_heap();
+  artifact.weights = std::move(weights).pack(threads);
+  return std::move(artifact);
 }
 
 std::vector<Tensor> evaluate(const Program& program) {
   const Target host = target_named("host");
   Schedule loops = schedule(program, host);
   runtime::Artifact artifact{codegen::compile(loops.module, host), describe({.program = program}, {}, program, loops),
-                             std::move(loops.weights)};
+                             std::move(loops.weights).pack(1)};
   std::vector<Tensor> outputs;
   for (const ffi::Any& output : runtime::Executable(std::move(artifact), 1).run({})) outputs.push_back(output.tensor());
   return outputs;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/pages.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
@@ -88,6 +89,7 @@ bool scale_weights(const Node& product, Values& inputs, const Step& step) {
     if (axis == std::string::npos && step.operand.size() != 1) continue;
     const Tensor result = (dtype == DType::F32 ? scaled<float> : scaled<double>)(weights.constant(), axis, step);
     if (!result) return false;
+    release_pages(weights.constant());
     inputs[operand] = constant(weights.builder(), result);
     return true;
   }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -23,13 +22,11 @@ class Block {
   std::byte* data() const { return memory_.get(); }
 
  private:
-  struct Free {
-    void operator()(std::byte* memory) const { std::free(memory); }
-  };
+  friend class Arena;
 
   void grow(size_t bytes);
 
-  std::unique_ptr<std::byte, Free> memory_;
+  std::shared_ptr<std::byte> memory_;
   size_t capacity_ = 0;
 };
 
@@ -40,9 +37,13 @@ class Arena {
     if (number >= slots_.size()) slots_.resize(number + 1);
     return slots_[number];
   }
+  /// For the end of a run, as what the slots hold is lost. If any has grown, they all move to one piece of memory,
+  /// where they share huge pages.
+  void settle();
 
  private:
   std::vector<Block> slots_;
+  size_t settled_bytes_ = 0;
 };
 
 }  // namespace ferrule::runtime

@@ -43,6 +43,7 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
     }
   }
   calls_.clear();
+  arena_.settle();
   return outputs;
 }
 

@@ -53,7 +53,7 @@ Schedule EntryWriter::write() && {
 
   loop::Module module{frame_.finish()};
   std::ranges::move(kernels_, std::back_inserter(module.functions));
-  return {std::move(module), std::move(weights_).pack(options_.threads), std::move(steps_), std::move(functions_)};
+  return {std::move(module), std::move(weights_), std::move(steps_), std::move(functions_)};
 }
 
 void EntryWriter::bind_inputs() {

@@ -3,6 +3,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "schedule/kernel.h"
 #include "schedule/storage.h"
 
 namespace ferrule {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -8,15 +7,6 @@
 #include "schedule/schedule.h"
 
 namespace ferrule {
-
-/// A constant as a kernel wants it laid out.
-struct Weight {
-  Tensor source;
-  /// Names the layout, so that kernels which want the same share one copy. Empty for the source as it is.
-  std::string layout;
-  /// Makes an aligned tensor in that layout. Null for the source as it is.
-  std::function<Tensor(const Tensor&)> pack;
-};
 
 /// The code of one group. The function's parameters are pointers to the result, the inputs, the weights and the
 /// temporaries, in that order, and then the sizes. No input may share memory with the result or a temporary.

@@ -126,7 +126,7 @@ Kernel KernelWriter::finish(std::string kind) {
   kernel.sizes = std::move(needed);
 
   for (const Value input : kernel.inputs) kernel.step.bytes += bytes_in(input.type());
-  for (const Weight& weight : kernel.weights) kernel.step.bytes += static_cast<int64_t>(weight.source.bytes());
+  for (const Weight& weight : kernel.weights) kernel.step.bytes += weight.bytes;
   return kernel;
 }
 

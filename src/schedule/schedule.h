@@ -6,6 +6,7 @@
 #include "base/target.h"
 #include "graph/program.h"
 #include "loop/stmt.h"
+#include "schedule/weight_table.h"
 
 namespace ferrule {
 
@@ -16,8 +17,6 @@ struct ScheduleOptions {
   bool fuse = true;
   /// Whether a convolution may trade multiplications for larger weights and slightly larger rounding errors.
   bool winograd = true;
-  /// How many threads may pack weights, the caller's included.
-  int threads = 1;
 };
 
 /// What the entry function announces through the service "enter_step".
@@ -32,7 +31,7 @@ struct Step {
 /// A whole model as loop IR. The module's first function is the entry point of runtime/abi.h.
 struct Schedule {
   loop::Module module;
-  std::vector<Tensor> weights;  ///< Aligned, and independent of the model's file.
+  WeightTable weights;  ///< Best packed once the program is gone, which frees the constants that passes made.
   std::vector<Step> steps;
   std::vector<std::string> functions;  ///< The packed functions that the service "call" knows by position.
 };

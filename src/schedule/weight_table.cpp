@@ -3,47 +3,77 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <string_view>
 #include <utility>
+
+#include "base/pages.h"
 
 namespace ferrule {
 namespace {
 
 /// Packing this much takes several times as long as starting a thread.
 constexpr int64_t bytes_per_thread = 2 << 20;
+/// Weights that only start alike are not all compared with each other.
+constexpr int most_comparisons = 4;
 
-/// Whether Tensor::allocate made it. Anything else may be a view of the model's file, or of its caller's memory.
-bool owns_aligned_memory(const Tensor& tensor) {
-  return tensor.owner().get() == tensor.data() && reinterpret_cast<uintptr_t>(tensor.data()) % buffer_alignment == 0;
+/// Enough to tell most weights apart without reading them whole.
+size_t fingerprint(const Tensor& tensor) {
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+  return std::hash<std::string_view>()(bytes.substr(0, 1024));
 }
 
-Tensor packed(const Weight& weight) {
-  const Tensor tensor = weight.pack ? weight.pack(weight.source) : weight.source;
-  return owns_aligned_memory(tensor) ? tensor : tensor.copy();
+/// As with Tensor::allocate, there is always some to spare at the end.
+int64_t room_for(const Weight& weight) {
+  constexpr auto line = static_cast<int64_t>(buffer_alignment);
+  return (weight.bytes / line + 1) * line;
+}
+
+/// The tensor keeps the region mapped but only its own pages filled, since it may outlive the others: the variants of
+/// a model share the weights that they have in common.
+Tensor packed(Weight weight, const std::shared_ptr<std::byte>& region, int64_t offset) {
+  if (weight.source.dtype() == DType::String && !weight.pack) return weight.source.copy();
+  const std::span<std::byte> place(region.get() + offset, weight.bytes);
+  if (weight.pack) {
+    weight.pack(weight.source, place.data());
+  } else {
+    std::copy_n(weight.source.data(), place.size(), place.data());
+  }
+  release_pages(std::move(weight.source));
+  const std::shared_ptr<const void> owner(place.data(), [region, place](const void*) { discard_pages(place); });
+  return {DType::U8, {weight.bytes}, place.data(), owner};
 }
 
 }  // namespace
 
 int64_t WeightTable::add(Weight weight) {
   const Tensor& source = weight.source;
-  const auto [entry, is_new] =
-      positions_.try_emplace({source.data(), source.dtype(), source.shape(), weight.layout}, std::ssize(weights_));
-  if (is_new) weights_.push_back(std::move(weight));
-  return entry->second;
+  Key key{fingerprint(source), source.dtype(), source.shape(), weight.layout};
+  int comparisons = 0;
+  for (auto [entry, end] = positions_.equal_range(key); entry != end; ++entry) {
+    const Tensor& known = weights_[entry->second].source;
+    if (known.data() == source.data() || (++comparisons <= most_comparisons && known == source)) return entry->second;
+  }
+  positions_.emplace(std::move(key), std::ssize(weights_));
+  weights_.push_back(std::move(weight));
+  return std::ssize(weights_) - 1;
 }
 
 std::vector<Tensor> WeightTable::pack(int threads) && {
-  int64_t bytes = 0;
-  for (const Weight& weight : weights_) bytes += static_cast<int64_t>(weight.source.bytes());
+  std::vector<int64_t> offsets{0};
+  for (const Weight& weight : weights_) offsets.push_back(offsets.back() + room_for(weight));
+  const std::shared_ptr<std::byte> region = allocate_pages(offsets.back());
 
   std::vector<Tensor> tensors(weights_.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    // Each source is let go at once, in case nothing else holds it.
-    for (size_t i = next++; i < tensors.size(); i = next++) tensors[i] = packed(std::exchange(weights_[i], {}));
+    for (size_t i = next++; i < tensors.size(); i = next++) {
+      tensors[i] = packed(std::exchange(weights_[i], {}), region, offsets[i]);
+    }
   };
   std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < std::min<int64_t>(threads, bytes / bytes_per_thread); ++i)
+  for (int64_t i = 1; i < std::min<int64_t>(threads, offsets.back() / bytes_per_thread); ++i) {
     helpers.push_back(std::async(work));
+  }
   work();
   for (std::future<void>& helper : helpers) helper.get();
   return tensors;

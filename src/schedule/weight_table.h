@@ -1,24 +1,41 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <string>
 #include <tuple>
+#include <vector>
 
-#include "schedule/kernel.h"
+#include "base/tensor.h"
 
 namespace ferrule {
 
-/// The weights of a model, each constant once in each layout that is asked for.
+/// A constant as a kernel wants it laid out. With only a source, it is wanted as it is.
+struct Weight {
+  Tensor source;
+  /// Names the layout, so that kernels which want the same share one copy.
+  std::string layout;
+  int64_t bytes = static_cast<int64_t>(source.bytes());  ///< In that layout.
+  /// Writes the source in that layout, to aligned memory.
+  std::function<void(const Tensor& source, std::byte* to)> pack;
+};
+
+/// The weights of a model. Equal constants are kept once in each layout that is asked for.
 class WeightTable {
  public:
   /// Its position among the weights.
   int64_t add(Weight weight);
-  /// Lays the weights out, in memory of their own, on up to `threads` threads.
+
+  /// Lays the weights out on up to `threads` threads, aligned and independent of the model's file. They lie one after
+  /// the other in the order of their first use, so a kernel that prefetches past its own helps the next. Each source's
+  /// memory is given up as soon as it is packed, unless something else holds it.
   std::vector<Tensor> pack(int threads) &&;
 
  private:
-  using Key = std::tuple<const std::byte*, DType, std::vector<int64_t>, std::string>;
+  /// The source's fingerprint and type, and the layout.
+  using Key = std::tuple<size_t, DType, std::vector<int64_t>, std::string>;
 
-  std::map<Key, int64_t> positions_;
+  std::multimap<Key, int64_t> positions_;
   std::vector<Weight> weights_;
 };
 

@@ -26,30 +26,37 @@ std::vector<int64_t> offsets_along(const Tensor& tensor, const Axes& axes) {
   return offsets;
 }
 
+int64_t packed_bytes(const Tensor& source, const Panels::Roles& roles, int64_t width) {
+  if (source.size() == 0) return 0;
+  const int64_t columns = source.shape()[roles.column] / roles.groups;
+  return source.size() / columns * ((columns + width - 1) / width * width) * bytes_of(DType::F32);
+}
+
 template <typename Read>
-Tensor pack_with(const Read& read, const Tensor& source, const Panels::Roles& roles, int64_t width) {
-  const std::vector<int64_t> batches = offsets_along(source, roles.batch);
+void pack_with(const Read& read, const Tensor& source, const Panels::Roles& roles, int64_t width, float* to) {
   const std::vector<int64_t> steps = offsets_along(source, roles.steps);
+  const int64_t depth = std::ssize(steps);
   const int64_t stride = strides_of(source.shape())[roles.column];
   const int64_t columns = source.shape()[roles.column] / roles.groups;
   const int64_t panels = (columns + width - 1) / width;
+  // The source is read as a few long runs: a panel's columns or, where those lie side by side, some of the steps.
+  const int64_t band = stride == 1 ? 16 : depth;
 
-  const Tensor packed =
-      Tensor::allocate(DType::F32, {std::ssize(batches), roles.groups * panels, std::ssize(steps), width});
-  auto* out = packed.mutable_data<float>();
-  for (const int64_t batch : batches) {
-    for (int64_t panel = 0; panel < roles.groups * panels; ++panel) {
-      const int64_t first = panel % panels * width;
-      const int64_t count = std::min(width, columns - first);
-      const int64_t corner = batch + (panel / panels * columns + first) * stride;
-      for (const int64_t step : steps) {
-        for (int64_t i = 0; i < count; ++i) out[i] = read(corner + step + i * stride);
-        std::fill(out + count, out + width, 0.0F);
-        out += width;
+  for (const int64_t batch : offsets_along(source, roles.batch)) {
+    for (int64_t start = 0; start < depth; start += band) {
+      for (int64_t panel = 0; panel < roles.groups * panels; ++panel) {
+        const int64_t first = panel % panels * width;
+        const int64_t count = std::min(width, columns - first);
+        const int64_t corner = batch + (panel / panels * columns + first) * stride;
+        for (int64_t step = start; step < std::min(start + band, depth); ++step) {
+          float* out = to + (panel * depth + step) * width;
+          read(corner + steps[step], stride, count, out);
+          std::fill(out + count, out + width, 0.0F);
+        }
       }
     }
+    to += roles.groups * panels * depth * width;
   }
-  return packed;
 }
 
 }  // namespace
@@ -60,10 +67,19 @@ Shape sizes_of(const Shape& shape, const Axes& axes) {
   return sizes;
 }
 
-Tensor pack_panels(const Tensor& source, const Panels::Roles& roles, int width) {
-  if (source.dtype() == DType::F32)
-    return pack_with([&](int64_t i) { return source.get<float>(i); }, source, roles, width);
-  return pack_with([&](int64_t i) { return static_cast<float>(source.at(i).real()); }, source, roles, width);
+void pack_panels(const Tensor& source, const Panels::Roles& roles, int width, float* to) {
+  const auto copy = [&](int64_t first, int64_t stride, int64_t count, float* out) {
+    if (stride == 1) {
+      std::memcpy(out, source.data() + first * sizeof(float), count * sizeof(float));
+    } else {
+      for (int64_t i = 0; i < count; ++i) out[i] = source.get<float>(first + i * stride);
+    }
+  };
+  const auto convert = [&](int64_t first, int64_t stride, int64_t count, float* out) {
+    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<float>(source.at(first + i * stride).real());
+  };
+  if (source.dtype() == DType::F32) return pack_with(copy, source, roles, width, to);
+  pack_with(convert, source, roles, width, to);
 }
 
 Panels::Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile)
@@ -78,9 +94,10 @@ Panels::Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile)
   const std::string layout =
       fmt::format("panels of {}: batch {}, steps {}, column {} in {}", tile.columns(), fmt::join(roles_.batch, " "),
                   fmt::join(roles_.steps, " "), roles_.column, roles_.groups);
-  packed_.pointer = kernel.weight({source, layout, [roles = roles_, width = tile.columns()](const Tensor& weights) {
-                                     return pack_panels(weights, roles, width);
-                                   }});
+  const auto pack = [roles = roles_, width = tile.columns()](const Tensor& weights, std::byte* to) {
+    pack_panels(weights, roles, width, reinterpret_cast<float*>(to));
+  };
+  packed_.pointer = kernel.weight({source, layout, packed_bytes(source, roles_, tile.columns()), pack});
 }
 
 loop::Buffer Panels::panel(const Index& batch, const Expr& number) const {

@@ -39,7 +39,7 @@ class Panels {
 };
 
 /// Packs the float tensor `source`, converting it to float32.
-Tensor pack_panels(const Tensor& source, const Panels::Roles& roles, int width);
+void pack_panels(const Tensor& source, const Panels::Roles& roles, int width, float* to);
 
 /// The sizes of some axes.
 Shape sizes_of(const Shape& shape, const Axes& axes);

@@ -166,10 +166,7 @@ class WinogradWriter {
   }
 
   void multiply(const Expr& count) {
-    const Buffer weights{kernel_.weight(
-        {kernel_.constant_behind(kernel_.group.anchor->inputs[1]),
-         fmt::format("winograd {}x{} in panels of {}", down_.results, across_.results, tile_.columns()),
-         [plan = plan_, width = tile_.columns()](const Tensor& source) { return plan.pack(source, width); }})};
+    const Buffer weights{kernel_.weight(plan_.packed(kernel_.constant_behind(kernel_.group.anchor->inputs[1]), tile_.columns()))};
     const Product product{
         .batch = {Dim(int64_t{plan_.points()})},
         .rows = count,

@@ -1,5 +1,7 @@
 #include "schedule/cpu/winograd_plan.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "loop/simplify.h"
@@ -31,6 +33,47 @@ double cycles_of(const WinogradPlan& plan, const Target& target) {
   constexpr double cycles_per_vector = 2.5;
   return plan.points() *
          (product_cycles(target, patches, plan.channels, plan.features) + passes * vectors * cycles_per_vector);
+}
+
+/// Writes the sum of the rows of `length` floats that are `stride` apart, each times its factor.
+void combine_rows(std::span<const double> factors, const float* rows, int64_t stride, int64_t length,
+                  float* __restrict sum) {
+  std::fill_n(sum, length, 0.0F);
+  for (const double factor : factors) {
+    for (int64_t i = 0; i < length && factor != 0; ++i) sum[i] += static_cast<float>(factor) * rows[i];
+    rows += stride;
+  }
+}
+
+void transform_weights(const WinogradPlan& plan, const Tensor& weights, int width, float* to) {
+  constexpr int64_t piece = 256;  // All the taps of so many weights stay in the first-level cache.
+  const Matrix down = ToomCook(plan.axes[0].results, plan.axes[0].taps()).weights;
+  const Matrix across = ToomCook(plan.axes[1].results, plan.axes[1].taps()).weights;
+  const int64_t row_taps = plan.axes[1].taps();
+  const int64_t taps = plan.axes[0].taps() * row_taps;
+  const int64_t panel_size = plan.channels * width;
+  const int64_t panels = (plan.features + width - 1) / width;
+  const size_t feature_bytes = weights.bytes() / plan.features;
+
+  std::vector<float> by_tap(taps * panel_size);
+  std::vector<float> row(row_taps * piece);
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    const Tensor part(weights.dtype(), {std::min<int64_t>(width, plan.features - panel * width), plan.channels, taps},
+                      weights.data() + panel * width * feature_bytes, nullptr);
+    pack_panels(part, {{}, {2, 1}, 0}, width, by_tap.data());
+    for (int64_t start = 0; start < panel_size; start += piece) {
+      const int64_t length = std::min(piece, panel_size - start);
+      int64_t point = 0;
+      for (const auto& down_factors : down) {
+        for (int64_t tap = 0; tap < row_taps; ++tap) {
+          combine_rows(down_factors, &by_tap[tap * panel_size + start], row_taps * panel_size, length, &row[tap * piece]);
+        }
+        for (const auto& across_factors : across) {
+          combine_rows(across_factors, row.data(), piece, length, to + (point++ * panels + panel) * panel_size + start);
+        }
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -76,28 +119,13 @@ std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const 
   return best;
 }
 
-Tensor WinogradPlan::pack(const Tensor& weights, int width) const {
-  const Matrix down = ToomCook(axes[0].results, axes[0].taps()).weights;
-  const Matrix across = ToomCook(axes[1].results, axes[1].taps()).weights;
-  const int taps = axes[0].taps() * axes[1].taps();
-  const Tensor by_tap = pack_panels(weights.reshaped({features, channels, taps}), {{}, {2, 1}, 0}, width);
-  const int64_t panels = by_tap.shape()[1];
-  const int64_t panel_size = channels * width;
-
-  const Tensor packed = Tensor::allocate(DType::F32, {points(), panels, panel_size});
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    for (int point = 0; point < points(); ++point) {
-      float* __restrict out = packed.mutable_data<float>() + (point * panels + panel) * panel_size;
-      std::fill_n(out, panel_size, 0.0F);
-      for (int tap = 0; tap < taps; ++tap) {
-        const auto factor = static_cast<float>(down[point / axes[1].points()][tap / axes[1].taps()] *
-                                               across[point % axes[1].points()][tap % axes[1].taps()]);
-        const float* in = by_tap.mutable_data<float>() + (panel * taps + tap) * panel_size;
-        for (int64_t i = 0; i < panel_size && factor != 0; ++i) out[i] += factor * in[i];
-      }
-    }
-  }
-  return packed;
+Weight WinogradPlan::packed(const Tensor& weights, int width) const {
+  const int64_t columns = (features + width - 1) / width * width;
+  return {weights, fmt::format("winograd {}x{} in panels of {}", axes[0].results, axes[1].results, width),
+          points() * channels * columns * bytes_of(DType::F32),
+          [plan = *this, width](const Tensor& source, std::byte* to) {
+            transform_weights(plan, source, width, reinterpret_cast<float*>(to));
+          }};
 }
 
 }  // namespace ferrule::cpu

@@ -5,6 +5,7 @@
 
 #include "ops/window.h"
 #include "schedule/cpu/register_tile.h"
+#include "schedule/weight_table.h"
 
 namespace ferrule::cpu {
 
@@ -33,7 +34,7 @@ struct WinogradPlan {
   /// The fastest plan, if one beats direct convolution once its transforms and larger weights are counted.
   static std::optional<WinogradPlan> choose(const Node& convolution, const Target& target);
   /// The weights, transformed, as panels for one matrix product at each point.
-  Tensor pack(const Tensor& weights, int width) const;
+  Weight packed(const Tensor& weights, int width) const;
 };
 
 }  // namespace ferrule::cpu

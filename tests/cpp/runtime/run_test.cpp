@@ -80,6 +80,21 @@ TEST(Arena, KeepsAnAlignedBlockUntilItMustGrow) {
   EXPECT_EQ(arena.slot(0).reserve(1000), first);
 }
 
+TEST(Arena, SettlesIntoOnePieceAndStaysThere) {
+  Arena arena;
+  const auto reserve = [&](size_t slot, size_t bytes) { return arena.slot(slot).reserve(bytes); };
+  reserve(0, 1 << 20);
+  reserve(2, 100);
+  arena.settle();
+  std::byte* first = reserve(0, 1 << 20);
+  EXPECT_EQ(reserve(2, 100), first + (1 << 20) + runtime::spare_bytes);
+  arena.settle();
+  EXPECT_EQ(reserve(0, 1 << 20), first);
+  std::fill_n(reserve(2, 3 << 20), 3 << 20, std::byte{1});
+  arena.settle();
+  std::fill_n(reserve(2, 3 << 20), 3 << 20, std::byte{2});
+}
+
 TEST(Inputs, AreCheckedAgainstTheirPorts) {
   const std::array ports{Port{"ids", DType::I64, {{Axis{.name = "batch"}, Axis::fixed(2)}}}};
   const auto check = [&](ffi::Any value) { return [&ports, value]() mutable { conform_inputs(ports, {&value, 1}); }; };
