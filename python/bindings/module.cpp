@@ -1,5 +1,6 @@
 #include "arrays.h"
 #include "bindings.h"
+#include "driver/limits.h"
 
 NB_MODULE(_core, module) {
   using namespace ferrule::python;
@@ -9,5 +10,9 @@ NB_MODULE(_core, module) {
   bind_errors();
   bind_functions(module);
   bind_model(module);
+  // For the benchmark, which has already loaded a model for this target.
+  module.def("measure_arithmetic_limit", [](const char* target, int threads) {
+    return ferrule::driver::measure_arithmetic_limit(ferrule::target_named(target), threads);
+  });
   module.attr("version") = FERRULE_VERSION;
 }

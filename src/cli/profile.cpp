@@ -1,11 +1,14 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/timing.h"
+#include "cli/trace.h"
+#include "driver/limits.h"
 
 namespace ferrule::cli {
 namespace {
@@ -14,6 +17,7 @@ struct ProfileFlags {
   ModelFlags model;
   InputFlags inputs;
   TimingFlags timing;
+  std::optional<std::string> trace;
 };
 
 /// The work done in one run, and its median time.
@@ -36,6 +40,18 @@ struct Kernel {
   std::string kind;
   std::vector<runtime::SourceNode> nodes;
   Cost cost;
+};
+
+struct Measurement {
+  std::vector<Kernel> kernels;
+  Cost total;
+  int threads = 1;
+  // The machine's limits, in billions a second.
+  double most_flops = 0;
+  double most_bytes = 0;
+
+  double arithmetic_share(const Cost& cost) const { return cost.billions_per_second(cost.flops) / most_flops; }
+  double memory_share(const Cost& cost) const { return cost.billions_per_second(cost.bytes) / most_bytes; }
 };
 
 /// Makes the sizes of `inputs` the typical ones, and returns whether any was not.
@@ -62,33 +78,53 @@ driver::Variant variant_to_measure(const driver::Model& model, ModelFlags flags,
                                                              : model.variant_for(inputs);
 }
 
-std::vector<Kernel> measure(const ProfileFlags& flags) {
-  const NamedTensors given = flags.inputs.read();
-  const driver::Model model = flags.model.load();
-  std::vector<ffi::Any> inputs = arrange_inputs(model, given, flags.model.options);
-  const driver::Variant variant = variant_to_measure(model, flags.model, inputs);
-  variant->run(inputs);
-  std::vector<runtime::Profile> profiles;
-  flags.timing.repeat([&] { variant->run(inputs, &profiles.emplace_back()); });
-
-  const runtime::Description& description = variant->description();
+/// The kernels that `profile` called, given the seconds that each step took in each run.
+std::vector<Kernel> kernels_of(const runtime::Description& description, const runtime::Profile& profile,
+                               std::span<const std::vector<double>> seconds) {
+  std::vector<int64_t> counts(description.steps.size());
+  for (const runtime::StepCall& call : profile) ++counts[call.step];
   std::vector<Kernel> kernels;
   for (size_t i = 0; i < description.steps.size(); ++i) {
     const runtime::Step& step = description.steps[i];
-    const int64_t calls = profiles[0][i].calls;
+    const int64_t calls = counts[i];
     if (step.kind.empty() || calls == 0) continue;
-    std::vector<double> times;
-    for (const runtime::Profile& profile : profiles) times.push_back(profile[i].seconds);
     kernels.push_back(
-        {step.kind, {}, {calls, quantile(times, 0.5), 1.0 * calls * step.flops, 1.0 * calls * step.bytes}});
+        {step.kind, {}, {calls, quantile(seconds[i], 0.5), 1.0 * calls * step.flops, 1.0 * calls * step.bytes}});
     for (const int place : step.nodes) kernels.back().nodes.push_back(description.nodes[place]);
   }
   return kernels;
 }
 
-void print_as_json(const std::vector<Kernel>& kernels, const Cost& total) {
+Measurement measure(const ProfileFlags& flags) {
+  const NamedTensors given = flags.inputs.read();
+  const driver::Model model = flags.model.load();
+  std::vector<ffi::Any> inputs = arrange_inputs(model, given, flags.model.options);
+  const driver::Variant variant = variant_to_measure(model, flags.model, inputs);
+  const runtime::Description& description = variant->description();
+
+  runtime::Profile profile;
+  // The first run finds out how much memory is needed, and the second touches it.
+  for (int i = 0; i < 2; ++i) variant->run(inputs, &profile);
+  std::vector<std::vector<double>> seconds(description.steps.size());
+  flags.timing.repeat([&] {
+    variant->run(inputs, &profile);
+    for (std::vector<double>& times : seconds) times.push_back(0);
+    for (const runtime::StepCall& call : profile) seconds[call.step].back() += call.seconds();
+  });
+  if (flags.trace) write_trace(*flags.trace, description, profile);
+
+  const Target target = target_named(flags.model.options.target);
+  Measurement measurement{.kernels = kernels_of(description, profile, seconds),
+                          .threads = model.threads(),
+                          .most_flops = driver::measure_arithmetic_limit(target, model.threads()) * 1e-9,
+                          .most_bytes = driver::measure_memory_limit(target, model.threads()) * 1e-9};
+  for (const Kernel& kernel : measurement.kernels) measurement.total += kernel.cost;
+  return measurement;
+}
+
+void print_as_json(const Measurement& measurement) {
   Json rows = Json::array();
-  for (const auto& [kind, nodes, cost] : kernels) {
+  for (const auto& [kind, nodes, cost] : measurement.kernels) {
     Json sources = Json::array();
     for (const runtime::SourceNode& node : nodes) sources.push_back({{"name", node.name}, {"op", node.op}});
     rows.push_back({{"kind", kind},
@@ -98,12 +134,17 @@ void print_as_json(const std::vector<Kernel>& kernels, const Cost& total) {
                     {"flops", cost.flops},
                     {"bytes", cost.bytes},
                     {"gflops_per_second", cost.billions_per_second(cost.flops)},
-                    {"gigabytes_per_second", cost.billions_per_second(cost.bytes)}});
+                    {"gigabytes_per_second", cost.billions_per_second(cost.bytes)},
+                    {"share_of_arithmetic_limit", measurement.arithmetic_share(cost)},
+                    {"share_of_memory_limit", measurement.memory_share(cost)}});
   }
-  print_json({{"ms", total.seconds * 1e3}, {"kernels", rows}});
+  print_json({{"ms", measurement.total.seconds * 1e3},
+              {"threads", measurement.threads},
+              {"limits", {{"gflops_per_second", measurement.most_flops}, {"gigabytes_per_second", measurement.most_bytes}}},
+              {"kernels", rows}});
 }
 
-/// "stem/conv (Conv Relu)"
+/// `"stem/conv" (Conv Relu)`
 std::string nodes_text(std::span<const runtime::SourceNode> nodes) {
   constexpr size_t most_shown = 8;
   if (nodes.empty()) return "";
@@ -113,31 +154,30 @@ std::string nodes_text(std::span<const runtime::SourceNode> nodes) {
     ops.resize(most_shown);
     ops.back() = "...";
   }
-  return fmt::format("{} ({})", nodes.front().name, fmt::join(ops, " "));
+  // Escaped, since a name may hold line breaks or a terminal's control codes.
+  return fmt::format("{:?} ({})", nodes.front().name, fmt::join(ops, " "));
 }
 
-void print_as_table(const std::vector<Kernel>& kernels, const Cost& total) {
+void print_as_table(const Measurement& measurement) {
+  const std::vector<Kernel>& kernels = measurement.kernels;
+  const Cost& total = measurement.total;
   std::map<std::string, Cost> kinds;
   for (const auto& [kind, nodes, cost] : kernels) kinds[kind] += cost;
   size_t width = 5;
   for (const auto& [kind, cost] : kinds) width = std::max(width, kind.size());
   const auto print_row = [&](std::string_view kind, const Cost& cost, const std::string& note) {
-    fmt::print("{:{}} {:9.3f} {:5.1f}% {:8.1f} {:7.1f}  {}\n", kind, width, cost.seconds * 1e3,
+    fmt::print("{:{}} {:9.3f} {:5.1f}% {:8.1f} {:4.0f}% {:7.1f} {:4.0f}%  {}\n", kind, width, cost.seconds * 1e3,
                total.seconds > 0 ? 100 * cost.seconds / total.seconds : 0, cost.billions_per_second(cost.flops),
-               cost.billions_per_second(cost.bytes), note);
+               100 * measurement.arithmetic_share(cost), cost.billions_per_second(cost.bytes),
+               100 * measurement.memory_share(cost), note);
   };
-  fmt::print("{:{}} {:>9} {:>6} {:>8} {:>7}  nodes\n", "kind", width, "ms", "share", "GFLOP/s", "GB/s");
+  fmt::print("{:{}} {:>9} {:>6} {:>8} limit {:>7} limit  nodes\n", "kind", width, "ms", "time", "GFLOP/s", "GB/s");
   for (const auto& [kind, nodes, cost] : kernels) print_row(kind, cost, nodes_text(nodes));
   fmt::print("\n");
   for (const auto& [kind, cost] : kinds) print_row(kind, cost, fmt::format("calls: {}", cost.calls));
   print_row("total", total, fmt::format("calls: {}", total.calls));
-}
-
-void profile(const ProfileFlags& flags) {
-  const std::vector<Kernel> kernels = measure(flags);
-  Cost total;
-  for (const Kernel& kernel : kernels) total += kernel.cost;
-  (flags.timing.json ? print_as_json : print_as_table)(kernels, total);
+  fmt::print("\nThe measured limits are {:.1f} GFLOP/s and {:.1f} GB/s from memory (threads: {}).\n",
+             measurement.most_flops, measurement.most_bytes, measurement.threads);
 }
 
 }  // namespace
@@ -147,8 +187,11 @@ void add_profile(Command& program) {
   Command command = program.subcommand("profile", "Time each kernel of a model");
   flags->inputs.declare(command);
   flags->timing.declare(command);
+  command.option(
+      "--trace", "FILE.json", [flags](const std::string& path) { flags->trace = path; },
+      "Write the last run as a Chrome trace");
   flags->model.declare(command);
-  command.action([flags] { profile(*flags); });
+  command.action([flags] { (flags->timing.json ? print_as_json : print_as_table)(measure(*flags)); });
 }
 
 }  // namespace ferrule::cli

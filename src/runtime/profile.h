@@ -1,16 +1,21 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <vector>
 
 namespace ferrule::runtime {
 
-struct StepTime {
-  double seconds = 0;
-  int64_t calls = 0;
+/// One call of a step of the description.
+struct StepCall {
+  int64_t step;
+  std::chrono::steady_clock::time_point start;
+  std::chrono::steady_clock::time_point end;
+
+  double seconds() const { return std::chrono::duration<double>(end - start).count(); }
 };
 
-/// An entry for each step of the description. Each run that is given it adds to the totals.
-using Profile = std::vector<StepTime>;
+/// The calls of one run, in order. A run that is given it replaces what it holds.
+using Profile = std::vector<StepCall>;
 
 }  // namespace ferrule::runtime

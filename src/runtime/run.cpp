@@ -21,7 +21,7 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
   for (const size_t place : description_.arguments) pass_input(description_.inputs[place], inputs[place]);
   outputs_.resize(description_.outputs.size());
   profile_ = profile;
-  if (profile != nullptr) profile->resize(description_.steps.size());
+  if (profile != nullptr) profile->clear();
   has_failed_.store(false, std::memory_order_relaxed);
 
   const abi::Status status = entry(contexts_.data(), arguments_.data(), weights);
@@ -60,9 +60,8 @@ void Run::pass_input(const Port& port, const ffi::Any& value) {
 void Run::enter_step(int64_t step) {
   if (profile_ != nullptr) {
     const Clock::time_point now = Clock::now();
-    if (step_ != no_step) (*profile_)[step_].seconds += std::chrono::duration<double>(now - step_start_).count();
-    if (step != no_step) ++profile_->at(step).calls;
-    step_start_ = now;
+    if (step_ != no_step) profile_->back().end = now;
+    if (step != no_step) profile_->push_back({step, now, now});
   }
   step_ = step;
 }

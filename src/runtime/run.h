@@ -66,7 +66,6 @@ class Run {
   std::vector<ffi::Any> outputs_;
   int64_t step_ = no_step;
   Profile* profile_ = nullptr;
-  Clock::time_point step_start_;
   std::atomic<bool> has_failed_ = false;
   std::optional<Error> failure_;
 };

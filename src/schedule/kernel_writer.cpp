@@ -125,8 +125,13 @@ Kernel KernelWriter::finish(std::string kind) {
   kernel.function.parameters.insert(kernel.function.parameters.end(), needed.begin(), needed.end());
   kernel.sizes = std::move(needed);
 
-  for (const Value input : kernel.inputs) kernel.step.bytes += bytes_in(input.type());
-  for (const Weight& weight : kernel.weights) kernel.step.bytes += weight.bytes;
+  // A gather or a slice reads no more of an operand than it writes.
+  const int64_t most_read = group.kind == GroupKind::Elementwise ? kernel.step.bytes : INT64_MAX;
+  const auto count_read = [&](int64_t bytes, DType dtype) {
+    kernel.step.bytes += std::min(bytes / bytes_of(dtype), most_read / bytes_of(result.dtype)) * bytes_of(dtype);
+  };
+  for (const Value input : kernel.inputs) count_read(bytes_in(input.type()), input.dtype());
+  for (const Weight& weight : kernel.weights) count_read(weight.bytes, weight.source.dtype());
   return kernel;
 }
 

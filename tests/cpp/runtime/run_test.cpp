@@ -53,13 +53,14 @@ TEST(Run, NamesTheFailingNodeAndWorksAgain) {
   EXPECT_EQ(doubled(run, integers({1, 2, 3, 4})), integers({2, 4, 6, 8}));
 }
 
-TEST(Run, AddsToAProfile) {
+TEST(Run, RecordsItsSteps) {
   runtime::Run run(doubling, shared, 1);
   Profile profile;
   doubled(run, integers({1}), &profile);
   doubled(run, integers({1}), &profile);
-  EXPECT_EQ(profile.at(0).calls, 2);
-  EXPECT_GT(profile.at(0).seconds, 0);
+  ASSERT_EQ(profile.size(), 1);
+  EXPECT_EQ(profile[0].step, 0);
+  EXPECT_GT(profile[0].seconds(), 0);
 }
 
 TEST(Run, RefusesASizeThatOverflows) {
