@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 
 from bench import report
-from bench.catalog import MODELS
+from bench.catalog import MODELS, SETS
 from bench.engines import ENGINES, REFERENCE
 from bench.race import run_race
 
@@ -34,11 +34,14 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Race Ferrule against ONNX Runtime and OpenVINO, after checking their outputs.",
-        epilog="models:\n" + "\n".join(f"  {name:<18}{model.description}" for name, model in MODELS.items()),
+        epilog="\n".join(
+            f"the set {title}:\n" + "".join(f"  {name:<18}{model.description}\n" for name, model in models.items())
+            for title, models in SETS.items()
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("models", nargs="*", type=one_of(MODELS), help="default: all of those below")
+    add("models", nargs="*", type=one_of([*SETS, *MODELS]), help="models or sets; default: all of those below")
     add("--threads", type=comma_separated(positive), default="1,2", help="default: %(default)s")
     add(
         "--engines",
@@ -46,6 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         default=",".join(ENGINES),
         help=f"default: %(default)s; {REFERENCE} always takes part, as the reference",
     )
+    add("--target", default="host", help="the CPU that Ferrule generates code for; default: %(default)s")
     add("--rounds", type=positive, default=9, help="timed turns of each engine; default: %(default)s")
     add("--loads", type=positive, default=3, help="fresh processes whose start is timed; default: %(default)s")
     add("--json", action="store_true", help="print the figures as JSON, and the table to stderr")
@@ -54,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    models = arguments.models or list(MODELS)
+    models = [model for name in arguments.models or SETS for model in SETS.get(name, [name])]
     for model in models:  # downloads and exports come first, so that their messages stay out of the table
         MODELS[model].path()
 
@@ -63,11 +67,14 @@ def main() -> int:
     races = []
     for model in models:
         for threads in arguments.threads:
-            races.append(run_race(model, arguments.engines, threads, arguments.rounds, arguments.loads))
+            races.append(
+                run_race(model, arguments.engines, threads, arguments.rounds, arguments.loads, arguments.target)
+            )
             print(report.as_rows(races[-1]), end="\n\n", file=table, flush=True)
-    print(report.as_summary(races), file=table)
+    data = report.as_data(races, arguments.target)
+    print(report.as_summary(data), file=table)
     if arguments.json:
-        print(json.dumps(report.as_data(races), indent=2))
+        print(json.dumps(data, indent=2))
     return 1 if any("ferrule" in race.failures for race in races) else 0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bench import samples
 from bench.samples import Array, Feed
-from bench.sources import from_hub, from_package, from_pytorch
+from bench.sources import from_hub, from_package, from_pytorch, generated_transformer
 
 RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
 SILERO_VAD = "silero-vad==6.3"
@@ -53,8 +53,16 @@ def _noise(*shape: int) -> Array:
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def _image() -> Feed:
-    return {"image": _noise(1, 3, 224, 224)}
+def _image(height: int = 224, width: int = 224) -> Feed:
+    return {"image": _noise(1, 3, height, width)}
+
+
+def _spectrogram() -> Feed:
+    return {"features": _noise(1, 80, 3000)}
+
+
+def _embeddings() -> Feed:
+    return {"x0": _noise(1, 16, 128)}
 
 
 def _tokens(count: int) -> Feed:
@@ -86,11 +94,12 @@ class Model:
     path: Callable[[], Path]
     feed: Callable[[], Feed]
     description: str
+    gflop: float | None = None  # of its convolutions and matrix products, done directly; gives the share of the limit
 
 
-MODELS = {
+_TUNING = {
     "resnet18": Model(partial(from_pytorch, "resnet18"), _image, "ResNet-18, 224x224"),
-    "resnet50": Model(partial(from_pytorch, "resnet50"), _image, "ResNet-50, 224x224"),
+    "resnet50": Model(partial(from_pytorch, "resnet50"), _image, "ResNet-50, 224x224", gflop=8.18),
     "mobilenet-v2": Model(partial(from_pytorch, "mobilenet-v2"), _image, "MobileNetV2, 224x224, seeded weights"),
     "mobilenet-v3": Model(partial(from_pytorch, "mobilenet-v3"), _image, "MobileNetV3-Large, 224x224, seeded weights"),
     "efficientnet-b0": Model(
@@ -98,7 +107,7 @@ MODELS = {
     ),
     "convnext-tiny": Model(partial(from_pytorch, "convnext-tiny"), _image, "ConvNeXt-Tiny, 224x224, seeded weights"),
     "vit": Model(partial(from_pytorch, "vit"), _image, "ViT-B/16, 224x224"),
-    "bert": Model(partial(from_pytorch, "bert"), partial(_tokens, 128), "BERT-base, 128 tokens"),
+    "bert": Model(partial(from_pytorch, "bert"), partial(_tokens, 128), "BERT-base, 128 tokens", gflop=22.35),
     "minilm-16": Model(minilm, partial(_tokens, 16), "all-MiniLM-L6-v2, 16 tokens"),
     "minilm-128": Model(minilm, partial(_tokens, 128), "all-MiniLM-L6-v2, 128 tokens"),
     "ocr-detection": Model(ocr_detector, partial(_text, 4, 640, 480), "PP-OCRv4 detection, a 640x480 page"),
@@ -108,3 +117,28 @@ MODELS = {
     "piper": Model(piper, _sentence, "Piper's ljspeech-medium voice, one sentence"),
     "gpt2": Model(partial(from_pytorch, "gpt2"), _decode_step, "GPT-2, one token after 127 cached ones"),
 }
+
+# These show whether the lead carries over, so they must never guide a change to a kernel or a cost model.
+_HELD_OUT = {
+    "regnet": Model(
+        partial(from_pytorch, "regnet"), partial(_image, 201, 263), "RegNetY-1.6GF, 263x201, seeded weights"
+    ),
+    "densenet": Model(
+        partial(from_pytorch, "densenet"), partial(_image, 177, 209), "DenseNet-121, 209x177, seeded weights"
+    ),
+    "unet": Model(partial(from_pytorch, "unet"), partial(_image, 168, 248), "U-Net, 248x168, seeded weights"),
+    "swin": Model(partial(from_pytorch, "swin"), partial(_image, 200, 264), "Swin-T, 264x200, seeded weights"),
+    "whisper-encoder": Model(
+        partial(from_pytorch, "whisper-encoder"), _spectrogram, "Whisper-tiny's encoder, 30 s of sound"
+    ),
+}
+
+_DEPTH = {
+    f"transformer-{layers}": Model(
+        partial(generated_transformer, layers), _embeddings, f"{layers} narrow transformer layers, for the load time"
+    )
+    for layers in (12, 120)
+}
+
+SETS = {"tuning": _TUNING, "held-out": _HELD_OUT, "depth": _DEPTH}
+MODELS = _TUNING | _HELD_OUT | _DEPTH

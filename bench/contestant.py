@@ -4,13 +4,14 @@ import multiprocessing
 import os
 import re
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from bench.engines import ENGINES, Run
+from bench.engines import Engine, Run
 from bench.samples import Array, Feed
 
 TURN_SECONDS = 0.06
@@ -33,10 +34,10 @@ class Start:
 
 
 class Contestant:
-    def __init__(self, engine: str, path: Path, feed: Feed, threads: int) -> None:
+    def __init__(self, import_engine: Callable[[], Engine], path: Path, feed: Feed, threads: int) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, engine, path, feed, threads), daemon=True)
+        self._process = context.Process(target=_serve, args=(far_end, import_engine, path, feed, threads), daemon=True)
         self._process.start()
         far_end.close()
 
@@ -47,14 +48,21 @@ class Contestant:
 
     def take_turn(self) -> float:
         """The best time, in seconds, of a short series of runs."""
-        self._signal(signal.SIGCONT)
-        self._connection.send(None)
-        return float(self._await_reply())
+        return self._ask("turn")
+
+    def measure_limit(self) -> float:
+        """The most FLOP/s that the engine's code can do at this moment."""
+        return self._ask("limit")
 
     def close(self) -> None:
         self._process.kill()
         self._process.join()
         self._connection.close()
+
+    def _ask(self, request: str) -> float:
+        self._signal(signal.SIGCONT)
+        self._connection.send(request)
+        return float(self._await_reply())
 
     def _await_reply(self) -> Any:
         try:
@@ -72,10 +80,10 @@ class Contestant:
         os.kill(self._process.pid, number)
 
 
-def _serve(connection: Connection, engine_name: str, path: Path, feed: Feed, threads: int) -> None:
+def _serve(connection: Connection, import_engine: Callable[[], Engine], path: Path, feed: Feed, threads: int) -> None:
     try:
         began = perf_counter()
-        engine = ENGINES[engine_name]()
+        engine = import_engine()
         imported = perf_counter()
         run = engine.load(path, threads)
         loaded = perf_counter()
@@ -83,8 +91,11 @@ def _serve(connection: Connection, engine_name: str, path: Path, feed: Feed, thr
         answered = perf_counter()
         connection.send(Start(engine.version, loaded - imported, answered - began, _peak_bytes(), outputs))
         while True:
-            connection.recv()
-            connection.send(_best_time(run, feed))
+            if connection.recv() == "turn":
+                connection.send(_best_time(run, feed))
+            else:
+                assert engine.measure_limit is not None
+                connection.send(engine.measure_limit(threads))
     except Exception as error:
         connection.send(EngineError(f"{type(error).__name__}: {error}"))
 

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bench.samples import Array, Feed
@@ -18,16 +19,18 @@ Run = Callable[[Feed], list[Array]]
 class Engine:
     version: str
     load: Callable[[Path, int], Run]  # from a model's path and a number of threads, with nothing cached
+    measure_limit: Callable[[int], float] | None = None  # the most FLOP/s that its code can do on so many threads
 
 
-def import_ferrule() -> Engine:
+def import_ferrule(target: str = "host") -> Engine:
     import ferrule
+    from ferrule._core import measure_arithmetic_limit
 
     def load(path: Path, threads: int) -> Run:
-        model = ferrule.load(path, threads=threads)
+        model = ferrule.load(path, target=target, threads=threads)
         return lambda feed: list(model.run(feed).values())
 
-    return Engine(ferrule.__version__, load)
+    return Engine(ferrule.__version__, load, partial(measure_arithmetic_limit, target))
 
 
 def import_onnxruntime() -> Engine:
@@ -57,5 +60,14 @@ def import_openvino() -> Engine:
     return Engine(openvino.__version__.partition("-")[0], load)
 
 
-ENGINES = {"ferrule": import_ferrule, "onnxruntime": import_onnxruntime, "openvino": import_openvino}
+ENGINES: dict[str, Callable[[], Engine]] = {
+    "ferrule": import_ferrule,
+    "onnxruntime": import_onnxruntime,
+    "openvino": import_openvino,
+}
 REFERENCE = "onnxruntime"  # whose outputs and load time the others are compared with
+
+
+def importer(engine: str, target: str) -> Callable[[], Engine]:
+    """Only Ferrule takes a target: the peers always use the best instructions that the machine has."""
+    return partial(import_ferrule, target) if engine == "ferrule" else ENGINES[engine]

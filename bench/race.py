@@ -7,12 +7,13 @@ they are compared only within a round: a speed-up is the median of the rounds' r
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 
 from bench.agreement import DisagreementError, check_agreement
 from bench.catalog import MODELS
 from bench.contestant import Contestant, EngineError, Start
-from bench.engines import REFERENCE
+from bench.engines import REFERENCE, importer
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Race:
     threads: int
     entries: dict[str, Entry]  # the engines that finished
     failures: dict[str, str] = field(default_factory=dict)  # the others, and why
+    limits: list[float] = field(default_factory=list)  # in FLOP/s, after each of Ferrule's turns if they are wanted
 
     def speedup(self, engine: str, over: str) -> float:
         rounds = zip(self.entries[engine].turn_seconds, self.entries[over].turn_seconds, strict=True)
@@ -52,9 +54,10 @@ class Race:
             self.failures[engine] = str(error)
 
 
-def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, loads: int) -> Race:
+def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, loads: int, target: str) -> Race:
     """Starts each engine `loads` times, checks its outputs, then times the last process of each for `rounds` rounds."""
     path, feed = MODELS[model].path(), MODELS[model].feed()
+    _read_into_page_cache(path)
     race = Race(model, threads, {engine: Entry() for engine in (REFERENCE, *engines)})
     contestants: dict[str, Contestant] = {}
     with ExitStack() as processes:
@@ -62,7 +65,8 @@ def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, load
             processes.close()
             for engine in race.rotation(turn):
                 with race.disqualifying(engine):
-                    contestants[engine] = processes.enter_context(closing(Contestant(engine, path, feed, threads)))
+                    contestant = Contestant(importer(engine, target), path, feed, threads)
+                    contestants[engine] = processes.enter_context(closing(contestant))
                     start, entry = contestants[engine].start(), race.entries[engine]
                     entry.starts.append(start)
                     entry.difference = check_agreement(start.outputs, race.entries[REFERENCE].starts[0].outputs)
@@ -70,4 +74,13 @@ def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, load
             for engine in race.rotation(turn):
                 with race.disqualifying(engine):
                     race.entries[engine].turn_seconds.append(contestants[engine].take_turn())
+                    if engine == "ferrule" and MODELS[model].gflop:
+                        race.limits.append(contestants[engine].measure_limit())
     return race
+
+
+def _read_into_page_cache(path: Path) -> None:
+    """Otherwise the engine that starts first would wait for the disk."""
+    with path.open("rb") as file:
+        while file.read(1 << 20):
+            pass

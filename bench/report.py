@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import geometric_mean, median
-from typing import Any
+from statistics import median
 
+from bench.catalog import MODELS, SETS
 from bench.engines import REFERENCE
 from bench.race import Race
+from bench.summary import Data, load_growth, summarise
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Figures:
     first_result_ms: float
     first_result_ratio: float
     peak_mb: float
+    peak_ratio: float
     difference: float
 
     @classmethod
@@ -40,30 +42,34 @@ class Figures:
                 ours.first_result_seconds / theirs.first_result_seconds for ours, theirs in starts
             ),
             peak_mb=median(start.peak_bytes for start in entry.starts) / 1e6,
+            peak_ratio=median(ours.peak_bytes / theirs.peak_bytes for ours, theirs in starts),
             difference=entry.difference,
         )
 
 
-def as_data(races: Sequence[Race]) -> dict[str, Any]:
+def as_data(races: Sequence[Race], target: str) -> Data:
+    rows = [
+        {
+            "model": race.model,
+            "description": MODELS[race.model].description,
+            "set": next(name for name, models in SETS.items() if race.model in models),
+            "threads": race.threads,
+            "engines": {engine: asdict(Figures.of(race, engine)) for engine in race.entries},
+            "failures": race.failures,
+            "limit": _limit(race),
+        }
+        for race in races
+    ]
     return {
         "machine": _machine(),
-        "versions": _versions(races),
-        "races": [
-            {
-                "model": race.model,
-                "threads": race.threads,
-                "engines": {engine: asdict(Figures.of(race, engine)) for engine in race.entries},
-                "failures": race.failures,
-            }
-            for race in races
-        ],
-        "ferrule_speedup_over_faster_peer": {
-            threads: geometric_mean(leads) for threads, leads in _leads(races).items()
-        },
+        "versions": {engine: entry.starts[0].version for race in races for engine, entry in race.entries.items()},
+        "target": target,
+        "races": rows,
+        "summaries": [asdict(summary) for summary in summarise(rows)],
     }
 
 
-_ROW = "{:<16}{:>8}  {:<12}{:>9}{:>8}{:>9}{:>16}{:>18}{:>9}{:>12}"
+_ROW = "{:<16}{:>8}  {:<12}{:>9}{:>8}{:>9}{:>16}{:>18}{:>14}{:>12}"
 HEADING = _ROW.format(
     "model", "threads", "engine", "run ms", "vs ORT", "vs best", "load ms", "first result ms", "peak MB", "difference"
 )
@@ -83,39 +89,46 @@ def as_rows(race: Race) -> str:
                 f"{min(figures.speedup_over.values(), default=1):.2f}x",
                 f"{figures.load_ms:.0f} ({figures.load_ratio:.1f}x)",
                 f"{figures.first_result_ms:.0f} ({figures.first_result_ratio:.1f}x)",
-                f"{figures.peak_mb:.0f}",
+                f"{figures.peak_mb:.0f} ({figures.peak_ratio:.1f}x)",
                 f"{figures.difference:.0e}",
             )
         )
     rows += [f"{race.model:<16}{race.threads:>8}  {engine:<12}failed: {why}" for engine, why in race.failures.items()]
+    if limit := _limit(race):
+        rows.append(f"Ferrule reaches {limit['share']:.0%} of the measured limit of {limit['gflops']:.0f} GFLOP/s")
     return "\n".join(rows)
 
 
-def as_summary(races: Sequence[Race]) -> str:
+def as_summary(data: Data) -> str:
     lines = [
         "'vs' columns are speed-ups over ONNX Runtime and over the fastest other engine: higher is better.",
-        "In brackets are multiples of ONNX Runtime's time: lower is better.",
-        f"{_machine()}; " + ", ".join(f"{engine} {version}" for engine, version in _versions(races).items()),
+        "In brackets are multiples of ONNX Runtime's figure: lower is better.",
+        f"{data['machine']}; " + ", ".join(f"{engine} {version}" for engine, version in data["versions"].items()),
     ]
     lines += [
-        f"Ferrule against the faster peer, threads={threads}: {geometric_mean(leads):.2f}x "
-        f"(geometric mean of {len(leads)}; the least is {min(leads):.2f}x)"
-        for threads, leads in _leads(races).items()
+        f"Ferrule, {each.set} set, threads={each.threads}, geometric means of {each.models - each.failures}: "
+        f"{each.lead:.2f}x the faster peer's speed (least {each.least_lead:.2f}x); "
+        f"{each.first_result_ratio:.2f}x ONNX Runtime's time to first result "
+        f"and {each.peak_ratio:.2f}x its peak memory (greatest {each.greatest_peak_ratio:.2f}x)"
+        for each in summarise(data["races"])
+    ]
+    lines += [
+        f"{engine}, threads={threads}: 120 layers take {deep / shallow:.1f}x as long to load as 12"
+        for engine, threads, shallow, deep in load_growth(data["races"])
     ]
     return "\n".join(lines)
 
 
-def _leads(races: Sequence[Race]) -> dict[int, list[float]]:
-    """By number of threads, Ferrule's speed-up over the faster peer in each race that it finished."""
-    leads: dict[int, list[float]] = {}
-    for race in races:
-        if "ferrule" in race.entries:
-            leads.setdefault(race.threads, []).append(min(Figures.of(race, "ferrule").speedup_over.values()))
-    return leads
-
-
-def _versions(races: Sequence[Race]) -> dict[str, str]:
-    return {engine: entry.starts[0].version for race in races for engine, entry in race.entries.items()}
+def _limit(race: Race) -> dict[str, float] | None:
+    """The arithmetic limit of Ferrule's target, and the share of it that Ferrule reached in the same rounds."""
+    gflop = MODELS[race.model].gflop
+    if not gflop or "ferrule" not in race.entries:
+        return None
+    rounds = zip(race.entries["ferrule"].turn_seconds, race.limits, strict=True)
+    return {
+        "gflops": median(race.limits) / 1e9,
+        "share": median(1e9 * gflop / seconds / limit for seconds, limit in rounds),
+    }
 
 
 def _machine() -> str:

@@ -53,6 +53,16 @@ def from_pytorch(name: str, exporter: Exporter = "torchscript") -> Path:
     return folder / "model.onnx"
 
 
+def generated_transformer(layers: int) -> Path:
+    from bench.transformer import write_transformer  # here, as only this model needs the onnx package
+
+    folder = CACHE / "generated" / f"transformer-{layers}"
+    if not folder.exists():
+        with _creating(folder) as draft:
+            write_transformer(layers, draft / "model.onnx")
+    return folder / "model.onnx"
+
+
 def pytorch_environment(*requirements: str) -> Path:
     """The interpreter of a separate environment that holds PyTorch and the given PyPI packages.
 
