@@ -138,10 +138,11 @@ void print_as_json(const Measurement& measurement) {
                     {"share_of_arithmetic_limit", measurement.arithmetic_share(cost)},
                     {"share_of_memory_limit", measurement.memory_share(cost)}});
   }
-  print_json({{"ms", measurement.total.seconds * 1e3},
-              {"threads", measurement.threads},
-              {"limits", {{"gflops_per_second", measurement.most_flops}, {"gigabytes_per_second", measurement.most_bytes}}},
-              {"kernels", rows}});
+  print_json(
+      {{"ms", measurement.total.seconds * 1e3},
+       {"threads", measurement.threads},
+       {"limits", {{"gflops_per_second", measurement.most_flops}, {"gigabytes_per_second", measurement.most_bytes}}},
+       {"kernels", rows}});
 }
 
 /// `"stem/conv" (Conv Relu)`

@@ -51,7 +51,10 @@ int64_t WeightTable::add(Weight weight) {
   int comparisons = 0;
   for (auto [entry, end] = positions_.equal_range(key); entry != end; ++entry) {
     const Tensor& known = weights_[entry->second].source;
-    if (known.data() == source.data() || (++comparisons <= most_comparisons && known == source)) return entry->second;
+    if (known.data() == source.data()) return entry->second;
+    if (++comparisons > most_comparisons || known != source) continue;
+    release_pages(std::move(weight.source));
+    return entry->second;
   }
   positions_.emplace(std::move(key), std::ssize(weights_));
   weights_.push_back(std::move(weight));

@@ -97,7 +97,9 @@ class WindowWriter {
     std::ranges::rotate(order, order.begin() + 1);
     const Tensor source = kernel_.constant_behind(weights);
     if (source) {
-      const auto pack = [order](const Tensor& tensor, std::byte* to) { std::copy_n(tensor.transposed(order).data(), tensor.bytes(), to); };
+      const auto pack = [order](const Tensor& tensor, std::byte* to) {
+        std::copy_n(tensor.transposed(order).data(), tensor.bytes(), to);
+      };
       return {kernel_.weight({.source = source, .layout = "features last", .pack = pack}), source.dtype()};
     }
     const Operand given = kernel_.operand(weights);

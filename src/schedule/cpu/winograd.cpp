@@ -166,7 +166,8 @@ class WinogradWriter {
   }
 
   void multiply(const Expr& count) {
-    const Buffer weights{kernel_.weight(plan_.packed(kernel_.constant_behind(kernel_.group.anchor->inputs[1]), tile_.columns()))};
+    const Buffer weights{
+        kernel_.weight(plan_.packed(kernel_.constant_behind(kernel_.group.anchor->inputs[1]), tile_.columns()))};
     const Product product{
         .batch = {Dim(int64_t{plan_.points()})},
         .rows = count,

@@ -66,7 +66,8 @@ void transform_weights(const WinogradPlan& plan, const Tensor& weights, int widt
       int64_t point = 0;
       for (const auto& down_factors : down) {
         for (int64_t tap = 0; tap < row_taps; ++tap) {
-          combine_rows(down_factors, &by_tap[tap * panel_size + start], row_taps * panel_size, length, &row[tap * piece]);
+          combine_rows(down_factors, &by_tap[tap * panel_size + start], row_taps * panel_size, length,
+                       &row[tap * piece]);
         }
         for (const auto& across_factors : across) {
           combine_rows(across_factors, row.data(), piece, length, to + (point++ * panels + panel) * panel_size + start);

@@ -1,0 +1,63 @@
+"""What a loaded model keeps in memory. Each measurement is in a fresh process."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_array_equal
+
+import ferrule
+
+LAYERS = 16
+SIDE = 1024
+LAYER_BYTES = 4 * SIDE * SIDE
+GROWTH = """
+import re, sys, ferrule
+figure, small, large = sys.argv[1:]
+def measure(): return 1024 * int(re.search(figure + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+ferrule.load(small, threads=1)
+before = measure()
+model = ferrule.load(large, threads=1)
+print(measure() - before)
+"""
+
+
+def save_chain(path, matrices, scale=1.0):
+    """Products with each matrix in turn. A scale is folded into each, which makes a copy of it."""
+    body = "".join(f"p{i} = MatMul(x{i}, w{i}) x{i + 1} = Mul(p{i}, scale) " for i in range(len(matrices)))
+    side = len(matrices[0])
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        chain (float[n, {side}] x0) => (float[n, {side}] x{len(matrices)}) <float scale = {{{scale}}}> {{ {body} }}""")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(w, f"w{i}") for i, w in enumerate(matrices))
+    onnx.save(model, path)
+    return path
+
+
+def growth(figure, folder, matrices, scale=1.0):
+    """What loading adds to a figure of /proc/self/status, beyond what the compiler itself takes."""
+    small = save_chain(folder / "small.onnx", [np.eye(64, dtype=np.float32)])
+    large = save_chain(folder / "large.onnx", matrices, scale)
+    return int(subprocess.check_output([sys.executable, "-c", GROWTH, figure, small, large], timeout=120))
+
+
+@pytest.mark.parametrize("scale", [1.0, 2.0])
+def test_loading_never_holds_the_weights_twice(tmp_path, scale):
+    matrices = [np.full((SIDE, SIDE), layer, np.float32) for layer in range(LAYERS)]
+    assert growth("VmHWM", tmp_path, matrices, scale) < 1.4 * LAYERS * LAYER_BYTES
+
+
+def test_weights_that_only_start_alike_stay_apart_and_outlive_their_file(tmp_path):
+    matrices = [np.eye(40, dtype=np.float32) for _ in range(8)]
+    for layer, matrix in enumerate(matrices):
+        matrix[-1, -1] = 1 + layer % 7
+    path = save_chain(tmp_path / "model.onnx", matrices)
+    model = ferrule.load(path)
+    path.write_bytes(b"")
+    assert_array_equal(model.run({"x0": np.ones((1, 40), np.float32)})["x8"], [[1] * 39 + [5040]])
+
+
+def test_equal_weights_are_kept_once(tmp_path):
+    assert growth("VmRSS", tmp_path, [np.ones((SIDE, SIDE), np.float32)] * LAYERS) < 0.4 * LAYERS * LAYER_BYTES
