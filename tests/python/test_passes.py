@@ -190,7 +190,7 @@ class RandomProgram:
         return f'matmul({name}, {weights}, "{rows}k,kn->{rows}n")', x @ self.values[weights]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 305])  # The last nests pads and concats deeply in one kernel.
 def test_a_random_program_agrees_with_numpy(seed):
     program = RandomProgram(seed)
     outputs = ferrule.load(program.text().encode()).run(program.inputs)

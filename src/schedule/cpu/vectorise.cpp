@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 #include <map>
 #include <unordered_set>
 
@@ -104,7 +105,7 @@ class Vectoriser {
   const Binding& binding_;
   const Lanes& lanes_;
   std::map<std::pair<const loop::ExprNode*, const loop::ExprNode*>, Expr> done_;
-  std::vector<Expr> guards_;  // Kept alive, since their addresses are keys.
+  std::deque<Expr> guards_;  // Kept alive, since their addresses are keys, and in place, since callers refer to them.
 };
 
 /// Whether `holds` is true of every load and of every variable outside the loads.
