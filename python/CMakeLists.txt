@@ -17,6 +17,8 @@ nanobind_add_module(ferrule_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sour
 set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 set_property(SOURCE bindings/module.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ferrule_python PRIVATE ferrule_driver Python::NumPy)
+# The module exports the C interface, which nothing in it calls.
+target_link_options(ferrule_python PRIVATE LINKER:--undefined=ferrule_call)
 
 # The wheel's build takes the .py files from the source tree.
 install(TARGETS ferrule_python ferrule ferrule_codegen_llvm DESTINATION ferrule COMPONENT python EXCLUDE_FROM_ALL)

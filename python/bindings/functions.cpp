@@ -97,13 +97,14 @@ void bind_functions(nb::module_& module) {
       .def("__repr__",
            [](const Object& object) { return fmt::format("<ferrule object {}>", object.value.type_name()); });
 
-  module.def("register_func", [](std::string name, const nb::callable& callable, bool may_override) {
+  ffi::Registry& registry = driver::registry();
+  module.def("register_func", [&registry](std::string name, const nb::callable& callable, bool may_override) {
     using enum ffi::Registry::IfPresent;
-    driver::registry().add(std::move(name), function_from(callable), may_override ? Override : Fail);
+    registry.add(std::move(name), function_from(callable), may_override ? Override : Fail);
   });
-  module.def("get_func", [](const std::string& name) { return object_from(driver::registry().find(name).value()); });
-  module.def("remove_func", [](const std::string& name) { return driver::registry().remove(name); });
-  module.def("list_funcs", [] { return driver::registry().names(); });
+  module.def("get_func", [&registry](const std::string& name) { return object_from(registry.find(name).value()); });
+  module.def("remove_func", [&registry](const std::string& name) { return registry.remove(name); });
+  module.def("list_funcs", [&registry] { return registry.names(); });
 }
 
 }  // namespace ferrule::python

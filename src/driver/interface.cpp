@@ -98,8 +98,8 @@ std::vector<Port> output_ports(const Program& program, std::span<const DeclaredP
     } else if (claim->shape && std::ssize(*claim->shape) == output.rank()) {
       // The file's name for a size says more to its user than a formula does.
       for (int64_t axis = 0; axis < output.rank(); ++axis) {
-        const std::string& name = (*claim->shape)[axis].name;
-        if (!name.empty()) (*ports.back().shape)[axis].name = name;
+        const DeclaredAxis& claimed = (*claim->shape)[axis];
+        if (!claimed.size) (*ports.back().shape)[axis].name = claimed.name;
       }
     }
   }

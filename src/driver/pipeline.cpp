@@ -19,19 +19,20 @@ bool contains(std::span<const std::string> names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-/// Whatever the user chose, the schedule must be given primitives.
-std::vector<std::string> passes_for_compiling(const Options& options) {
+bool is_plain(const Options& options) { return options.passes && options.passes->empty(); }
+
+std::vector<std::string> passes_for_compiling(Options options) {
+  const bool is_users_list = options.passes && !is_plain(options);
+  if (is_plain(options)) options.passes = passes::plain_pipeline();
   std::vector<std::string> names = chosen_passes(options);
-  for (const std::string& needed : passes::plain_pipeline()) {
-    if (options.passes || !contains(names, needed)) names.push_back(needed);
-  }
+  // Whatever the user chose, the schedule must be given primitives.
+  if (is_users_list || !contains(names, "decompose")) names.emplace_back("decompose");
   return names;
 }
 
 ScheduleOptions schedule_options(const Options& options) {
-  const bool is_plain = options.passes && options.passes->empty();
-  return {.optimise = !is_plain,
-          .fuse = !is_plain && !contains(options.disable_passes, fusion_name),
+  return {.optimise = !is_plain(options),
+          .fuse = !is_plain(options) && !contains(options.disable_passes, fusion_name),
           .winograd = !contains(options.disable_passes, winograd_name)};
 }
 
