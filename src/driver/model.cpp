@@ -31,7 +31,8 @@ ModelSource source_from_file(const std::filesystem::path& path) {
   return {file->text(), file, std::filesystem::absolute(path)};
 }
 
-Model::Model(ModelSource source, Options options) : source_(std::move(source)), source_stamp_(source_.path), options_(std::move(options)) {
+Model::Model(ModelSource source, Options options)
+    : source_(std::move(source)), source_stamp_(source_.path), options_(std::move(options)) {
   check(options_);
   require_runnable(options_.target);
   threads_ = options_.threads ? *options_.threads : runtime::default_threads();
@@ -65,7 +66,8 @@ Variant Model::variant_for(std::span<ffi::Any> inputs) const {
 
 runtime::Artifact Model::compile_for(std::span<const ffi::Any> inputs) const {
   if (source_stamp_.is_overwritten()) {
-    throw model_error("these inputs need another compile, and \"{}\" has changed since it was loaded", source_.path.native())
+    throw model_error("these inputs need another compile, and \"{}\" has changed since it was loaded",
+                      source_.path.native())
         .with_help("load the model again");
   }
   try {

@@ -1,0 +1,167 @@
+"""The `ferrule` command."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_array_equal
+
+import ferrule
+
+COMMAND = Path(ferrule.__file__).with_name("ferrule")
+DENSE = """
+<ir_version: 10, opset_import: ["": 21]>
+dense (float[batch, 3] x, int64[batch] ids) => (float[batch, 2] y)
+    <float[3, 2] w = {1, 0, 0, 1, 1, 1}, float[2, 2] table = {0, 0, 10, 10}> {
+    [project] product = MatMul(x, w)
+    [embed] rows = Gather(table, ids)
+    [combine] y = Add(product, rows)
+}"""
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+IDS = np.array([1, 0])
+Y = np.array([[12, 13], [8, 9]], np.float32)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.parser.parse_model(DENSE), "dense.onnx")
+    np.savez("in.npz", x=X, ids=IDS)
+
+
+def cli(*arguments, status=0):
+    result = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, timeout=120)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def saved_outputs(*arguments):
+    cli("run", *arguments, "-o", "out.npz")
+    with np.load("out.npz") as outputs:
+        return dict(outputs)
+
+
+def test_run_shows_its_outputs():
+    result = cli("run", "dense.onnx", "-i", "in.npz")
+    assert (result.stdout, result.stderr) == ("y: float32[2, 2] = [12.0, 13.0, 8.0, 9.0]\n", "")
+
+
+@pytest.mark.parametrize("x", [X, np.asfortranarray(X), X.astype(">f4"), X.astype(np.int16)])
+def test_run_reads_arrays_as_numpy_saves_them(x):
+    np.save("x é.npy", x)
+    np.savez_compressed("lr=1.npz", ids=IDS)
+    assert_array_equal(saved_outputs("-i", "x=x é.npy", "-i", "lr=1.npz", "dense.onnx")["y"], Y, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("type_text", "x", "saved_as"),
+    [
+        ("f64[()]", np.array(0.1), np.float64),
+        ("bool[n]", np.array([], bool), bool),
+        ("bf16[n]", np.array([1.5, -2]), np.float32),
+        ("str[2, 2]", np.array([["", "naïve"], ["€", "🙂"]]), str),
+    ],
+)
+def test_run_saves_what_numpy_loads(type_text, x, saved_as):
+    Path("same.py").write_text(f"def main(x: {type_text}):\n    return {{'a/é': x}}\n")
+    np.save("x.npy", x)
+    assert_array_equal(saved_outputs("same.py", "-i", "x=x.npy")["a/é"], x.astype(saved_as), strict=True)
+
+
+def test_run_says_that_it_uses_seeded_samples():
+    arguments = ("run", "dense.onnx", "--shapes", "x=50x3,ids=1:50:99")
+    first, again, other = cli(*arguments), cli(*arguments), cli(*arguments, "--seed", "1")
+    assert "sample inputs (seed 0): x: float32[50, 3], ids: int64[50]" in first.stderr
+    assert first.stdout == again.stdout != other.stdout
+
+
+def test_run_fetches_with_the_plain_pipeline():
+    outputs = saved_outputs("dense.onnx", "-i", "in.npz", "--fetch", "rows", "--fetch", "y", "--passes", "")
+    assert list(outputs) == ["rows", "y"]
+    assert_array_equal(outputs["y"], Y)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.onnx"], "No such file"),
+        (["dense.onnx", "-i", "x=x.npy"], 'input "ids": it is missing'),
+        (["dense.onnx", "-i", "X=x.npy"], 'did you mean "x"'),
+        (["dense.onnx", "-i", "x.npy"], "-i NAME=x.npy"),
+        (["dense.onnx", "-i", "x=cut.npy"], "cut.npy: it is cut short"),
+        (["dense.onnx", "-i", "x=pickled.npy"], "is not supported"),
+        (["dense.onnx", "-i", "x=dense.onnx"], "not a .npy file"),
+        (["dense.onnx", "-i", "dense.onnx"], "not a .npz file"),
+        (["dense.onnx", "-o", "absent/out.npz"], "cannot write"),
+        (["dense.onnx", "--disable-passes", "fuse,decompse"], "decompose"),
+    ],
+)
+def test_a_bad_model_or_input_exits_with_1(arguments, message):
+    np.save("x.npy", X)
+    np.save("pickled.npy", X.astype(object))
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
+    assert message in cli("run", *arguments, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "fly",
+        "run",
+        "run dense.onnx --fast",
+        "run dense.onnx --threads 0",
+        "run dense.onnx --shapes x=1xq",
+        "list cats",
+    ],
+)
+def test_bad_usage_exits_with_2(line):
+    result = cli(*line.split(), status=2)
+    assert result.stderr
+    assert not result.stdout
+
+
+def test_bench_reports_its_runs():
+    figures = json.loads(cli("bench", "dense.onnx", "--runs", "7", "--threads", "3", "--json").stdout)
+    assert (figures["runs"], figures["threads"]) == (7, 3)
+    assert 0 < figures["min_ms"] <= figures["median_ms"] <= figures["p90_ms"]
+    assert "median" in cli("bench", "dense.onnx", "--runs", "1").stdout
+
+
+def test_profile_counts_work_at_the_sizes_that_ran():
+    kernels = json.loads(cli("profile", "dense.onnx", "-i", "in.npz", "--runs", "3", "--json").stdout)["kernels"]
+    assert {node["name"] for kernel in kernels for node in kernel["nodes"]} == {"project", "embed", "combine"}
+    [matmul] = [kernel for kernel in kernels if kernel["kind"] == "matmul"]
+    assert (matmul["calls"], matmul["flops"]) == (1, 2 * 2 * 3 * 2)
+    assert "GFLOP/s" in cli("profile", "dense.onnx", "--runs", "1").stdout
+
+
+def test_opt_prints_text_that_runs():
+    Path("dense.py").write_text(cli("opt", "dense.onnx", "--verify").stdout)
+    assert_array_equal(saved_outputs("dense.py", "-i", "in.npz")["y"], Y)
+
+
+def test_opt_times_and_dumps_the_passes_asked_for():
+    result = cli(
+        "opt", "dense.onnx", "--passes", "decompose", "--fetch", "product", "--time-passes", "--dump", "stages"
+    )
+    assert "gather" not in result.stdout
+    assert "ms  decompose" in result.stderr
+    assert sorted(path.name for path in Path("stages").iterdir()) == ["00-imported.py", "01-decompose.py"]
+
+
+@pytest.mark.parametrize(
+    ("subject", "entry"),
+    [("ops", "MatMul"), ("passes", "decompose"), ("functions", "importer.onnx"), ("targets", "host")],
+)
+def test_list(subject, entry):
+    assert entry in cli("list", subject).stdout.split()
+
+
+def test_the_package_starts_the_command():
+    output = subprocess.check_output([sys.executable, "-m", "ferrule", "--version"], cwd=COMMAND.parents[1], text=True)
+    assert output.strip() == ferrule.__version__
