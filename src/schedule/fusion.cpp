@@ -54,13 +54,28 @@ bool is_free(const Node& node) {
   return is_any<ops::Identity, ops::Transpose, ops::Slice, ops::Broadcast, ops::Iota, ops::Sizes>(node);
 }
 
+/// The letters of a float32 matmul whose result has its last axis from the second operand alone.
+std::optional<ops::Subscripts> as_matrix_product(const Node& node) {
+  const auto* matmul = node.op.as<ops::MatMul>();
+  if (matmul == nullptr || node.output().dtype() != DType::F32 || node.output().rank() == 0) return std::nullopt;
+  ops::Subscripts letters = ops::Subscripts::parse(matmul->equation);
+  const bool is_product = letters.lhs.find(letters.result.back()) == std::string::npos && !letters.contracted().empty();
+  return is_product && !node.output().dim(-1).is(1) ? std::optional(std::move(letters)) : std::nullopt;
+}
+
 /// A matmul copies the operand that holds its columns into panels, and may as well compute it then.
 bool is_packed_at_run_time(Value input, const Node& reader) {
-  const auto* matmul = reader.op.as<ops::MatMul>();
-  if (matmul == nullptr || input != reader.inputs[1] || input == reader.inputs[0] || input.dtype() != DType::F32)
-    return false;
-  const ops::Subscripts letters = ops::Subscripts::parse(matmul->equation);
-  return !letters.result.empty() && letters.lhs.find(letters.result.back()) == std::string::npos;
+  return as_matrix_product(reader) && input == reader.inputs[1] && input != reader.inputs[0];
+}
+
+/// Whether `second` sums along the rows of `weights`, which come from those of `first`, and is all that needs them.
+bool is_attention(const Node& first, Value weights, const Node& second) {
+  const std::optional<ops::Subscripts> letters = as_matrix_product(second);
+  if (!letters || !as_matrix_product(first) || second.inputs[0] != weights || weights.uses() != 1) return false;
+  // A product with constant weights is a layer, which is better off with all its rows at once.
+  const auto is_layer = [](const Node& node) { return node.inputs.size() > 2 || node.inputs[1].constant(); };
+  return !is_layer(first) && !is_layer(second) && letters->contracted() == std::string{letters->lhs.back()} &&
+         letters->result.size() == letters->lhs.size();
 }
 
 bool has_one_per_row(const Shape& shape, Shape of) {
@@ -87,6 +102,8 @@ class Fuser {
     for (const Value result : region.results) readers_[result.id()].need_memory = true;
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) place(**node);
     for (Group& group : groups_) std::ranges::reverse(group.nodes);
+    for (Group& group : groups_) merge_attention(group);
+    std::erase_if(groups_, [](const Group& group) { return group.nodes.empty(); });
     std::ranges::reverse(groups_);
     return std::move(groups_);
   }
@@ -174,6 +191,32 @@ class Fuser {
     const bool reads_each_once = is_any<ops::Reshape, ops::Transpose, ops::Slice, ops::Concat, ops::Reduce>(reader) ||
                                  (is_any<ops::Pad>(reader) && input == reader.inputs[0]);
     return reads_each_once && access != Access::PerRow ? Access::Once : Access::Repeated;
+  }
+
+  /// The group that alone reads `value`, and in one way.
+  Group* only_reader(Value value, Access access) {
+    const auto& [uses, need_memory] = readers_[value.id()];
+    return need_memory || uses.size() != 1 || uses[0].access != access ? nullptr : &groups_[uses[0].group];
+  }
+
+  /// If `first` begins the three groups of an attention, the last of them takes over the other two.
+  void merge_attention(Group& first) {
+    if (first.kind != GroupKind::Reduction || first.anchor != &first.root()) return;
+    Group* rows = only_reader(first.root().output(), Access::Aligned);
+    if (rows == nullptr || rows->kind != GroupKind::Rows) return;
+    const Value weights = rows->root().output();
+    Group* last = only_reader(weights, Access::Repeated);
+    if (last == nullptr || last->kind != GroupKind::Reduction || !is_attention(first.root(), weights, *last->anchor))
+      return;
+
+    last->kind = GroupKind::Attention;
+    last->scores = first.anchor;
+    for (Group* stage : {&first, rows}) {
+      last->nodes.insert(last->nodes.end(), stage->nodes.begin(), stage->nodes.end());
+      *stage = {GroupKind::Structural};
+    }
+    std::ranges::sort(last->nodes, {}, [](const Node* node) { return node->output().id(); });
+    last->nodes.erase(std::unique(last->nodes.begin(), last->nodes.end()), last->nodes.end());
   }
 
   void keep_inputs_in_memory(const Node& node) {

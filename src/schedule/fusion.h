@@ -14,6 +14,7 @@ enum class GroupKind : uint8_t {
   Elementwise,
   Reduction,  ///< One reduction (`anchor`), and elementwise work on its result.
   Rows,       ///< Reductions along the last axis whose results are used within the same row.
+  Attention,  ///< A matmul (`scores`), such work on its rows, and a matmul (`anchor`) that sums over them.
 };
 
 /// Nodes that run as one step. Only the root's results reach memory.
@@ -22,6 +23,7 @@ struct Group {
   /// In program order, ending with the root. A node that is cheap to repeat may be in several groups.
   std::vector<const Node*> nodes;
   const Node* anchor = nullptr;
+  const Node* scores = nullptr;
 
   const Node& root() const { return *nodes.back(); }
 };

@@ -53,11 +53,15 @@ std::string write(KernelWriter& kernel) {
 /// The arithmetic that the model asks for, whatever the kernel makes of it: a multiply-add counts as two.
 int64_t count_flops(KernelWriter kernel) {
   const Group& group = kernel.group;
-  int64_t elements = loop::estimate(product(kernel.result.shape));
-  if (group.anchor == nullptr) return elements * std::ssize(group.nodes);
-  const Formula formula = kernel.formula(*group.anchor, index_variables(kernel.result.shape));
-  for (const ReductionAxis& axis : formula.axes) elements *= loop::estimate(axis.extent());
-  return elements * (group.anchor->inputs.size() > 1 ? 2 : 1);
+  const auto flops_of = [&](const Node& node) {
+    int64_t terms = loop::estimate(product(node.output().shape()));
+    for (const ReductionAxis& axis : kernel.formula(node, index_variables(node.output().shape())).axes) {
+      terms *= loop::estimate(axis.extent());
+    }
+    return terms * (node.inputs.size() > 1 ? 2 : 1);
+  };
+  if (group.anchor == nullptr) return loop::estimate(product(kernel.result.shape)) * std::ssize(group.nodes);
+  return flops_of(*group.anchor) + (group.scores != nullptr ? flops_of(*group.scores) : 0);
 }
 
 }  // namespace

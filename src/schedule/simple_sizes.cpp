@@ -27,6 +27,7 @@ SimpleSizes::SimpleSizes(const Group& original) : group_{original.kind} {
   for (const Node* node : original.nodes) {
     group_.nodes.push_back(copy(*node));
     if (node == original.anchor) group_.anchor = group_.nodes.back();
+    if (node == original.scores) group_.scores = group_.nodes.back();
   }
 }
 

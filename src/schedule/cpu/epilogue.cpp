@@ -23,6 +23,14 @@ Epilogue::Epilogue(KernelWriter& kernel)
 
 int64_t Epilogue::cycles() const { return cycles_of(value_); }
 
+loop::Substitution Epilogue::bind(const Axes& axes, const Index& positions) const {
+  loop::Substitution bound;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (!kernel_.result.shape[axes[i]].is(1)) bound.emplace_back(at_[axes[i]], positions[i]);
+  }
+  return bound;
+}
+
 loop::Substitution Epilogue::bind(const Axes& axes, const Expr& position) const {
   Index variables;
   Shape extents;
@@ -52,11 +60,7 @@ void Epilogue::store(Binding binding, const Expr& total) const {
 }
 
 void Epilogue::store_at(const Index& row, const Lanes& columns, const Expr& total) const {
-  Binding binding{{}, at_.back(), columns};
-  for (size_t axis = 0; axis < row.size(); ++axis) {
-    if (!kernel_.result.shape[axis].is(1)) binding.others.emplace_back(at_[axis], row[axis]);
-  }
-  store(std::move(binding), total);
+  store({bind(all_axes(std::ssize(row)), row), at_.back(), columns}, total);
 }
 
 }  // namespace ferrule::cpu

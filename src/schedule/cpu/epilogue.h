@@ -16,7 +16,9 @@ class Epilogue {
   const Formula& formula() const { return formula_; }
   int64_t cycles() const;
 
-  /// Gives values to some axes' variables from their row-major position, with no division where they can be merged.
+  /// Gives values to the variables of some axes.
+  loop::Substitution bind(const Axes& axes, const Index& positions) const;
+  /// The same from their row-major position, with no division where they can be merged.
   loop::Substitution bind(const Axes& axes, const loop::Expr& position) const;
   /// `total` is the reduction of the formula's terms alone.
   void store(Binding binding, const loop::Expr& total) const;

@@ -15,6 +15,7 @@ struct Generator {
 };
 
 // One file each.
+extern const Generator attention_generator;
 extern const Generator matmul_generator;
 extern const Generator winograd_generator;
 extern const Generator convolution_generator;

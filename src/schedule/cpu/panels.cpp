@@ -101,7 +101,11 @@ Panels::Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile)
 }
 
 loop::Buffer Panels::panel(const Index& batch, const Expr& number) const {
-  if (!is_constant()) return pack_now(batch, number);
+  if (!is_constant()) {
+    const loop::Buffer room = kernel_.scratch(DType::F32, depth_ * tile_.columns());
+    pack(batch, number, room);
+    return room;
+  }
   Shape extents = sizes_of(operand_.shape(), roles_.batch);
   extents.insert(extents.end(), {roles_.groups, loop::ceil_div(columns_, tile_.columns())});
   Index at = batch;
@@ -109,15 +113,27 @@ loop::Buffer Panels::panel(const Index& batch, const Expr& number) const {
   return {kernel_.code.let("panel", packed_.advanced(flatten(at, extents) * depth_ * tile_.columns()).pointer)};
 }
 
-loop::Buffer Panels::pack_now(const Index& batch, const Expr& number) const {
+Dim Panels::padded_columns() const {
+  return loop::simplify(loop::ceil_div(columns_, tile_.columns()) * tile_.columns());
+}
+
+loop::Buffer Panels::all_panels(const Index& batch, const loop::Buffer& room) const {
+  if (is_constant()) return panel(batch, int64_t{0});
+  kernel_.code.repeat("panel_number", loop::ceil_div(columns_, tile_.columns()), [&](const Expr& number) {
+    pack(batch, number, {kernel_.code.let("panel", room.advanced(number * depth_ * tile_.columns()).pointer)});
+  });
+  return room;
+}
+
+void Panels::pack(const Index& batch, const Expr& number, const loop::Buffer& panel) const {
   loop::Builder& code = kernel_.code;
   const int width = tile_.columns();
-  const loop::Buffer panel = kernel_.scratch(DType::F32, depth_ * width);
+
   const Shape steps = sizes_of(operand_.shape(), roles_.steps);
   const Expr column = loop::index_variable("column", columns_);
   const Expr first = code.let("first_column", number * width);
 
-  const auto pack = [&](bool is_whole) {
+  const auto copy = [&](bool is_whole) {
     code.grid(steps, [&](const Index& step) {
       Index at(operand_.rank());
       for (size_t i = 0; i < roles_.batch.size(); ++i) at[roles_.batch[i]] = batch[i];
@@ -136,8 +152,7 @@ loop::Buffer Panels::pack_now(const Index& batch, const Expr& number) const {
     });
   };
   code.when(
-      loop::simplify(columns_ % width == 0) || first + width <= columns_, [&] { pack(true); }, [&] { pack(false); });
-  return panel;
+      loop::simplify(columns_ % width == 0) || first + width <= columns_, [&] { copy(true); }, [&] { copy(false); });
 }
 
 }  // namespace ferrule::cpu

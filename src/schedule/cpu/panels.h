@@ -23,11 +23,18 @@ class Panels {
   bool is_constant() const { return packed_.pointer.defined(); }
   const Dim& depth() const { return depth_; }
   const Dim& columns() const { return columns_; }
+  Dim padded_columns() const;
+  /// The elements in all the panels of one matrix.
+  Dim size() const { return depth_ * padded_columns(); }
+
   /// `batch` has a position for each batch axis and then the group.
   loop::Buffer panel(const Index& batch, const loop::Expr& number) const;
 
+  /// All the panels of one matrix, one after the other. They are packed into `room` unless they are constant.
+  loop::Buffer all_panels(const Index& batch, const loop::Buffer& room) const;
+
  private:
-  loop::Buffer pack_now(const Index& batch, const loop::Expr& number) const;
+  void pack(const Index& batch, const loop::Expr& number, const loop::Buffer& panel) const;
 
   KernelWriter& kernel_;
   Value operand_;

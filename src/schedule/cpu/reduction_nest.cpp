@@ -59,11 +59,6 @@ void ReductionNest::add_term(const Expr& total, const Binding& binding) const {
   accumulate(code, formula.combine, total, vectorise(formula.term, binding));
 }
 
-Substitution operator+(Substitution a, const Substitution& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 Expr value_at(const Expr& expr, const Substitution& values) { return loop::simplify(loop::substitute(expr, values)); }
 
 }  // namespace ferrule::cpu

@@ -36,7 +36,6 @@ struct ReductionNest {
   loop::Substitution skipped_;
 };
 
-loop::Substitution operator+(loop::Substitution a, const loop::Substitution& b);
 /// An index or a bound with values put in.
 loop::Expr value_at(const loop::Expr& expr, const loop::Substitution& values);
 

@@ -1,5 +1,4 @@
-// Softmax, the norms and their like. A row is walked once for each reduction and once more to store the result, and
-// stays in the first-level cache meanwhile.
+#include "schedule/cpu/rows.h"
 
 #include <algorithm>
 #include <set>
@@ -15,6 +14,9 @@ namespace {
 
 using loop::Expr;
 
+// Each reduction may keep a row, of any element type.
+constexpr int64_t widest_in_floats = 2;
+
 bool is_reduce(const Node* node) { return node->op.as<ops::Reduce>() != nullptr; }
 
 /// Whether keeping a value for the next walk beats computing it again.
@@ -24,37 +26,35 @@ bool is_worth_keeping(const Expr& value) {
   return loads > 1 || cycles_of(value) > 3;
 }
 
+Dim padded_length(const KernelWriter& kernel, Value value) {
+  return loop::ceil_div(value.dim(-1), kernel.lanes()) * kernel.lanes();
+}
+
 class RowWriter {
  public:
-  RowWriter(KernelWriter& kernel, Index row)
+  RowWriter(KernelWriter& kernel, Value value, Index row)
       : kernel_(kernel),
         code_(kernel.code),
-        length_(kernel.result.dim(-1)),
+        value_(value),
+        length_(value.dim(-1)),
         lanes_(lanes_along(length_, kernel.lanes())),
         column_(loop::index_variable("column", length_)),
         at_(std::move(row)) {
     at_.push_back(column_);
   }
 
-  void write() {
-    const std::vector<const Node*>& nodes = kernel_.group.nodes;
-    const Dim padded_length = loop::ceil_div(length_, lanes_) * lanes_;
-    // Room for a row of the widest type for each reduction.
-    loop::Buffer room = kernel_.scratch(DType::F64, padded_length * std::ranges::count_if(nodes, is_reduce));
-    for (const Node* node : nodes) {
+  void write(loop::Buffer room, FunctionRef<void(const Lanes&, const Expr&)> store) {
+    for (const Node* node : kernel_.group.nodes) {
       if (is_reduce(node)) {
         reduce(*node, room.pointer);
-        room = room.advanced(padded_length);
-      } else if (node->output().rank() == kernel_.result.rank() && is_per_row(*node)) {
+        room = room.advanced(widest_in_floats * padded_length(kernel_, value_));
+      } else if (is_per_row(*node)) {
         hold(node->output(), kernel_.operand(node->output())(row_start()));
       }
     }
-    const Expr value = kernel_.operand(kernel_.group.root().output())(at_);
-    const Expr destination = kernel_.result(at_);
-    for_each_vector(code_, 0, length_, lanes_, [&](const Lanes& vector) {
-      const Binding binding{{}, column_, vector};
-      store_vector(code_, destination, binding, vectorise(value, binding));
-    });
+    const Expr element = kernel_.operand(value_)(at_);
+    for_each_vector(code_, 0, length_, lanes_,
+                    [&](const Lanes& vector) { store(vector, vectorise(element, {{}, column_, vector})); });
   }
 
  private:
@@ -84,19 +84,23 @@ class RowWriter {
     const loop::Buffer kept{code_.let("kept", room), input.dtype()};
     const DType wide = accumulator_for(input.dtype());
 
-    const Expr total = reduce_along(code_, node.op.as<ops::Reduce>()->combine, wide, 0, length_, lanes_,
-                                    cycles_of(value), [&](const Lanes& vector) {
-                                      Expr term = vectorise(value, {{}, column_, vector});
-                                      if (is_kept)
-                                        code_.store(kept, vector.positions(), term = code_.let("term", term));
-                                      return loop::cast(wide, term);
-                                    });
+    const auto term = [&](const Lanes& vector) {
+      Expr elements = vectorise(value, {{}, column_, vector});
+      if (is_kept) {
+        elements = code_.let("term", elements);
+        code_.store(kept, vector.positions(), elements);
+      }
+      return loop::cast(wide, elements);
+    };
+    const Expr total =
+        reduce_along(code_, node.op.as<ops::Reduce>()->combine, wide, 0, length_, lanes_, cycles_of(value), term);
     if (is_kept) kernel_.define(input, [kept](const Index& at) { return kept[at.back()]; });
     hold(node.output(), loop::cast(input.dtype(), total));
   }
 
   KernelWriter& kernel_;
   loop::Builder& code_;
+  const Value value_;
   const Dim length_;
   const int lanes_;
   const Expr column_;
@@ -107,10 +111,28 @@ class RowWriter {
 void write_rows(KernelWriter& kernel) {
   const Shape& shape = kernel.result.shape;
   const int64_t cycles = std::ssize(kernel.group.nodes) * loop::estimate(shape.back()) / kernel.lanes() + 64;
-  spread(kernel, {shape.begin(), shape.end() - 1}, cycles, [&](const Index& row) { RowWriter(kernel, row).write(); });
+  const Value value = kernel.group.root().output();
+  spread(kernel, {shape.begin(), shape.end() - 1}, cycles, [&](const Index& row) {
+    Index start = row;
+    start.emplace_back(int64_t{0});
+    write_row(kernel, value, row, kernel.scratch(DType::F32, room_for_row(kernel, value)),
+              [&](const Lanes& vector, const Expr& elements) {
+                kernel.code.store(kernel.result.buffer(), vector.positions(kernel.result.offset(start)), elements,
+                                  vector.mask);
+              });
+  });
 }
 
 }  // namespace
+
+Dim room_for_row(const KernelWriter& kernel, Value value) {
+  return widest_in_floats * padded_length(kernel, value) * std::ranges::count_if(kernel.group.nodes, is_reduce);
+}
+
+void write_row(KernelWriter& kernel, Value value, const Index& row, const loop::Buffer& room,
+               FunctionRef<void(const Lanes&, const Expr&)> store) {
+  RowWriter(kernel, value, row).write(room, store);
+}
 
 const Generator rows_generator{"rows", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Rows; },
                                write_rows};

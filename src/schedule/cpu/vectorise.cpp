@@ -131,6 +131,11 @@ Lanes Lanes::before(const Expr& first, int count, const Expr& end) {
 
 Expr Lanes::positions(const Expr& offset) const { return loop::ramp(loop::simplify(first + offset), 1, count); }
 
+loop::Substitution operator+(loop::Substitution a, const loop::Substitution& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
 Expr vectorise(const Expr& scalar, const Binding& binding) {
   Vectoriser vectoriser(binding);
   return vectoriser.to_vector(vectoriser.widen(scalar));

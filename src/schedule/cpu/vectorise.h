@@ -27,6 +27,8 @@ struct Binding {
   Lanes lanes;
 };
 
+loop::Substitution operator+(loop::Substitution a, const loop::Substitution& b);
+
 /// The result always has `binding.lanes.count` lanes. Loads are as wide as their indices allow.
 loop::Expr vectorise(const loop::Expr& scalar, const Binding& binding);
 /// Stores to where the scalar load `destination` reads.

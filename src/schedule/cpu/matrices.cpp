@@ -1,0 +1,96 @@
+#include "schedule/cpu/matrices.h"
+
+#include "loop/simplify.h"
+#include "schedule/cpu/elementwise.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+
+bool has(const std::string& letters, char letter) { return letters.find(letter) != std::string::npos; }
+
+Strided in_memory(KernelWriter& kernel, const Operand& operand) {
+  const std::optional<Strided> found = in_place(operand);
+  return found ? *found : Strided(materialise(kernel, operand));
+}
+
+}  // namespace
+
+Axes axes_of(const std::string& wanted, const std::string& letters) {
+  Axes axes;
+  for (const char letter : wanted) {
+    if (has(letters, letter)) axes.push_back(static_cast<int64_t>(letters.find(letter)));
+  }
+  return axes;
+}
+
+Matrices::Matrices(const Node& matmul)
+    : left(matmul.inputs[0]),
+      right(matmul.inputs[1]),
+      letters(ops::Subscripts::parse(matmul.op.as<ops::MatMul>()->equation)),
+      column(letters.result.back()) {
+  if (has(letters.lhs, column)) {
+    std::swap(left, right);
+    std::swap(letters.lhs, letters.rhs);
+  }
+  steps = letters.contracted();
+  for (const char letter : letters.result) {
+    if (letter != column) (has(letters.rhs, letter) ? batch : rows) += letter;
+  }
+}
+
+bool Matrices::suit(const Node& node) {
+  if (node.op.as<ops::MatMul>() == nullptr) return false;
+  const Value result = node.output();
+  if (result.dtype() != DType::F32 || result.rank() == 0 || result.dim(-1).is(1)) return false;
+  const Matrices matrices(node);
+  return !has(matrices.letters.lhs, matrices.column) && !matrices.steps.empty();
+}
+
+Panels::Roles Matrices::roles_of_right() const {
+  return {axes_of(batch, letters.rhs), axes_of(steps, letters.rhs), static_cast<int64_t>(letters.rhs.find(column))};
+}
+
+Index Matrices::batch_of_right(const Letters& fixed) const {
+  Index at;
+  for (const char letter : batch) at.push_back(fixed[letter]);
+  at.emplace_back(int64_t{0});
+  return at;
+}
+
+LeftOperand::LeftOperand(KernelWriter& kernel, const Matrices& matrices)
+    : code_(kernel.code),
+      letters_(matrices.letters.lhs),
+      memory_(in_memory(kernel, kernel.operand(matrices.left))),
+      inner_steps_(axes_of(matrices.steps, letters_)) {
+  while (inner_steps_.size() > 1 && (!memory_.is_even(inner_steps_) || memory_.shape[inner_steps_.back()].is(1))) {
+    outer_steps_.push_back(inner_steps_.front());
+    inner_steps_.erase(inner_steps_.begin());
+  }
+}
+
+Product::Walk LeftOperand::locate(const Letters& fixed, const std::string& row_letters,
+                                  std::span<const Expr> rows) const {
+  Expr corner = int64_t{0};
+  for (const int64_t axis : axes_of(fixed.names, letters_))
+    corner = corner + fixed[letters_[axis]] * memory_.strides[axis];
+  std::vector<loop::Buffer> starts;
+  for (const Expr& row : rows) {
+    const Expr offset = loop::simplify(corner + memory_.offset_of(axes_of(row_letters, letters_), row));
+    starts.push_back({code_.let("start", memory_.origin.advanced(offset).pointer)});
+  }
+
+  return [this, starts](RegisterTile& tile) {
+    const Dim run = product(sizes_of(memory_.shape, inner_steps_));
+    code_.repeat("run", product(sizes_of(memory_.shape, outer_steps_)), [&](const Expr& number) {
+      std::vector<loop::Buffer> shifted;
+      for (const loop::Buffer& start : starts) {
+        shifted.push_back({code_.let("start", start.advanced(memory_.offset_of(outer_steps_, number)).pointer)});
+      }
+      tile.accumulate(shifted, memory_.strides[inner_steps_.back()], number * run, run);
+    });
+  };
+}
+
+}  // namespace ferrule::cpu
