@@ -1,10 +1,13 @@
 #include "schedule/kernel_writer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "loop/free_variables.h"
 #include "loop/simplify.h"
 #include "ops/elementwise.h"
+#include "ops/index_maps.h"
 
 namespace ferrule {
 namespace {
@@ -86,6 +89,15 @@ Tensor KernelWriter::constant_behind(Value value) const {
 
 Expr KernelWriter::weight(Weight weight) {
   return weights_.emplace_back(loop::variable("weight", DType::Handle), std::move(weight)).pointer;
+}
+
+Stored KernelWriter::transposed_weight(const Tensor& source, const Axes& permutation) {
+  const auto pack = [permutation](const Tensor& tensor, std::byte* to) {
+    std::copy_n(tensor.transposed(permutation).data(), tensor.bytes(), to);
+  };
+  const std::string layout = fmt::format("axes {}", fmt::join(permutation, " "));
+  return {{source.dtype(), ops::permuted(to_shape(source.shape()), permutation)},
+          weight({.source = source, .layout = layout, .pack = pack})};
 }
 
 Stored KernelWriter::temporary(TensorType type) {

@@ -35,6 +35,7 @@ class KernelWriter {
   /// The constant that `value` is, or is cast from. A false tensor otherwise.
   Tensor constant_behind(Value value) const;
   loop::Expr weight(Weight weight);
+  Stored transposed_weight(const Tensor& source, const Axes& permutation);
   /// Float32 zeros to read in place of padding.
   loop::Expr zeros(int64_t count) { return weight({Tensor::filled({count}, Scalar::of_real(DType::F32, 0))}); }
   Stored temporary(TensorType type);

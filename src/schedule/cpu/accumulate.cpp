@@ -3,7 +3,6 @@
 #include "loop/simplify.h"
 
 namespace ferrule::cpu {
-namespace {
 
 using loop::Expr;
 using loop::Operation;
@@ -19,8 +18,6 @@ Expr across_lanes(Operation combine, const Expr& vector) {
   return total;
 }
 
-}  // namespace
-
 Expr new_accumulator(loop::Builder& code, Operation combine, DType dtype, int lanes) {
   return code.local("total", loop::splat(identity_element(combine, dtype), lanes));
 }
@@ -31,13 +28,15 @@ void accumulate(loop::Builder& code, Operation combine, const Expr& accumulator,
                                       : loop::apply(combine, {accumulator, term}));
 }
 
-Expr reduce_along(loop::Builder& code, Operation combine, DType dtype, const Expr& begin, const Expr& end, int lanes,
-                  int64_t cycles, FunctionRef<Expr(const Lanes&)> term) {
+void accumulate_along(loop::Builder& code, Operation combine, const Expr& total, const Expr& begin, const Expr& end,
+                      int64_t cycles, FunctionRef<Expr(const Lanes&)> term) {
+  const DType dtype = total.dtype();
+  const int lanes = total.lanes();
   const Expr length = loop::simplify(loop::max(end - begin, 0));
   const int chains =
       cycles <= independent_sums && loop::estimate(length) >= 2 * independent_sums * lanes ? independent_sums : 1;
-  std::vector<Expr> totals(chains);
-  for (Expr& total : totals) total = new_accumulator(code, combine, dtype, lanes);
+  std::vector<Expr> totals(chains, total);
+  for (int i = 1; i < chains; ++i) totals[i] = new_accumulator(code, combine, dtype, lanes);
 
   Expr rest = begin;
   if (chains > 1) {
@@ -53,7 +52,6 @@ Expr reduce_along(loop::Builder& code, Operation combine, DType dtype, const Exp
     accumulate(code, combine, totals[0],
                vector.mask.defined() ? loop::select(vector.mask, value, identity_element(combine, dtype)) : value);
   });
-  return code.let("reduced", across_lanes(combine, totals[0]));
 }
 
 }  // namespace ferrule::cpu

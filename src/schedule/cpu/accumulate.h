@@ -14,9 +14,10 @@ loop::Expr new_accumulator(loop::Builder& code, loop::Operation combine, DType d
 /// Adding a product is one multiply-add.
 void accumulate(loop::Builder& code, loop::Operation combine, const loop::Expr& accumulator, const loop::Expr& term);
 
-/// Combines the vectors that `term` gives over [begin, end) into one scalar. The order depends on the bounds alone.
+/// Adds the vectors that `term` gives over [begin, end) to the vector `total`. The order depends on the bounds alone.
 /// `cycles` is the cost of a term: cheap ones get several accumulators, so as not to wait on each other.
-loop::Expr reduce_along(loop::Builder& code, loop::Operation combine, DType dtype, const loop::Expr& begin,
-                        const loop::Expr& end, int lanes, int64_t cycles, FunctionRef<loop::Expr(const Lanes&)> term);
+void accumulate_along(loop::Builder& code, loop::Operation combine, const loop::Expr& total, const loop::Expr& begin,
+                      const loop::Expr& end, int64_t cycles, FunctionRef<loop::Expr(const Lanes&)> term);
+loop::Expr across_lanes(loop::Operation combine, const loop::Expr& vector);
 
 }  // namespace ferrule::cpu

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "loop/simplify.h"
-#include "ops/index_maps.h"
+
 #include "ops/window.h"
 #include "schedule/cpu/elementwise.h"
 #include "schedule/cpu/epilogue.h"
@@ -33,17 +33,19 @@ bool accepts(const KernelWriter& kernel) {
 
 /// The input with its padding written out, after which the windows have none.
 Stored write_padded(KernelWriter& kernel, const Operand& x, std::vector<WindowAxis>& windows) {
-  ops::Pad pad{Shape(x.rank(), int64_t{0}), Shape(x.rank(), int64_t{0})};
-  Operand padded{x};
+  Shape before(x.rank(), int64_t{0});
+  Shape after = before;
+  TensorType type = x;
   for (size_t i = 0; i < windows.size(); ++i) {
     WindowAxis& window = windows[i];
-    padded.shape[i + 1] = window.input = loop::simplify(window.before + window.input + window.after);
-    pad.before[i + 1] = std::exchange(window.before, int64_t{0});
-    pad.after[i + 1] = std::exchange(window.after, int64_t{0});
+    type.shape[i + 1] = window.input = loop::simplify(window.before + window.input + window.after);
+    before[i + 1] = std::exchange(window.before, int64_t{0});
+    after[i + 1] = std::exchange(window.after, int64_t{0});
   }
-  const Operand zero{{x.dtype, {}}, [](const Index&) { return loop::constant(DType::F32, 0); }};
-  padded.element = [&](const Index& at) { return pad.lower(at, x, zero).term; };
-  return materialise(kernel, padded);
+  const Stored padded = kernel.temporary(type);
+  fill_padded(kernel, padded, x, before, after,
+              {{x.dtype, {}}, [](const Index&) { return loop::constant(DType::F32, 0); }});
+  return padded;
 }
 
 class ConvolutionWriter {

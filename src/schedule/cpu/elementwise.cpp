@@ -1,5 +1,7 @@
 #include "schedule/cpu/elementwise.h"
 
+#include <algorithm>
+
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "schedule/cpu/generators.h"
@@ -35,6 +37,15 @@ struct LoopNest {
     }
   }
 };
+
+void write_elementwise(KernelWriter& kernel) {
+  const Node& root = kernel.group.root();
+  if (const auto* pad = root.op.as<ops::Pad>()) {
+    const std::vector<Operand> operands = kernel.operands(root);
+    return fill_padded(kernel, kernel.result, operands[0], pad->before, pad->after, operands[1]);
+  }
+  fill(kernel, kernel.result, kernel.operand(root.output()));
+}
 
 void write_concat(KernelWriter& kernel) {
   const int64_t axis = kernel.group.root().op.as<ops::Concat>()->axis;
@@ -72,6 +83,10 @@ void fill(KernelWriter& kernel, const Stored& destination, const Operand& source
       binding.lanes = vector;
       store_vector(kernel.code, place, binding, vectorise(value, binding));
     };
+    if (lanes == 1 && length.integer() && *length.integer() < 4) {
+      for (int64_t i = 0; i < *length.integer(); ++i) write_vector({i});
+      return;
+    }
     if (!is_cut) return for_each_vector(kernel.code, 0, length, lanes, write_vector);
     const Expr begin = task.back() * piece;
     const Expr whole_end = loop::simplify(length - length % lanes);
@@ -80,6 +95,29 @@ void fill(KernelWriter& kernel, const Stored& destination, const Operand& source
     kernel.code.when(loop::simplify(length % lanes != 0) && task.back() == tasks.back() - 1,
                      [&] { write_vector(Lanes::before(whole_end, lanes, length)); });
   });
+}
+
+void fill_padded(KernelWriter& kernel, const Stored& destination, const Operand& source, const Shape& before,
+                 const Shape& after, const Operand& padding) {
+  const auto may_cut = [](const Dim& amount) { return amount->bounds.min < 0; };
+  if (std::ranges::any_of(before, may_cut) || std::ranges::any_of(after, may_cut)) {
+    const auto element = [&](const Index& at) { return ops::Pad{before, after}.lower(at, source, padding).term; };
+    return fill(kernel, destination, {destination, element});
+  }
+  // The interior and each slab of the border have loops of their own, so that no element needs a test.
+  fill(kernel, destination, source, before);
+  Operand slab{destination, [&](const Index&) { return padding({}); }};
+  Index corner(source.rank(), int64_t{0});
+  for (int64_t axis = 0; axis < source.rank(); ++axis) {
+    for (const auto& [start, size] :
+         {std::pair{Dim(0), before[axis]}, {before[axis] + source.shape[axis], after[axis]}}) {
+      corner[axis] = start;
+      slab.shape[axis] = size;
+      if (!size.is(0)) fill(kernel, destination, slab, corner);
+    }
+    corner[axis] = before[axis];
+    slab.shape[axis] = source.shape[axis];
+  }
 }
 
 Stored materialise(KernelWriter& kernel, const Operand& source) {
@@ -94,6 +132,6 @@ const Generator concat_generator{
 
 const Generator elementwise_generator{
     "elementwise", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Elementwise; },
-    [](KernelWriter& kernel) { fill(kernel, kernel.result, kernel.operand(kernel.group.root().output())); }};
+    write_elementwise};
 
 }  // namespace ferrule::cpu

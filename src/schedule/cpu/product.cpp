@@ -14,9 +14,10 @@ using loop::simplify;
 constexpr int64_t cache_line_floats = 16;
 constexpr int64_t max_thin_rows = 2;
 
-bool is_multiple_of_many(const Dim& rows) {
+/// True of a sentence, a decoder's step and a classifier's head, for which extra code pays; not of an image's pixels.
+bool may_be_few(const Dim& rows) {
   const int64_t typical = loop::estimate(rows);
-  return typical > max_thin_rows && simplify(rows % typical).is(0);
+  return typical <= max_thin_rows || (typical <= 64 && !simplify(rows % typical).is(0));
 }
 
 class ProductWriter {
@@ -29,14 +30,13 @@ class ProductWriter {
         tile_(product.tile),
         row_tiles_(simplify(loop::ceil_div(product.rows, tile_.rows))),
         panels_(simplify(loop::ceil_div(product.columns, tile_.columns()))),
+        may_have_few_rows_(product.panels_are_constant && may_be_few(product.rows)),
         depth_(std::max<int64_t>(loop::estimate(product.depth), 1)),
         tile_cycles_((depth_ / 2 + product.store_cycles) * tile_.rows * tile_.vectors) {}
 
   void write() {
-    // One row at a time is how a decoder and a classifier's head run, but is no use to the rows of an image.
-    const bool may_be_thin =
-        product_.panels_are_constant && loop::estimate(product_.rows) <= 64 && loop::estimate(panels_) > 1;
-    const Expr is_thin = simplify(product_.rows <= max_thin_rows) && may_be_thin && !is_multiple_of_many(product_.rows);
+    const Expr is_thin =
+        simplify(product_.rows <= max_thin_rows) && (may_have_few_rows_ && loop::estimate(panels_) > 1);
     code_.when(is_thin, [&] { write_row_by_row(); }, [&] { write_tiled(); });
   }
 
@@ -45,6 +45,13 @@ class ProductWriter {
     Index batch;
     std::vector<Expr> rows;
     Product::Walk walk;
+  };
+
+  /// A tile's results on the stack.
+  struct Sums {
+    loop::Buffer memory;
+    int rows;
+    int width;
   };
 
   /// With so little arithmetic for each weight, only the speed of memory counts. One core reads half as fast again from
@@ -59,10 +66,9 @@ class ProductWriter {
       std::vector<loop::Buffer> panels(together);
       for (int i = 0; i < together; ++i) panels[i] = product_.panel(batch, loop::min(first + i, panels_ - 1));
       code_.repeat("row", product_.rows, [&](const Expr& row) {
-        const Product::Walk walk = product_.locate(batch, {&row, 1});
-        RegisterTile tile(code_, {1, tile_.vectors, tile_.lanes}, panels);
-        walk(tile);
-        store_in_loops(tile, batch, row, code_.let("first_column", first * tile_.columns()));
+        const Sums sums = new_sums(1, together);
+        spill(multiply({batch, {row}, product_.locate(batch, {&row, 1})}, panels, {}), sums);
+        store_in_loops(sums, batch, row, code_.let("first_column", first * tile_.columns()));
       });
     });
   }
@@ -82,7 +88,7 @@ class ProductWriter {
     tasks.push_back(row_tiles_);
     spread(kernel_, tasks, tile_cycles_ * loop::estimate(panels_), [&](const Index& task) {
       const Index batch(task.begin(), task.end() - 1);
-      const RowTile rows = locate(batch, task.back());
+      const RowTile rows = locate(batch, task.back(), tile_.rows);
       code_.repeat("panel_number", panels_,
                    [&](const Expr& number) { write_tile(rows, number, product_.panel(batch, number), {}); });
     });
@@ -115,61 +121,91 @@ class ProductWriter {
           const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
           lookahead = {{code_.let("lookahead", panel.advanced(ahead).pointer)}, lookahead_step};
         }
-        write_tile(locate(batch, first_tile + i), number, panel, lookahead);
+        if (may_have_few_rows_) return write_tile_or_shorter(batch, first_tile + i, number, panel, lookahead);
+        write_tile(locate(batch, first_tile + i, tile_.rows), number, panel, lookahead);
       });
     });
   }
 
-  RowTile locate(const Index& batch, const Expr& row_tile) {
+  RowTile locate(const Index& batch, const Expr& row_tile, int height) {
     const Expr first = code_.let("first_row", row_tile * tile_.rows);
     // Past the edge the last row is computed again, which costs less than code for each shorter tile.
     const bool rows_divide = simplify(product_.rows % tile_.rows).is(0);
     const Expr last = loop::max(product_.rows - 1, 0);
-    std::vector<Expr> rows(tile_.rows, first);
-    for (int r = 1; r < tile_.rows; ++r)
-      rows[r] = rows_divide ? first + r : code_.let("row", loop::min(first + r, last));
+    std::vector<Expr> rows(height, first);
+    for (int r = 1; r < height; ++r) rows[r] = rows_divide ? first + r : code_.let("row", loop::min(first + r, last));
     return {batch, rows, product_.locate(batch, rows)};
+  }
+
+  RegisterTile multiply(const RowTile& rows, const std::vector<loop::Buffer>& panels, const Lookahead& lookahead) {
+    RegisterTile tile(code_, {static_cast<int>(rows.rows.size()), tile_.vectors, tile_.lanes}, panels, lookahead);
+    rows.walk(tile);
+    return tile;
+  }
+
+  /// The last rows get a lower tile if they fit in one. Anything lower still would only wait on its multiply-adds.
+  void write_tile_or_shorter(const Index& batch, const Expr& row_tile, const Expr& number, const loop::Buffer& panel,
+                             const Lookahead& lookahead) {
+    const int lower = std::max(8 / tile_.vectors, tile_.rows / 2);
+    const Sums sums = new_sums(tile_.rows, 1);
+    const auto compute = [&](int height) {
+      spill(multiply(locate(batch, row_tile, height), {panel}, lookahead), sums);
+    };
+    const Expr first_row = row_tile * tile_.rows;
+    code_.when(
+        product_.rows - first_row <= lower && lower < tile_.rows, [&] { compute(lower); },
+        [&] { compute(tile_.rows); });
+    store_in_loops(sums, batch, first_row, code_.let("first_column", number * tile_.columns()));
   }
 
   void write_tile(const RowTile& row_tile, const Expr& number, const loop::Buffer& panel, const Lookahead& lookahead) {
     const Index& batch = row_tile.batch;
     const std::vector<Expr>& rows = row_tile.rows;
     const Expr first_column = code_.let("first_column", number * tile_.columns());
-    RegisterTile tile(code_, tile_, {panel}, lookahead);
-    row_tile.walk(tile);
+    const RegisterTile tile = multiply(row_tile, {panel}, lookahead);
 
     // Storing from registers copies the epilogue for every sum. That pays only where the tile itself is short work.
-    constexpr int64_t short_depth = 256;
+    constexpr int64_t short_depth = 96;
     const bool stores_directly = product_.store_cycles <= 4 && depth_ <= short_depth;
     const Expr is_whole =
         simplify(product_.columns % tile_.columns() == 0) || first_column + tile_.columns() <= product_.columns;
-    code_.when(
-        is_whole && stores_directly,
-        [&] {
-          for (int r = 0; r < tile_.rows; ++r) {
-            for (int v = 0; v < tile_.vectors; ++v) {
-              product_.store(batch, rows[r], {first_column + v * tile_.lanes, tile_.lanes}, tile.sum(r, v));
-            }
-          }
-        },
-        [&] { store_in_loops(tile, batch, rows[0], first_column); });
+    const auto store_directly = [&] {
+      for (int r = 0; r < tile_.rows; ++r) {
+        for (int v = 0; v < tile_.vectors; ++v) {
+          product_.store(batch, rows[r], {first_column + v * tile_.lanes, tile_.lanes}, tile.sum(r, v));
+        }
+      }
+    };
+    code_.when(is_whole && stores_directly, store_directly, [&] {
+      const Sums sums = new_sums(tile_.rows, 1);
+      spill(tile, sums);
+      store_in_loops(sums, batch, rows[0], first_column);
+    });
   }
 
-  void store_in_loops(const RegisterTile& tile, const Index& batch, const Expr& first_row, const Expr& first_column) {
-    const int width = tile.vectors() * tile_.lanes;
-    const loop::Buffer sums = code_.stack_buffer("sums", DType::F32, tile.rows() * width);
+  Sums new_sums(int rows, int panels) {
+    const int width = panels * tile_.columns();
+    return {code_.stack_buffer("sums", DType::F32, rows * width), rows, width};
+  }
+
+  void spill(const RegisterTile& tile, const Sums& sums) {
     for (int r = 0; r < tile.rows(); ++r) {
       for (int v = 0; v < tile.vectors(); ++v) {
-        code_.store(sums, loop::ramp(int64_t{r * width + v * tile_.lanes}, 1, tile_.lanes), tile.sum(r, v));
+        code_.store(sums.memory, loop::ramp(int64_t{r * sums.width + v * tile_.lanes}, 1, tile_.lanes), tile.sum(r, v));
       }
     }
-    code_.repeat("r", tile.rows() == 1 ? 1 : loop::min(product_.rows - first_row, tile.rows()), [&](const Expr& r) {
+  }
+
+  void store_in_loops(const Sums& sums, const Index& batch, const Expr& first_row, const Expr& first_column) {
+    const int width = sums.width;
+    code_.repeat("r", sums.rows == 1 ? 1 : loop::min(product_.rows - first_row, sums.rows), [&](const Expr& r) {
       const auto store = [&](const Lanes& columns) {
         const Expr start = simplify(r * width + columns.first - first_column);
-        product_.store(batch, first_row + r, columns, code_.let("sum", sums[loop::ramp(start, 1, columns.count)]));
+        product_.store(batch, first_row + r, columns,
+                       code_.let("sum", sums.memory[loop::ramp(start, 1, columns.count)]));
       };
       // Two vectors as one interleave their work, which hides the latency of a long activation.
-      if (simplify(product_.columns % width).is(0) && tile.vectors() <= 2) return store({first_column, width});
+      if (simplify(product_.columns % width).is(0) && width <= 2 * tile_.lanes) return store({first_column, width});
       const Expr whole_end = simplify(product_.columns - product_.columns % tile_.lanes);
       code_.range("column", first_column, loop::min(first_column + width, whole_end), tile_.lanes,
                   [&](const Expr& first) { store({first, tile_.lanes}); });
@@ -186,6 +222,7 @@ class ProductWriter {
   const Dim row_tiles_;
   const Dim panels_;
   // Estimates.
+  const bool may_have_few_rows_;
   const int64_t depth_;
   const int64_t tile_cycles_;
 };

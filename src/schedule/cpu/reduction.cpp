@@ -1,6 +1,10 @@
 // Any reduction, from its formula alone: sums over some axes, and whatever the generators before this one leave.
 
+#include <algorithm>
+
 #include "loop/simplify.h"
+#include "ops/index_maps.h"
+#include "ops/window.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/reduction_nest.h"
@@ -19,19 +23,18 @@ void write_one_by_one(KernelWriter& kernel, const ReductionNest& nest) {
     const Substitution values = nest.bind(at);
     if (nest.reduced.empty()) return nest.epilogue.store({values}, vectorise(formula.term, {values}));
 
-    const Expr total = nest.new_totals(1, 1).front();
     const ReductionAxis& inner = nest.reduced.back();
     const int lanes =
         is_contiguous_along(formula.term, inner.variable) ? lanes_along(inner.extent(), kernel.lanes()) : 1;
+    const Expr total = nest.new_totals(1, lanes).front();
     nest.loop_over(std::span(nest.reduced).first(nest.reduced.size() - 1), values, [&](const Substitution& outer) {
       const auto term = [&](const Lanes& vector) {
         return vectorise(formula.term, {values + outer, inner.variable, vector});
       };
-      accumulate(kernel.code, formula.combine, total,
-                 reduce_along(kernel.code, formula.combine, total.dtype(), value_at(inner.begin, values),
-                              value_at(inner.end, values), lanes, cycles_of(formula.term), term));
+      accumulate_along(kernel.code, formula.combine, total, value_at(inner.begin, values), value_at(inner.end, values),
+                       cycles_of(formula.term), term);
     });
-    nest.epilogue.store({values}, total);
+    nest.epilogue.store({values}, across_lanes(formula.combine, total));
   });
 }
 
@@ -74,7 +77,19 @@ bool prefers_vectors_of_results(const ReductionNest& nest, int lanes) {
   return is_contiguous_along(nest.formula.term, nest.variables.back()) && lanes_along(nest.extents.back(), lanes) > 1;
 }
 
+/// A convolution with few features is summed along its channels, which its constant weights should then end with too.
+void put_channels_last(KernelWriter& kernel, const Node& node) {
+  if (node.op.as<ops::Convolve>() == nullptr || !kernel.constant_behind(node.inputs[1])) return;
+  const Value weights = node.inputs[1];
+  Axes order = all_axes(weights.rank());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  const Stored packed = kernel.transposed_weight(kernel.constant_behind(weights), order);
+  kernel.define(weights,
+                [=](const Index& at) { return loop::cast(weights.dtype(), packed(ops::permuted(at, order))); });
+}
+
 void write_reduction(KernelWriter& kernel) {
+  put_channels_last(kernel, *kernel.group.anchor);
   const ReductionNest nest(kernel);
   if (prefers_vectors_of_results(nest, kernel.lanes())) return write_across(kernel, nest);
   write_one_by_one(kernel, nest);

@@ -92,10 +92,11 @@ class RowWriter {
       }
       return loop::cast(wide, elements);
     };
-    const Expr total =
-        reduce_along(code_, node.op.as<ops::Reduce>()->combine, wide, 0, length_, lanes_, cycles_of(value), term);
+    const loop::Operation combine = node.op.as<ops::Reduce>()->combine;
+    const Expr total = new_accumulator(code_, combine, wide, lanes_);
+    accumulate_along(code_, combine, total, 0, length_, cycles_of(value), term);
     if (is_kept) kernel_.define(input, [kept](const Index& at) { return kept[at.back()]; });
-    hold(node.output(), loop::cast(input.dtype(), total));
+    hold(node.output(), loop::cast(input.dtype(), across_lanes(combine, total)));
   }
 
   KernelWriter& kernel_;

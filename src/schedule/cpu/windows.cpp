@@ -95,13 +95,8 @@ class WindowWriter {
   loop::Buffer taps_then_channels(Value weights) {
     Axes order = all_axes(weights.rank());
     std::ranges::rotate(order, order.begin() + 1);
-    const Tensor source = kernel_.constant_behind(weights);
-    if (source) {
-      const auto pack = [order](const Tensor& tensor, std::byte* to) {
-        std::copy_n(tensor.transposed(order).data(), tensor.bytes(), to);
-      };
-      return {kernel_.weight({.source = source, .layout = "features last", .pack = pack}), source.dtype()};
-    }
+    if (const Tensor source = kernel_.constant_behind(weights))
+      return kernel_.transposed_weight(source, order).buffer();
     const Operand given = kernel_.operand(weights);
     const auto element = [&](const Index& at) { return ops::Transpose{order}.lower(at, given).term; };
     return materialise(kernel_, {{given.dtype, ops::permuted(given.shape, order)}, element}).buffer();
