@@ -99,6 +99,9 @@ struct ExprNode {
   /// Whether it comes from memory or from a variable with no lower bound. Such int64 arithmetic may wrap; the rest is
   /// on sizes and indices, which are taken not to.
   bool is_data = false;
+
+  /// Set, atomically, once `simplify` has found nothing to change. Sizes are simplified again and again.
+  mutable bool is_canonical = false;
 };
 
 inline Operation Expr::operation() const { return node_->operation; }

@@ -1,6 +1,7 @@
 #include "loop/simplify.h"
 
 #include <algorithm>
+#include <atomic>
 #include <unordered_map>
 
 #include "loop/algebra/choice.h"
@@ -36,15 +37,25 @@ class Simplifier {
 
   Expr simplified(const Expr& expr) {
     if (expr->operands.empty()) return simplify(expr);
-    if (expr->weight <= 8) return rewrite(expr);
-    if (const auto found = done_.find(expr); found != done_.end()) return found->second;
-    return done_.emplace(expr, rewrite(expr)).first->second;
+    const std::atomic_ref is_canonical(expr->is_canonical);
+    if (is_canonical.load(std::memory_order_relaxed)) return expr;
+    const Expr result = remembered(expr);
+    if (!same(result, expr)) return result;
+    // Under a supposition fewer rules are tried, so that proves nothing.
+    if (suppositions_ == 0) is_canonical.store(true, std::memory_order_relaxed);
+    return expr;
   }
 
  private:
   /// Trying out a condition simplifies both sides again, so it is limited in depth and size.
   static constexpr int max_suppositions = 2;
   static constexpr uint32_t max_supposed_weight = 96;
+
+  Expr remembered(const Expr& expr) {
+    if (expr->weight <= 8) return rewrite(expr);
+    if (const auto found = done_.find(expr); found != done_.end()) return found->second;
+    return done_.emplace(expr, rewrite(expr)).first->second;
+  }
 
   Expr rewrite(const Expr& expr) {
     if (algebra::is_polynomial(expr)) {

@@ -19,7 +19,9 @@ constexpr int64_t max_waste = 8;
 
 bool fits_in(const Dim& bytes, const Dim& room) {
   if (bytes.integer() && room.integer()) return *bytes.integer() <= *room.integer();
-  return loop::same(bytes, room) || loop::can_prove(bytes <= room);
+  // A proof saves only one cheap call at run time, so a hard one is not worth looking for.
+  constexpr uint32_t max_weight = 24;
+  return loop::same(bytes, room) || (bytes->weight + room->weight <= max_weight && loop::can_prove(bytes <= room));
 }
 
 }  // namespace
