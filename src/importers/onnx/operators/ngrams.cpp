@@ -82,10 +82,11 @@ Value convert_tf_idf(const NodeContext& node) {
   const std::string mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
   if (mode == "IDF") counts = ops::min(counts, 1.0);
   if (mode != "TF" && node.has("weights")) {
-    // ONNX Runtime and the reference both weigh by column.
-    std::vector<float> weights = node.reals("weights");
-    weights.resize(width, 1);
-    counts = counts * ops::constant(graph, Tensor(DType::F32, {width}, weights.data(), nullptr).copy());
+    const std::vector<float> weights = node.reals("weights");
+    if (weights.size() != columns.size()) throw model_error("it needs a weight for each n-gram");
+    const Tensor by_column = Tensor::filled({width}, Scalar::of_real(DType::F32, 1));
+    for (size_t i = 0; i < weights.size(); ++i) by_column.mutable_data<float>()[columns[i]] = weights[i];
+    counts = counts * ops::constant(graph, by_column);
   }
   return x.rank() == 1 ? ops::squeeze(counts, {0}) : counts;
 }
