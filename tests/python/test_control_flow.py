@@ -87,7 +87,7 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken(compiled):
         w=normal(4, 4),
     )
     x = normal(2, 3)
-    with pytest.raises(ferrule.InputError, match='MatMul "project".*3 and 4'):
+    with pytest.raises(ferrule.InputError, match=r'MatMul "project".*3 and 4'):
         run(True, x)
     same(run(False, x), np.maximum(x, 0))
 
@@ -165,7 +165,7 @@ def test_stacked_values_must_keep_their_size(compiled):
         }>
     }""")
     same(run(1), np.array([[-2, -1]]))
-    with pytest.raises(ferrule.InputError, match='Loop "grow".*2 and 3'):
+    with pytest.raises(ferrule.InputError, match=r'Loop "grow".*2 and 3'):
         run(2)
 
 
@@ -262,3 +262,13 @@ def main(x: f32[n]):
     finally:
         ferrule.remove_func("test.first")
     same(model.run({"x": floats([1, 2, 3])})["y"], floats([-1, -2]))
+
+
+def test_too_many_open_ranks_are_refused():
+    step = """r{0} = If (c) <then_branch = t () => (float[] a) {{ a = ReduceSum <keepdims = 0> (x) }},
+                             else_branch = e () => (float[] b) {{ b = Neg (x) }}>
+              v{1} = Add (v{0}, r{0})
+           """
+    steps = "".join(step.format(i, i + 1) for i in range(40))
+    with pytest.raises(ferrule.UnsupportedError, match="more than 256 cases"):
+        ferrule.load(parse(f"m (bool c, float[3] x, float[3] v0) => (float[] v40) {{ {steps} }}"))

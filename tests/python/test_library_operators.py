@@ -116,7 +116,7 @@ def test_patterns_match_characters_and_take_linear_time():
     assert run_once("RegexFullMatch", strings(["é1", "éé1"]), pattern=r".\d").tolist() == [True, False]
     texts = strings(["a" * 200_000, "a" * 200_000 + "B"])
     assert run_once("RegexFullMatch", texts, pattern="(?i)(a+)+b").tolist() == [False, True]
-    for pattern in (r"\pL", "(a"):
+    for pattern in (r"\pL", "(a", "(a?){40000}"):
         with pytest.raises(ferrule.UnsupportedError, match="cannot be used"):
             run_once("RegexFullMatch", texts, pattern=pattern)
 
@@ -163,4 +163,6 @@ def test_samples_follow_their_probabilities():
     with np.errstate(divide="ignore"):
         samples = run_once("Multinomial", np.log(chances), sample_size=50_000, seed=1.0)
     np.testing.assert_allclose(np.bincount(samples[0]) / 50_000, chances[0], atol=0.01)
-    np.testing.assert_allclose(run_once("Bernoulli", chances.repeat(50_000, 0), seed=1.0).mean(0), chances[0], atol=0.01)
+    np.testing.assert_allclose(
+        run_once("Bernoulli", chances.repeat(50_000, 0), seed=1.0).mean(0), chances[0], atol=0.01
+    )

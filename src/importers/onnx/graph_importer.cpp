@@ -11,7 +11,9 @@
 namespace ferrule::onnx {
 namespace {
 
+// Branches on ranks, and loops inside loops whose values change size, multiply the work of importing.
 constexpr int max_rank_cases = 256;
+constexpr int max_imports_of_a_subgraph = 10'000;
 
 /// Gives a variable another value until the end of the block, however that is left.
 template <typename T>
@@ -38,6 +40,9 @@ Items GraphImporter::import_main_graph(Items arguments) {
 }
 
 Items GraphImporter::import_subgraph(const Graph& subgraph, Items arguments) {
+  if (++import_counts_[&subgraph] > max_imports_of_a_subgraph) {
+    throw unsupported_error("its subgraph would have to be imported more than {} times", max_imports_of_a_subgraph);
+  }
   const auto required = std::ranges::count(subgraph.inputs, false, &ValueInfo::has_default);
   if (std::ssize(arguments) < required) {
     throw model_error("its subgraph has {} inputs, and must have {}", required, arguments.size());

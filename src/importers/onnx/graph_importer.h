@@ -52,6 +52,7 @@ class GraphImporter {
   Scope* scope_ = nullptr;
   int depth_ = 0;
   int rank_cases_ = 0;
+  std::unordered_map<const Graph*, int> import_counts_;
   std::unordered_map<const GraphNode*, int> sources_;
 };
 

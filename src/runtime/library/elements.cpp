@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <unordered_map>
 
 namespace ferrule::runtime {
@@ -10,14 +9,8 @@ namespace {
 
 constexpr uint64_t sign_bit = uint64_t{1} << 63;
 
-uint64_t key_of_real(double value) {
-  if (std::isnan(value)) return UINT64_MAX;
-  const auto bits = std::bit_cast<uint64_t>(value + 0.0);
-  return (bits & sign_bit) != 0 ? ~bits : bits | sign_bit;
-}
-
 uint64_t key_of(Scalar value) {
-  if (is_float(value.dtype())) return key_of_real(value.real());
+  if (is_float(value.dtype())) return sort_key(value.real());
   return is_signed(value.dtype()) ? value.bits() ^ sign_bit : value.bits();
 }
 
@@ -62,7 +55,7 @@ std::vector<uint64_t> sort_keys(const Tensor& tensor) {
     std::ranges::sort(sorted);
     for (size_t i = 0; i < keys.size(); ++i) keys[i] = std::ranges::lower_bound(sorted, strings[i]) - sorted.begin();
   } else if (tensor.dtype() == DType::F32) {
-    for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = key_of_real(tensor.get<float>(i));
+    for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = sort_key(tensor.get<float>(i));
   } else {
     for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = key_of(tensor.at(i));
   }

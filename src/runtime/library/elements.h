@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include <cmath>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,8 +26,13 @@ std::vector<std::string_view> strings_of(const Tensor& tensor);
 /// The text of a tensor that has one string.
 const std::string& only_string(const Tensor& tensor);
 
-/// One word for each element, which compare as the elements do. The two zeros are equal, and so are all NaNs, which
-/// come after every number. Words of strings are comparable within one call only.
+/// A word that compares as the number does. The two zeros are equal, and so are all NaNs, which come after every
+/// number.
+inline uint64_t sort_key(double value) {
+  const auto bits = std::bit_cast<int64_t>(value + 0.0);
+  return std::isnan(value) ? UINT64_MAX : bits ^ ((bits >> 63) | INT64_MIN);
+}
+/// The same for each element of any type. Words of strings are comparable within one call only.
 std::vector<uint64_t> sort_keys(const Tensor& tensor);
 /// For each element of `x`, the position of the last equal one in `keys`, or the size of `keys` if there is none.
 std::vector<int64_t> find_in(const Tensor& keys, const Tensor& x);

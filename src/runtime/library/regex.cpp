@@ -1,3 +1,6 @@
+// The matcher recurses along states that read no text, so their number must be small enough for any thread's stack.
+#define _GLIBCXX_REGEX_STATE_LIMIT 4096  // NOLINT(bugprone-reserved-identifier): libstdc++ offers this setting.
+
 #include <regex>
 
 #include "ffi/registry.h"
@@ -6,8 +9,8 @@
 namespace ferrule::runtime {
 namespace {
 
-/// The parser and the matcher recurse on the pattern's structure.
-constexpr size_t max_pattern_bytes = 4096;
+/// The parser recurses along the pattern.
+constexpr size_t max_pattern_bytes = 2048;
 
 /// Reads the part of RE2's syntax that ECMAScript shares, after a leading "(?i)".
 std::wregex compile(std::string_view pattern) {

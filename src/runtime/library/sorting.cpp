@@ -7,27 +7,43 @@
 namespace ferrule::runtime {
 namespace {
 
+/// For each of the rows that `positions` has, the places of its least keys among `length`.
+void find_least(const Tensor& positions, int64_t length, const auto& key_at) {
+  const int64_t k = positions.shape()[1];
+  std::vector<std::pair<uint64_t, int64_t>> best;
+  const auto keep_best = [&] {
+    std::nth_element(best.begin(), best.begin() + k - 1, best.end());
+    best.resize(k);
+  };
+  for (int64_t row = 0; row < positions.shape()[0]; ++row) {
+    best.clear();
+    // Most elements are turned away by one comparison with the worst that is still kept.
+    uint64_t bar = UINT64_MAX;
+    for (int64_t i = 0; i < length; ++i) {
+      const uint64_t key = key_at(row * length + i);
+      if (key >= bar && i >= k) continue;
+      best.emplace_back(key, i);
+      if (std::ssize(best) < 2 * k) continue;
+      keep_best();
+      bar = best.back().first;
+    }
+    keep_best();
+    std::ranges::sort(best);
+    for (int64_t i = 0; i < k; ++i) positions.mutable_data<int64_t>()[row * k + i] = best[i].second;
+  }
+}
+
 /// The positions of the `k` largest or smallest elements of each row of a matrix, best first. Ties go to the earlier.
 Tensor top_k(const Tensor& x, int64_t k, int64_t wants_largest) {
-  const int64_t rows = expect(x, x.dtype(), 2).shape()[0];
-  const int64_t length = x.shape()[1];
+  const int64_t length = expect(x, x.dtype(), 2).shape()[1];
   if (k < 0 || k > length) throw input_error("k is {}, and the axis has {} elements", k, length);
-  const std::vector<uint64_t> keys = sort_keys(x);
   const uint64_t flip = wants_largest != 0 ? UINT64_MAX : 0;
-  Tensor positions = Tensor::allocate(DType::I64, {rows, k});
+  Tensor positions = Tensor::allocate(DType::I64, {x.shape()[0], k});
   if (positions.size() == 0) return positions;
-
-  std::vector<std::pair<uint64_t, int64_t>> row(length);
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t i = 0; i < length; ++i) row[i] = {keys[r * length + i] ^ flip, i};
-    // A heap of a few turns most elements away with one comparison.
-    if (k * 16 < length) {
-      std::partial_sort(row.begin(), row.begin() + k, row.end());
-    } else {
-      std::nth_element(row.begin(), row.begin() + k, row.end());
-      std::sort(row.begin(), row.begin() + k);
-    }
-    for (int64_t i = 0; i < k; ++i) positions.mutable_data<int64_t>()[r * k + i] = row[i].second;
+  if (x.dtype() == DType::F32) {
+    find_least(positions, length, [&](int64_t i) { return sort_key(x.get<float>(i)) ^ flip; });
+  } else {
+    find_least(positions, length, [flip, keys = sort_keys(x)](int64_t i) { return keys[i] ^ flip; });
   }
   return positions;
 }

@@ -5,6 +5,7 @@
 #include "ops/indexing.h"
 #include "ops/library.h"
 #include "ops/nn/common.h"
+#include "ops/require.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -21,8 +22,9 @@ Value with_size(Value x, int64_t axis, const Dim& size) {
 
 Value as_complex(Value signal) {
   ops::require_float(signal, "the signal");
-  if (signal.dim(-1)->bounds.min > 2)
-    throw model_error("the last axis must have size 1 or 2, for real or complex numbers");
+  const Dim parts = signal.dim(-1);
+  signal = ops::require(signal, parts >= 1 && parts <= 2, "the last axis has size {}, and a number has 1 or 2 parts",
+                        {parts});
   return with_size(ops::cast(signal, DType::F64), -1, 2);
 }
 
