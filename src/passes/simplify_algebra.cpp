@@ -6,6 +6,7 @@
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
+#include "ops/matmul.h"
 #include "passes/builtin.h"
 #include "passes/shared_rules.h"
 
@@ -87,11 +88,33 @@ Value slice_of_part(Value y) {
   return {};
 }
 
+/// Exporters flatten a batch for Gemm and restore it afterwards, which hides the product from what follows it.
+Value unflatten_matmul(Value y) {
+  const auto restored = match<Reshape>(y);
+  const auto product = match<MatMul>(restored[0]);
+  const auto flat = match<Reshape>(product[0]);
+  if (!flat.is_unconditional() || !restored.is_unconditional() || !can_absorb(restored[0])) return {};
+  const Value x = flat[0];
+  if (product[0].rank() != 2 || restored[0].rank() != 2 || x.rank() < 2 || !loop::same(x.dim(-1), product[0].dim(1)))
+    return {};
+  Shape shape = x.shape();
+  shape.back() = restored[0].dim(1);
+  const Subscripts letters = Subscripts::parse(product->equation);
+  if (!same(shape, y.shape()) || letters.contracted() != letters.lhs.substr(1) || letters.result[0] != letters.lhs[0] ||
+      letters.rhs.find(letters.lhs[0]) != std::string::npos) {
+    return {};
+  }
+  const std::string rows = std::string("ABCDEFGHIJKLMNOPQRSTUVWXYZuvwxyz").substr(0, x.rank() - 1);
+  const std::string right = letters.rhs[0] == letters.lhs[1] ? "ab" : "ba";
+  y.builder().absorb_origin(*product.node);
+  return contract(Subscripts{rows + "a", right, rows + "b"}, x, product[1], product[2]);
+}
+
 }  // namespace
 
 Program simplify_algebra(const Program& program) {
-  return rewrite(program, first_of({broadcast_last, number_operand, known_choice, slice_of_part, merge_reshapes,
-                                    merge_broadcasts}));
+  return rewrite(program, first_of({broadcast_last, number_operand, known_choice, slice_of_part, unflatten_matmul,
+                                    merge_reshapes, merge_broadcasts}));
 }
 
 }  // namespace ferrule::passes

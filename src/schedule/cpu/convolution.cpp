@@ -66,6 +66,7 @@ class ConvolutionWriter {
     Product product{.batch = {Dim(groups_)},
                     .rows = ferrule::product(sizes_of(kernel_.result.shape, row_axes_)),
                     .columns = loop::simplify(loop::floor_div(weights_.dim(0), groups_)),
+                    .batch_is_within_rows = true,
                     .bytes_per_row = channels_ * bytes_of(DType::F32),
                     .store_cycles = epilogue.cycles()};
     for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
@@ -89,8 +90,8 @@ class ConvolutionWriter {
  private:
   Strided place_input() {
     const Operand x = kernel_.operand(kernel_.group.anchor->inputs[0]);
-    const bool wants_long_runs = channels_ < few_channels && groups_ == 1 && windows_.back().is_padded();
-    return wants_long_runs ? Strided(write_padded(kernel_, x, windows_)) : with_channels_last(kernel_, x);
+    const bool pads_first = channels_ < few_channels && windows_.back().is_padded();
+    return pads_first ? Strided(write_padded(kernel_, x, windows_)) : with_channels_last(kernel_, x);
   }
 
   /// Whether the taps of the last spatial axis and the channels lie in one run.

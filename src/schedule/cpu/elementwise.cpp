@@ -68,15 +68,22 @@ void fill(KernelWriter& kernel, const Stored& destination, const Operand& source
   const LoopNest nest(at, source.shape, value, place);
   const Dim& length = nest.extents.back();
   const int lanes = lanes_along(length, kernel.lanes());
-  const int64_t cycles =
-      is_contiguous_along(value, nest.variables.back()) ? cycles_of(value) : cycles_of(value) + lanes;
-  // A long row is cut into pieces, so that even a single one is shared among the threads.
-  const int64_t piece = lanes * std::max<int64_t>(task_cycles / cycles, 1);
+  const bool is_gathered = !is_contiguous_along(value, nest.variables.back());
+  const int64_t cycles = cycles_of(value) + (is_gathered ? lanes : 0);
+  // A long row is cut into pieces, so that even a single one is shared among the threads. A transpose takes one short
+  // piece of every row before the next, and so uses the whole of each cache line that it gathers from.
+  constexpr int64_t gathered_piece = 64;
+  const bool is_transpose =
+      is_gathered && nest.variables.size() > 1 && is_contiguous_along(value, nest.variables.end()[-2]);
+  const int64_t piece = is_transpose ? gathered_piece : lanes * std::max<int64_t>(task_cycles / cycles, 1);
   const bool is_cut = loop::estimate(length) > 2 * piece || (nest.extents.size() == 1 && !length.integer());
+  const Dim pieces = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
   Shape tasks = nest.extents;
-  tasks.back() = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
+  tasks.back() = pieces;
+  if (is_transpose) std::swap(tasks.end()[-2], tasks.back());
 
-  spread(kernel, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](const Index& task) {
+  spread(kernel, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](Index task) {
+    if (is_transpose) std::swap(task.end()[-2], task.back());
     Binding binding{nest.merged_away, nest.variables.back()};
     for (size_t i = 0; i + 1 < task.size(); ++i) binding.others.emplace_back(nest.variables[i], task[i]);
     const auto write_vector = [&](const Lanes& vector) {
@@ -92,7 +99,7 @@ void fill(KernelWriter& kernel, const Stored& destination, const Operand& source
     const Expr whole_end = loop::simplify(length - length % lanes);
     kernel.code.range("column", begin, loop::min(begin + piece, whole_end), lanes,
                       [&](const Expr& first) { write_vector({first, lanes}); });
-    kernel.code.when(loop::simplify(length % lanes != 0) && task.back() == tasks.back() - 1,
+    kernel.code.when(loop::simplify(length % lanes != 0) && task.back() == pieces - 1,
                      [&] { write_vector(Lanes::before(whole_end, lanes, length)); });
   });
 }

@@ -85,10 +85,11 @@ class ProductWriter {
   /// Each tile of rows meets all the panels in turn, so both the input and the result are walked once, in order.
   void write_by_rows() {
     Shape tasks = product_.batch;
-    tasks.push_back(row_tiles_);
+    const bool rows_lead = product_.batch_is_within_rows;
+    tasks.insert(rows_lead ? tasks.begin() : tasks.end(), row_tiles_);
     spread(kernel_, tasks, tile_cycles_ * loop::estimate(panels_), [&](const Index& task) {
-      const Index batch(task.begin(), task.end() - 1);
-      const RowTile rows = locate(batch, task.back(), tile_.rows);
+      const Index batch(task.begin() + (rows_lead ? 1 : 0), task.end() - (rows_lead ? 0 : 1));
+      const RowTile rows = locate(batch, rows_lead ? task.front() : task.back(), tile_.rows);
       code_.repeat("panel_number", panels_,
                    [&](const Expr& number) { write_tile(rows, number, product_.panel(batch, number), {}); });
     });

@@ -17,6 +17,8 @@ struct Product {
   Dim columns;
   Dim depth;
   TileShape tile;
+  /// Whether the matrices of the batch lie side by side in each row, as the groups of a convolution do.
+  bool batch_is_within_rows = false;
 
   std::function<loop::Buffer(const Index& batch, const loop::Expr& number)> panel;
   /// If so, each panel is followed in memory by the next.

@@ -40,7 +40,9 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   const int64_t column_count = size_for_cost(columns);
   const auto cost = [&](const TileShape& tile) { return tile.cycles_for(row_count, many, column_count); };
 
-  const int lanes = target.vector_bytes / bytes_of(DType::F32);
+  // A narrower vector that the columns fill is as fast as a wide one, and needs no mask.
+  int lanes = target.vector_bytes / bytes_of(DType::F32);
+  while (lanes > 4 && columns->bounds.max <= lanes / 2) lanes /= 2;
   TileShape best{1, 1, lanes};
   for (int vectors = 1; vectors <= max_vectors; ++vectors) {
     // Beside the sums: the panel's row, the broadcast value and, with no multiply-add, a product.

@@ -96,7 +96,9 @@ std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const 
   const auto suits = [](const ops::WindowAxis& window) {
     return window.stride == 1 && *window.taps.integer() < ToomCook::max_points;
   };
-  if (op.groups != 1 || windows.size() > 2 || !std::ranges::all_of(windows, suits)) return std::nullopt;
+  const bool fills_vectors = *weights.dim(0).integer() * bytes_of(DType::F32) >= target.vector_bytes;
+  if (op.groups != 1 || !fills_vectors || windows.size() > 2 || !std::ranges::all_of(windows, suits))
+    return std::nullopt;
   if (windows.size() == 1) windows.insert(windows.begin(), identity_window(loop::simplify(1)));
 
   WinogradPlan plan{
