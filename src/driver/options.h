@@ -9,6 +9,12 @@
 
 namespace ferrule::driver {
 
+/// The text of a kernel script, with the name that errors call it by.
+struct KernelFile {
+  std::string name;
+  std::string text;
+};
+
 /// The options of `load`, which docs/python.md describes.
 struct Options {
   /// By input name. An axis with no range stays as the model declares it.
@@ -22,6 +28,7 @@ struct Options {
   std::optional<int> threads;
   bool recompile = true;
   std::optional<int64_t> seed;
+  std::vector<KernelFile> kernels;
 };
 
 /// Throws an input error for what is wrong whatever the model.

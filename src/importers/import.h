@@ -22,6 +22,10 @@ struct ImportOptions {
   std::optional<std::map<std::string, ffi::Any>> run_inputs;
   /// For the random operators that have none of their own.
   std::optional<int64_t> seed;
+  /// Custom operators, which go before the built-in ones: "com.example::Name", or "Name" in the default domain. Each is
+  /// a function of the node's inputs (a list of Values), its attributes (a list of [name, value]) and its number of
+  /// outputs. It adds nodes to the inputs' program, and returns a list of Values. In the registry they are "op.<name>".
+  std::map<std::string, ffi::Any> operators;
 };
 
 struct DeclaredAxis {
