@@ -73,6 +73,9 @@ Kernel generate_kernel(const Group& group, const Target& target, const ScheduleO
   kernel.step.flops = count_flops({writer.group, target, options});
   for (Value& input : kernel.inputs) input = simple.original_of(input);
   for (Dim& size : kernel.sizes) size = simple.original_of(size);
+  for (TensorType& temporary : kernel.temporaries) {
+    for (Dim& size : temporary.shape) size = simple.original_of(size);
+  }
   return kernel;
 }
 

@@ -4,6 +4,7 @@
 
 #include "graph/transform_dims.h"
 #include "loop/simplify.h"
+#include "loop/traverse.h"
 
 namespace ferrule {
 namespace {
@@ -31,9 +32,11 @@ SimpleSizes::SimpleSizes(const Group& original) : group_{original.kind} {
   }
 }
 
-Dim SimpleSizes::original_of(const Dim& variable) const {
-  const auto found = meanings_.find(variable);
-  return found == meanings_.end() ? variable : found->second;
+Dim SimpleSizes::original_of(const Dim& size) const {
+  return loop::simplify(loop::transform(size, [&](const Dim& part) {
+    const auto found = meanings_.find(part);
+    return found == meanings_.end() ? part : found->second;
+  }));
 }
 
 Dim SimpleSizes::new_variable(const Dim& meaning, loop::Interval bounds) {

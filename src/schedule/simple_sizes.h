@@ -20,7 +20,7 @@ class SimpleSizes {
 
   const Group& group() const { return group_; }
   Value original_of(Value copy) const { return originals_.at(copy.id()); }
-  Dim original_of(const Dim& variable) const;
+  Dim original_of(const Dim& size) const;
 
  private:
   template <typename T>
