@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
@@ -100,6 +101,7 @@ class Fuser {
 
   std::vector<Group> run(const Region& region) {
     for (const Value result : region.results) readers_[result.id()].need_memory = true;
+    for (const auto& node : region.nodes) note_row_work(*node);
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) place(**node);
     for (Group& group : groups_) std::ranges::reverse(group.nodes);
     for (Group& group : groups_) merge_attention(group);
@@ -111,6 +113,16 @@ class Fuser {
  private:
   // Until `run` turns the lists around, the root comes first.
   static const Node& root_of(const Group& group) { return *group.nodes.front(); }
+
+  void note_row_work(const Node& node) {
+    const auto* reduce = node.op.as<ops::Reduce>();
+    const auto continues = [&](Value input) { return row_work_.contains(input.producer()) && input.uses() == 1; };
+    if (reduce != nullptr
+            ? reduce->axes == Axes{node.output().rank() - 1}
+            : (is_lanewise(node) || is_any<ops::Broadcast>(node)) && std::ranges::any_of(node.inputs, continues)) {
+      row_work_.insert(&node);
+    }
+  }
 
   void place(const Node& node) {
     if (node.op.form() == OpForm::Formula && can_join_readers(node)) {
@@ -131,15 +143,27 @@ class Fuser {
     const auto& [uses, need_memory] = readers_[node.output().id()];
     const auto is_full = [&](const Use& use) { return groups_[use.group].nodes.size() >= max_group_nodes; };
     if (need_memory || uses.empty() || std::ranges::any_of(uses, is_full)) return false;
-    if (is_free(node)) return true;
+    if (is_free(node)) return std::ranges::none_of(uses, [&](const Use& use) { return would_be_slow(node, use); });
     if (uses.size() > 1 || uses[0].access == Access::Repeated) return false;
 
     const Group& group = groups_[uses[0].group];
     const Access access = uses[0].access;
     if (is_row_reduction(node, group, access)) return true;
     if (is_reduction(node)) return access == Access::Aligned && group.kind == GroupKind::Elementwise;
+    // The end of a softmax or a norm is better off leading a group that takes the rest of it.
+    if (access == Access::Once && row_work_.contains(&node) && !node.output().dim(-1).is(1)) return false;
     // On their own these cost nothing, or copy whole runs.
     return !is_any<ops::Reshape, ops::Concat>(node);
+  }
+
+  /// Reading across memory lane by lane is bearable once. Products take any strides, or rearrange their operands.
+  bool would_be_slow(const Node& node, const Use& use) const {
+    const auto* transpose = node.op.as<ops::Transpose>();
+    if (transpose == nullptr || transpose->permutation.empty() ||
+        transpose->permutation.back() + 1 == node.output().rank())
+      return false;
+    const Group& group = groups_[use.group];
+    return group.kind == GroupKind::Rows || (use.access == Access::Repeated && group.anchor == nullptr);
   }
 
   static bool is_row_reduction(const Node& node, const Group& group, Access access) {
@@ -230,6 +254,7 @@ class Fuser {
   const ScheduleOptions& options_;
   std::vector<Group> groups_;
   std::unordered_map<int, Readers> readers_;
+  std::unordered_set<const Node*> row_work_;  // Reductions along the last axis, and what only applies their results.
 };
 
 }  // namespace

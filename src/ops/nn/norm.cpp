@@ -9,9 +9,18 @@
 namespace ferrule::ops {
 namespace {
 
-Value standardise_rows(Value rows, double epsilon) {
-  const Moments row = moments(rows, {-1});
-  return row.centred * (1 / sqrt(row.variance + epsilon));
+Value standardise(Value x, const Axes& axes, double epsilon) {
+  const Moments statistics = moments(x, axes);
+  return statistics.centred * (1 / sqrt(statistics.variance + epsilon));
+}
+
+Value standardise_rows(Value rows, double epsilon) { return standardise(rows, {-1}, epsilon); }
+
+/// With the channels last, as the convolutions around it have them, so that no transpose is left between the two.
+Value standardise_images(Value x, double epsilon) {
+  Axes space = all_axes(x.rank() - 1);
+  space.erase(space.begin());
+  return channels_first(standardise(channels_last(x), space, epsilon));
 }
 
 Value scale_and_shift(Value x, Value scale, Value bias) {
@@ -59,9 +68,12 @@ Value GroupNorm::decompose(Value x, Value scale, Value bias) const {
   if (!is_per_channel && loop::can_prove(groups < 1 || channels % groups != 0)) {
     throw model_error("the channels of {} do not divide into {} groups", to_string(x.type()), to_string(Shape{groups}));
   }
-  const Value grouped =
-      split_axis(widened(x), 1, {groups, is_per_channel ? Dim(1) : loop::floor_div(channels, groups)});
-  const Value y = reshape(standardise_rows(merge_trailing_axes(grouped, 2), epsilon), x.shape());
+  const auto by_groups = [&] {
+    const Value grouped =
+        split_axis(widened(x), 1, {groups, is_per_channel ? Dim(1) : loop::floor_div(channels, groups)});
+    return reshape(standardise_rows(merge_trailing_axes(grouped, 2), epsilon), x.shape());
+  };
+  const Value y = is_per_channel && x.rank() > 3 ? standardise_images(widened(x), epsilon) : by_groups();
   scale = per_channel(scale, x, "the scale");
   return cast(scale_and_shift(y, scale, per_channel(bias, x, "the bias")), x.dtype());
 }

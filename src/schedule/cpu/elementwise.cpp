@@ -6,37 +6,43 @@
 #include "ops/index_maps.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/threads.h"
-#include "schedule/cpu/vectorise.h"
+#include "schedule/cpu/transpose.h"
 
 namespace ferrule::cpu {
 namespace {
 
 using loop::Expr;
 
-/// Loops over a tensor, with every run of axes that all its loads and stores walk evenly made one loop.
-struct LoopNest {
-  Index variables;
-  Shape extents;
-  loop::Substitution merged_away;
+void write_rows(KernelWriter& kernel, const LoopNest& nest) {
+  const Dim& length = nest.extents.back();
+  const int lanes = lanes_along(length, kernel.lanes());
+  const int64_t cycles = cycles_of(nest.value) + (is_contiguous_along(nest.value, nest.variables.back()) ? 0 : lanes);
+  // A long row is cut into pieces, so that even a single one is shared among the threads.
+  const int64_t piece = lanes * std::max<int64_t>(task_cycles / cycles, 1);
+  const bool is_cut = loop::estimate(length) > 2 * piece || (nest.extents.size() == 1 && !length.integer());
+  const Dim pieces = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
+  Shape tasks = nest.extents;
+  tasks.back() = pieces;
 
-  LoopNest(const Index& at, const Shape& shape, const Expr& value, const Expr& destination) {
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      if (shape[axis].is(1)) continue;
-      const auto merges = [&](const Expr& expr) { return can_merge_axes(expr, at[axis], variables[0], extents[0]); };
-      if (!variables.empty() && merges(destination) && merges(value)) {
-        extents[0] = loop::simplify(extents[0] * shape[axis]);
-        merged_away.emplace_back(at[axis], int64_t{0});
-      } else {
-        variables.insert(variables.begin(), at[axis]);
-        extents.insert(extents.begin(), shape[axis]);
-      }
+  spread(kernel, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](const Index& task) {
+    Binding binding{nest.bind(std::span(task).first(task.size() - 1)), nest.variables.back()};
+    const auto write_vector = [&](const Lanes& vector) {
+      binding.lanes = vector;
+      store_vector(kernel.code, nest.place, binding, vectorise(nest.value, binding));
+    };
+    if (lanes == 1 && length.integer() && *length.integer() < 4) {
+      for (int64_t i = 0; i < *length.integer(); ++i) write_vector({i});
+      return;
     }
-    if (variables.empty()) {
-      variables.emplace_back();
-      extents.emplace_back(int64_t{1});
-    }
-  }
-};
+    if (!is_cut) return for_each_vector(kernel.code, 0, length, lanes, write_vector);
+    const Expr begin = task.back() * piece;
+    const Expr whole_end = loop::simplify(length - length % lanes);
+    kernel.code.range("column", begin, loop::min(begin + piece, whole_end), lanes,
+                      [&](const Expr& first) { write_vector({first, lanes}); });
+    kernel.code.when(loop::simplify(length % lanes != 0) && task.back() == pieces - 1,
+                     [&] { write_vector(Lanes::before(whole_end, lanes, length)); });
+  });
+}
 
 void write_elementwise(KernelWriter& kernel) {
   const Node& root = kernel.group.root();
@@ -59,49 +65,9 @@ void write_concat(KernelWriter& kernel) {
 }  // namespace
 
 void fill(KernelWriter& kernel, const Stored& destination, const Operand& source, const Index& corner) {
-  const Index at = index_variables(source.shape);
-  Index in_destination = at;
-  for (size_t axis = 0; axis < corner.size(); ++axis) in_destination[axis] = at[axis] + corner[axis];
-  const Expr value = source(at);
-  const Expr place = destination(in_destination);
-
-  const LoopNest nest(at, source.shape, value, place);
-  const Dim& length = nest.extents.back();
-  const int lanes = lanes_along(length, kernel.lanes());
-  const bool is_gathered = !is_contiguous_along(value, nest.variables.back());
-  const int64_t cycles = cycles_of(value) + (is_gathered ? lanes : 0);
-  // A long row is cut into pieces, so that even a single one is shared among the threads. A transpose takes one short
-  // piece of every row before the next, and so uses the whole of each cache line that it gathers from.
-  constexpr int64_t gathered_piece = 64;
-  const bool is_transpose =
-      is_gathered && nest.variables.size() > 1 && is_contiguous_along(value, nest.variables.end()[-2]);
-  const int64_t piece = is_transpose ? gathered_piece : lanes * std::max<int64_t>(task_cycles / cycles, 1);
-  const bool is_cut = loop::estimate(length) > 2 * piece || (nest.extents.size() == 1 && !length.integer());
-  const Dim pieces = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
-  Shape tasks = nest.extents;
-  tasks.back() = pieces;
-  if (is_transpose) std::swap(tasks.end()[-2], tasks.back());
-
-  spread(kernel, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](Index task) {
-    if (is_transpose) std::swap(task.end()[-2], task.back());
-    Binding binding{nest.merged_away, nest.variables.back()};
-    for (size_t i = 0; i + 1 < task.size(); ++i) binding.others.emplace_back(nest.variables[i], task[i]);
-    const auto write_vector = [&](const Lanes& vector) {
-      binding.lanes = vector;
-      store_vector(kernel.code, place, binding, vectorise(value, binding));
-    };
-    if (lanes == 1 && length.integer() && *length.integer() < 4) {
-      for (int64_t i = 0; i < *length.integer(); ++i) write_vector({i});
-      return;
-    }
-    if (!is_cut) return for_each_vector(kernel.code, 0, length, lanes, write_vector);
-    const Expr begin = task.back() * piece;
-    const Expr whole_end = loop::simplify(length - length % lanes);
-    kernel.code.range("column", begin, loop::min(begin + piece, whole_end), lanes,
-                      [&](const Expr& first) { write_vector({first, lanes}); });
-    kernel.code.when(loop::simplify(length % lanes != 0) && task.back() == pieces - 1,
-                     [&] { write_vector(Lanes::before(whole_end, lanes, length)); });
-  });
+  const LoopNest nest(destination, source, corner);
+  const auto by_rows = [&] { write_rows(kernel, nest); };
+  if (!write_as_transpose(kernel, nest, by_rows)) by_rows();
 }
 
 void fill_padded(KernelWriter& kernel, const Stored& destination, const Operand& source, const Shape& before,

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "schedule/cpu/vectorise.h"
+#include "schedule/kernel_writer.h"
+
+namespace ferrule::cpu {
+
+/// `place = value` for every element of a tensor. Each run of axes that all loads and the store walk evenly is one
+/// loop.
+struct LoopNest {
+  loop::Expr value;
+  loop::Expr place;  ///< A load from where the value goes.
+  Index variables;
+  Shape extents;
+
+  /// See `fill`.
+  LoopNest(const Stored& destination, const Operand& source, const Index& corner);
+
+  /// Values for the variables of the leading loops, and for those that were merged away.
+  loop::Substitution bind(std::span<const loop::Expr> positions) const;
+
+ private:
+  loop::Substitution merged_away_;
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,95 @@
+#include "schedule/cpu/transpose.h"
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+#include "schedule/cpu/threads.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+
+// Wider tiles would need more code than they save time.
+constexpr int max_side = 8;
+// The value is written out once for each row of a tile.
+constexpr int64_t max_cycles = 6;
+// A thread takes this many tiles along each axis at a time, so that it uses the whole of each cache line.
+constexpr int64_t block_tiles = 4;
+
+/// Swaps the off-diagonal blocks of size 1, 2, 4 and so on, which are the shuffles that processors are quickest at.
+std::vector<Expr> turned_over(loop::Builder& code, std::vector<Expr> rows) {
+  const int side = static_cast<int>(rows.size());
+  for (int block = 1; block < side; block *= 2) {
+    std::vector<int> upper(side);
+    std::vector<int> lower(side);
+    for (int lane = 0; lane < side; ++lane) {
+      upper[lane] = (lane & block) == 0 ? lane : side + lane - block;
+      lower[lane] = upper[lane] + block;
+    }
+    for (int row = 0; row < side; ++row) {
+      if ((row & block) != 0) continue;
+      const std::vector<Expr> pair = {rows[row], rows[row + block]};
+      rows[row] = code.let("turned", loop::shuffle(pair, upper));
+      rows[row + block] = code.let("turned", loop::shuffle(pair, lower));
+    }
+  }
+  return rows;
+}
+
+/// The last loop runs along the result's memory, and the one before it along the input's.
+void write_tiles(KernelWriter& kernel, const LoopNest& nest, int side) {
+  loop::Builder& code = kernel.code;
+  const size_t read = nest.variables.size() - 2;
+  const size_t written = read + 1;
+  Shape tasks = nest.extents;
+  for (const size_t axis : {read, written})
+    tasks[axis] = loop::simplify(loop::ceil_div(tasks[axis], side * block_tiles));
+
+  spread(kernel, tasks, block_tiles * block_tiles * side * 4, [&](const Index& task) {
+    const loop::Substitution outer = nest.bind(std::span(task).first(read));
+    // The last tile steps back over its neighbour and writes the same values again, which is harmless from any thread.
+    const auto for_each_tile = [&](size_t axis, loop::Builder::LoopBody body) {
+      const Expr begin = task[axis] * (side * block_tiles);
+      code.range("tile", begin, loop::min(begin + side * block_tiles, nest.extents[axis]), side,
+                 [&](const Expr& first) { body(code.let("first", loop::min(first, nest.extents[axis] - side))); });
+    };
+    for_each_tile(read, [&](const Expr& top) {
+      for_each_tile(written, [&](const Expr& left) {
+        std::vector<Expr> vectors(side);
+        for (int i = 0; i < side; ++i) {
+          const Binding down{
+              outer + loop::Substitution{{nest.variables[written], left + i}}, nest.variables[read], {top, side}};
+          vectors[i] = code.let("column", vectorise(nest.value, down));
+        }
+        vectors = turned_over(code, std::move(vectors));
+        for (int i = 0; i < side; ++i) {
+          const Binding across{
+              outer + loop::Substitution{{nest.variables[read], top + i}}, nest.variables[written], {left, side}};
+          store_vector(code, nest.place, across, vectors[i]);
+        }
+      });
+    });
+  });
+}
+
+}  // namespace
+
+bool write_as_transpose(KernelWriter& kernel, LoopNest nest, FunctionRef<void()> fallback) {
+  const int side = std::min(kernel.lanes(), max_side);
+  if (side == 1 || bits_of(nest.value.dtype()) != 32 || cycles_of(nest.value) > max_cycles) return false;
+  const auto is_along_input = [&](const Expr& variable) {
+    return is_contiguous_along(nest.value, variable) && loop::depends_on(nest.value, variable);
+  };
+  if (is_contiguous_along(nest.value, nest.variables.back())) return false;
+  const auto read = std::ranges::find_if(nest.variables, is_along_input);
+  if (read == nest.variables.end()) return false;
+  std::swap(nest.extents[read - nest.variables.begin()], nest.extents.end()[-2]);
+  std::swap(*read, nest.variables.end()[-2]);
+
+  const Expr fits = loop::simplify(nest.extents.end()[-2] >= side && nest.extents.back() >= side);
+  kernel.code.when(fits, [&] { write_tiles(kernel, nest, side); }, fallback);
+  return true;
+}
+
+}  // namespace ferrule::cpu
