@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -138,6 +139,35 @@ def test_profile_counts_work_at_the_sizes_that_ran():
     [matmul] = [kernel for kernel in kernels if kernel["kind"] == "matmul"]
     assert (matmul["calls"], matmul["flops"]) == (1, 2 * 2 * 3 * 2)
     assert "GFLOP/s" in cli("profile", "dense.onnx", "--runs", "1").stdout
+
+
+def test_profile_relates_each_kernel_to_the_limits():
+    profile = json.loads(cli("profile", "dense.onnx", "--runs", "1", "--threads", "2", "--json").stdout)
+    assert profile["threads"] == 2
+    for kernel in profile["kernels"]:
+        for share, speed in (("arithmetic", "gflops_per_second"), ("memory", "gigabytes_per_second")):
+            assert kernel[f"share_of_{share}_limit"] == pytest.approx(kernel[speed] / profile["limits"][speed])
+
+
+def test_profile_counts_only_the_rows_that_a_gather_reads():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        look_up (float[1000, 8] table, int64[1] ids) => (float[1, 8] y) { y = Gather(table, ids) }""")
+    onnx.save(model, "look_up.onnx")
+    kernels = json.loads(cli("profile", "look_up.onnx", "--runs", "1", "--json").stdout)["kernels"]
+    assert max(kernel["bytes"] for kernel in kernels) == 32 + 8 + 32
+
+
+def test_profile_writes_a_trace_and_keeps_names_as_text():
+    name = 'a "b"\n\x1b[2J{}</script>'
+    model = onnx.load("dense.onnx")
+    model.graph.node[0].name = name
+    onnx.save(model, "named.onnx")
+    table = cli("profile", "named.onnx", "--runs", "2", "--disable-passes", "fuse", "--trace", "trace.json").stdout
+    assert r'"a \"b\"\n\x1b[2J{}</script>"' in table
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert {(event["name"], event["ph"]) for event in events} == {(name, "X"), ("embed", "X"), ("combine", "X")}
+    assert all(first["ts"] + first["dur"] <= second["ts"] + 1e-3 for first, second in pairwise(events))
+    assert "cannot write" in cli("profile", "dense.onnx", "--runs", "1", "--trace", "no/trace.json", status=1).stderr
 
 
 def test_opt_prints_text_that_runs():
