@@ -20,6 +20,7 @@ class Block {
   /// Room for `bytes`, keeping what the block holds. Its size doubles, so that many small steps take linear time.
   std::byte* extend(size_t bytes);
   std::byte* data() const { return memory_.get(); }
+  size_t capacity() const { return capacity_; }
 
  private:
   friend class Arena;

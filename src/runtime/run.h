@@ -9,6 +9,7 @@
 #include "runtime/arena.h"
 #include "runtime/artifact.h"
 #include "runtime/library_calls.h"
+#include "runtime/output_memory.h"
 #include "runtime/profile.h"
 #include "runtime/thread_pool.h"
 
@@ -40,6 +41,7 @@ class Run {
   LibraryCalls& calls() { return calls_; }
   SharedState& shared() { return shared_; }
   void enter_step(int64_t step);
+  OutputMemory& output_memory(int64_t index) { return output_memory_.at(index); }
   const ffi::Any& output(int64_t index) const { return outputs_.at(index); }
   void set_output(int64_t index, ffi::Any value) { outputs_.at(index) = std::move(value); }
 
@@ -58,6 +60,7 @@ class Run {
   const Description& description_;
   SharedState& shared_;
   Arena arena_;
+  std::vector<OutputMemory> output_memory_;
   LibraryCalls calls_;
   Team team_;
   std::vector<ThreadContext> contexts_;

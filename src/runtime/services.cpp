@@ -30,7 +30,8 @@ int64_t reserve(ThreadContext& context, Arguments arguments) {
 }
 
 int64_t make_output(ThreadContext& context, Arguments arguments) {
-  Tensor output = Tensor::allocate(static_cast<DType>(arguments[1]), {arguments.begin() + 2, arguments.end()});
+  OutputMemory& memory = context.run->output_memory(arguments[0]);
+  Tensor output = memory.allocate(static_cast<DType>(arguments[1]), {arguments.begin() + 2, arguments.end()});
   const int64_t address = address_of(output.data());
   context.run->set_output(arguments[0], std::move(output));
   return address;

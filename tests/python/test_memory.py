@@ -1,4 +1,4 @@
-"""What a loaded model keeps in memory. Each measurement is in a fresh process."""
+"""What a loaded model keeps in memory."""
 
 import subprocess
 import sys
@@ -61,3 +61,19 @@ def test_weights_that_only_start_alike_stay_apart_and_outlive_their_file(tmp_pat
 
 def test_equal_weights_are_kept_once(tmp_path):
     assert growth("VmRSS", tmp_path, [np.ones((SIDE, SIDE), np.float32)] * LAYERS) < 0.4 * LAYERS * LAYER_BYTES
+
+
+def test_a_large_output_lends_its_memory_only_once_it_is_dropped(tmp_path):
+    model = ferrule.load(save_chain(tmp_path / "model.onnx", [np.eye(64, dtype=np.float32)]))
+
+    def run(value, rows=1024):
+        return model.run({"x0": np.full((rows, 64), value, np.float32)})["x1"]
+
+    kept, dropped = run(1), run(2)
+    address = dropped.ctypes.data
+    del dropped
+    again, longer = run(3), run(4, rows=5000)
+    assert again.ctypes.data == address
+    model = None
+    for output, value in ((kept, 1), (again, 3), (longer, 4)):
+        assert_array_equal(output, value)
