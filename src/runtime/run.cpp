@@ -8,7 +8,11 @@
 namespace ferrule::runtime {
 
 Run::Run(const Description& description, SharedState& shared, int threads)
-    : description_(description), shared_(shared), output_memory_(description.outputs.size()), team_(threads), contexts_(threads) {
+    : description_(description),
+      shared_(shared),
+      output_memory_(description.outputs.size()),
+      team_(threads),
+      contexts_(threads) {
   for (ThreadContext& context : contexts_) {
     static_cast<abi::Context&>(context) = runtime_functions();
     context.run = this;

@@ -39,8 +39,11 @@ abi::Status double_elements(abi::Context* context, const int64_t* inputs, const 
 }
 
 runtime::SharedState shared;
-const Description doubling{
-    .arguments = {0}, .outputs = {{"y"}}, .nodes = {{"twice", "Mul"}}, .steps = {{"elementwise", {0}}}};
+const Description doubling{.inputs = {{"x"}},
+                           .arguments = {0},
+                           .outputs = {{"y"}},
+                           .nodes = {{"twice", "Mul"}},
+                           .steps = {{"elementwise", {0}}}};
 
 Tensor doubled(runtime::Run& run, const Tensor& x, Profile* profile = nullptr) {
   const ffi::Any input = x;
