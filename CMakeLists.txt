@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
+# The hot code is generated, so -O3 would only lengthen the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of a release build")
 project(ferrule VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FERRULE_PYTHON "Build the Python package" ON)

@@ -37,9 +37,10 @@ else
 endif
 
 build: build/build.ninja
-	@cmake --build build >&2
+	@cmake --build build --target ferrule ferrule_python >&2
 
-test: build $(VENV)/.has-test
+test: build/build.ninja $(VENV)/.has-test
+	@cmake --build build >&2
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
 	"$(PYTHON)" -m pytest tests/python
 
