@@ -1,0 +1,52 @@
+"""Which nodes share a kernel."""
+
+import pytest
+from kernel_check import check, kinds_of, program
+
+import ferrule
+
+PARAMETERS = "x: f32[n, n], z: f32[n, n], row: f32[n]"
+PRODUCT = 'matmul(x, z, "ab,bc->ac")'
+CASES = {
+    "a chain": ("tanh(add(exp(x), z))", "elementwise"),
+    "a diamond": ("t = exp(x)\nmul(tanh(t), neg(t))", "elementwise"),
+    "views": ("add(transpose(exp(x), [1, 0]), slice(z, [0, n - 1], [n, n], [1, -1]))", "elementwise"),
+    "work that a broadcast would repeat": ("add(x, exp(row))", "elementwise elementwise"),
+    "a value read at two places": ("t = exp(x)\nadd(t, transpose(t, [1, 0]))", "elementwise elementwise"),
+    "an intermediate that is an output": ("t = exp(x)\ny = neg(t)\nreturn t, y", "elementwise elementwise"),
+    "a view for two kernels": (
+        "t = transpose(x, [1, 0])\na = add(t, z)\nb = mul(t, z)\nreturn a, b",
+        "elementwise elementwise",
+    ),
+    "a reshape": ("reshape(exp(x), [n * n])", "elementwise"),
+    "an epilogue that reads the operand too": (f"add({PRODUCT}, x)", "matmul"),
+    "work on an operand of a product": ('matmul(exp(x), z, "ab,bc->ac")', "elementwise matmul"),
+    "two products": (f'add({PRODUCT}, matmul(z, x, "ab,bc->ac"))', "matmul matmul"),
+    "a product before a softmax": (f"softmax({PRODUCT}, 1)", "matmul rows"),
+    "both sides of a reduction": ("sqrt(reduce(mul(x, z), max, [0]))", "reduction"),
+    "two softmaxes": ("add(softmax(x, 1), softmax(z, 1))", "rows"),
+    "a reduction across the rows": ("sub(x, reduce(x, max, [0]))", "reduction elementwise"),
+    "a row's total used by other rows": ("sub(x, transpose(reduce(x, max, [1]), [1, 0]))", "reduction elementwise"),
+    "a row's total that is an output": ("t = reduce(x, add, [1])\ny = sub(x, t)\nreturn t, y", "reduction elementwise"),
+    "attention": (f'matmul(softmax({PRODUCT}, 1), z, "ab,bc->ac")', "attention"),
+    "attention whose weights are an output": (
+        f'p = softmax({PRODUCT}, 1)\ny = matmul(p, z, "ab,bc->ac")\nreturn p, y',
+        "matmul rows matmul",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fusion(case):
+    check(PARAMETERS, *CASES[case], n=[0, 1, 11])
+
+
+def test_fusion_can_be_switched_off():
+    source = program(PARAMETERS, f"tanh(add({PRODUCT}, x))")
+    assert kinds_of(ferrule.load(source, disable_passes=["fuse"])) == ["matmul", "elementwise", "elementwise"]
+
+
+def test_shared_values_are_computed_once():
+    """Written out as a tree, the result has 2^30 leaves."""
+    lines = [f"t{i + 1} = mul(tanh(t{i}), t{i})" for i in range(30)]
+    check("t0: f32[n]", "\n".join([*lines, "t30"]), "elementwise", n=[9])

@@ -1,0 +1,227 @@
+"""Elementwise kernels, concatenation, reductions, row kernels and windows."""
+
+import pytest
+from kernel_check import check, constant, with_specials
+
+EDGES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 131]
+GRID = {"m": [0, 3, 1, 1, 7, 4, 33, 301], "n": [3, 0, 1, 37, 1, 16, 9, 259]}
+
+
+def test_elementwise_of_any_length():
+    check("x: f32[n], z: f32[n]", "add(mul(x, z), tanh(x))", "elementwise", n=[*EDGES, 4096, 100_003])
+
+
+@pytest.mark.parametrize("shape", ["()", "1", "3", "5", "8", "13", "3, 1, 5", "50001", "3, 20011", "0, 5", "1031, 7"])
+def test_elementwise_of_fixed_sizes(shape):
+    check(f"x: f32[{shape}], z: f32[()]", "mul(sigmoid(x), z)", "elementwise")
+
+
+@pytest.mark.parametrize("other", ["n", "m, 1", "1, n", "()", "2, 1, 1"])
+def test_elementwise_broadcasts(other):
+    check(f"x: f32[m, n], z: f32[{other}]", "sub(x, z)", "elementwise", **GRID)
+
+
+def test_elementwise_broadcasts_at_run_time():
+    sizes = {"a": [5, 1, 5, 1, 0, 1], "b": [19, 19, 1, 1, 1, 8], "c": [5, 5, 1, 5, 1, 1], "d": [19, 1, 19, 19, 9, 1]}
+    check("x: f32[a, b], z: f32[c, d]", "sub(x, z)", "elementwise", **sizes)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "transpose(x, [1, 0])",
+        "slice(x, [0, n - 1], [m, n], [1, -1])",
+        "slice(x, [0, 0], [(m + 1) // 2, (n + 2) // 3], [2, 3])",
+        "pad(x, f32(2), [1, 3], [2, 9])",
+        "pad(x, f32(2), [0, -min(n, 2)], [1, m % 3])",
+        "pad(pad(exp(x), f32(1), [1, 1], [0, 0]), f32(2), [0, 2], [2, 2])",
+        "pad(transpose(x, [1, 0]), f32(2), [0, 5], [0, 5])",
+        "pad(broadcast(reshape(x, [m, n, 1]), [m, n, 9]), f32(2), [1, 1, 2], [1, 1, 1])",
+        "add(cast(x, i64), iota(n))",
+        "add(x, cast(reshape(iota(m * n), [m, n]), f32))",
+    ],
+)
+def test_index_maps(body):
+    check("x: f32[m, n]", body, "elementwise", **GRID)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "gather(x, i, 0)",
+        "gather(x, i, 1)",
+        "gather_elements(x, broadcast(i, [6, n]), 1)",
+        "pad(gather(x, i, 0), f32(1), [2, 1], [2, 1])",
+        "pad(gather(x, i, 1), f32(1), [2, 3], [2, 3])",
+    ],
+)
+def test_gathers_stay_inside_whatever_the_indices(body):
+    check("x: f32[6, 5], i: i64[n]", body, "elementwise", n=[0, 1, 7, 8, 21])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8", "i16", "i32", "u32", "i64", "f16", "bf16", "f64"])
+def test_elementwise_of_other_types(dtype):
+    body = "select(less(x, z), mul(x, z), pad(slice(z, [0], [n // 2], [2]), DTYPE(1), [1], [n - n // 2 - 1]))"
+    check(f"x: {dtype}[n], z: {dtype}[n]", body.replace("DTYPE", dtype), "elementwise", n=EDGES)
+
+
+def test_integer_division_ignores_the_lanes_past_the_end():
+    check("x: i32[n], z: i32[n]", "add(trunc_div(x, z), floor_mod(x, z))", "elementwise", n=EDGES)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bool", "i64"])
+def test_concat(dtype):
+    parameters = f"x: {dtype}[m, n], z: {dtype}[m, 3], t: {dtype}[n, m]"
+    check(parameters, "concat(z, x, transpose(t, [1, 0]), z, 1)", "concat", **GRID)
+    check(parameters, "concat(x, transpose(t, [1, 0]), x, 0)", "concat", **GRID)
+
+
+def test_concat_computes_its_parts():
+    check("x: f32[m, n], z: f32[m, n]", "concat(exp(x), neg(z), 1)", "concat", **GRID)
+
+
+BOX = {"a": [1, 0, 2, 3, 2, 5, 40], "b": [1, 3, 0, 2, 9, 1, 33], "c": [1, 5, 5, 0, 37, 200, 71]}
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 1], [0, 2], [1, 2], [0, 1, 2]], ids=str)
+@pytest.mark.parametrize("combine", ["add", "max"])
+def test_reduction(combine, axes):
+    check("x: f32[a, b, c]", f"reduce(x, {combine}, {axes})", "reduction", tolerance=1e-4, **BOX)
+
+
+@pytest.mark.parametrize("shape", ["3, 2", "5, 7", "2, 64", "70, 131", "1, 1000", "1000, 1", "4, 0"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reduction_of_fixed_sizes(shape, axis):
+    check(f"x: f32[{shape}]", f"sqrt(reduce(mul(x, x), add, [{axis}]))", "reduction")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("dtype", "combine"),
+    [
+        ("i32", "mul"),
+        ("i64", "min"),
+        ("u8", "max"),
+        ("i8", "add"),
+        ("bool", "max"),
+        ("bool", "min"),
+        ("f64", "add"),
+        ("f16", "max"),
+    ],
+)
+def test_reduction_of_other_types(dtype, combine, axis):
+    check(f"x: {dtype}[m, n]", f"reduce(x, {combine}, [{axis}])", "reduction", **GRID)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("combine", ["add", "min", "max"])
+def test_reduction_keeps_nan_and_infinity(combine, axis):
+    check("x: f32[m, n]", f"reduce(x, {combine}, [{axis}])", "reduction", make=with_specials, m=[9, 30], n=[11, 131])
+
+
+@pytest.mark.parametrize("term", ["exp(x)", "pad(x, f32(1), [1, 2], [0, 3])", "slice(x, [0, 0], [m, n // 2], [1, 2])"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reduction_computes_its_terms(term, axis):
+    check("x: f32[m, n]", f"reduce({term}, add, [{axis}])", "reduction", **GRID)
+
+
+@pytest.mark.parametrize("length", ["n", 2, 5, 16, 77, 5000])
+@pytest.mark.parametrize(
+    "body", ["softmax(x, 1)", "log_softmax(add(x, z), 1)", "layer_norm(add(x, z), z, z, 1)", "rms_norm(x, z, 1)"]
+)
+def test_rows(body, length):
+    sizes = GRID if length == "n" else {"m": [0, 1, 37]}
+    check(f"x: f32[m, {length}], z: f32[{length}]", body, "rows", tolerance=1e-4, **sizes)
+
+
+def test_rows_with_a_mask_that_broadcasts_at_run_time():
+    body = "softmax(add(x, broadcast(z, [m, n])), 1)"
+    check("x: f32[m, n], z: f32[p, q]", body, "rows", m=[5] * 4, n=[19] * 4, p=[1, 5, 1, 5], q=[1, 1, 19, 19])
+
+
+def test_rows_keep_nan_and_infinity_to_themselves():
+    check("x: f32[m, n]", "softmax(x, 1)", "rows", make=with_specials, m=[9, 9], n=[5, 131])
+
+
+@pytest.mark.parametrize("dtype", ["f64", "i32", "i8"])
+def test_rows_of_other_types(dtype):
+    body = """t = mul(x, z)
+              u = sub(t, reduce(t, max, [1]))
+              mul(u, reduce(u, min, [1]))"""
+    check(f"x: {dtype}[m, n], z: {dtype}[m, n]", body, "rows", **GRID)
+
+
+SPACES = {"n": [1, 2, 0, 1], "d": [5, 6, 5, 7], "h": [5, 9, 8, 30], "w": [5, 10, 8, 29]}
+WINDOWS = [
+    # taps, strides, dilations, before, after
+    ([3, 3], [1, 1], [1, 1], [1, 1], [1, 1]),
+    ([3, 3], [2, 2], [1, 1], [0, 0], [1, 1]),
+    ([2, 2], [2, 2], [1, 1], [0, 0], [0, 0]),
+    ([3, 2], [1, 3], [2, 3], [2, 0], [1, 4]),
+    ([3, 3], [1, 1], [1, 1], [1, 0], [1, 0]),
+    ([3, 1], [1, 1], [1, 1], [1, 0], [1, 0]),
+    ([1, 3], [2, 1], [1, 1], [0, 1], [0, 1]),
+    ([1, 1], [2, 1], [1, 1], [1, 0], [0, 2]),
+    ([9], [1], [1], [8], [0]),
+    ([3], [2], [4], [7], [7]),
+    ([2, 3, 2], [1, 2, 1], [1, 1, 2], [1, 1, 0], [0, 1, 2]),
+    ([3, 1, 1], [1, 1, 1], [1, 1, 1], [1, 0, 0], [1, 0, 0]),
+]
+
+
+@pytest.mark.parametrize("window", WINDOWS, ids=str)
+def test_depthwise_convolution(window):
+    taps, *settings = window
+    body = f"max(convolve(x, {constant(19, 1, *taps)}, {constant(19)}, {str(settings)[1:-1]}, 19), f32(0))"
+    check(f"x: f32[n, {', '.join('dhw'[-len(taps) :])}, 19]", body, "windows", **SPACES)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 8), (1, 9, 2), (9, 1, 5), (2, 3, 16), (7, 7, 33), (12, 12, 3)], ids=str)
+def test_depthwise_convolution_of_fixed_sizes(shape):
+    height, width, channels = shape
+    parameters = f"x: f32[1, {height}, {width}, {channels}], k: f32[{channels}, 1, 3, 3]"
+    check(parameters, f"convolve(x, k, [1, 1], [1, 1], [1, 1], [1, 1], {channels})", "windows")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "weights", "groups"),
+    [
+        ("f64", "6, 4, 3, 3", 1),
+        ("i32", "10, 2, 3, 1", 2),
+        ("f32", "1, 4, 3, 3", 1),
+        ("f64", "4, 1, 3, 3", 4),
+        ("f32", "f, 4, d, 2", 1),
+    ],
+)
+def test_convolution_that_the_register_tile_does_not_take(dtype, weights, groups):
+    body = f"convolve(x, k, [1, 2], [1, 1], [1, 0], [1, 1], {groups})"
+    check(f"x: {dtype}[n, h, w, 4], k: {dtype}[{weights}]", body, "reduction", f=[1, 9, 2, 17], **SPACES)
+
+
+def pool(x, combine, window, channels_last=True):
+    def whole(values, plain):
+        return [plain, *values, plain] if channels_last else [plain, plain, *values]
+
+    return f"reduce_window({x}, {combine}, {str(list(map(whole, window, (1, 1, 1, 0, 0))))[1:-1]})"
+
+
+@pytest.mark.parametrize("window", WINDOWS, ids=str)
+@pytest.mark.parametrize("channels_last", [True, False])
+def test_pool(window, channels_last):
+    space = ", ".join("dhw"[-len(window[0]) :])
+    parameters = f"x: f32[n, {space}, 19]" if channels_last else f"x: f32[n, 3, {space}]"
+    check(parameters, pool("x", "max", window, channels_last), "windows" if channels_last else "reduction", **SPACES)
+
+
+def test_pool_of_any_channels():
+    check("x: f32[n, h, w, c]", pool("x", "max", WINDOWS[3]), "reduction", c=[1, 37, 3, 8], **SPACES)
+
+
+@pytest.mark.parametrize(("dtype", "combine"), [("f32", "add"), ("u8", "max"), ("f64", "min")])
+def test_pool_of_a_transposed_input(dtype, combine):
+    body = pool("transpose(x, [0, 2, 3, 1])", combine, WINDOWS[0])
+    check(f"x: {dtype}[n, 11, h, w]", body, "windows" if dtype == "f32" else "reduction", **SPACES)
+
+
+def test_pool_keeps_nan_and_infinity():
+    check("x: f32[1, 9, 9, 11]", pool("x", "max", WINDOWS[0]), "windows", make=with_specials)
