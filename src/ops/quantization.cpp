@@ -2,6 +2,7 @@
 
 #include "base/float_format.h"
 #include "graph/define_op.h"
+#include "ops/broadcast.h"
 #include "ops/indexing.h"
 #include "ops/nn/common.h"
 
@@ -10,16 +11,15 @@ namespace {
 
 /// A scale or zero point, made to broadcast against `x`.
 Value spread_over(Value x, Value parameter, int64_t axis, int64_t block_size) {
-  constexpr std::string_view what = "a scale or zero point";
   if (block_size < 0) throw model_error("the block size {} is negative", block_size);
   if (parameter.rank() == 0) return parameter;
-  if (block_size == 0) return along_axis(with_shape(parameter, {x.dim(axis)}, what), axis, x.rank());
+  if (block_size == 0) return along_axis(broadcast(parameter, {x.dim(axis)}), axis, x.rank());
 
   block_size = std::min(block_size, loop::max_size);
   Shape blocks = x.shape();
   blocks[normalise_axis(axis, x.rank())] = loop::ceil_div(x.dim(axis), block_size);
   const Value block = iota(x.builder(), x.dim(axis)) / static_cast<double>(block_size);
-  return gather(with_shape(parameter, blocks, what), block, axis);
+  return gather(with_shape(parameter, blocks, "a scale or zero point"), block, axis);
 }
 
 template <typename Definition>

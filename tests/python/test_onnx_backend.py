@@ -3,6 +3,7 @@
 Run a few with `pytest tests/python/test_onnx_backend.py -k conv`.
 """
 
+import fnmatch
 import re
 import warnings
 from pathlib import Path
@@ -17,13 +18,27 @@ import ferrule
 from bench.sources import from_package
 from ferrule import onnx_backend
 
-# What Ferrule refuses, and the words of its refusal. A case that is listed here must fail in just this way.
-REFUSED = {}
+# The cases that Ferrule refuses, by pattern, each with the words of its refusal.
+REFUSALS = {
+    "node/image_decoder_*": "ImageDecoder",
+    "simple/gradient_of_*": "ai.onnx.preview.training.Gradient",
+}
 
-# Cases that run and give the right shapes and types, but not the expected values, each with the reason.
-DIFFERENT = {
+# The cases that give the expected shapes and types but other values, each with the reason.
+DIFFERENCES = {
+    "node/bernoulli*": "random",
+    "node/training_dropout": "random",
+    "node/training_dropout_default*": "random",
+    "node/training_dropout_mask": "random",
+    "node/attention_4d_causal_fp16_expanded": (
+        "with each node rounded once to float16, 2 of the 192 results are two steps from the expected ones"
+    ),
     "node/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts the part of a window beyond the padding, which the other cases and ONNX Runtime do not"
+    ),
+    "node/dft_inverse*": "it expects a rounding error of 2e-7, which is past its tolerance, where the exact result is 0",
+    "node/logsoftmax_small_log_probability_*_expanded*": (
+        "its nodes take the logarithm of a sum that rounds to 1, and it expects what that rounding loses"
     ),
 }
 
@@ -42,6 +57,9 @@ def load_cases():
 
 
 CASES = load_cases()
+REFUSED = {name: words for pattern, words in REFUSALS.items() for name in fnmatch.filter(CASES, pattern)}
+DIFFERENT = [name for pattern in DIFFERENCES for name in fnmatch.filter(CASES, pattern)]
+PASSING = sorted(CASES.keys() - {*REFUSED, *DIFFERENT})
 
 
 def read_value(path, declared):
@@ -73,23 +91,25 @@ def run(case):
     """The expected and the actual outputs of each data set."""
     model, data_sets = model_and_data_sets(case)
     assert data_sets
-    prepared = onnx_backend.prepare(model)
+    prepared = onnx_backend.prepare(model, seed=0)
     return [(as_arrays(expected), list(prepared.run(as_arrays(inputs)))) for inputs, expected in data_sets]
 
 
 def compare(case, results):
     for expected, actual in results:
-        Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
-        # That comparison looks only at as many elements of a sequence as there are in ours.
-        assert [len(x) for x in actual if isinstance(x, list)] == [len(x) for x in expected if isinstance(x, list)]
+        for wanted, found in zip(expected, actual, strict=True):
+            assert isinstance(found, list) == isinstance(wanted, list)
+            # Given a whole sequence, ONNX's comparison overlooks missing elements and fails on scalars.
+            tensors = (wanted, found) if isinstance(wanted, list) else ([wanted], [found])
+            Runner.assert_similar_outputs(*tensors, case.rtol, case.atol)
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSED.keys() - DIFFERENT.keys()))
+@pytest.mark.parametrize("name", PASSING)
 def test_passes(name):
     compare(CASES[name], run(CASES[name]))
 
 
-@pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.parametrize("name", sorted(REFUSED))
 def test_is_refused(name):
     with pytest.raises(ferrule.UnsupportedError, match=re.escape(REFUSED[name])):
         run(CASES[name])
@@ -104,6 +124,10 @@ def test_differs_only_in_values(name):
         compare(CASES[name], results)
 
 
+def test_every_listed_pattern_has_a_case():
+    assert [pattern for pattern in REFUSALS | DIFFERENCES if not fnmatch.filter(CASES, pattern)] == []
+
+
 def test_at_least_97_percent_of_the_node_cases_pass():
     node_cases = {name for name in CASES if name.startswith("node/")}
-    assert len(node_cases - REFUSED.keys() - DIFFERENT.keys()) >= 0.97 * len(node_cases)
+    assert len(node_cases.intersection(PASSING)) >= 0.97 * len(node_cases)

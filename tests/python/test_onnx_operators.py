@@ -207,6 +207,23 @@ def test_dropout_drops_only_in_training_mode():
     assert model.report()["compiles"] == 1
 
 
+def test_strings_are_nonzero_unless_empty():
+    model = ferrule.load(one_node("NonZero", [Fed("n", dtype=object)]))
+    assert model.run({"x0": np.array(["", "0", "a", ""], object)})["y"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(("reduction", "expected"), [("add", [False, True, True, True]), ("mul", [False] * 3 + [True])])
+def test_scattered_bools_combine_by_logic(reduction, expected):
+    inputs = [Fed(4, dtype=bool), ints(0, 1, 2, 3), np.array([False, True, False, True])]
+    model = ferrule.load(one_node("ScatterElements", inputs, reduction=reduction))
+    assert model.run({"x0": np.array([False, False, True, True])})["y"].tolist() == expected
+
+
+def test_a_scale_of_dynamic_length_may_turn_out_to_be_one_for_all():
+    data = Fed("n", 5, dtype=np.int8, make=lambda shape, run: random.integers(-9, 9, shape))
+    check("DequantizeLinear", [data, Fed("m")], [{"n": 2, "m": 5}, {"n": 3, "m": 1}])
+
+
 def test_the_mean_of_scattered_integers_cannot_overflow():
     inputs = [given("x", 2), ints(0, 0, 1), ints(2**63 - 1, 2**63 - 2, -4)]
     model = ferrule.load(one_node("ScatterElements", inputs, 29, reduction="mean"))

@@ -2,6 +2,7 @@
 #include "ops/indexing.h"
 
 #include "importers/onnx/operators/building_blocks.h"
+#include "importers/onnx/operators/strings.h"
 #include "ops/broadcast.h"
 #include "ops/reduction.h"
 
@@ -73,8 +74,10 @@ Value scatter_mean(Value x, Value indices, Value updates, int64_t axis) {
 }
 
 Value scatter(const NodeContext& node, Value x, Value indices, Value updates, int64_t axis) {
-  const std::string reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  std::string reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (reduction == "mean") return scatter_mean(x, indices, updates, axis);
+  if (x.dtype() == DType::Bool && reduction == "add") reduction = "max";
+  if (x.dtype() == DType::Bool && reduction == "mul") reduction = "min";
   return ops::scatter(x, indices, updates, axis, reduction == "none" ? "replace" : reduction);
 }
 
@@ -136,7 +139,9 @@ Value convert_compress(const NodeContext& node) {
 
 Value convert_non_zero(const NodeContext& node) {
   const Value x = node.input(0);
-  const Value offsets = true_positions(node, cast(flattened(x), DType::Bool));
+  const Value mask =
+      x.dtype() == DType::String ? ~equal_strings(x, zero_of(node.graph(), x.dtype())) : cast(x, DType::Bool);
+  const Value offsets = true_positions(node, flattened(mask));
   Shape strides;
   for (int64_t axis = 0; axis < x.rank(); ++axis) strides.push_back(product(sizes_between(x, axis + 1, x.rank())));
   const auto column = [&](const Shape& sizes) { return ops::unsqueeze(ops::shape_value(node.graph(), sizes), {1}); };

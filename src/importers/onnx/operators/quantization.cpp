@@ -9,6 +9,9 @@ namespace {
 
 using ops::cast;
 
+/// A vector has no axis 1, which is the default.
+int64_t axis_of(const NodeContext& node) { return node.input(0).rank() == 1 ? 0 : node.integer("axis", 1); }
+
 Value convert_quantize_linear(const NodeContext& node) {
   const Value scale = node.input(1);
   Value zero_point = node.optional_input(2);
@@ -18,7 +21,7 @@ Value convert_quantize_linear(const NodeContext& node) {
   const bool can_divide = is_float(scale.dtype()) && scale.dtype() != DType::F8E8M0;
   const DType precision = node.dtype("precision", can_divide ? scale.dtype() : DType::F32);
   return ops::quantize(node.input(0), cast(scale, precision), zero_point,
-                       {node.integer("axis", 1), node.integer("block_size", 0), node.flag("saturate", true)});
+                       {axis_of(node), node.integer("block_size", 0), node.flag("saturate", true)});
 }
 
 Value convert_dequantize_linear(const NodeContext& node) {
@@ -26,7 +29,7 @@ Value convert_dequantize_linear(const NodeContext& node) {
   const Value scale = node.input(1);
   const Value zero_point = node.optional_input(2) ? node.input(2) : zero_of(node.graph(), x.dtype());
   const DType to = node.dtype("output_dtype", scale.dtype() == DType::F8E8M0 ? DType::F32 : scale.dtype());
-  return ops::dequantize(x, scale, zero_point, {node.integer("axis", 1), node.integer("block_size", 0), to});
+  return ops::dequantize(x, scale, zero_point, {axis_of(node), node.integer("block_size", 0), to});
 }
 
 Values convert_dynamic_quantize_linear(const NodeContext& node) {
