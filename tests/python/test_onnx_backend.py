@@ -36,10 +36,9 @@ DIFFERENCES = {
     "node/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts the part of a window beyond the padding, which the other cases and ONNX Runtime do not"
     ),
-    "node/dft_inverse*": "it expects a rounding error of 2e-7, which is past its tolerance, where the exact result is 0",
-    "node/logsoftmax_small_log_probability_*_expanded*": (
-        "its nodes take the logarithm of a sum that rounds to 1, and it expects what that rounding loses"
-    ),
+    "node/dft_inverse*": "it expects 2e-7, which is past its tolerance, where the exact result is 0",
+    "node/logsoftmax_small_log_probability_*_expanded": "its nodes round a sum to 1, and it expects what that loses",
+    "node/logsoftmax_small_log_probability_*_expanded_ver18": "likewise",
 }
 
 # Later releases of onnx no longer hold the two sets that came from PyTorch.
