@@ -35,8 +35,8 @@ class AttentionWriter {
         first_(*kernel.group.scores),
         second_(*kernel.group.anchor),
         queries_(kernel, first_),
-        key_tile_(TileShape::best_for(kernel.target, queries_per_block, scores_.dim(-1))),
-        value_tile_(TileShape::best_for(kernel.target, queries_per_block, kernel.result.dim(-1))),
+        key_tile_(TileShape::best_for(kernel.target, queries_per_block, first_.depth(), scores_.dim(-1))),
+        value_tile_(TileShape::best_for(kernel.target, queries_per_block, second_.depth(), kernel.result.dim(-1))),
         keys_(kernel, first_.right, first_.roles_of_right(), key_tile_),
         values_(kernel, second_.right, second_.roles_of_right(), value_tile_),
         // The extra cache line keeps the rows of a tile out of each other's cache sets.

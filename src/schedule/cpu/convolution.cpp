@@ -70,13 +70,14 @@ class ConvolutionWriter {
                     .bytes_per_row = channels_ * bytes_of(DType::F32),
                     .store_cycles = epilogue.cycles()};
     for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
-    product.tile = TileShape::best_for(kernel_.target, product.rows, product.columns);
+    product.depth = ferrule::product(std::span(weights_.shape()).subspan(1));
+ product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns);
 
     Axes steps = all_axes(weights_.rank());
     steps.erase(steps.begin(), steps.begin() + 2);
     steps.push_back(1);
     const Panels panels(kernel_, weights_, {{}, steps, 0, groups_}, product.tile);
-    product.depth = panels.depth();
+    
     product.panels_are_constant = panels.is_constant();
     product.panel = [&](const Index& group, const Expr& number) { return panels.panel(group, number); };
     product.locate = [&](const Index& group, std::span<const Expr> rows) { return locate(group[0], rows); };

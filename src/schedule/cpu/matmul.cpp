@@ -12,7 +12,7 @@ void write_matmul(KernelWriter& kernel) {
   const Axes batch_axes = axes_of(matrices.batch, matrices.letters.result);
   const Axes row_axes = axes_of(matrices.rows, matrices.letters.result);
   const Dim row_count = product(sizes_of(kernel.result.shape, row_axes));
-  const TileShape tile = TileShape::best_for(kernel.target, row_count, kernel.result.dim(-1));
+  const TileShape tile = TileShape::best_for(kernel.target, row_count, matrices.depth(), kernel.result.dim(-1));
 
   const LeftOperand left(kernel, matrices);
   const Panels right(kernel, matrices.right, matrices.roles_of_right(), tile);

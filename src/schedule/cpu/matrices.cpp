@@ -48,6 +48,8 @@ bool Matrices::suit(const Node& node) {
   return !has(matrices.letters.lhs, matrices.column) && !matrices.steps.empty();
 }
 
+Dim Matrices::depth() const { return product(sizes_of(left.shape(), axes_of(steps, letters.lhs))); }
+
 Panels::Roles Matrices::roles_of_right() const {
   return {axes_of(batch, letters.rhs), axes_of(steps, letters.rhs), static_cast<int64_t>(letters.rhs.find(column))};
 }

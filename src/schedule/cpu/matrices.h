@@ -31,7 +31,8 @@ struct Matrices {
   /// Whether the node is a matmul that the register tile can take.
   static bool suit(const Node& node);
 
-  Panels::Roles roles_of_right() const;
+  Dim depth() const;
+ Panels::Roles roles_of_right() const;
   /// The argument for Panels::panel.
   Index batch_of_right(const Letters& fixed) const;
 };

@@ -27,7 +27,7 @@ double TileShape::cycles_for(int64_t row_count, int64_t depth, int64_t column_co
          (static_cast<double>(depth) * step + start_and_store);
 }
 
-TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& columns) {
+TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& depth, const Dim& columns) {
   // The panels are packed for good, so the tile must suit any size that may come. Only a batch of images is taken at
   // its typical size: whatever the batch, it is a multiple of that.
   static constexpr int64_t many = 840;  // Every number of rows divides it.
@@ -44,7 +44,9 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   int lanes = target.vector_bytes / bytes_of(DType::F32);
   while (lanes > 4 && columns->bounds.max <= lanes / 2) lanes /= 2;
   TileShape best{1, 1, lanes};
-  for (int vectors = 1; vectors <= max_vectors; ++vectors) {
+  // A panel and the next one, which is being fetched, must share the second-level cache with the rows.
+  const int64_t vectors_that_fit = target.l2_bytes * 2 / 5 / (std::max<int64_t>(loop::estimate(depth), 1) * target.vector_bytes);
+  for (int vectors = 1; vectors <= std::clamp<int64_t>(vectors_that_fit, 2, max_vectors); ++vectors) {
     // Beside the sums: the panel's row, the broadcast value and, with no multiply-add, a product.
     const int free_registers = target.vector_registers - (target.has_fma ? 1 : 2);
     const int most_rows = std::clamp(free_registers / vectors - 1, 1, max_rows);

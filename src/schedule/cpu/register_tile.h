@@ -18,7 +18,7 @@ struct TileShape {
   int columns() const { return vectors * lanes; }
   double cycles_for(int64_t row_count, int64_t depth, int64_t column_count) const;
   /// The shape that covers a result of this size in the fewest cycles.
-  static TileShape best_for(const Target& target, const Dim& rows, const Dim& columns);
+  static TileShape best_for(const Target& target, const Dim& rows, const Dim& depth, const Dim& columns);
 };
 
 /// Memory to bring into the second-level cache while a tile is computed, a little at each step.

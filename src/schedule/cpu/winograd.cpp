@@ -68,7 +68,7 @@ class WinogradWriter {
         x_(place_input()),
         epilogue_(kernel),
         patches_(product(plan.patch_grid())),
-        tile_(TileShape::best_for(kernel.target, patches_, plan.features)),
+        tile_(TileShape::best_for(kernel.target, patches_, plan.channels, plan.features)),
         inputs_(plan.points(), round_up(plan.channels, lanes_)),
         sums_(plan.points(), round_up(plan.features, tile_.columns())) {}
 

@@ -19,7 +19,7 @@ constexpr double memory_bytes_per_cycle = 4;
 
 /// Fetching the weights overlaps the arithmetic, though not entirely.
 double product_cycles(const Target& target, int64_t rows, int64_t depth, int64_t columns) {
-  const TileShape tile = TileShape::best_for(target, rows, columns);
+  const TileShape tile = TileShape::best_for(target, rows, depth, columns);
   const double arithmetic = tile.cycles_for(rows, depth, columns);
   const double fetching = static_cast<double>(depth * columns * bytes_of(DType::F32)) / memory_bytes_per_cycle;
   return std::max(arithmetic, fetching) + 0.25 * std::min(arithmetic, fetching);
