@@ -5,12 +5,8 @@
 #include <unordered_set>
 
 #include "ops/broadcast.h"
-#include "ops/elementwise.h"
 #include "ops/index_maps.h"
-#include "ops/matmul.h"
-#include "ops/reduction.h"
-#include "ops/sources.h"
-#include "ops/window.h"
+#include "schedule/access.h"
 
 // Nodes are visited from last to first, so a node's readers all have their groups when its turn comes. It then joins
 // them, or becomes the root of a new group.
@@ -19,14 +15,6 @@ namespace {
 
 // Bounds a kernel's compile time and the depth of its expressions.
 constexpr size_t max_group_nodes = 64;
-
-/// Which of a value's elements a kernel needs for one element of its result.
-enum class Access : uint8_t {
-  Aligned,   ///< The one at the same position.
-  PerRow,    ///< The single one that belongs to that position's row.
-  Once,      ///< Others, but none is needed for two results.
-  Repeated,  ///< Some that other results need too, so computing them on the spot would repeat work.
-};
 
 struct Use {
   size_t group;
@@ -38,52 +26,6 @@ struct Readers {
   std::vector<Use> uses;
   bool need_memory = false;
 };
-
-template <typename... Definitions>
-bool is_any(const Node& node) {
-  return (... || (node.op.as<Definitions>() != nullptr));
-}
-
-bool is_lanewise(const Node& node) { return is_any<ops::Elementwise, ops::Cast, ops::Bitcast, ops::Identity>(node); }
-bool is_reduction(const Node& node) { return is_any<ops::Reduce, ops::ReduceWindow, ops::MatMul, ops::Convolve>(node); }
-
-/// Whether computing an element costs no more than loading it would.
-bool is_free(const Node& node) {
-  if (is_any<ops::Reshape>(node)) return ops::split_axes(node.inputs[0].shape(), node.output().shape()).has_value();
-  // Weights stored in a narrow type are widened where they are read or packed.
-  if (is_any<ops::Cast>(node)) return static_cast<bool>(node.inputs[0].constant());
-  return is_any<ops::Identity, ops::Transpose, ops::Slice, ops::Broadcast, ops::Iota, ops::Sizes>(node);
-}
-
-/// The letters of a float32 matmul whose result has its last axis from the second operand alone.
-std::optional<ops::Subscripts> as_matrix_product(const Node& node) {
-  const auto* matmul = node.op.as<ops::MatMul>();
-  if (matmul == nullptr || node.output().dtype() != DType::F32 || node.output().rank() == 0) return std::nullopt;
-  ops::Subscripts letters = ops::Subscripts::parse(matmul->equation);
-  const bool is_product = letters.lhs.find(letters.result.back()) == std::string::npos && !letters.contracted().empty();
-  return is_product && !node.output().dim(-1).is(1) ? std::optional(std::move(letters)) : std::nullopt;
-}
-
-/// A matmul copies the operand that holds its columns into panels, and may as well compute it then.
-bool is_packed_at_run_time(Value input, const Node& reader) {
-  return as_matrix_product(reader) && input == reader.inputs[1] && input != reader.inputs[0];
-}
-
-/// Whether `second` sums along the rows of `weights`, which come from those of `first`, and is all that needs them.
-bool is_attention(const Node& first, Value weights, const Node& second) {
-  const std::optional<ops::Subscripts> letters = as_matrix_product(second);
-  if (!letters || !as_matrix_product(first) || second.inputs[0] != weights || weights.uses() != 1) return false;
-  // A product with constant weights is a layer, which is better off with all its rows at once.
-  const auto is_layer = [](const Node& node) { return node.inputs.size() > 2 || node.inputs[1].constant(); };
-  return !is_layer(first) && !is_layer(second) && letters->contracted() == std::string{letters->lhs.back()} &&
-         letters->result.size() == letters->lhs.size();
-}
-
-bool has_one_per_row(const Shape& shape, Shape of) {
-  if (of.empty()) return false;
-  of.back() = int64_t{1};
-  return same(shape, of);
-}
 
 GroupKind kind_of_root(const Node& node, const ScheduleOptions& options) {
   if (node.op.form() == OpForm::Composite) {
@@ -115,13 +57,9 @@ class Fuser {
   static const Node& root_of(const Group& group) { return *group.nodes.front(); }
 
   void note_row_work(const Node& node) {
-    const auto* reduce = node.op.as<ops::Reduce>();
     const auto continues = [&](Value input) { return row_work_.contains(input.producer()) && input.uses() == 1; };
-    if (reduce != nullptr
-            ? reduce->axes == Axes{node.output().rank() - 1}
-            : (is_lanewise(node) || is_any<ops::Broadcast>(node)) && std::ranges::any_of(node.inputs, continues)) {
-      row_work_.insert(&node);
-    }
+    const bool keeps_rows = is_lanewise(node) || is_any<ops::Broadcast>(node);
+    if (reduces_last_axis(node) || (keeps_rows && std::ranges::any_of(node.inputs, continues))) row_work_.insert(&node);
   }
 
   void place(const Node& node) {
@@ -143,7 +81,8 @@ class Fuser {
     const auto& [uses, need_memory] = readers_[node.output().id()];
     const auto is_full = [&](const Use& use) { return groups_[use.group].nodes.size() >= max_group_nodes; };
     if (need_memory || uses.empty() || std::ranges::any_of(uses, is_full)) return false;
-    if (is_free(node)) return std::ranges::none_of(uses, [&](const Use& use) { return would_be_slow(node, use); });
+    if (reads_across_rows(node)) return std::ranges::none_of(uses, [&](const Use& use) { return cannot_read_across(use); });
+ if (is_free(node)) return true;
     if (uses.size() > 1 || uses[0].access == Access::Repeated) return false;
 
     const Group& group = groups_[uses[0].group];
@@ -157,19 +96,13 @@ class Fuser {
   }
 
   /// Reading across memory lane by lane is bearable once. Products take any strides, or rearrange their operands.
-  bool would_be_slow(const Node& node, const Use& use) const {
-    const auto* transpose = node.op.as<ops::Transpose>();
-    if (transpose == nullptr || transpose->permutation.empty() ||
-        transpose->permutation.back() + 1 == node.output().rank())
-      return false;
+  bool cannot_read_across(const Use& use) const {
     const Group& group = groups_[use.group];
     return group.kind == GroupKind::Rows || (use.access == Access::Repeated && group.anchor == nullptr);
   }
 
   static bool is_row_reduction(const Node& node, const Group& group, Access access) {
-    const auto* reduce = node.op.as<ops::Reduce>();
-    return reduce != nullptr && access == Access::PerRow && group.anchor == nullptr &&
-           reduce->axes == Axes{node.output().rank() - 1} &&
+    return reduces_last_axis(node) && access == Access::PerRow && group.anchor == nullptr &&
            same(node.inputs[0].shape(), root_of(group).output().shape());
   }
 
@@ -193,28 +126,11 @@ class Fuser {
 
   void record(Value value, const Use& use) {
     std::vector<Use>& uses = readers_[value.id()].uses;
+    // A group's uses are recorded close together, and a constant may have thousands, so only the last are searched.
+    const auto latest = std::span(uses).last(std::min<size_t>(uses.size(), 4));
+    if (std::ranges::count(latest, use) == 0) return uses.push_back(use);
     // Two readers that each want it once, at positions of their own, repeat work between them.
-    const bool is_known =
-        !uses.empty() && std::ranges::count(uses.end() - std::min<size_t>(uses.size(), 4), uses.end(), use) > 0;
-    if (!is_known) {
-      uses.push_back(use);
-    } else if (use.access == Access::Once) {
-      record(value, {use.group, Access::Repeated});
-    }
-  }
-
-  /// How a kernel comes to need `input`, given how it needs the result of `reader`.
-  static Access access_to(Value input, const Node& reader, Access access) {
-    if (access == Access::Repeated) return access;
-    if (is_packed_at_run_time(input, reader)) return Access::Once;
-    const Shape& shape = reader.output().shape();
-    if (is_lanewise(reader) || is_any<ops::Broadcast>(reader)) {
-      if (same(input.shape(), shape)) return access;
-      return access == Access::Aligned && has_one_per_row(input.shape(), shape) ? Access::PerRow : Access::Repeated;
-    }
-    const bool reads_each_once = is_any<ops::Reshape, ops::Transpose, ops::Slice, ops::Concat, ops::Reduce>(reader) ||
-                                 (is_any<ops::Pad>(reader) && input == reader.inputs[0]);
-    return reads_each_once && access != Access::PerRow ? Access::Once : Access::Repeated;
+    if (use.access == Access::Once) record(value, {use.group, Access::Repeated});
   }
 
   /// The group that alone reads `value`, and in one way.
