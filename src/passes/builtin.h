@@ -5,6 +5,9 @@
 /// The built-in passes, each in the file of its name.
 namespace ferrule::passes {
 
+/// A softmax or log-softmax that is written out becomes one node, whose definition rounds less.
+Program raise_softmax(const Program& program);
+
 /// Runs reductions, transcendentals and products on float16 and bfloat16 in float32, with casts around. A composite
 /// such as softmax is widened as a whole, so its result is rounded once.
 Program compute_half_in_float32(const Program& program);

@@ -30,6 +30,7 @@ void register_passes(ffi::Registry& registry, const Evaluator& evaluator) {
   add("fold-shape-arithmetic", fold_shape_arithmetic);
   add("make-broadcasts-explicit", make_broadcasts_explicit);
   add("merge-common-subexpressions", merge_common_subexpressions);
+  add("raise-softmax", raise_softmax);
   add("remove-dead-code", [](const Program& program) { return rewrite(program, {}); });
   add("remove-identities", remove_identities);
   add("simplify-algebra", simplify_algebra);
@@ -37,7 +38,8 @@ void register_passes(ffi::Registry& registry, const Evaluator& evaluator) {
 
 Names default_pipeline() {
   return {
-      "fold-shape-arithmetic",    // First, as half the nodes of an exported model may be this.
+      "fold-shape-arithmetic",  // First, as half the nodes of an exported model may be this.
+      "raise-softmax",
       "compute-half-in-float32",  // While a softmax is still one node.
       "decompose",
       "remove-identities",

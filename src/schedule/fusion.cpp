@@ -81,8 +81,9 @@ class Fuser {
     const auto& [uses, need_memory] = readers_[node.output().id()];
     const auto is_full = [&](const Use& use) { return groups_[use.group].nodes.size() >= max_group_nodes; };
     if (need_memory || uses.empty() || std::ranges::any_of(uses, is_full)) return false;
-    if (reads_across_rows(node)) return std::ranges::none_of(uses, [&](const Use& use) { return cannot_read_across(use); });
- if (is_free(node)) return true;
+    if (reads_across_rows(node))
+      return std::ranges::none_of(uses, [&](const Use& use) { return cannot_read_across(use); });
+    if (is_free(node)) return true;
     if (uses.size() > 1 || uses[0].access == Access::Repeated) return false;
 
     const Group& group = groups_[uses[0].group];

@@ -8,11 +8,15 @@ import re
 import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import ferrule
 from bench.sources import from_package
@@ -31,14 +35,12 @@ DIFFERENCES = {
     "node/training_dropout_default*": "random",
     "node/training_dropout_mask": "random",
     "node/attention_4d_causal_fp16_expanded": (
-        "with each node rounded once to float16, 2 of the 192 results are two steps from the expected ones"
+        "2 of its 192 expected values are two steps from what its nodes give when each is computed exactly"
     ),
     "node/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts the part of a window beyond the padding, which the other cases and ONNX Runtime do not"
     ),
     "node/dft_inverse*": "it expects 2e-7, which is past its tolerance, where the exact result is 0",
-    "node/logsoftmax_small_log_probability_*_expanded": "its nodes round a sum to 1, and it expects what that loses",
-    "node/logsoftmax_small_log_probability_*_expanded_ver18": "likewise",
 }
 
 # Later releases of onnx no longer hold the two sets that came from PyTorch.
@@ -121,6 +123,45 @@ def test_differs_only_in_values(name):
         assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
     with pytest.raises(AssertionError):
         compare(CASES[name], results)
+
+
+def test_half_attention_is_what_its_nodes_give_when_computed_exactly():
+    class Softmax(OpRun):
+        def _run(self, x, axis):
+            powers = np.exp(x.astype(np.float64))
+            return ((powers / powers.sum(axis, keepdims=True)).astype(x.dtype),)
+
+    class MatMul(OpRun):
+        def _run(self, a, b):
+            return ((a.astype(np.float64) @ b.astype(np.float64)).astype(a.dtype),)
+
+    case = CASES["node/attention_4d_causal_fp16_expanded"]
+    feed = dict(zip((port.name for port in case.model.graph.input), case.data_sets[0][0], strict=True))
+    exact = ReferenceEvaluator(case.model, new_ops=[Softmax, MatMul]).run(None, feed)
+    [(expected, actual)] = run(case)
+    compare(case, [(exact, actual)])
+    with pytest.raises(AssertionError):
+        compare(case, [(expected, exact)])
+
+
+@pytest.mark.parametrize("name", fnmatch.filter(DIFFERENT, "node/dft_inverse*"))
+def test_inverse_dft_is_the_exact_one(name):
+    case = CASES[name]
+    signal = case.data_sets[0][0][0].astype(np.float64)
+    spectrum = np.fft.ifft(signal[..., 0] + 1j * signal[..., 1], axis=1)
+    exact = [np.stack([spectrum.real, spectrum.imag], axis=-1).astype(np.float32)]
+    [(expected, actual)] = run(case)
+    compare(case, [(exact, actual)])
+    with pytest.raises(AssertionError):
+        compare(case, [(expected, exact)])
+
+
+@pytest.mark.parametrize("name", fnmatch.filter(DIFFERENT, "node/averagepool*"))
+def test_average_pool_agrees_with_onnx_runtime(name):
+    case = CASES[name]
+    session = onnxruntime.InferenceSession(case.model.SerializeToString())
+    [(_, actual)] = run(case)
+    np.testing.assert_allclose(actual[0], session.run(None, {"x": case.data_sets[0][0][0]})[0], rtol=1e-3, atol=1e-6)
 
 
 def test_every_listed_pattern_has_a_case():

@@ -71,13 +71,13 @@ class ConvolutionWriter {
                     .store_cycles = epilogue.cycles()};
     for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
     product.depth = ferrule::product(std::span(weights_.shape()).subspan(1));
- product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns);
+    product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns);
 
     Axes steps = all_axes(weights_.rank());
     steps.erase(steps.begin(), steps.begin() + 2);
     steps.push_back(1);
     const Panels panels(kernel_, weights_, {{}, steps, 0, groups_}, product.tile);
-    
+
     product.panels_are_constant = panels.is_constant();
     product.panel = [&](const Index& group, const Expr& number) { return panels.panel(group, number); };
     product.locate = [&](const Index& group, std::span<const Expr> rows) { return locate(group[0], rows); };

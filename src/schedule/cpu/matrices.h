@@ -32,7 +32,7 @@ struct Matrices {
   static bool suit(const Node& node);
 
   Dim depth() const;
- Panels::Roles roles_of_right() const;
+  Panels::Roles roles_of_right() const;
   /// The argument for Panels::panel.
   Index batch_of_right(const Letters& fixed) const;
 };

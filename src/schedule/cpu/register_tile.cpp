@@ -45,7 +45,8 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   while (lanes > 4 && columns->bounds.max <= lanes / 2) lanes /= 2;
   TileShape best{1, 1, lanes};
   // A panel and the next one, which is being fetched, must share the second-level cache with the rows.
-  const int64_t vectors_that_fit = target.l2_bytes * 2 / 5 / (std::max<int64_t>(loop::estimate(depth), 1) * target.vector_bytes);
+  const int64_t vectors_that_fit =
+      target.l2_bytes * 2 / 5 / (std::max<int64_t>(loop::estimate(depth), 1) * target.vector_bytes);
   for (int vectors = 1; vectors <= std::clamp<int64_t>(vectors_that_fit, 2, max_vectors); ++vectors) {
     // Beside the sums: the panel's row, the broadcast value and, with no multiply-add, a product.
     const int free_registers = target.vector_registers - (target.has_fma ? 1 : 2);
