@@ -4,6 +4,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "driver/builtins.h"
+#include "gil.h"
 
 namespace ferrule::python {
 namespace {
@@ -83,7 +84,7 @@ nb::object call(const ffi::Function& function, const nb::args& objects) {
   std::vector<Any> arguments;
   for (const nb::handle object : objects) arguments.push_back(value_from(object));
   const Any result = [&] {
-    const nb::gil_scoped_release no_gil;
+    const ReleasedGil no_gil;
     return function.call_packed(arguments);
   }();
   return object_from(result);

@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "gil.h"
 
 namespace ferrule::python {
 namespace {
@@ -18,7 +19,7 @@ using runtime::Port;
 struct BoundModel {
   BoundModel(ModelSource source, const driver::Options& options) {
     {
-      const nb::gil_scoped_release no_gil;
+      const ReleasedGil no_gil;
       model = std::make_unique<Model>(std::move(source), options);
     }
     for (size_t i = 0; i < model->inputs().size(); ++i) input_places[text_from(model->inputs()[i].name)] = i;
@@ -69,7 +70,7 @@ nb::dict run(const BoundModel& bound, const nb::dict& feeds) {
     inputs[place] = input_from(object, ports[place]);
   }
   const std::vector<ffi::Any> outputs = [&] {
-    const nb::gil_scoped_release no_gil;
+    const ReleasedGil no_gil;
     return bound.model->run(inputs);
   }();
   nb::dict results;

@@ -20,9 +20,10 @@ class Pool {
   /// Never destroyed, since its threads run until the process ends.
   static Pool& of_process() {
     static Pool* pool = [] {
+      auto* first = new Pool(default_threads() - 1);
       // A child has none of its parent's threads, and the mutex may be held: it starts afresh.
       pthread_atfork(nullptr, nullptr, [] { pool = new Pool(pool->capacity_); });
-      return new Pool(default_threads() - 1);
+      return first;
     }();
     return *pool;
   }

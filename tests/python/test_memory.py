@@ -77,3 +77,30 @@ def test_a_large_output_lends_its_memory_only_once_it_is_dropped(tmp_path):
     model = None
     for output, value in ((kept, 1), (again, 3), (longer, 4)):
         assert_array_equal(output, value)
+
+
+VARIANT_GROWTH = """
+import re, sys, numpy, ferrule
+def measure(): return 1024 * int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1])
+model = ferrule.load(sys.argv[1], threads=1)
+def run(axis):
+    y = model.run({"x0": numpy.ones((1, 1024), "float32"), "axes": [axis]})["y"]
+    assert (y == y.flat[0]).all() and y.flat[0] == 40320
+run(0)
+before = measure()
+run(1), run(2), run(0)
+assert model.report()["compiles"] == 3
+print(measure() - before)
+"""
+
+
+def test_variants_share_their_weights(tmp_path):
+    matrices = [np.eye(SIDE, dtype=np.float32) * factor for factor in range(1, 9)]
+    path = save_chain(tmp_path / "model.onnx", matrices)
+    model = onnx.load(path)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("axes", onnx.TensorProto.INT64, [1]))
+    model.graph.node.append(onnx.helper.make_node("Unsqueeze", ["x8", "axes"], ["y"]))
+    model.graph.output[0].name = "y"
+    onnx.save(model, path)
+    added = int(subprocess.check_output([sys.executable, "-c", VARIANT_GROWTH, path], timeout=120))
+    assert added < 0.5 * len(matrices) * LAYER_BYTES
