@@ -29,6 +29,7 @@ bool leaves_elements_in_place(const Node& node) {
 
 Program remove_identities(const Program& program) {
   return rewrite(program, [](const Node& node) {
+    if (!node.requirements.empty()) return Values{};  // Its checks would be missed at run time.
     const bool is_identity = leaves_elements_in_place(node) && same(node.inputs[0].type(), node.output().type());
     return is_identity ? Values{node.inputs[0]} : Values{};
   });

@@ -9,8 +9,15 @@ namespace ferrule::passes {
 
 /// reshape(reshape(x, a), b) = reshape(x, b)
 inline Value merge_reshapes(Value y) {
-  const auto inner = match<ops::Reshape>(match<ops::Reshape>(y)[0]);
-  return inner ? ops::reshape(inner[0], y.shape()) : Value();
+  const auto outer = match<ops::Reshape>(y);
+  const auto inner = match<ops::Reshape>(outer[0]);
+  if (!inner) return {};
+  if (!inner.is_unconditional()) {
+    // One reshape can make the check of either at run time, but not those of both.
+    if (!outer.is_unconditional()) return {};
+    y.builder().absorb_origin(*inner.node);
+  }
+  return ops::reshape(inner[0], y.shape());
 }
 
 /// broadcast(broadcast(x, a), b) = broadcast(x, b)

@@ -65,6 +65,22 @@ def test_a_case_keeps_its_meaning(before, after):
             assert_agree(model.run(inputs).values(), reference.run(inputs).values())
 
 
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "shapes", "message"),
+    [
+        ("float[n, 2] a, float[m, 0] b", "y = Concat<axis=1>(a, b)", [(2, 2), (3, 0)], "2 and 3"),
+        ("float[n] a", "r = Reshape(a, rows) s = Shape(a) y = Reshape(r, s)", [(5,)], 'Reshape "r".* 5 elements'),
+        ("float[n, 2] a", "s = Squeeze(a, first) y = Unsqueeze(s, first)", [(5, 2)], '^Squeeze "s"'),
+    ],
+)
+def test_a_node_that_moves_no_element_still_checks_its_sizes(inputs, nodes, shapes, message):
+    model = parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        g ({inputs}) => (float[?] y) <int64[2] rows = {{-1, 3}}, int64[1] first = {{0}}> {{ {nodes} }}""")
+    with pytest.raises(ferrule.InputError, match=message):
+        ferrule.load(model).run({name: np.ones(shape, np.float32) for name, shape in zip("ab", shapes, strict=False)})
+
+
 def test_heavy_constants_are_folded_by_compiled_code():
     text = b"""
 def main(x: f32[400]):
