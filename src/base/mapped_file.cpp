@@ -18,6 +18,8 @@ struct Close {
 }  // namespace
 
 std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path) {
+  // The system would read the path only that far, and so open another file.
+  if (path.native().find('\0') != std::string::npos) throw input_error("a path cannot hold a null character");
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status = {};

@@ -4,6 +4,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <charconv>
+#include <iostream>
 #include <sstream>
 
 namespace ferrule::cli {
@@ -45,7 +46,10 @@ int parse_and_run(int count, const char* const* arguments, void (*declare)(Comma
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (error.get_exit_code() == 0 || !app.get_subcommands().empty()) return app.exit(error) == 0 ? 0 : 2;
+    if (count > 1) std::cerr << '"' << arguments[1] << "\" is not a command\n\n";
+    std::cerr << app.help();
+    return 2;
   }
   return 0;
 }

@@ -83,6 +83,8 @@ def test_names_a_source_that_is_no_model(tmp_path):
         ferrule.load(tmp_path / "absent.onnx")
     with pytest.raises(ferrule.InputError, match="is a folder"):
         ferrule.load(tmp_path)
+    with pytest.raises(ferrule.InputError, match="null character"):
+        ferrule.load(__file__ + "\0.onnx")
     with pytest.raises(ferrule.InputError, match="got int"):
         ferrule.load(3)
     with pytest.raises(ferrule.ModelError):

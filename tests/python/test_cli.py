@@ -126,6 +126,21 @@ def test_bad_usage_exits_with_2(line):
     assert not result.stdout
 
 
+def test_an_unknown_command_is_named_beside_the_known_ones():
+    message = cli("rnu", "dense.onnx", status=2).stderr
+    assert '"rnu" is not a command' in message
+    assert "bench" in message
+
+
+def test_results_that_cannot_be_written_are_a_failure():
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(
+            [COMMAND, "list", "passes"], stdout=full, stderr=subprocess.PIPE, text=True, timeout=120
+        )
+    assert result.returncode == 1
+    assert "No space left" in result.stderr
+
+
 def test_bench_reports_its_runs():
     figures = json.loads(cli("bench", "dense.onnx", "--runs", "7", "--threads", "3", "--json").stdout)
     assert (figures["runs"], figures["threads"]) == (7, 3)
