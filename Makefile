@@ -12,8 +12,9 @@ VENV ?= .venv
 SYSTEM_PYTHON ?= /usr/bin/python3
 PYTHON := $(abspath $(VENV))/bin/python
 
-BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libprotozero-dev libfmt-dev libcli11-dev \
-  nlohmann-json3-dev libxxhash-dev libzip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev python3-venv python3-dev
+BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libpolly-19-dev libprotozero-dev libfmt-dev \
+  libcli11-dev nlohmann-json3-dev libxxhash-dev libzip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
+  python3-venv python3-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 # espeak-ng speaks for the sound models; the rest is for OpenCV, which rapidocr imports.
 MODEL_TEST_PACKAGES := espeak-ng libgl1 libglib2.0-0

@@ -14,15 +14,21 @@ foreach(place includedir libdir)
   execute_process(COMMAND ${FERRULE_LLVM_CONFIG} --${place} OUTPUT_VARIABLE llvm_${place}
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
+# LLVM is linked statically and trimmed. A compile then takes about 10 MB less memory and a little less time
+# than with the shared library, and cannot meet another copy of LLVM in the process. lld asks for every target.
+execute_process(COMMAND ${FERRULE_LLVM_CONFIG} --link-static --libs all-targets lto option passes
+                OUTPUT_VARIABLE llvm_libraries COMMAND_ERROR_IS_FATAL ANY)
+separate_arguments(llvm_libraries UNIX_COMMAND ${llvm_libraries})
 
 file(GLOB llvm_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/codegen/llvm/*.cpp)
 add_library(ferrule_codegen_llvm MODULE ${llvm_sources})
-set_target_properties(ferrule_codegen_llvm PROPERTIES OUTPUT_NAME ferrule_codegen INSTALL_RPATH ${llvm_libdir})
+set_target_properties(ferrule_codegen_llvm PROPERTIES OUTPUT_NAME ferrule_codegen)
 target_include_directories(ferrule_codegen_llvm PRIVATE
                            ${PROJECT_BINARY_DIR}/layers/codegen ${PROJECT_BINARY_DIR}/layers/runtime)
 target_include_directories(ferrule_codegen_llvm SYSTEM PRIVATE ${llvm_includedir})
 target_link_directories(ferrule_codegen_llvm PRIVATE ${llvm_libdir})
-target_link_libraries(ferrule_codegen_llvm PRIVATE ferrule_loop lldELF lldCommon LLVM z zstd Threads::Threads)
-target_link_options(ferrule_codegen_llvm PRIVATE
+target_link_libraries(ferrule_codegen_llvm PRIVATE
+                      ferrule_loop lldELF lldCommon ${llvm_libraries} z zstd Threads::Threads)
+target_link_options(ferrule_codegen_llvm PRIVATE LINKER:--gc-sections LINKER:-z,pack-relative-relocs
                     LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/codegen/llvm/exports.map)
 add_dependencies(ferrule_codegen ferrule_codegen_llvm)
