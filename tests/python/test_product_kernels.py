@@ -211,6 +211,12 @@ def test_convolution_pads_at_run_time():
     check("x: f32[1, h, w, 17]", body, "convolution", h=[2, 5, 8], w=[3, 4, 5])
 
 
+def test_convolution_copies_an_input_whose_size_is_derived():
+    x = "slice(x, [0, 0, 0, 0], [n, (h + 1) // 2, min(w, 9), 3], [1, 2, 1, 1])"
+    body = convolve(x, constant(9, 3, 3, 3), 2, strides=2, before=1, after=1)
+    check("x: f32[n, h, w, 3]", body, "convolution", **SPACES)
+
+
 def test_grouped_convolution_with_an_epilogue():
     y = convolve("x", constant(22, 3, 3, 3), 2, before=1, after=1, groups=2)
     parameters = "x: f32[n, h, w, 6], r: f32[n, h, w, 22], s: f32[n, 1, 1, 22]"

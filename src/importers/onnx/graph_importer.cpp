@@ -14,6 +14,8 @@ namespace {
 // Branches on ranks, and loops inside loops whose values change size, multiply the work of importing.
 constexpr int max_rank_cases = 256;
 constexpr int max_imports_of_a_subgraph = 10'000;
+// Counted as a tree. Far more than the sizes in a real model come to.
+constexpr uint32_t max_size_weight = 4096;
 
 /// Gives a variable another value until the end of the block, however that is left.
 template <typename T>
@@ -28,6 +30,20 @@ class Temporarily {
   T& variable_;
   T before_;
 };
+
+/// A size may double in length with each node, as along a chain of slices, and all reasoning about it slows to match.
+/// One that has grown too long is computed at run time and goes on as a symbol.
+Value with_short_sizes(Value x) {
+  Shape shape = x.shape();
+  for (Dim& size : shape) {
+    if (size->weight <= max_size_weight) continue;
+    const Dim symbol =
+        x.builder().new_symbol("size", {0, std::min(size->bounds.max, loop::max_size)}, loop::estimate(size));
+    x.builder().add(Op::of(ops::ReadSizes{{symbol}}), {ops::size_value(x.builder(), size)});
+    size = symbol;
+  }
+  return same(shape, x.shape()) ? x : ops::reshape(x, std::move(shape));
+}
 
 }  // namespace
 
@@ -114,7 +130,7 @@ void GraphImporter::import_node(const GraphNode& node) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       if (!outputs[i]) throw model_error("it has no output at position {}", i);
-      define(node.outputs[i], outputs[i]);
+      define(node.outputs[i], outputs[i].is_tensor() ? with_short_sizes(outputs[i].value) : outputs[i]);
     }
   } catch (const Error& error) {
     throw error.at(describe(node));
