@@ -23,7 +23,7 @@ include(cmake/layers.cmake)
 
 # The layers, bottom up. A layer sees the headers of those it uses and no others.
 ferrule_layer(base LIBRARIES fmt::fmt)
-ferrule_layer(ffi USES base)
+ferrule_layer(ffi USES base LIBRARIES ${CMAKE_DL_LIBS})
 ferrule_layer(runtime USES ffi LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 ferrule_layer(loop USES base)
 ferrule_layer(script USES loop)
@@ -35,6 +35,9 @@ ferrule_layer(schedule USES ops)
 include(cmake/codegen.cmake)
 ferrule_layer(driver USES importers passes schedule codegen)
 include(cmake/cli.cmake)
+
+add_executable(packed_call bench/packed_call.cpp)
+target_link_libraries(packed_call PRIVATE ferrule_ffi)
 
 if(FERRULE_PYTHON)
   add_subdirectory(python)

@@ -12,3 +12,5 @@ set_property(TARGET ferrule_cli PROPERTY SOURCES ${cli_sources})
 
 add_executable(ferrule src/cli/main.cpp)
 target_link_libraries(ferrule PRIVATE ferrule_cli)
+# Plugins find the C interface in the program that loads them.
+target_link_options(ferrule PRIVATE LINKER:--export-dynamic-symbol=ferrule_*)

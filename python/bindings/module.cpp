@@ -1,5 +1,6 @@
 #include "arrays.h"
 #include "bindings.h"
+#include "cli/program.h"
 #include "driver/limits.h"
 
 NB_MODULE(_core, module) {
@@ -13,6 +14,12 @@ NB_MODULE(_core, module) {
   // For the benchmark, which has already loaded a model for this target.
   module.def("measure_arithmetic_limit", [](const char* target, int threads) {
     return ferrule::driver::measure_arithmetic_limit(ferrule::target_named(target), threads);
+  });
+  module.def("run_program", [](const nb::list& words) {
+    std::vector<const char*> arguments;
+    for (const nb::handle word : words) arguments.push_back(nb::cast<nb::bytes>(word).c_str());
+    const nb::gil_scoped_release no_gil;
+    return ferrule::cli::run_program(static_cast<int>(arguments.size()), arguments.data());
   });
   module.attr("version") = FERRULE_VERSION;
 }

@@ -4,10 +4,12 @@
 >>> outputs = model.run({"x": array})
 """
 
+from ferrule import graph
 from ferrule._core import version as _version
 from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
 from ferrule._functions import get_func, list_funcs, register_func, remove_func
 from ferrule._model import Model, Port, load
+from ferrule._plugins import get_include, register_op, register_pass
 
 __version__ = _version
 __all__ = [
@@ -21,8 +23,12 @@ __all__ = [
     "ResourceError",
     "UnsupportedError",
     "get_func",
+    "get_include",
+    "graph",
     "list_funcs",
     "load",
     "register_func",
+    "register_op",
+    "register_pass",
     "remove_func",
 ]

@@ -1,12 +1,22 @@
-"""Starts the `ferrule` command, a native program that is installed inside the package."""
+"""The `ferrule` command. It runs inside this process, so that Python plugins work in it."""
 
 import os
+import signal
 import sys
-from pathlib import Path
+
+from ferrule import Error, _core
+from ferrule._plugins import load_plugins
 
 
 def main() -> None:
-    os.execv(Path(__file__).with_name("ferrule"), ["ferrule", *sys.argv[1:]])
+    # Python's handlers would wait for native code to return.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        load_plugins([])
+    except Error as error:
+        sys.exit(f"error: {error}")
+    sys.exit(_core.run_program([os.fsencode(word) for word in ["ferrule", *sys.argv[1:]]]))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ferrule import _core
+from ferrule._errors import InputError
 
 
 def register_func(name: str, fn: Callable[..., Any], override: bool = False) -> None:
@@ -24,3 +25,11 @@ def remove_func(name: str) -> bool:
 def list_funcs() -> list[str]:
     """Every name, sorted."""
     return _core.list_funcs()
+
+
+def call(name: str, *arguments: object) -> Any:
+    """Calls one of Ferrule's own functions."""
+    function = get_func(name)
+    if function is None:
+        raise InputError(f'the function "{name}" has been removed from the registry')
+    return function(*arguments)

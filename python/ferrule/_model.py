@@ -7,6 +7,7 @@ import numpy as np
 
 from ferrule import _core
 from ferrule._errors import InputError
+from ferrule._plugins import Plugin, load_plugins
 
 
 class Serializable(Protocol):
@@ -83,6 +84,7 @@ def load(
     target: str = "host",
     passes: Sequence[str] | None = None,
     disable_passes: Sequence[str] = (),
+    plugins: Sequence[Plugin] = (),
     threads: int | None = None,
     recompile: bool = True,
     seed: int | None = None,
@@ -95,10 +97,12 @@ def load(
         target: The CPU to generate code for.
         passes: The passes to run in place of the usual ones. With `[]` the code is plain and slow.
         disable_passes: Passes to leave out.
+        plugins: Shared libraries (.so), Python files (.py) or module names to load first. They stay in the process.
         threads: The most threads that one run uses. By default FERRULE_THREADS, or else every usable processor.
         recompile: Whether `run` may compile again for inputs that break an assumption. If not, it raises InputError.
         seed: For random operators that have no seed of their own.
     """
+    load_plugins(plugins)
     options = _core.Options()
     settings = {
         "shapes": _size_ranges(shapes or {}),

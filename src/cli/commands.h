@@ -11,4 +11,7 @@ void add_profile(Command& program);
 void add_opt(Command& program);
 void add_list(Command& program);
 
+/// Adds --plugins, which loads each one as it is read.
+void declare_plugins(Command& command);
+
 }  // namespace ferrule::cli

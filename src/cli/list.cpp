@@ -17,6 +17,8 @@ std::vector<std::string> operator_lines() {
     lines.push_back(
         fmt::format("{:14} {} (from opset {})", op.domain.empty() ? "ai.onnx" : op.domain, op.name, op.first_opset));
   }
+  for (const std::string& name : driver::registry().names("op."))
+    lines.push_back(fmt::format("{:14} {}", "plugin", name));
   for (const auto& [name, op] : ops::builtin_ops().all()) {
     std::vector<std::string_view> fields;
     for (const NamedAttribute& attribute : op.attributes()) fields.push_back(attribute.name);
@@ -38,6 +40,7 @@ void add_list(Command& program) {
   const auto subject = std::make_shared<std::string>();
   Command command = program.subcommand("list", "List what Ferrule offers");
   command.positional("SUBJECT", *subject, "What to list", {"ops", "passes", "functions", "targets"});
+  declare_plugins(command);
   command.action([subject] {
     for (const std::string& line : lines_for(*subject)) fmt::print("{}\n", line);
   });

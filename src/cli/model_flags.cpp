@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <climits>
 
+#include "cli/commands.h"
+#include "driver/builtins.h"
+
 namespace ferrule::cli {
 namespace {
 
@@ -36,6 +39,11 @@ std::vector<std::string>& started(std::optional<std::vector<std::string>>& names
 
 }  // namespace
 
+void declare_plugins(Command& command) {
+  const auto load = [](const std::string& name) { driver::registry().get("plugin.load").call(name); };
+  command.option("--plugins", "FILE", load, "A shared library or Python module to load first; may be repeated");
+}
+
 void ModelFlags::declare(Command& command) {
   using Text = const std::string&;
   command.positional("MODEL", path, "An ONNX file, or program text");
@@ -51,6 +59,7 @@ void ModelFlags::declare(Command& command) {
       "The passes to run; \"\" gives the plain reference pipeline");
   command.option(
       "--disable-passes", "A,B", [this](Text text) { add_names(options.disable_passes, text); }, "Passes to leave out");
+  declare_plugins(command);
   command.option(
       "--threads", "N", [this](Text text) { options.threads = std::min<int64_t>(parse_integer(text, 1), INT_MAX); },
       "The most threads to use");

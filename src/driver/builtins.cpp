@@ -2,6 +2,7 @@
 
 #include "driver/formats.h"
 #include "driver/pipeline.h"
+#include "driver/plugins/plugins.h"
 #include "importers/onnx/import.h"
 #include "runtime/library/library.h"
 
@@ -13,6 +14,7 @@ ffi::Registry& with_builtins(ffi::Registry& registry) {
   onnx::add_importer(registry);
   registry.add("importer.text", import_text);
   passes::register_passes(registry, evaluate);
+  add_plugin_interface(registry);
   return registry;
 }
 

@@ -7,6 +7,7 @@
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "driver/interface.h"
+#include "driver/plugins/plugins.h"
 #include "graph/text/text.h"
 #include "loop/printer.h"
 #include "runtime/executable.h"
@@ -78,7 +79,7 @@ std::vector<std::string> chosen_passes(const Options& options) {
   std::vector<std::string> disabled = options.disable_passes;
   std::erase(disabled, fusion_name);
   std::erase(disabled, winograd_name);
-  return passes::without(registry(), options.passes.value_or(passes::default_pipeline()), disabled);
+  return passes::without(registry(), options.passes.value_or(default_pipeline(registry())), disabled);
 }
 
 Program apply_passes(Program program, std::span<const std::string> names, const Options& options, Dump& dump,

@@ -98,10 +98,6 @@ int ferrule_view_opaque(FerruleValue value, const char* type, void** state) {
   return 1;
 }
 
-FerruleStatus ferrule_call(FerruleValue function, const FerruleValue* arguments, size_t count, FerruleValue* result) {
-  return deliver(result, [&] { return Function(borrow(function)).call_packed(Any::borrow(arguments, count)); });
-}
-
 FerruleStatus ferrule_register_function(const char* name, FerruleValue function, int may_override,
                                         FerruleValue* result) {
   return deliver(result, [&] {

@@ -24,6 +24,19 @@ Error error_from(FerruleStatus status, const Any& message) {
           message.tag() == FERRULE_STRING ? message.string() : fmt::format("a function failed with status {}", status)};
 }
 
+/// Out of line, so that calls which succeed pay nothing for it.
+[[gnu::cold, gnu::noinline]] FerruleStatus report_failure(FerruleStatus status, FerruleValue* result) try {
+  throw error_from(status, Any::adopt(*result));
+} catch (...) {
+  return report_exception(result);
+}
+
+[[gnu::cold, gnu::noinline]] FerruleStatus report_not_callable(FerruleValue value, FerruleValue* result) try {
+  Any::borrow(&value, 1).front().refuse("function");
+} catch (...) {
+  return report_exception(result);
+}
+
 }  // namespace
 
 FerruleStatus report_exception(FerruleValue* result) noexcept {
@@ -71,3 +84,15 @@ void detail::check_count(size_t given, size_t expected) {
 Error detail::at_argument(const Error& error, size_t index) { return error.at(fmt::format("argument {}", index + 1)); }
 
 }  // namespace ferrule::ffi
+
+// Here, and not with the rest of the C interface, to reach the callback without counting a reference.
+FerruleStatus ferrule_call(FerruleValue function, const FerruleValue* arguments, size_t count, FerruleValue* result) {
+  using namespace ferrule::ffi;
+  if (function.tag != FERRULE_FUNCTION) return report_not_callable(function, result);
+  const auto& callee = *static_cast<const FunctionObject*>(function.as.object);
+  // `result` may be one of the arguments.
+  FerruleValue returned = {};
+  const FerruleStatus status = callee.callback(callee.state, arguments, count, &returned);
+  *result = {returned.tag, returned.as};
+  return status == FERRULE_OK ? status : report_failure(status, result);
+}

@@ -1,3 +1,4 @@
+#include <ferrule/cpp_api.h>
 #include <gmock/gmock.h>
 
 #include <cstdlib>
@@ -69,6 +70,15 @@ TEST(Function, CallsWithoutAllocating) {
   const int result = function.call<int>(1, text);
   EXPECT_EQ(allocations, before);
   EXPECT_EQ(result, 101);
+}
+
+TEST(CppWrapper, CallsWithoutAllocating) {
+  const api::Value function = [](int a, double b, std::string_view c) { return a + b + c.size(); };
+  const api::Value text = std::string(100, 'x');
+  const int64_t before = allocations;
+  const auto result = function(1, 0.5, text).as<double>();
+  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(result, 101.5);
 }
 
 TEST(CInterface, CarriesAnErrorsKindAndMessage) {

@@ -1,0 +1,116 @@
+"""Loading plugins, and what a Python plugin registers its passes and operators with."""
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ferrule._errors import InputError
+from ferrule._functions import call, register_func
+from ferrule.graph import Builder, Program, Target, Value, _Result, _unwrap
+
+Plugin = str | os.PathLike[str] | ModuleType
+
+_files: dict[Path, ModuleType] = {}
+_files_lock = threading.RLock()
+
+
+def register_pass(
+    name: str,
+    fn: Callable[[Program, list[str], Target], Program],
+    *,
+    before: str | None = None,
+    after: str | None = None,
+    override: bool = False,
+) -> None:
+    """Adds the pass `fn(program, fetch, target)`, whose result is verified.
+
+    It runs when `passes=` names it. With `before` or `after`, a built-in pass, it is also in the default pipeline.
+    """
+
+    def packed(program: object, fetch: list[str], target: object) -> object:
+        return _unwrap(fn(Program(program), fetch, Target(**dict(call("target.fields", target)))))
+
+    _require_callable(fn)
+    call("plugin.add_pass", name, packed, before, after, bool(override))
+
+
+def register_op(
+    name: str, convert: Callable[[Builder, list[Any], dict[str, Any], int], _Result], *, override: bool = False
+) -> None:
+    """Adds the operator "domain::Name", which `convert(builder, inputs, attributes, output_count)` makes of nodes."""
+
+    def packed(builder: object, inputs: list[object], attributes: list[Any], output_count: int) -> object:
+        values = [None if value is None else Value(value) for value in inputs]
+        return _unwrap(convert(Builder(builder), values, dict(attributes), output_count))
+
+    _require_callable(convert)
+    call("plugin.add_op", name, packed, bool(override))
+
+
+def get_include() -> str:
+    """The folder that a C or C++ plugin's compiler should search for headers."""
+    return str(Path(__file__).with_name("include"))
+
+
+def load_plugins(plugins: Sequence[Plugin]) -> None:
+    """Loads the installed ones, and then these."""
+    if not isinstance(plugins, list | tuple) or not all(
+        isinstance(plugin, str | os.PathLike | ModuleType) for plugin in plugins
+    ):
+        raise InputError(f"the option plugins cannot be {plugins!r}\n help: give a list of paths or module names")
+    _load_installed()
+    for plugin in plugins:
+        # A module has registered its parts by being imported.
+        if not isinstance(plugin, ModuleType):
+            call("plugin.load", os.fsencode(plugin))
+
+
+@functools.cache
+def _load_installed() -> None:
+    from importlib import metadata  # Slow to import, and `import ferrule` does not need it.
+
+    for entry in metadata.entry_points(group="ferrule.plugins"):
+        call("plugin.load", entry.module)
+
+
+def _load_module(name: str) -> None:
+    if not name.endswith(".py"):
+        importlib.import_module(name)
+        return
+    path = Path(name).resolve()
+    with _files_lock:
+        if path not in _files and not _is_imported(path):
+            _run_file(path)
+
+
+def _is_imported(path: Path) -> bool:
+    file = getattr(sys.modules.get(path.stem), "__file__", None)
+    return file is not None and Path(file).resolve() == path
+
+
+def _run_file(path: Path) -> None:
+    # Under a name of its own, so that a plugin called json.py hides nothing.
+    name = f"ferrule_plugin_{len(_files)}_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = _files[path] = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del _files[path], sys.modules[name]
+        raise
+
+
+def _require_callable(fn: object) -> None:
+    if not callable(fn):
+        raise InputError(f"expected a function, got {type(fn).__name__}")
+
+
+register_func("python.load_plugin", _load_module)

@@ -1,0 +1,29 @@
+#include <cstdio>
+
+#include "base/descriptor.h"
+#include "cli/program.h"
+
+#include "cli/commands.h"
+#include "ffi/function.h"
+
+namespace ferrule::cli {
+
+int run_program(int count, const char* const* arguments) {
+  try {
+    const int status = parse_and_run(count, arguments, [](Command& program) {
+      add_run(program);
+      add_bench(program);
+      add_profile(program);
+      add_opt(program);
+      add_list(program);
+    });
+    if (std::fflush(stdout) != 0)
+      throw ferrule::resource_error("cannot write the results: {}", ferrule::system_failure());
+    return status;
+  } catch (...) {
+    std::fprintf(stderr, "error: %s\n", ffi::current_error().what());
+    return 1;
+  }
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,142 @@
+#include "driver/plugins/plugins.h"
+
+#include <algorithm>
+
+#include "base/near_matches.h"
+#include "driver/plugins/handles.h"
+#include "ffi/plugin.h"
+#include "graph/rewrite.h"
+#include "graph/verify.h"
+#include "passes/passes.h"
+
+namespace ferrule::driver {
+namespace {
+
+using Names = std::vector<std::string>;
+using Anchor = std::optional<std::string>;
+
+/// "placement.<pass>" returns the pass's position in the built-in pipeline.
+const std::string placement_prefix = "placement.";
+
+ffi::Registry::IfPresent if_present(bool may_override) {
+  return may_override ? ffi::Registry::IfPresent::Override : ffi::Registry::IfPresent::Fail;
+}
+
+bool is_builtin_pass(const std::string& name) {
+  static const Names builtin = [] {
+    ffi::Registry registry;
+    passes::register_passes(registry);
+    return registry.names(passes::prefix);
+  }();
+  return std::ranges::count(builtin, name) > 0;
+}
+
+Program fetching(const Program& program, const Names& fetch) {
+  return program.output_names() == fetch ? program : with_outputs(program, fetch);
+}
+
+void check_result(const Program& before, const Program& after) {
+  verify(after);
+  const auto same_type = [](Value a, Value b) { return same(a.type(), b.type()); };
+  const auto same_input = [&](Value a, Value b) { return a.name() == b.name() && same_type(a, b); };
+  if (!std::ranges::equal(before.inputs(), after.inputs(), same_input) ||
+      !std::ranges::equal(before.outputs(), after.outputs(), same_type)) {
+    throw input_error("the program's inputs or outputs have changed");
+  }
+}
+
+/// The schedule trusts its program, so a plugin's pass is verified whether or not the user asked.
+ffi::Function verified(const std::string& name, const ffi::Function& pass) {
+  return ffi::Function::typed([=](const Program& whole, const Names& fetch, const Target& target) {
+    const Program program = fetching(whole, fetch);
+    const ffi::Any returned = pass.call(program, fetch, target);
+    try {
+      Program result = fetching(ffi::unpack<Program>(returned), fetch);
+      check_result(program, result);
+      return result;
+    } catch (const Error& error) {
+      throw input_error("after the pass \"{}\": {}", name, error.what());
+    }
+  });
+}
+
+/// Before the first run of one pass, or after the last run of another.
+std::optional<int64_t> position_for(const Anchor& before, const Anchor& after) {
+  if (!before && !after) return std::nullopt;
+  if (before && after) throw input_error("a pass goes before one pass or after one, not both");
+  const std::string& anchor = before ? *before : *after;
+  const Names pipeline = passes::default_pipeline();
+  if (std::ranges::count(pipeline, anchor) == 0) {
+    throw input_error("the built-in pipeline has no pass named \"{}\"{}", anchor, did_you_mean(anchor, pipeline));
+  }
+  return before ? std::ranges::find(pipeline, anchor) - pipeline.begin()
+                : pipeline.rend() - std::find(pipeline.rbegin(), pipeline.rend(), anchor);
+}
+
+void add_pass(ffi::Registry& registry, const std::string& name, const ffi::Function& pass, const Anchor& before,
+              const Anchor& after, bool may_override) {
+  if (name.empty() || name.find(',') != std::string::npos)
+    throw input_error("a pass needs a name, with no comma in it");
+  if (is_builtin_pass(name)) {
+    throw input_error("\"{}\" is a built-in pass", name).with_help("choose another name, and disable the built-in one");
+  }
+  const std::optional<int64_t> position = position_for(before, after);
+  registry.add(std::string(passes::prefix) + name, verified(name, pass), if_present(may_override));
+  registry.add(placement_prefix + name, [position] { return position; }, if_present(true));
+}
+
+/// In the form that importers call.
+ffi::Function as_operator(const ffi::Function& converter) {
+  return ffi::Function::typed(
+      [converter](const std::vector<std::optional<Value>>& given, const ffi::Any& attributes, int64_t output_count) {
+        Values inputs;
+        for (const std::optional<Value>& input : given) inputs.push_back(input.value_or(Value()));
+        const auto present = std::ranges::find_if(inputs, [](Value input) { return static_cast<bool>(input); });
+        if (present == inputs.end()) throw unsupported_error("an operator from a plugin needs at least one input");
+        GraphBuilder& graph = present->builder();
+        return lend_builder(graph, graph.info(), [&](const BuilderHandle& builder) {
+          return converter.call(builder, handles_for(builder.scope, inputs), attributes, output_count);
+        });
+      });
+}
+
+void add_op(ffi::Registry& registry, const std::string& name, const ffi::Function& converter, bool may_override) {
+  if (name.empty()) throw input_error("an operator needs a name");
+  registry.add("op." + name, as_operator(converter), if_present(may_override));
+}
+
+}  // namespace
+
+void add_plugin_interface(ffi::Registry& registry) {
+  add_walking_functions(registry);
+  add_building_functions(registry);
+  registry.add("plugin.load", ffi::load_plugin);
+  registry.add("plugin.add_pass", [&registry](const std::string& name, const ffi::Function& pass, const Anchor& before,
+                                              const Anchor& after, bool may_override) {
+    add_pass(registry, name, pass, before, after, may_override);
+  });
+  registry.add("plugin.add_op", [&registry](const std::string& name, const ffi::Function& converter,
+                                            bool may_override) { add_op(registry, name, converter, may_override); });
+}
+
+Names default_pipeline(const ffi::Registry& registry) {
+  std::multimap<int64_t, std::string> placed;
+  for (const std::string& name : registry.names(passes::prefix)) {
+    const ffi::Function placement = registry.find(placement_prefix + name);
+    if (!placement) continue;
+    if (const auto position = placement.call<std::optional<int64_t>>()) placed.emplace(*position, name);
+  }
+  Names pipeline = passes::default_pipeline();
+  const int64_t last_with_composites = std::ranges::find(pipeline, "decompose") - pipeline.begin();
+  for (auto entry = placed.rbegin(); entry != placed.rend(); ++entry) {
+    const auto& [position, name] = *entry;
+    // The pass may add composites, which the later ones do not expect.
+    if (position > last_with_composites) pipeline.insert(pipeline.begin() + position, "decompose");
+    pipeline.insert(pipeline.begin() + position, name);
+  }
+  return pipeline;
+}
+
+bool uses_plugin_pass(std::span<const std::string> names) { return !std::ranges::all_of(names, is_builtin_pass); }
+
+}  // namespace ferrule::driver

@@ -1,0 +1,78 @@
+#include "ffi/plugin.h"
+
+#include <dlfcn.h>
+#include <ferrule/plugin.h>
+
+#include <filesystem>
+
+#include "ffi/registry.h"
+
+namespace ferrule::ffi {
+namespace {
+
+bool is_shared_library(std::string_view name) {
+  return name.substr(0, name.find_last_not_of("0123456789.") + 1).ends_with(".so");
+}
+
+/// Python loads its extension modules privately, which would hide the C interface from plugins.
+void publish_c_interface() {
+  Dl_info host;
+  if (dladdr(reinterpret_cast<void*>(&ferrule_retain), &host) != 0) {
+    dlopen(host.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+  }
+}
+
+template <typename Signature>
+Signature* entry_point(void* library, const char* name) {
+  if (void* address = dlsym(library, name)) return reinterpret_cast<Signature*>(address);
+  throw input_error("it has no function {}", name).with_help("define it with FERRULE_PLUGIN from <ferrule/plugin.h>");
+}
+
+void start(void* library) {
+  const int32_t version = entry_point<int32_t()>(library, "ferrule_plugin_abi_version")();
+  if (version < 1 || version > FERRULE_ABI_VERSION) {
+    throw unsupported_error("it was built for ABI version {}, and this Ferrule has version {}", version,
+                            FERRULE_ABI_VERSION)
+        .with_help("upgrade Ferrule, or build the plugin with this Ferrule's headers");
+  }
+  using Start = FerruleStatus(FerruleValue*);
+  const FerruleCallback call = [](void* function, const FerruleValue*, size_t, FerruleValue* result) {
+    return reinterpret_cast<Start*>(function)(result);
+  };
+  Function(call, reinterpret_cast<void*>(entry_point<Start>(library, "ferrule_plugin_start")), nullptr).call();
+}
+
+void load_library(const std::filesystem::path& path) {
+  // A plugin may load another.
+  static std::recursive_mutex mutex;
+  static std::map<void*, std::optional<Error>> failures;
+  const std::scoped_lock lock(mutex);
+
+  publish_c_interface();
+  // Never closed, as its functions may be held anywhere. A bare name would be looked for among the system's libraries.
+  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw input_error("{}", dlerror());
+  const auto [entry, is_new] = failures.try_emplace(library);
+  try {
+    if (is_new) start(library);
+  } catch (const Error& error) {
+    entry->second = error;
+  }
+  if (const std::optional<Error>& failure = entry->second) throw Error(*failure);
+}
+
+}  // namespace
+
+void load_plugin(const std::string& name) try {
+  if (is_shared_library(name)) return load_library(name);
+  const Function load_python = process_registry().find("python.load_plugin");
+  if (!load_python) {
+    throw input_error("it is not a shared library (.so), and this program has no Python in it")
+        .with_help("for a Python plugin, use the Python package's command: python -m ferrule");
+  }
+  load_python.call(name);
+} catch (const Error& error) {
+  throw error.at(fmt::format("plugin \"{}\"", name));
+}
+
+}  // namespace ferrule::ffi
