@@ -35,6 +35,16 @@ class Error : public std::runtime_error {
   FerruleStatus status_;
 };
 
+namespace detail {
+
+/// Member by member: a 16-byte load of two narrower stores stalls the processor for longer than a call takes.
+inline void assign(FerruleValue& to, const FerruleValue& from) {
+  to.tag = from.tag;
+  to.as.integer = from.as.integer;
+}
+
+}  // namespace detail
+
 /// A FerruleValue that owns its reference.
 class Value {
  public:
@@ -43,7 +53,7 @@ class Value {
   template <typename T>
   Value(T from);
   Value(const Value& other) : Value(borrow(other.raw_)) {}
-  Value(Value&& other) noexcept : raw_(other.release()) {}
+  Value(Value&& other) noexcept { other.release(&raw_); }
   Value& operator=(Value other) noexcept {
     std::swap(raw_, other.raw_);
     return *this;
@@ -53,13 +63,13 @@ class Value {
   }
 
   /// Takes over the caller's reference.
-  static Value adopt(FerruleValue raw) {
+  static Value adopt(const FerruleValue& raw) {
     Value value;
-    value.raw_ = raw;
+    detail::assign(value.raw_, raw);
     return value;
   }
   /// Takes a reference of its own.
-  static Value borrow(FerruleValue raw) {
+  static Value borrow(const FerruleValue& raw) {
     if (raw.tag >= FERRULE_STRING) ferrule_retain(raw);
     return adopt(raw);
   }
@@ -67,9 +77,12 @@ class Value {
   template <typename Owner>
   static Value tensor(const FerruleTensor& view, Owner owner);
 
-  /// Hands the reference to the caller.
-  FerruleValue release() { return std::exchange(raw_, FerruleValue{}); }
-  FerruleValue raw() const { return raw_; }
+  /// Hands the reference over, as a C callback does with its result.
+  void release(FerruleValue* result) {
+    detail::assign(*result, raw_);
+    raw_.tag = FERRULE_NONE;
+  }
+  const FerruleValue& raw() const { return raw_; }
   bool is_none() const { return raw_.tag == FERRULE_NONE; }
 
   /// Throws if the value is something else. A std::string_view or FerruleTensor lives as long as the value.
@@ -186,7 +199,7 @@ struct Packed<std::function<Result(Parameters...)>> {
         refuse(std::to_string(expected) + (expected == 1 ? " argument" : " arguments") + ", got " +
                std::to_string(count));
       }
-      *result = call(*static_cast<Callable*>(state), arguments, std::index_sequence_for<Parameters...>()).release();
+      call(*static_cast<Callable*>(state), arguments, std::index_sequence_for<Parameters...>()).release(result);
     });
   }
 
@@ -250,7 +263,7 @@ template <typename... Arguments>
 Value Value::operator()(Arguments&&... arguments) const {
   const std::array<Value, sizeof...(Arguments)> owners{Value(std::forward<Arguments>(arguments))...};
   std::array<FerruleValue, sizeof...(Arguments)> raw = {};
-  for (size_t i = 0; i != raw.size(); ++i) raw[i] = owners[i].raw();
+  for (size_t i = 0; i != raw.size(); ++i) detail::assign(raw[i], owners[i].raw());
   return detail::checked(ferrule_call, raw_, raw.data(), raw.size());
 }
 
