@@ -102,8 +102,9 @@ nb::handle numpy_dtype(DType dtype) {
 Tensor tensor_from(nb::handle object, std::optional<DType> wanted) {
   nb::object array = dense_array(object);
   DType dtype = dtype_of(array);
-  const bool is_literal = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyFloat_CheckExact(object.ptr());
-  if (is_literal && dtype == DType::F64 && wanted && is_float(*wanted)) {
+  const bool is_literal = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
+                          PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr());
+  if (is_literal && (dtype == DType::F64 || dtype == DType::I64) && wanted && is_float(*wanted)) {
     dtype = *wanted;
     array = array.attr("astype")(numpy_dtype(dtype));
   }

@@ -17,7 +17,7 @@ void import_numpy();
 bool is_numpy(nb::handle object);
 
 /// Takes whatever NumPy makes an array of, and shares its memory if that is dense, aligned and in native byte order.
-/// Python's own floats have no chosen precision, so they are rounded to `wanted` if that is a float type.
+/// Python's own numbers have no chosen precision, so they are rounded to `wanted` if that is a float type.
 Tensor tensor_from(nb::handle object, std::optional<DType> wanted = std::nullopt);
 
 enum class Access : uint8_t { ReadOnly, Writable };

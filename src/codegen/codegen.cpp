@@ -46,9 +46,4 @@ std::string compile(const loop::Module& module, const Target& target, const Opti
 
 void load() { generator(); }
 
-bool is_installed() {
-  std::error_code ignored;
-  return std::filesystem::exists(library_path(), ignored);
-}
-
 }  // namespace ferrule::codegen

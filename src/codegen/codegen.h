@@ -31,7 +31,4 @@ std::string compile(const loop::Module& module, const Target& target, const Opti
 /// Loads libferrule_codegen.so now, which takes as long as compiling a small model. `compile` would otherwise.
 void load();
 
-/// Whether libferrule_codegen.so is there to be loaded. A deployment may leave it out.
-bool is_installed();
-
 }  // namespace ferrule::codegen

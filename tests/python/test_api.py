@@ -188,8 +188,8 @@ def test_a_new_size_compiles_nothing(affine):
         pytest.param(np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(2, 3), id="unaligned"),
         pytest.param(X.tolist(), id="list"),
         pytest.param(X.astype(np.float16), id="float16"),
-        pytest.param(X.astype(np.int64), id="int64"),
-        pytest.param(X.astype(np.float64), id="exact-float64"),
+        pytest.param(X.astype(np.int16), id="int16"),
+        pytest.param(X.astype(int).tolist(), id="list-of-ints"),
     ],
 )
 def test_takes_arrays_as_users_have_them(affine, x):
@@ -238,7 +238,9 @@ def test_carries_strings():
         ({0: X}, "must be a string"),
         ({"x": X[0]}, r"expected float32\[batch, 3\], got float32\[3\]: the rank is 1, not 2"),
         ({"x": X.T}, "axis 1 has size 2, not 3"),
-        ({"x": X / np.float64(7)}, r"expected float32.*got float64.*would change its values"),
+        ({"x": X / np.float64(7)}, r"expected float32.*got float64.*could change its values"),
+        ({"x": np.zeros((2, 3))}, r"expected float32.*got float64"),
+        ({"x": np.zeros((2, 3), np.int64)}, r"expected float32.*got int64"),
         ({"x": X.astype(str)}, r"got string\[2, 3\]"),
         ({"x": X.astype(complex)}, "complex128 is not supported"),
         ({"x": [[1, 2, 3], [4]]}, 'input "x": it is not an array'),
