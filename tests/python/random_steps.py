@@ -239,6 +239,35 @@ def convolve(g, x, values):
     return Value(g.add("Conv", x, *operands, group=groups, **settings), [x.shape[0], fixed(features), *sizes])
 
 
+def is_image(x):
+    return x.rank in (3, 4) and not x.may_be_empty and is_fixed(x.shape[1]) and x.shape[1][0] < 100
+
+
+def convolve_transposed(g, x, values):
+    if not is_image(x):
+        return None
+    taps, strides, pads = zip(
+        *(g.pick((2, 2, 0), (3, 2, 1), (4, 2, 1), (3, 1, 1), (2, 3, 0)) for _ in x.shape[2:]), strict=True
+    )
+    sizes = [
+        tuple((n - 1) * stride + count - 2 * pad for n in size)
+        for size, count, stride, pad in zip(x.shape[2:], taps, strides, pads, strict=True)
+    ]
+    features = fixed(g.pick(*FIXED_SIZES))
+    w = g.weights([x.shape[1], features, *map(fixed, taps)], 0.3)
+    return Value(g.add("ConvTranspose", x, w, strides=strides, pads=pads * 2), [x.shape[0], features, *sizes])
+
+
+def enlarge(g, x, values):
+    if not is_image(x):
+        return None
+    factors = [1, 1, *(g.pick(1, 2, 2) for _ in x.shape[2:])]
+    shape = [product([size, fixed(factor)]) for size, factor in zip(x.shape, factors, strict=True)]
+    if g.chance(0.2):
+        return Value(g.add("Tile", x, g.constant(factors)), shape)
+    return Value(g.add("Resize", x, "", number(g, factors), mode=g.pick("nearest", "linear")), shape)
+
+
 def pool(g, x, values):
     if not 3 <= x.rank <= 5 or x.may_be_empty:
         return None
@@ -255,6 +284,7 @@ def pool(g, x, values):
 STEPS = {
     unary: 4, binary: 6, scale: 1, transpose: 3, reshape: 3, expand: 1, cut: 2, concat: 2, gather: 1,
     cumulative_sum: 0.3, pad: 1.5, reduce: 3, normalise: 2, matmul: 3, attend: 1.5, convolve: 4, pool: 2,
+    convolve_transposed: 0.7, enlarge: 0.7,
 }  # fmt: skip
 
 

@@ -65,6 +65,13 @@ def test_elementwise_of_other_types(dtype):
     check(f"x: {dtype}[n], z: {dtype}[n]", body.replace("DTYPE", dtype), "elementwise", n=EDGES)
 
 
+@pytest.mark.parametrize("order", [[0, 2, 1], [2, 1, 0], [1, 2, 0], [2, 0, 1]], ids=str)
+@pytest.mark.parametrize("body", ["t", "add(t, t)", "cast(t, f64)", "pad(t, f32(1), [1, 2, 3], [0, 1, 2])"])
+def test_transpose(body, order):
+    sizes = {"a": [8, 0, 7, 9, 35], "b": [8, 9, 33, 4, 17], "c": [8, 9, 65, 40, 67]}
+    check("x: f32[a, b, c]", f"t = transpose(x, {order})\n{body}", "elementwise", **sizes)
+
+
 def test_integer_division_ignores_the_lanes_past_the_end():
     check("x: i32[n], z: i32[n]", "add(trunc_div(x, z), floor_mod(x, z))", "elementwise", n=EDGES)
 

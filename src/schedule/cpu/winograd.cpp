@@ -138,7 +138,7 @@ class WinogradWriter {
       const Buffer top{code_.let("top", patches.at(patch, column).pointer)};
       for (int i = 0; i < down_.points(); ++i) rows[i] = top.advanced(i * across_.points() * patches.row);
       transform_rows(matrix, rows, patches.row, [&](int i, const Lanes& lanes, const Expr& value) {
-        code_.store(rows[i], lanes.positions(), value);
+        code_.store(rows[i], lanes.positions(), value, lanes.mask);
       });
     });
   }
