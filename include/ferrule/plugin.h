@@ -19,8 +19,10 @@
 
 /* Starts the definition of the function that runs once, when the plugin is loaded. It returns a status, and after a
  * failure `result`, a FerruleValue*, holds the message. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument names a parameter. */
 #define FERRULE_PLUGIN(result)                                                                   \
   FERRULE_PLUGIN_EXPORT int32_t ferrule_plugin_abi_version(void) { return FERRULE_ABI_VERSION; } \
   FERRULE_PLUGIN_EXPORT FerruleStatus ferrule_plugin_start(FerruleValue* result)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

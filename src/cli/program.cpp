@@ -1,8 +1,8 @@
+#include "cli/program.h"
+
 #include <cstdio>
 
 #include "base/descriptor.h"
-#include "cli/program.h"
-
 #include "cli/commands.h"
 #include "ffi/function.h"
 
@@ -17,8 +17,7 @@ int run_program(int count, const char* const* arguments) {
       add_opt(program);
       add_list(program);
     });
-    if (std::fflush(stdout) != 0)
-      throw ferrule::resource_error("cannot write the results: {}", ferrule::system_failure());
+    if (std::fflush(stdout) != 0) throw resource_error("cannot write the results: {}", system_failure());
     return status;
   } catch (...) {
     std::fprintf(stderr, "error: %s\n", ffi::current_error().what());
