@@ -5,7 +5,7 @@
 
 #include "importers/onnx/node_order.h"
 #include "importers/onnx/tensor_reader.h"
-#include "importers/onnx/wire.h"
+#include "importers/wire.h"
 
 namespace ferrule::onnx {
 namespace {

@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "importers/onnx/model.h"
-#include "importers/onnx/wire.h"
+#include "importers/wire.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -221,6 +221,15 @@ TensorReader::Bytes TensorReader::external_bytes(const std::map<std::string, std
         .with_help("that file is incomplete or belongs to another model");
   }
   return {contents.substr(offset, length), file};
+}
+
+std::pair<std::string, std::string> read_entry(std::string_view message) {
+  std::pair<std::string, std::string> entry;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) entry.first = field.text();
+    if (field.number() == 2) entry.second = field.text();
+  }
+  return entry;
 }
 
 }  // namespace ferrule::onnx

@@ -35,4 +35,7 @@ class TensorReader {
   std::map<std::string, std::shared_ptr<const MappedFile>> files_;
 };
 
+/// A StringStringEntryProto.
+std::pair<std::string, std::string> read_entry(std::string_view message);
+
 }  // namespace ferrule::onnx

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "ffi/registry.h"
 #include "runtime/library/elements.h"
@@ -75,9 +76,98 @@ Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tens
   return Tensor::of_integers(rows).reshaped({std::ssize(rows) / 3, 3});
 }
 
+/// Paddle's form of suppression.
+struct MulticlassSuppression {
+  float min_score;
+  float max_overlap;
+  float decay;              ///< Each kept box multiplies `max_overlap` by this, while that is above a half.
+  float border;             ///< 1 where the corners are whole pixels, both inside the box; otherwise 0.
+  int64_t candidate_limit;  ///< For each class. A negative limit is none.
+  int64_t image_limit;
+  int64_t background_class;
+
+  struct Detection {
+    int64_t kind;
+    int64_t box;
+    float score;
+  };
+
+  float area(const float* box) const {
+    return box[2] < box[0] || box[3] < box[1] ? 0 : (box[2] - box[0] + border) * (box[3] - box[1] + border);
+  }
+
+  float overlap(const float* a, const float* b) const {
+    if (b[0] > a[2] || b[2] < a[0] || b[1] > a[3] || b[3] < a[1]) return 0;
+    const float shared =
+        (std::min(a[2], b[2]) - std::max(a[0], b[0]) + border) * (std::min(a[3], b[3]) - std::max(a[1], b[1]) + border);
+    return shared / (area(a) + area(b) - shared);
+  }
+
+  static void keep_best(std::vector<Detection>& detections, int64_t limit) {
+    std::ranges::stable_sort(detections, std::greater(), &Detection::score);
+    if (limit >= 0 && limit < std::ssize(detections)) detections.resize(limit);
+  }
+
+  std::vector<Detection> of_class(int64_t kind, const float* boxes, std::span<const float> scores) const {
+    std::vector<Detection> candidates;
+    for (int64_t box = 0; box < std::ssize(scores); ++box) {
+      if (scores[box] > min_score) candidates.push_back({kind, box, scores[box]});
+    }
+    keep_best(candidates, candidate_limit);
+    std::vector<Detection> kept;
+    float allowed = max_overlap;
+    for (const Detection& candidate : candidates) {
+      const auto is_apart = [&](const Detection& better) {
+        return overlap(boxes + 4 * candidate.box, boxes + 4 * better.box) <= allowed;
+      };
+      if (!std::ranges::all_of(kept, is_apart)) continue;
+      kept.push_back(candidate);
+      if (decay < 1 && allowed > 0.5F) allowed *= decay;
+    }
+    return kept;
+  }
+
+  /// By class, and best first within each.
+  std::vector<Detection> of_image(const float* boxes, std::span<const float> scores, int64_t count) const {
+    std::vector<Detection> kept;
+    for (int64_t kind = 0; kind * count < std::ssize(scores); ++kind) {
+      if (kind == background_class) continue;
+      std::ranges::copy(of_class(kind, boxes, scores.subspan(kind * count, count)), std::back_inserter(kept));
+    }
+    keep_best(kept, image_limit);
+    std::ranges::stable_sort(kept, {}, &Detection::kind);
+    return kept;
+  }
+};
+
+/// For boxes [batch, count, 4] and scores [batch, classes, count], a row (image, class, box) for each box that is kept.
+/// `thresholds` are the four floats of MulticlassSuppression.
+Tensor multiclass_nms(const Tensor& boxes, const Tensor& scores, const Tensor& thresholds, int64_t candidate_limit,
+                      int64_t image_limit, int64_t background_class) {
+  const int64_t batch = expect(scores, DType::F32, 3).shape()[0];
+  const int64_t count = scores.shape()[2];
+  const int64_t image_size = scores.shape()[1] * count;
+  if (boxes.shape() != std::vector<int64_t>{batch, count, 4}) throw input_error("the boxes do not match the scores");
+  const std::span<const float> given = elements<float>(thresholds, DType::F32);
+  if (given.size() != 4) throw input_error("there must be 4 thresholds, not {}", given.size());
+  const MulticlassSuppression suppression{given[0],        given[1],    given[2],        given[3],
+                                          candidate_limit, image_limit, background_class};
+
+  std::vector<int64_t> rows;
+  for (int64_t image = 0; image < batch && image_size > 0; ++image) {
+    const float* image_boxes = elements<float>(boxes, DType::F32).data() + image * count * 4;
+    const auto image_scores = elements<float>(scores, DType::F32).subspan(image * image_size, image_size);
+    for (const auto& kept : suppression.of_image(image_boxes, image_scores, count)) {
+      rows.insert(rows.end(), {image, kept.kind, kept.box});
+    }
+  }
+  return Tensor::of_integers(rows).reshaped({std::ssize(rows) / 3, 3});
+}
+
 }  // namespace
 
 void add_detection_functions(ffi::Registry& registry) {
+  registry.add("library.multiclass_nms", multiclass_nms);
   registry.add("library.non_max_suppression", non_max_suppression);
 }
 

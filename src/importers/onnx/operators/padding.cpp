@@ -1,26 +1,8 @@
+#include "importers/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
-#include "loop/simplify.h"
-#include "ops/indexing.h"
 
 namespace ferrule::onnx {
 namespace {
-
-/// Pads one axis with the tensor's own elements. A negative amount cuts first.
-Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode) {
-  const Dim cut = loop::max(-before, 0);
-  x = ops::slice_axis(x, axis, cut, x.dim(axis) - cut - loop::max(-after, 0));
-  if (loop::can_prove(before <= 0 && after <= 0)) return x;
-
-  const Dim size = x.dim(axis);
-  const auto number = [&](const Dim& value) { return ops::size_value(x.builder(), value); };
-  const Dim lead = loop::max(before, 0);
-  const Value position = ops::iota(x.builder(), lead + size + loop::max(after, 0)) - number(lead);
-  if (mode == "edge") return ops::gather(x, ops::clamp(position, 0, number(size - 1)), axis);
-  if (mode == "wrap") return ops::gather(x, floor_mod(position, number(size)), axis);
-  const Value period = number(2 * (size - 1));
-  const Value phase = floor_mod(position, period);
-  return ops::gather(x, ops::min(phase, period - phase), axis);
-}
 
 Value pad(const NodeContext& node, const Shape& amounts, const Axes& axes, Value fill) {
   Value x = node.input(0);
@@ -34,7 +16,7 @@ Value pad(const NodeContext& node, const Shape& amounts, const Axes& axes, Value
   }
   const std::string mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") return ops::pad(x, std::move(before), std::move(after), fill);
-  for (int64_t axis = 0; axis < x.rank(); ++axis) x = pad_from_inside(x, axis, before[axis], after[axis], mode);
+  for (int64_t axis = 0; axis < x.rank(); ++axis) x = idioms::pad_from_inside(x, axis, before[axis], after[axis], mode);
   return x;
 }
 

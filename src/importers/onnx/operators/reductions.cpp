@@ -1,3 +1,4 @@
+#include "importers/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "ops/log_scan.h"
 #include "ops/reduction.h"
@@ -44,37 +45,19 @@ Value reduce_log_sum_exp(Value x, Axes axes) {
   return shift + ops::log(reduce_sum(ops::exp(x - shift), std::move(axes)));
 }
 
-/// A NaN counts as the extreme, as in NumPy.
 Converter position_of(Operation extreme) {
   return [extreme](const NodeContext& node) {
     const int64_t axis = node.integer("axis", 0);
-    const Value x = node.input(0);
-    Value is_extreme = ops::equal(x, ops::reduce(extreme, x, {axis}));
-    if (is_float(x.dtype())) is_extreme = is_extreme | is_nan(x);
-    Value position = node.flag("select_last_index")
-                         ? ops::reduce_max(ops::select(is_extreme, positions(x, axis), 0), {axis})
-                         : ops::reduce_min(ops::select(is_extreme, positions(x, axis), loop::max_size), {axis});
-    position = ops::require(position, x.dim(axis) > 0 || product(position.shape()) == 0, "axis {} is empty", {axis});
+    const Value position = idioms::position_of(extreme, node.input(0), axis, node.flag("select_last_index"));
     return node.flag("keepdims", true) ? position : ops::squeeze(position, {axis});
   };
 }
 
-Value flipped(Value x, int64_t axis) { return ops::slice_axis(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
-
 Converter cumulative(Operation combine, double neutral) {
   return [=](const NodeContext& node) {
-    Value x = node.input(0);
+    const Value x = node.input(0);
     const int64_t axis = normalise_axis(node.known_integers(as_scalar(node.input(1)), "the axis").front(), x.rank());
-    if (node.flag("reverse")) x = flipped(x, axis);
-    if (node.flag("exclusive")) {
-      Shape before(x.rank(), 0);
-      Shape after = before;
-      before[axis] = 1;
-      after[axis] = -1;
-      x = ops::pad(x, std::move(before), std::move(after), ops::scalar_like(x, neutral));
-    }
-    x = ops::scan(combine, x, axis);
-    return node.flag("reverse") ? flipped(x, axis) : x;
+    return idioms::cumulative(combine, neutral, x, axis, node.flag("exclusive"), node.flag("reverse"));
   };
 }
 

@@ -1,6 +1,7 @@
 // Operators that read a shape, or give the same elements another one.
 #include <algorithm>
 
+#include "importers/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
@@ -21,36 +22,10 @@ Value convert_shape(const NodeContext& node) {
 
 Value convert_size(const NodeContext& node) { return ops::size_value(node.graph(), product(node.input(0).shape())); }
 
-/// The size that makes `count` elements together with `others`.
-Dim remaining_size(const Dim& count, const Dim& others) {
-  const std::optional<Dim> exact = others.is(0) ? std::nullopt : loop::divide_exactly(count, others);
-  return exact ? *exact : loop::floor_div(count, others);
-}
-
-/// In the requested shape, 0 stands for the input's size on that axis and -1 for whatever is left. An entry that is
-/// computed from the sizes of tensors stands for itself, so that an empty batch keeps the shape that was meant.
 Value convert_reshape(const NodeContext& node) {
-  Value x = node.input(0);
   Shape shape = node.sizes(node.opset() < 5 ? list_attribute(node, "shape") : node.input(1), {-1, loop::max_size});
-  const auto is_plain_size = [&](const Dim& size) { return !size.integer() && node.is_never_negative(size); };
-  Shape is_open(shape.size(), false);
-  Dim open_count = int64_t{0};
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    Dim& size = shape[axis];
-    if (is_plain_size(size)) continue;
-    is_open[axis] = size == -1;
-    open_count = open_count + loop::cast(DType::I64, is_open[axis]);
-    if (!node.flag("allowzero") && (axis < x.rank() || size.is(0))) {
-      size = size.is(0) ? x.dim(axis) : loop::select(size == 0, x.dim(axis), size);
-    }
-    size = loop::select(is_open[axis], 1, size);
-  }
-  x = ops::require(x, open_count <= 1, "the shape has -1 on {} axes", {open_count});
-  if (!open_count.is(0)) {
-    const Dim rest = remaining_size(product(x.shape()), product(shape));
-    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = loop::select(is_open[axis], rest, shape[axis]);
-  }
-  return ops::reshape(x, std::move(shape));
+  const auto is_never_negative = [&](const Dim& size) { return node.is_never_negative(size); };
+  return idioms::reshape(node.input(0), std::move(shape), node.flag("allowzero"), is_never_negative);
 }
 
 Value convert_flatten(const NodeContext& node) {

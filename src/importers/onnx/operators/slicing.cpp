@@ -1,6 +1,7 @@
 // Cutting tensors apart and joining them.
 #include <algorithm>
 
+#include "importers/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "loop/simplify.h"
 #include "ops/require.h"
@@ -8,67 +9,16 @@
 namespace ferrule::onnx {
 namespace {
 
-/// Slices are written with the limits of int64 for "to the end". No axis is as long as `max_size`, so a number held
-/// within that means the same, and arithmetic on it cannot overflow.
-Dim held_in_range(const Dim& number) { return loop::simplify(loop::clamp(number, signed_sizes.min, signed_sizes.max)); }
-
 Shape read_positions(const NodeContext& node, Value list) {
   list = ops::cast(list, DType::I64);
   if (list.contents()) return node.sizes(list);
   return node.sizes(ops::clamp(list, signed_sizes.min, signed_sizes.max), signed_sizes);
 }
 
-/// A start or end, counted from the front and held in [low, size + margin].
-Dim resolve(const NodeContext& node, const Dim& written, const Dim& size, int64_t low, int64_t margin) {
-  const Dim high = size + margin;
-  if (loop::same(written, size) || written->bounds.min >= signed_sizes.max) return high;
-  if (written.is(0) && margin == 0) return written;
-  if (node.is_never_negative(written)) return loop::min(written, high);
-  const Dim position = held_in_range(written);
-  const Dim from_end = loop::max(position + size, low);
-  return loop::select(position < 0, margin == 0 ? from_end : loop::min(from_end, high), loop::min(position, high));
-}
-
-struct Span {
-  Dim start;
-  Dim length;
-};
-
-Span forward_span(const NodeContext& node, const Dim& start, const Dim& end, const Dim& stride, const Dim& size) {
-  const Dim first = resolve(node, start, size, 0, 0);
-  const Dim last = resolve(node, end, size, 0, 0);
-  return {first, loop::ceil_div(first.is(0) ? last : loop::max(last - first, 0), stride)};
-}
-
-Span backward_span(const NodeContext& node, const Dim& start, const Dim& end, const Dim& stride, const Dim& size) {
-  const Dim first = resolve(node, start, size, 0, -1);
-  return {first, loop::ceil_div(loop::max(first - resolve(node, end, size, -1, -1), 0), stride)};
-}
-
 Value slice(const NodeContext& node, const Shape& starts, const Shape& ends, std::optional<Axes> axes, Shape steps) {
-  Value x = node.input(0);
   if (!axes) axes = all_axes(std::ssize(starts));
-  if (steps.empty()) steps.assign(starts.size(), int64_t{1});
-  if (ends.size() != starts.size() || axes->size() != starts.size() || steps.size() != starts.size()) {
-    throw model_error("it has {} starts, {} ends, {} axes and {} steps", starts.size(), ends.size(), axes->size(),
-                      steps.size());
-  }
-  ops::normalise_axes(*axes, x.rank());
-
-  Shape all_starts(x.rank(), 0);
-  Shape all_lengths = x.shape();
-  Shape all_steps(x.rank(), 1);
-  for (size_t i = 0; i < starts.size(); ++i) {
-    const int64_t axis = normalise_axis((*axes)[i], x.rank());
-    const Dim step = held_in_range(steps[i]);
-    x = ops::require(x, step != 0, "the step on axis {} is 0", {axis});
-    const Span forward = forward_span(node, starts[i], ends[i], loop::max(step, 1), x.dim(axis));
-    const Span backward = backward_span(node, starts[i], ends[i], loop::max(-step, 1), x.dim(axis));
-    all_starts[axis] = loop::select(step > 0, forward.start, backward.start);
-    all_lengths[axis] = loop::select(step > 0, forward.length, backward.length);
-    all_steps[axis] = step;
-  }
-  return ops::slice(x, std::move(all_starts), std::move(all_lengths), std::move(all_steps));
+  const auto is_never_negative = [&](const Dim& position) { return node.is_never_negative(position); };
+  return idioms::slice(node.input(0), *axes, starts, ends, std::move(steps), is_never_negative);
 }
 
 Value convert_slice_1(const NodeContext& node) {

@@ -1,3 +1,4 @@
+#include "importers/idioms.h"
 #include "importers/onnx/converter_table.h"
 #include "ops/indexing.h"
 #include "ops/library.h"
@@ -10,16 +11,7 @@ Values convert_top_k(const NodeContext& node) {
   const Value x = node.input(0);
   const int64_t axis = node.integer("axis", -1);
   const Dim k = node.opset() < 10 ? Dim(node.integer("k")) : node.size(node.input(1), {0, loop::max_size});
-  const Value rows = ops::move_axis(x, axis, -1);
-  Shape shape = rows.shape();
-  shape.pop_back();
-  const Dim count = product(shape);
-  shape.push_back(k);
-
-  const Value best = ops::call_library(node.graph(), "library.top_k", {ops::reshape(rows, {count, x.dim(axis)})},
-                                       {k, node.flag("largest", true)}, {DType::I64, {count, k}});
-  const Value indices = ops::move_axis(ops::reshape(best, shape), -1, axis);
-  return {ops::gather_elements(x, indices, axis), indices};
+  return idioms::top_k(x, k, axis, node.flag("largest", true));
 }
 
 Values convert_unique(const NodeContext& node) {

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace ferrule::onnx {
+namespace ferrule {
 
 /// The fields of a protobuf message, read in place. A field that is not taken is skipped, and one that is taken as
 /// the wrong kind is an error.
@@ -25,6 +25,7 @@ class Fields {
 
   int64_t integer() { return take(Wire::varint).get_int64(); }
   float real() { return take(Wire::fixed32).get_float(); }
+  double double_real() { return take(Wire::fixed64).get_double(); }
   std::string_view bytes() {
     const protozero::data_view view = take(Wire::length_delimited).get_view();
     return {view.data(), view.size()};
@@ -42,7 +43,7 @@ class Fields {
     list.insert(list.end(), elements.begin(), elements.end());
   }
   void append_to(std::vector<double>& list) {
-    if (!is_packed()) return list.push_back(take(Wire::fixed64).get_double());
+    if (!is_packed()) return list.push_back(double_real());
     const auto elements = take(Wire::length_delimited).get_packed_double();
     list.insert(list.end(), elements.begin(), elements.end());
   }
@@ -61,14 +62,4 @@ class Fields {
   bool is_pending_ = false;
 };
 
-/// A StringStringEntryProto.
-inline std::pair<std::string, std::string> read_entry(std::string_view message) {
-  std::pair<std::string, std::string> entry;
-  for (Fields field(message); field.next();) {
-    if (field.number() == 1) entry.first = field.text();
-    if (field.number() == 2) entry.second = field.text();
-  }
-  return entry;
-}
-
-}  // namespace ferrule::onnx
+}  // namespace ferrule

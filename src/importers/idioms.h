@@ -1,0 +1,29 @@
+#pragma once
+
+#include "graph/builder.h"
+
+/// The operations that every format takes from NumPy, in terms of Ferrule's own.
+namespace ferrule::idioms {
+
+/// Whether a number is known not to be negative. An importer may know more of that than `can_prove` does.
+using SignTest = FunctionRef<bool(const Dim&)>;
+
+/// In `shape`, -1 stands for whatever is left, and 0 for the input's size on that axis unless `allow_zero`. An entry
+/// that is computed from the sizes of tensors stands for itself, so that an empty batch keeps the shape that was meant.
+Value reshape(Value x, Shape shape, bool allow_zero, SignTest is_never_negative);
+
+/// As Python's x[start:end:step] on each of the axes. No steps means steps of 1.
+Value slice(Value x, const Axes& axes, const Shape& starts, const Shape& ends, Shape steps, SignTest is_never_negative);
+Value flipped(Value x, int64_t axis);
+
+/// Pads one axis with the tensor's own elements, by "edge", "wrap" or "reflect". A negative amount cuts first.
+Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode);
+
+/// The k largest or smallest elements along an axis in order, and their positions.
+Values top_k(Value x, const Dim& k, int64_t axis, bool largest);
+/// Where the first or `last` Min or Max lies on an axis, which stays with size 1. A NaN counts as the extreme.
+Value position_of(loop::Operation extreme, Value x, int64_t axis, bool last = false);
+/// A scan. An `exclusive` one starts with `neutral`, and a `reverse` one runs from the end.
+Value cumulative(loop::Operation combine, double neutral, Value x, int64_t axis, bool exclusive, bool reverse);
+
+}  // namespace ferrule::idioms
