@@ -60,6 +60,31 @@ def import_openvino() -> Engine:
     return Engine(openvino.__version__.partition("-")[0], load)
 
 
+def import_paddle(onednn: bool = False, new_ir: bool = True) -> Engine:
+    """Paddle Inference, which takes the path of a .json or .pdmodel file."""
+    import paddle
+    from paddle import inference
+
+    def load(path: Path, threads: int) -> Run:
+        config = inference.Config(str(path), str(path.with_suffix(".pdiparams")))
+        config.disable_glog_info()
+        config.set_cpu_math_library_num_threads(threads)
+        config.enable_new_ir(new_ir)
+        config.enable_new_executor(new_ir)
+        (config.enable_onednn if onednn else config.disable_onednn)()
+        predictor = inference.create_predictor(config)
+
+        def run(feed: Feed) -> list[Array]:
+            for name, array in feed.items():
+                predictor.get_input_handle(name).copy_from_cpu(array)
+            predictor.run()
+            return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+        return run
+
+    return Engine(paddle.__version__, load)
+
+
 ENGINES: dict[str, Callable[[], Engine]] = {
     "ferrule": import_ferrule,
     "onnxruntime": import_onnxruntime,

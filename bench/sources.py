@@ -1,8 +1,9 @@
-"""Where models come from: Hugging Face, their makers' PyPI packages, or an export from PyTorch.
+"""Where models come from: Hugging Face, their makers' PyPI packages, or an export from PyTorch or Paddle.
 
 Each function returns a local path and does its work only once: the results stay in the user's cache.
 """
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -21,6 +22,11 @@ EXPORT_REQUIREMENTS = ("timm==1.0.32", "transformers==5.27.1", "onnxscript==0.7.
 
 Exporter = Literal["torchscript", "dynamo"]
 EXPORTERS: tuple[Exporter, ...] = ("torchscript", "dynamo")
+
+PaddleFormat = Literal["json", "pdmodel"]
+PADDLE_FORMATS: tuple[PaddleFormat, ...] = ("json", "pdmodel")
+# Paddle 3 reads .pdmodel files, but can no longer write most operators in them.
+OLD_PADDLE_REQUIREMENTS = ("paddlepaddle==2.6.2", "numpy<2", "setuptools")
 
 
 def from_hub(repository: str, file: str) -> Path:
@@ -94,6 +100,39 @@ def pytorch_environment(*requirements: str) -> Path:
         _pip_install(python, *missing)
         record.write_text("\n".join(installed + missing))
     return python
+
+
+def from_paddle(script: Path, file_format: PaddleFormat, *arguments: str | Path) -> Path:
+    """The folder that `script FOLDER ARGUMENTS...` fills, under a release of Paddle that writes this format."""
+    digest = hashlib.sha256(script.read_bytes() + repr([str(each) for each in arguments]).encode()).hexdigest()
+    folder = CACHE / "exports" / f"{script.stem}-{file_format}-{digest[:12]}"
+    if not folder.exists():
+        python = sys.executable if file_format == "json" else _old_paddle_environment()
+        _say(f"Exporting Paddle models as .{file_format} with {script.name}")
+        with _creating(folder) as draft:
+            _run(python, "-I", script, draft, *arguments)
+    return folder
+
+
+def _old_paddle_environment() -> Path:
+    folder = CACHE / f"{OLD_PADDLE_REQUIREMENTS[0].replace('==', '-')}-{sys.implementation.cache_tag}"
+    if not folder.exists():
+        _say(f"Installing Paddle 2 in {folder}")
+        with _creating(folder) as draft:
+            python = draft / "bin" / "python"
+            _run(sys.executable, "-m", "venv", "--without-pip", draft)
+            _run(
+                sys.executable,
+                "-m",
+                "pip",
+                "--python",
+                python,
+                "install",
+                "-q",
+                "--no-compile",
+                *OLD_PADDLE_REQUIREMENTS,
+            )
+    return folder / "bin" / "python"
 
 
 @contextmanager

@@ -91,6 +91,8 @@ def load(
 ) -> Model:
     """Compiles an ONNX model or program text, given as a path, as bytes or as a ModelProto.
 
+    A Paddle model is given as the path of its .json or .pdmodel file, or of its folder.
+
     Args:
         shapes: For an input, a constraint on each axis: a size, (min, max), (min, typical, max), or None for any.
         fetch: The values to return in place of the model's outputs. Intermediate values may be named.

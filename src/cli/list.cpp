@@ -4,6 +4,7 @@
 #include "driver/builtins.h"
 #include "graph/op_table.h"
 #include "importers/onnx/import.h"
+#include "importers/paddle/import.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 
@@ -16,6 +17,9 @@ std::vector<std::string> operator_lines() {
   for (const onnx::SupportedOperator& op : onnx::supported_operators()) {
     lines.push_back(
         fmt::format("{:14} {} (from opset {})", op.domain.empty() ? "ai.onnx" : op.domain, op.name, op.first_opset));
+  }
+  for (const paddle::SupportedOperator& op : paddle::supported_operators()) {
+    lines.push_back(fmt::format("{:14} {}", "paddle." + op.format, op.name));
   }
   for (const std::string& name : driver::registry().names("op."))
     lines.push_back(fmt::format("{:14} {}", "plugin", name));

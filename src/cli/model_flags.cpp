@@ -46,7 +46,7 @@ void declare_plugins(Command& command) {
 
 void ModelFlags::declare(Command& command) {
   using Text = const std::string&;
-  command.positional("MODEL", path, "An ONNX file, or program text");
+  command.positional("MODEL", path, "An ONNX file, a Paddle model's file or folder, or program text");
   command.option(
       "--shapes", "NAME=AxB", [this](Text text) { add_shapes(options, text); },
       "Constrain an input; each axis is SIZE, MIN:MAX, MIN:TYPICAL:MAX or ?");

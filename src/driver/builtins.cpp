@@ -4,6 +4,7 @@
 #include "driver/pipeline.h"
 #include "driver/plugins/plugins.h"
 #include "importers/onnx/import.h"
+#include "importers/paddle/import.h"
 #include "runtime/library/library.h"
 
 namespace ferrule::driver {
@@ -12,6 +13,7 @@ namespace {
 ffi::Registry& with_builtins(ffi::Registry& registry) {
   runtime::add_library(registry);
   onnx::add_importer(registry);
+  paddle::add_importer(registry);
   registry.add("importer.text", import_text);
   passes::register_passes(registry, evaluate);
   add_plugin_interface(registry);

@@ -4,6 +4,7 @@
 
 #include "driver/builtins.h"
 #include "graph/text/text.h"
+#include "importers/paddle/import.h"
 #include "loop/printer.h"
 #include "ops/ops.h"
 
@@ -17,6 +18,11 @@ bool is_program_text(std::string_view bytes) {
   return bytes.starts_with("def ") || bytes.find("\ndef ") != std::string_view::npos;
 }
 
+std::string importer_for(const ModelSource& source) {
+  if (paddle::is_program(source)) return "importer.paddle";
+  return is_program_text(source.bytes) ? "importer.text" : "importer.onnx";
+}
+
 DeclaredPort declare(const std::string& name, const TensorType& type) {
   std::vector<DeclaredAxis> shape;
   for (const Dim& dim : type.shape) shape.push_back({dim.integer(), dim.integer() ? "" : loop::to_string(dim)});
@@ -27,7 +33,7 @@ DeclaredPort declare(const std::string& name, const TensorType& type) {
 
 ImportedModel import_model(const ModelSource& source, const Options& options,
                            std::optional<std::map<std::string, ffi::Any>> run_inputs) {
-  const ffi::Function importer = registry().get(is_program_text(source.bytes) ? "importer.text" : "importer.onnx");
+  const ffi::Function importer = registry().get(importer_for(source));
   return importer.call<ImportedModel>(source, ImportOptions{options.shapes, std::move(run_inputs), options.seed});
 }
 

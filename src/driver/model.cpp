@@ -4,6 +4,7 @@
 #include "driver/formats.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
+#include "importers/paddle/import.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::driver {
@@ -25,7 +26,8 @@ std::map<std::string, ffi::Any> by_name(std::span<const runtime::Port> ports, st
 
 }  // namespace
 
-ModelSource source_from_file(const std::filesystem::path& path) {
+ModelSource source_from_file(const std::filesystem::path& file_or_folder) {
+  const std::filesystem::path path = paddle::program_path(file_or_folder);
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
   // Files beside it may be read by a later compile, when the working directory has changed.
   return {file->text(), file, std::filesystem::absolute(path)};

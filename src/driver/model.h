@@ -6,7 +6,7 @@
 
 namespace ferrule::driver {
 
-ModelSource source_from_file(const std::filesystem::path& path);
+ModelSource source_from_file(const std::filesystem::path& file_or_folder);
 
 /// A model that is compiled when it is loaded, unless that takes the value of an input, and again for inputs that
 /// break what the compiler assumed. Any number of threads may use it at once.

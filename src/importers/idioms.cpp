@@ -1,6 +1,10 @@
 #include "importers/idioms.h"
 
+#include <algorithm>
+#include <array>
+
 #include "loop/simplify.h"
+#include "loop/traverse.h"
 #include "ops/indexing.h"
 #include "ops/library.h"
 #include "ops/nn/common.h"
@@ -47,7 +51,29 @@ Span backward_span(SignTest is_never_negative, const Dim& start, const Dim& end,
   return {first, loop::ceil_div(loop::max(first - resolve(is_never_negative, end, size, -1, -1), 0), stride)};
 }
 
+/// Arithmetic on sizes that a model does in int32, done in int64. The two differ only where the model's overflows.
+Dim in_int64(const loop::Expr& narrow) {
+  using enum loop::Operation;
+  const auto is_size = [](const Dim& symbol) { return symbol->bounds.min >= 0; };
+  if (narrow.operation() == Cast && narrow.operand(0).dtype() == DType::I64 &&
+      std::ranges::all_of(loop::variables_in(narrow), is_size)) {
+    return narrow.operand(0);
+  }
+  constexpr std::array arithmetic{Add, Sub, Mul, FloorDiv, TruncDiv, Min, Max};
+  if (std::ranges::count(arithmetic, narrow.operation()) == 0) return loop::cast(DType::I64, narrow);
+  return loop::apply(narrow.operation(), {in_int64(narrow.operand(0)), in_int64(narrow.operand(1))});
+}
+
 }  // namespace
+
+Dim without_narrowing(const Dim& size) {
+  if (size.integer()) return size;
+  return loop::simplify(loop::transform(size, [](const loop::Expr& part) {
+    const bool widens = part.operation() == loop::Operation::Cast && part.dtype() == DType::I64 &&
+                        part.operand(0).dtype() == DType::I32;
+    return widens ? in_int64(part.operand(0)) : part;
+  }));
+}
 
 Value reshape(Value x, Shape shape, bool allow_zero, SignTest is_never_negative) {
   const auto is_plain_size = [&](const Dim& size) { return !size.integer() && is_never_negative(size); };

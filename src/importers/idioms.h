@@ -8,6 +8,9 @@ namespace ferrule::idioms {
 /// Whether a number is known not to be negative. An importer may know more of that than `can_prove` does.
 using SignTest = FunctionRef<bool(const Dim&)>;
 
+/// Some exporters keep shapes in int32. A size that has been there and back must still be seen to be the same size.
+Dim without_narrowing(const Dim& size);
+
 /// In `shape`, -1 stands for whatever is left, and 0 for the input's size on that axis unless `allow_zero`. An entry
 /// that is computed from the sizes of tensors stands for itself, so that an empty batch keeps the shape that was meant.
 Value reshape(Value x, Shape shape, bool allow_zero, SignTest is_never_negative);

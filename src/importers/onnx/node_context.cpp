@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
+#include "importers/idioms.h"
 #include "importers/onnx/graph_importer.h"
 #include "loop/simplify.h"
-#include "loop/traverse.h"
 #include "ops/index_maps.h"
 #include "ops/sources.h"
 
@@ -23,29 +22,6 @@ const T& required(const T* value, std::string_view name) {
 template <typename T, typename Fallback>
 Fallback or_else(const T* value, const std::optional<Fallback>& fallback, std::string_view name) {
   return value == nullptr && fallback ? *fallback : required(value, name);
-}
-
-/// Arithmetic on sizes that a model does in int32, done in int64. The two differ only where the model's overflows.
-Dim in_int64(const loop::Expr& narrow) {
-  using enum loop::Operation;
-  const auto is_size = [](const Dim& symbol) { return symbol->bounds.min >= 0; };
-  if (narrow.operation() == Cast && narrow.operand(0).dtype() == DType::I64 &&
-      std::ranges::all_of(loop::variables_in(narrow), is_size)) {
-    return narrow.operand(0);
-  }
-  constexpr std::array arithmetic{Add, Sub, Mul, FloorDiv, TruncDiv, Min, Max};
-  if (std::ranges::count(arithmetic, narrow.operation()) == 0) return loop::cast(DType::I64, narrow);
-  return loop::apply(narrow.operation(), {in_int64(narrow.operand(0)), in_int64(narrow.operand(1))});
-}
-
-/// Some exporters keep shapes in int32. A size that has been there and back must still be seen to be the same size.
-Dim without_narrowing(const Dim& size) {
-  if (size.integer()) return size;
-  return loop::simplify(loop::transform(size, [](const loop::Expr& part) {
-    const bool widens = part.operation() == loop::Operation::Cast && part.dtype() == DType::I64 &&
-                        part.operand(0).dtype() == DType::I32;
-    return widens ? in_int64(part.operand(0)) : part;
-  }));
 }
 
 }  // namespace
@@ -153,7 +129,7 @@ std::vector<Dim> NodeContext::sizes(Value value, loop::Interval bounds) const {
   std::vector<Dim> sizes = ops::read_sizes(value, bounds);
   for (Dim& size : sizes) {
     if (!value.contents() && !value.constant()) importer_.specialisation().add_symbol(size, value);
-    size = without_narrowing(size);
+    size = idioms::without_narrowing(size);
     if (const auto known = size.integer(); known && (*known < bounds.min || *known > bounds.max)) {
       throw model_error("it has the number {} where one from {} to {} is expected", *known, bounds.min, bounds.max);
     }

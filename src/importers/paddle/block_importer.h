@@ -1,0 +1,48 @@
+#pragma once
+
+#include <unordered_map>
+#include <utility>
+
+#include "graph/builder.h"
+#include "importers/paddle/model.h"
+
+namespace ferrule::paddle {
+
+/// Walks the blocks of a model, keeps track of what its variables hold, and calls the converters.
+class BlockImporter {
+ public:
+  BlockImporter(const Model& model, GraphBuilder& graph) : model_(model), graph_(graph) {}
+
+  GraphBuilder& graph() const { return graph_; }
+  Format format() const { return model_.format; }
+
+  /// See NodeContext::import_block. A result that nothing has assigned is a false value.
+  Values import_block(const Block& block, const Names& arguments, const Values& values, const Names& results);
+
+  /// A variable holds one tensor or a list. `find` gives null, and `look_up` throws, if it has not been assigned.
+  const Values* find(const std::string& name) const;
+  const Values& look_up(const std::string& name) const;
+
+ private:
+  /// The innermost one for as long as it lives.
+  struct Scope {
+    Scope*& innermost;
+    Scope* outer;
+    std::unordered_map<std::string, Values> variables;
+
+    explicit Scope(Scope*& current) : innermost(current), outer(std::exchange(current, this)) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { innermost = outer; }
+  };
+
+  void import_operation(const Operation& operation);
+  void assign(const std::string& name, Value value);
+
+  const Model& model_;
+  GraphBuilder& graph_;
+  Scope* scope_ = nullptr;
+  std::unordered_map<const Operation*, int> sources_;
+};
+
+}  // namespace ferrule::paddle

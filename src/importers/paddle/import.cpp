@@ -1,0 +1,129 @@
+#include "importers/paddle/import.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "ffi/registry.h"
+#include "importers/paddle/block_importer.h"
+#include "importers/paddle/converter_table.h"
+#include "importers/paddle/input_shapes.h"
+#include "importers/paddle/weights.h"
+#include "ops/sources.h"
+
+namespace ferrule::paddle {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool exists_as(fs::path path, const char* extension) {
+  std::error_code ignored;
+  return fs::exists(path.replace_extension(extension), ignored);
+}
+
+/// A model's folder often holds settings in JSON as well.
+bool looks_like_program(const fs::path& path) {
+  if (path.extension() == ".pdmodel") return !exists_as(path, ".json");
+  return path.extension() == ".json" &&
+         (exists_as(path, ".pdiparams") || path.stem() == "inference" || path.stem() == "model");
+}
+
+fs::path program_in(const fs::path& folder) {
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (looks_like_program(entry->path())) names.insert(entry->path().filename());
+  }
+  if (error) throw input_error("cannot read the folder {}: {}", folder.string(), error.message());
+  if (names.size() == 1) return folder / *names.begin();
+  if (names.empty()) {
+    throw input_error("{} is a folder with no Paddle program (.json or .pdmodel) in it", folder.string())
+        .with_help("name the model's file");
+  }
+  throw input_error("the folder {} holds several programs: {}", folder.string(), fmt::join(names, ", "))
+      .with_help("name one of them");
+}
+
+Model read_model(const ModelSource& source) {
+  try {
+    Model model = source.path.extension() == ".pdmodel" ? read_pdmodel(source.bytes) : read_json(source.bytes);
+    if (model.outputs.empty()) throw model_error("it has no outputs").with_help("export the model for inference");
+    std::set<std::string> names;
+    for (const Variable& input : model.inputs) {
+      if (input.external_name.empty() || !names.insert(input.external_name).second) {
+        throw model_error("its inputs do not all have names of their own");
+      }
+    }
+    return model;
+  } catch (const Error& error) {
+    throw source.path.empty() ? error : error.at(source.path.string());
+  }
+}
+
+Program make_program(const Model& model, const Weights& weights, const InputShapes& shapes) {
+  GraphBuilder graph;
+  Names names;
+  Values values;
+  for (const Shape& shape : shapes(graph)) {
+    const Variable& input = model.inputs[values.size()];
+    names.push_back(input.name);
+    values.push_back(graph.add_input(input.external_name, {input.dtype, shape}));
+  }
+  for (const auto& [name, tensor] : weights) {
+    names.push_back(name);
+    values.push_back(ops::constant(graph, tensor));
+  }
+
+  Names results;
+  Names output_names;
+  for (const Variable& output : model.outputs) {
+    results.push_back(output.name);
+    output_names.push_back(output.external_name);
+  }
+  Values outputs = BlockImporter(model, graph).import_block(model.main, names, values, results);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i]) throw model_error("nothing computes the output \"{}\"", output_names[i]);
+  }
+  return graph.finish(std::move(outputs), std::move(output_names));
+}
+
+}  // namespace
+
+fs::path program_path(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return program_in(path);
+  if (path.extension() != ".pdiparams") return path;
+  return fs::path(path).replace_extension(exists_as(path, ".json") ? ".json" : ".pdmodel");
+}
+
+bool is_program(const ModelSource& source) {
+  return source.path.extension() == ".pdmodel" || source.path.extension() == ".json" || source.bytes.starts_with('{');
+}
+
+ImportedModel import_model(const ModelSource& source, const ImportOptions& options) {
+  const Model model = read_model(source);
+  check_support(model);
+  if (source.path.empty() && !model.parameters.empty()) {
+    throw input_error("a Paddle program that is given as bytes has no weights").with_help("give its path instead");
+  }
+  const Weights weights = read_weights(fs::path(source.path).replace_extension(".pdiparams"), model.parameters);
+  ImportedModel imported = import_with_shapes(
+      model.inputs, options, [&](const InputShapes& shapes) { return make_program(model, weights, shapes); });
+  for (const Variable& output : model.outputs) imported.outputs.push_back({output.external_name, output.dtype});
+  return imported;
+}
+
+void add_importer(ffi::Registry& registry) { registry.add("importer.paddle", &import_model); }
+
+std::vector<SupportedOperator> supported_operators() {
+  std::vector<SupportedOperator> operators;
+  for (const auto& [key, converter] : builtin_converters().all()) {
+    operators.push_back({key.first == Format::Json ? "json" : "pdmodel", key.second});
+  }
+  return operators;
+}
+
+}  // namespace ferrule::paddle

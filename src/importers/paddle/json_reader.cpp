@@ -1,0 +1,158 @@
+// Reads the JSON form of Paddle's intermediate representation, PIR. Its keys are short: "#" is a kind, "D" its data,
+// "%" a value's number and "TT" its type; an operation has "I"nputs, "O"utputs and "A"ttributes.
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "importers/paddle/model.h"
+
+namespace ferrule::paddle {
+namespace {
+
+using Json = nlohmann::json;
+
+std::string name_of_value(const Json& number) {
+  return number.get<int64_t>() == 0 ? "" : fmt::format("value_{}", number.get<int64_t>());
+}
+
+/// An empty list if there is none.
+const Json& list_at(const Json& object, const char* key) {
+  static const Json nothing = Json::array();
+  return object.contains(key) ? object.at(key) : nothing;
+}
+
+void add_number(const Json& number, Attribute& attribute) {
+  if (number.is_boolean()) attribute.numbers.push_back(Scalar::of_integer(DType::I64, number.get<bool>() ? 1 : 0));
+  if (number.is_number_integer()) attribute.numbers.push_back(Scalar::of_integer(DType::I64, number.get<int64_t>()));
+  if (number.is_number_float()) attribute.numbers.push_back(Scalar::of_real(DType::F64, number.get<double>()));
+}
+
+/// Adds every number inside a tagged value. That covers lists, and scalars that come with the name of their type.
+void read_attribute(const Json& value, Attribute& attribute, int depth = 0) {
+  if (depth > max_nesting) throw unsupported_error("an attribute is nested more than {} deep", max_nesting);
+  if (value.is_array()) {
+    for (const Json& element : value) read_attribute(element, attribute, depth + 1);
+  } else if (value.is_string()) {
+    attribute.text = value.get<std::string>();
+  } else if (value.contains("D")) {
+    read_attribute(value.at("D"), attribute, depth + 1);
+  } else if (value.contains("VD")) {
+    const auto word = value.at("VD").get<std::string>();
+    attribute.numbers.push_back(Scalar::of_real(DType::F64, word == "INF"    ? INFINITY
+                                                            : word == "-INF" ? -INFINITY
+                                                                             : NAN));
+  } else {
+    add_number(value, attribute);
+  }
+}
+
+Variable read_variable(const Json& result, std::string external_name) {
+  const Json& type = result.at("TT");
+  if (type.at("#") != "0.t_dtensor") throw unsupported_error("\"{}\" is not a dense tensor", external_name);
+  const auto element = type.at("D").at(0).at("#").get<std::string>();
+  return {name_of_value(result.at("%")), element_type(std::string_view(element).substr(element.find('_') + 1)),
+          type.at("D").at(1).get<std::vector<int64_t>>(), std::move(external_name)};
+}
+
+/// Without its dialect if that is one of Paddle's own, and without the underscore that marks a form working in place.
+std::string operator_name(std::string name) {
+  if (name.starts_with("0.")) return "builtin" + name.substr(1);
+  if (name.starts_with("1.") || name.starts_with("2.")) name.erase(0, 2);
+  if (name.ends_with('_')) name.pop_back();
+  return name;
+}
+
+bool is_persistable(const Json& operation) {
+  Attribute flags;
+  for (const char* key : {"A", "OA"}) {
+    for (const Json& entry : list_at(operation, key)) {
+      if (entry.at("N") == "persistable") read_attribute(entry.at("AT"), flags);
+    }
+  }
+  return !flags.numbers.empty() && flags.numbers.front().integer() != 0;
+}
+
+class Reader {
+ public:
+  Model read(const Json& file) && {
+    if (!file.contains("base_code") || file.at("base_code").at("magic") != "pir") {
+      throw model_error("it is JSON, but not a Paddle program");
+    }
+    model_.main = read_block(file.at("program").at("regions").at(0), 0);
+    for (const auto& [column, output] : outputs_) model_.outputs.push_back(output);
+    return std::move(model_);
+  }
+
+ private:
+  Block read_block(const Json& region, int depth) {
+    if (depth > max_nesting) throw unsupported_error("blocks are nested more than {} deep", max_nesting);
+    Block block;
+    if (region.at("blocks").empty()) return block;
+    const Json& source = region.at("blocks").at(0);
+    for (const Json& argument : list_at(source, "args")) block.arguments.push_back(name_of_value(argument.at("#")));
+    for (const Json& entry : source.at("ops")) {
+      if (entry.at("#") == "p") {
+        model_.parameters.push_back(read_variable(entry.at("O"), entry.at("A").at(3).get<std::string>()));
+        continue;
+      }
+      Operation operation = read_operation(entry, depth);
+      if (operation.op == "data" || operation.op == "feed") {
+        (is_persistable(entry) ? model_.parameters : model_.inputs)
+            .push_back(read_variable(entry.at("O").at(0), operation.attributes["name"].text));
+      } else if (operation.op == "fetch") {
+        add_output(entry, operation);
+      } else if (operation.op == "yield") {
+        block.results = operation.inputs[""];
+      } else {
+        block.operations.push_back(std::move(operation));
+      }
+    }
+    return block;
+  }
+
+  Operation read_operation(const Json& entry, int depth) {
+    Operation operation{.op = operator_name(entry.at("#").get<std::string>())};
+    Names& inputs = operation.inputs[""];
+    Names& outputs = operation.outputs[""];
+    for (const Json& operand : list_at(entry, "I")) inputs.push_back(name_of_value(operand.at("%")));
+    for (const Json& result : list_at(entry, "O")) outputs.push_back(name_of_value(result.at("%")));
+    for (const Json& attribute : list_at(entry, "A")) {
+      read_attribute(attribute.at("AT"), operation.attributes[attribute.at("N").get<std::string>()]);
+    }
+    for (const Json& region : list_at(entry, "regions")) operation.blocks.push_back(read_block(region, depth + 1));
+    if (outputs.empty()) return operation;
+    // The path of the layer, as in "/ResNet/Conv2D/".
+    operation.label = operation.attributes["struct_name"].text + outputs.front();
+    operation.returns_list = entry.at("O").at(0).at("TT").at("#") == "0.t_vec";
+    return operation;
+  }
+
+  void add_output(const Json& entry, Operation& fetch) {
+    Variable output = read_variable(entry.at("O").at(0), fetch.attributes["name"].text);
+    output.name = name_of_value(entry.at("I").at(0).at("%"));
+    const std::vector<Scalar>& column = fetch.attributes["col"].numbers;
+    outputs_.emplace(column.empty() ? 0 : column.front().integer(), std::move(output));
+  }
+
+  Model model_;
+  std::multimap<int64_t, Variable> outputs_;
+};
+
+}  // namespace
+
+DType element_type(std::string_view name) {
+  const std::optional<DType> dtype = name == "ui8" ? DType::U8 : dtype_named(name);
+  if (dtype && *dtype != DType::String && *dtype != DType::Handle) return *dtype;
+  throw unsupported_error("the element type \"{}\" is not supported", name);
+}
+
+Model read_json(std::string_view text) {
+  try {
+    return Reader().read(Json::parse(text));
+  } catch (const Json::exception& error) {
+    throw model_error("it is cut short, or is not a Paddle program: {}", error.what());
+  }
+}
+
+}  // namespace ferrule::paddle
