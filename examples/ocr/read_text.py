@@ -25,7 +25,7 @@ LINE_HEIGHT = 48
 
 def run(model: ferrule.Model, picture: Image.Image, width: int, height: int) -> NDArray[np.float32]:
     """Both models take blue, green and red planes between -1 and 1, at any size."""
-    pixels = np.asarray(picture.resize((width, height)), np.float32)[:, :, ::-1] / 127.5 - 1
+    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR), np.float32)[:, :, ::-1] / 127.5 - 1
     (output,) = model.run({"x": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])}).values()
     return np.asarray(output)[0]  # type: ignore[no-any-return]
 
@@ -54,7 +54,7 @@ def find_lines(detector: ferrule.Model, picture: Image.Image) -> Iterator[Box]:
         if min(right - left, bottom - top) < 3:
             continue
         # The detector marks only the core of each line.
-        margin = 0.8 * (right - left) * (bottom - top) / (right - left + bottom - top)
+        margin = 0.75 * (right - left) * (bottom - top) / (right - left + bottom - top)
         yield (
             max(0, left - margin) * x_scale,
             max(0, top - margin) * y_scale,

@@ -140,13 +140,13 @@ def scaling(x, factor):
     )
 
 
-@case(ROWS, reals("n", "w", 6), reals(6))
+@case(ROWS, reals("n", 6, "w"), reals(6))
 def products(x, y, vector):
     return (
-        paddle.matmul(x, y, transpose_y=True),
+        paddle.matmul(x, x, transpose_y=True),
         paddle.matmul(x, x, transpose_x=True),
         paddle.matmul(x, vector),
-        paddle.bmm(x, y.transpose([0, 2, 1])),
+        paddle.bmm(x, y),
         F.linear(x, weight(6, 5), weight(5)),
     )
 
@@ -401,6 +401,21 @@ def loops(x):
         return paddle.increment(i), state, paddle.concat([seen, state[:, :1]], 1)
 
     return paddle.static.nn.while_loop(lambda i, *_: i < limit, step, [zero, x * 1.5, x * 2])
+
+
+@case(ROWS)
+def overwriting(x):
+    total, count = x * 2, paddle.zeros([1], "int64")
+
+    def add():
+        paddle.assign(total + x, total)
+
+    def step(i):
+        paddle.static.nn.cond(i % 3 == 0, add)
+        return [i + 1]
+
+    paddle.static.nn.while_loop(lambda i: i < paddle.shape(x)[1].astype("int64"), step, [count])
+    return [total * 3]
 
 
 @case(integers("n", "h", high=50), integers("n", "h", high=2))

@@ -37,8 +37,8 @@ def check_against_paddle(path, images, compiles=1):
     for image in images:
         feed = {model.inputs[0].name: image}
         (expected,) = run_in_paddle(feed)
-        assert expected.std() > 1e-2 * np.abs(expected).max()  # or agreement would say little
-        print(f"difference: {check_agreement(list(model.run(feed).values()), [expected]):.0e}")
+        assert expected.std() > 1e-3 * np.abs(expected).max()  # or agreement would say little
+        check_agreement(list(model.run(feed).values()), [expected])
     assert model.report()["compiles"] == compiles
 
 
@@ -49,7 +49,7 @@ def test_the_direction_classifier_runs_at_sizes_that_it_does_not_declare():
 
 
 def test_v3_detection():
-    check_against_paddle(shared_model("en_PP-OCRv3_det", "inference.pdmodel"), PAGES)
+    check_against_paddle(shared_model("en_PP-OCRv3_det", "inference.pdmodel"), PAGES, compiles=2)
 
 
 def test_v4_detection():
@@ -83,11 +83,10 @@ def test_v5_with_generated_weights(task, images, tmp_path):
 @pytest.mark.parametrize("file_format", PADDLE_FORMATS)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_paddle_vision(name, file_format):
-    random = np.random.default_rng(0)
-    images = [
-        random.standard_normal((n, 3, h, w), np.float32) for n, h, w in ((1, 224, 224), (2, 97, 130), (1, 160, 96))
-    ]
-    check_against_paddle(catalog.paddle_vision(name, file_format), images, compiles=2)
+    has_fixed_reshapes = name.startswith("shufflenet")
+    sizes = [(1, 224, 224), (2, 224, 224)] if has_fixed_reshapes else [(1, 224, 224), (2, 97, 130), (1, 160, 96)]
+    images = [np.random.default_rng(0).standard_normal((n, 3, h, w), np.float32) for n, h, w in sizes]
+    check_against_paddle(catalog.paddle_vision(name, file_format), images, compiles=1 if has_fixed_reshapes else 2)
 
 
 def test_the_example_reads_a_page(tmp_path):

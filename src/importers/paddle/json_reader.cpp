@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "importers/paddle/model.h"
@@ -90,7 +91,7 @@ class Reader {
     Block block;
     if (region.at("blocks").empty()) return block;
     const Json& source = region.at("blocks").at(0);
-    for (const Json& argument : list_at(source, "args")) block.arguments.push_back(name_of_value(argument.at("#")));
+    for (const Json& argument : list_at(source, "args")) block.arguments.push_back(define(argument.at("#"), depth));
     for (const Json& entry : source.at("ops")) {
       if (entry.at("#") == "p") {
         model_.parameters.push_back(read_variable(entry.at("O"), entry.at("A").at(3).get<std::string>()));
@@ -115,28 +116,70 @@ class Reader {
     Operation operation{.op = operator_name(entry.at("#").get<std::string>())};
     Names& inputs = operation.inputs[""];
     Names& outputs = operation.outputs[""];
-    for (const Json& operand : list_at(entry, "I")) inputs.push_back(name_of_value(operand.at("%")));
-    for (const Json& result : list_at(entry, "O")) outputs.push_back(name_of_value(result.at("%")));
+    for (const Json& operand : list_at(entry, "I")) inputs.push_back(variable_of(operand));
+    for (const Json& result : list_at(entry, "O")) outputs.push_back(define(result.at("%"), depth));
     for (const Json& attribute : list_at(entry, "A")) {
       read_attribute(attribute.at("AT"), operation.attributes[attribute.at("N").get<std::string>()]);
     }
-    for (const Json& region : list_at(entry, "regions")) operation.blocks.push_back(read_block(region, depth + 1));
-    if (outputs.empty()) return operation;
-    // The path of the layer, as in "/ResNet/Conv2D/".
-    operation.label = operation.attributes["struct_name"].text + outputs.front();
-    operation.returns_list = entry.at("O").at(0).at("TT").at("#") == "0.t_vec";
+    if (!outputs.empty()) {
+      // It starts with the path of the layer, as in "/ResNet/Conv2D/".
+      operation.label = operation.attributes["struct_name"].text + outputs.front();
+      operation.returns_list = entry.at("O").at(0).at("TT").at("#") == "0.t_vec";
+      if (entry.at("#").get<std::string>().ends_with('_')) write_in_place(operation);
+    }
+    if (entry.contains("regions")) read_regions(entry.at("regions"), depth, operation);
     return operation;
+  }
+
+  std::string define(const Json& number, int depth) {
+    depths_[name_of_value(number)] = depth;
+    return name_of_value(number);
+  }
+
+  std::string variable_of(const Json& operand) const {
+    const std::string name = name_of_value(operand.at("%"));
+    return aliases_.contains(name) ? aliases_.at(name) : name;
+  }
+
+  /// Makes the result one variable with the operand that it overwrites.
+  void write_in_place(Operation& operation) {
+    if (operation.op == "batch_norm") return;  // It overwrites only its statistics, and only in training.
+    const Names& inputs = operation.inputs[""];
+    const size_t target = operation.op == "assign_out" || operation.op == "where" ? 1 : 0;
+    if (target >= inputs.size()) return;
+    std::string& result = operation.outputs[""].front();
+    aliases_[result] = inputs[target];
+    overwritten_.insert(result = inputs[target]);
+  }
+
+  /// What the blocks overwrite outside themselves becomes one more result of each, which a loop also carries.
+  void read_regions(const Json& regions, int depth, Operation& operation) {
+    std::set<std::string> earlier = std::exchange(overwritten_, {});
+    for (const Json& region : regions) operation.blocks.push_back(read_block(region, depth + 1));
+    std::erase_if(overwritten_, [&](const std::string& name) { return depths_[name] > depth; });
+    for (const std::string& name : overwritten_) {
+      operation.outputs[""].push_back(name);
+      if (operation.op == "while") operation.inputs[""].push_back(name);
+      for (Block& block : operation.blocks) {
+        block.results.push_back(name);
+        if (operation.op == "while") block.arguments.push_back(name);
+      }
+    }
+    overwritten_.merge(earlier);
   }
 
   void add_output(const Json& entry, Operation& fetch) {
     Variable output = read_variable(entry.at("O").at(0), fetch.attributes["name"].text);
-    output.name = name_of_value(entry.at("I").at(0).at("%"));
+    output.name = variable_of(entry.at("I").at(0));
     const std::vector<Scalar>& column = fetch.attributes["col"].numbers;
     outputs_.emplace(column.empty() ? 0 : column.front().integer(), std::move(output));
   }
 
   Model model_;
   std::multimap<int64_t, Variable> outputs_;
+  std::map<std::string, int> depths_;  ///< How deeply nested the block that defines each value is.
+  std::map<std::string, std::string> aliases_;
+  std::set<std::string> overwritten_;
 };
 
 }  // namespace

@@ -210,7 +210,7 @@ Value convert_pad3d(const NodeContext& node) {
 
 void add_shape_converters(ConverterTable& table) {
   table.add({"arange", "range"}, "Start End Step", convert_arange);
-  table.add("assign", convert_assign);
+  table.add({"assign assign_out", "assign"}, convert_assign);
   table.add({"assign_value full_int_array", "assign_value"}, convert_listed_values);
   table.add("concat", "X AxisTensor", convert_concat);
   table.add({"expand", "expand_v2"}, "X Shape", convert_expand);
