@@ -55,9 +55,7 @@ def uniform(low=-1.0, high=1.0):
 
 
 def weight(*shape, low=-1.0, high=1.0):
-    return paddle.static.create_parameter(
-        shape, "float32", default_initializer=uniform(low, high)
-    )
+    return paddle.static.create_parameter(shape, "float32", default_initializer=uniform(low, high))
 
 
 def legacy_op(name, inputs, outputs=("Out",), dtypes=None, **attributes):
@@ -409,13 +407,13 @@ def overwriting(x):
 
     def add():
         paddle.assign(total + x, total)
+        return paddle.full([1], 2, "int64")
 
     def step(i):
-        paddle.static.nn.cond(i % 3 == 0, add)
-        return [i + 1]
+        return [i + paddle.static.nn.cond(i % 3 == 0, add, lambda: paddle.ones([1], "int64"))]
 
-    paddle.static.nn.while_loop(lambda i: i < paddle.shape(x)[1].astype("int64"), step, [count])
-    return [total * 3]
+    (count,) = paddle.static.nn.while_loop(lambda i: i < paddle.shape(x)[1].astype("int64"), step, [count])
+    return [total * count.astype("float32")]  # unless this waits for the count, Paddle 3 may run it before the loop
 
 
 @case(integers("n", "h", high=50), integers("n", "h", high=2))
