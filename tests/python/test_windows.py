@@ -97,6 +97,18 @@ def test_lp_pools(p):
 
 
 @pytest.mark.parametrize(
+    ("op", "inputs", "settings"),
+    [
+        ("ConvTranspose", [Fed(4, 2, "h", 3)], {"strides": [2, 2]}),
+        ("MaxPool", [], {"kernel_shape": [2, 2], "outputs": ["y", "indices"]}),
+        ("AveragePool", [], {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}),
+    ],
+)
+def test_an_empty_batch(op, inputs, settings):
+    check(op, [IMAGE, *inputs], [{"n": 0, "h": 6, "w": 7}, {"n": 1, "h": 3, "w": 3}], **settings)
+
+
+@pytest.mark.parametrize(
     ("op", "inputs", "settings", "message"),
     [
         ("Conv", [normal(2, 4, 3, 3)], {"strides": [0, 1]}, "strides"),
