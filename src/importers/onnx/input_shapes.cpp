@@ -1,15 +1,12 @@
 #include "importers/onnx/input_shapes.h"
 
 #include <algorithm>
-#include <array>
 
+#include "importers/typical_size.h"
 #include "loop/simplify.h"
 
 namespace ferrule::onnx {
 namespace {
-
-// By axis, for costs only: a batch, the length of a sequence, and from there on the side of an image.
-constexpr std::array<int64_t, 3> typical_sizes = {1, 64, 320};
 
 /// One axis of one input, or several that are taken to be equal.
 struct InputSize {
@@ -83,7 +80,7 @@ Dim make_dim(const InputSize& size, Specialisation& specialisation, GraphBuilder
   if (range.min > range.max) throw input_error("no size is allowed for axis {} of the input \"{}\"", axis, input);
   if (range.min == range.max) return loop::simplify(range.min);
 
-  const int64_t typical = range.typical.value_or(typical_sizes[std::min<size_t>(axis, typical_sizes.size() - 1)]);
+  const int64_t typical = range.typical.value_or(typical_size(axis));
   Dim symbol = graph.new_symbol(size.name.empty() ? fmt::format("{}_{}", input, axis) : size.name,
                                 {range.min, range.max}, std::clamp(typical, range.min, range.max));
   specialisation.add_symbol(symbol, size.axis);

@@ -3,13 +3,11 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
+#include "importers/typical_size.h"
 #include "loop/simplify.h"
 
 namespace ferrule::paddle {
 namespace {
-
-constexpr int64_t typical_batch = 1;
-constexpr int64_t typical_length = 64;
 
 struct InputAxis {
   size_t input = 0;
@@ -117,7 +115,7 @@ class InputAxes {
     const SizeRange range = range_of(axis, assumption);
     if (range.min > range.max) throw input_error("no size is allowed for axis {} of the input \"{}\"", axis.axis, name);
     if (range.min == range.max) return loop::simplify(range.min);
-    const int64_t typical = range.typical.value_or(axis.axis == 0 ? typical_batch : typical_length);
+    const int64_t typical = range.typical.value_or(typical_size(axis.axis));
     return graph.new_symbol(fmt::format("{}_{}", name, axis.axis), {range.min, range.max},
                             std::clamp(typical, range.min, range.max));
   }
