@@ -17,6 +17,13 @@ std::string identifier_like(std::string_view name) {
   return result;
 }
 
+bool is_reserved(const std::string& name) {
+  constexpr std::string_view words =
+      " T range inf nan False None True and as assert async await break class continue def del elif else except finally "
+      "for from global if import in is lambda nonlocal not or pass raise return try while with yield ";
+  return words.find(" " + name + " ") != std::string_view::npos;
+}
+
 class FunctionPrinter {
  public:
   std::string print(const Function& function) {
@@ -115,6 +122,7 @@ class FunctionPrinter {
     if (!name.empty()) return name;
     const std::string stem = identifier_like(variable->name);
     name = stem;
+    if (is_reserved(name)) name += '_';
     while (!last_suffix_.emplace(name, 0).second) name = fmt::format("{}_{}", stem, ++last_suffix_[stem]);
     return name;
   }
@@ -123,7 +131,7 @@ class FunctionPrinter {
   size_t depth_ = 0;
   std::unordered_map<const ExprNode*, std::string> names_;
   /// Holds every name that is taken.
-  std::unordered_map<std::string, int> last_suffix_{{"T", 0}, {"True", 0}, {"False", 0}, {"range", 0}};
+  std::unordered_map<std::string, int> last_suffix_;
 };
 
 }  // namespace

@@ -38,7 +38,7 @@ std::string describe(const Token& token) {
   // clang-format on
 }
 
-Error too_deep(Position position) {
+PlacedError too_deep(Position position) {
   return error_at(position, fmt::format("this is nested more than {} deep", max_nesting));
 }
 
@@ -57,14 +57,18 @@ Syntax tree(Syntax::Kind kind, Position position, std::string text, Children... 
 
 class Parser {
  public:
-  explicit Parser(std::string_view source) : tokens_(tokenize(source)) {}
+  Parser(std::string_view source, Dialect dialect) : tokens_(tokenize(source)), is_kernel_(dialect == Dialect::KernelScript) {}
 
   /// Up to and including the token `end`.
   std::vector<Syntax> statements(Token::Kind end) {
     std::vector<Syntax> block;
     while (!accept(end)) {
-      Syntax next = statement();
-      if (!next.is(String)) block.push_back(std::move(next));
+      Syntax next = is_kernel_ ? kernel_statement() : statement();
+      if (next.is(Block)) {
+        std::ranges::move(next.children, std::back_inserter(block));
+      } else if (!next.is(String)) {
+        block.push_back(std::move(next));
+      }
     }
     return block;
   }
@@ -83,7 +87,12 @@ class Parser {
     if (accept("return"))
       return tree(Return, start, "", peek().kind == Token::Kind::Newline ? tree(Tuple, start, "") : expressions());
     Syntax target = is_name_before(":") ? annotated_name() : expressions();
-    if (!target.is(Annotated) && !is_next("=")) return target;
+    if (is_kernel_ && is_update()) {
+      Token symbol = take();
+      symbol.text.pop_back();
+      return tree(Update, symbol.position, std::move(symbol.text), std::move(target), expressions());
+    }
+    if (!is_next("=") && (is_kernel_ || !target.is(Annotated))) return target;
     expect("=");
     return tree(Assign, start, "", std::move(target), expressions());
   }
@@ -99,6 +108,102 @@ class Parser {
     expect(Token::Kind::Indent, "an indented block");
     std::ranges::move(statements(Token::Kind::Dedent), std::back_inserter(result.children));
     return result;
+  }
+
+  /// A block stands for its statements. The source of a nested Python function is one, and so is a class.
+  Syntax kernel_statement() {
+    const Position start = peek().position;
+    if (next_ == 0 && accept(Token::Kind::Indent)) return indented_block(start);
+    if (is_next("@") || is_next("def") || is_next("class")) return definition();
+    if (accept("import") || accept("from")) return import_line(start);
+    if (accept("if")) return branches(start);
+    if (accept("while") || accept("with")) {
+      Syntax result = tree(tokens_[next_ - 1].text == "while" ? While : With, start, "", expression());
+      adopt(result, suite());
+      return result;
+    }
+    if (!accept("for")) return simple_statements();
+    Syntax result = tree(For, start, "", expressions());
+    expect("in");
+    adopt(result, expression());
+    adopt(result, suite());
+    return result;
+  }
+
+  Syntax simple_statements() {
+    Syntax line = tree(Block, peek().position, "");
+    do {
+      const Position start = peek().position;
+      if (accept("assert")) {
+        Syntax check = tree(Assert, start, "", expression());
+        adopt(check, accept(",") ? expression() : none());
+        adopt(line, std::move(check));
+      } else if (Syntax next = simple_statement(start); !next.is(String)) {
+        adopt(line, std::move(next));
+      }
+    } while (accept(";") && peek().kind != Token::Kind::Newline);
+    expect(Token::Kind::Newline, "the end of the line");
+    return line;
+  }
+
+  /// From the colon on.
+  Syntax suite() {
+    expect(":");
+    if (!accept(Token::Kind::Newline)) return simple_statements();
+    return indented_block(expect(Token::Kind::Indent, "an indented block").position);
+  }
+
+  Syntax indented_block(Position start) {
+    Syntax block = tree(Block, start, "");
+    for (Syntax& statement : statements(Token::Kind::Dedent)) adopt(block, std::move(statement));
+    return block;
+  }
+
+  Syntax branches(Position start) {
+    if (++depth_ > max_nesting) throw too_deep(start);
+    Syntax result = tree(If, start, "", expression());
+    adopt(result, suite());
+    const Position next = peek().position;
+    adopt(result, accept("elif") ? tree(Block, next, "", branches(next)) : accept("else") ? suite() : tree(Block, next, ""));
+    --depth_;
+    return result;
+  }
+
+  Syntax import_line(Position start) {
+    Syntax result = tree(Import, start, expect(Token::Kind::Name, "a module").text);
+    while (!accept(Token::Kind::Newline)) {
+      Token token = take();
+      const bool is_last = is_next(",") || is_next(")") || peek().kind == Token::Kind::Newline;
+      if (token.kind == Token::Kind::Name && is_last) adopt(result, tree(Name, token.position, std::move(token.text)));
+    }
+    return result;
+  }
+
+  Syntax definition() {
+    Syntax decorators = tree(List, peek().position, "");
+    for (; accept("@"); expect(Token::Kind::Newline, "the end of the line")) adopt(decorators, expression());
+    const bool is_class = accept("class");
+    if (!is_class) expect("def");
+    Token name = expect(Token::Kind::Name, "a name");
+    if (is_class) return suite();
+    Syntax parameters = tree(Tuple, peek().position, "");
+    expect("(");
+    for (; !accept(")"); separator(")")) {
+      Token label = expect(Token::Kind::Name, "a name");
+      Syntax parameter = tree(Annotated, label.position, std::move(label.text), accept(":") ? expression() : none());
+      adopt(parameter, accept("=") ? expression() : none());
+      adopt(parameters, std::move(parameter));
+    }
+    Syntax result = tree(Definition, name.position, std::move(name.text), std::move(decorators), std::move(parameters));
+    adopt(result, accept("->") ? expression() : none());
+    adopt(result, suite());
+    return result;
+  }
+
+  Syntax none() const { return tree(Name, peek().position, "None"); }
+
+  bool is_update() const {
+    return peek().kind == Token::Kind::Punctuation && peek().text.size() > 1 && peek().text.ends_with('=') && !is_next(":=");
   }
 
   Syntax annotated_name() {
@@ -125,11 +230,37 @@ class Parser {
     for (int found = binary_level(); found >= level; found = binary_level()) {
       Token symbol = take();
       left = tree(Operator, symbol.position, std::move(symbol.text), std::move(left), expression(found + 1));
-      if (found == comparison_level && binary_level() == found)
-        throw error_at(peek().position, "comparisons do not chain here: join them with 'and'");
+      if (found == comparison_level && binary_level() == found) left = chain(std::move(left));
+    }
+    if (is_kernel_ && level == 1 && is_next("if")) {
+      const Position start = take().position;
+      Syntax condition = expression();
+      expect("else");
+      left = tree(Conditional, start, "", std::move(condition), std::move(left), expression());
     }
     --depth_;
     return left;
+  }
+
+  Syntax chain(Syntax first) {
+    if (!is_kernel_) throw error_at(peek().position, "comparisons do not chain here: join them with 'and'");
+    Syntax result = tree(Chain, first.position, "", std::move(first.children[0]),
+                         tree(Operator, first.position, first.text, std::move(first.children[1])));
+    while (binary_level() == comparison_level) {
+      Token symbol = take();
+      adopt(result, tree(Operator, symbol.position, std::move(symbol.text), expression(comparison_level + 1)));
+    }
+    return result;
+  }
+
+  Syntax index_or_slice() {
+    const auto part = [&] { return is_next(":") || is_next(",") || is_next("]") ? none() : expression(); };
+    Syntax first = is_next(":") ? none() : expression();
+    if (!is_kernel_ || !accept(":")) return first;
+    const Position start = first.position;
+    Syntax slice = tree(Slice, start, "", std::move(first), part());
+    adopt(slice, accept(":") ? part() : none());
+    return slice;
   }
 
   int binary_level() const {
@@ -144,15 +275,24 @@ class Parser {
       return tree(Operator, symbol.position, std::move(symbol.text), expression(is_not ? not_level : unary_level));
     }
     Syntax result = atom();
-    while (is_next("(") || is_next("[")) {
+    while (is_next("(") || is_next("[") || (is_kernel_ && is_next("."))) {
+      if (accept(".")) {
+        // The loop IR has operations such as "and".
+        if (peek().kind != Token::Kind::Name && peek().kind != Token::Kind::Keyword) throw unexpected("a name");
+        const Position start = result.position;
+        result = tree(Attribute, start, take().text, std::move(result));
+        continue;
+      }
       const bool is_call = take().text == "(";
       const std::string_view closer = is_call ? ")" : "]";
       const Position start = result.position;
       result = tree(is_call ? Call : Subscript, start, "", std::move(result));
       for (; !accept(closer); separator(closer))
-        adopt(result, is_call && is_name_before("=") ? binding(Keyword) : expression());
+        adopt(result, !is_call ? index_or_slice() : is_name_before("=") ? binding(Keyword) : expression());
     }
-    return result;
+    if (!is_kernel_ || !is_next("**")) return result;
+    const Position start = take().position;
+    return tree(Operator, start, "**", std::move(result), expression(unary_level));
   }
 
   /// name=value or name := value
@@ -215,17 +355,18 @@ class Parser {
     if (peek().kind != kind) throw unexpected(what);
     return take();
   }
-  Error unexpected(std::string_view wanted) const {
+  PlacedError unexpected(std::string_view wanted) const {
     return error_at(peek().position, fmt::format("expected {}, but found {}", wanted, describe(peek())));
   }
 
   std::vector<Token> tokens_;
+  bool is_kernel_;
   size_t next_ = 0;
   int depth_ = 0;
 };
 
 }  // namespace
 
-std::vector<Syntax> parse(std::string_view source) { return Parser(source).statements(Token::Kind::End); }
+std::vector<Syntax> parse(std::string_view source, Dialect dialect) { return Parser(source, dialect).statements(Token::Kind::End); }
 
 }  // namespace ferrule::script

@@ -29,6 +29,23 @@ struct Syntax {
     Assign,    ///< The target and the value.
     Return,    ///< The value, which is an empty tuple if none is written.
     Function,  ///< A tuple of parameters, then the statements.
+
+    // Only in the kernel script. What is left out is the name None.
+    Attribute,    ///< object.text
+    Slice,        ///< The start, the stop and the step.
+    Chain,        ///< a < b <= c: the first operand, then each operator with its right operand.
+    Conditional,  ///< The condition, then the value for either case.
+    Block,        ///< Statements.
+    Update,       ///< target text= value
+    For,          ///< The target, what it runs over, and a block.
+    While,        ///< The condition and a block.
+    If,           ///< The condition and two blocks.
+    With,         ///< The context and a block.
+    Assert,       ///< The condition and the message.
+    Import,       ///< The text is the package, and the children are the names that it binds.
+    /// A list of decorators, a tuple of parameters, the result type and a block. A parameter is Annotated, with its
+    /// default as a second child.
+    Definition,
   };
 
   Kind kind;
@@ -43,12 +60,14 @@ struct Syntax {
   const Syntax& operator[](size_t i) const { return children[i]; }
 
   template <typename... Args>
-  Error error(fmt::format_string<Args...> format, Args&&... args) const {
+  PlacedError error(fmt::format_string<Args...> format, Args&&... args) const {
     return error_at(position, fmt::format(format, std::forward<Args>(args)...));
   }
 };
 
+enum class Dialect : uint8_t { ProgramText, KernelScript };
+
 /// The statements of a file, without docstrings and `pass`.
-std::vector<Syntax> parse(std::string_view source);
+std::vector<Syntax> parse(std::string_view source, Dialect dialect = Dialect::ProgramText);
 
 }  // namespace ferrule::script

@@ -103,6 +103,10 @@ class Tokenizer {
     if (is_digit(peek()) || (peek() == '.' && is_digit(peek(1)))) {
       token.kind = Number;
       token.text = read_number();
+    } else if (peek() == 'r' && (peek(1) == '"' || peek(1) == '\'')) {
+      take();
+      token.kind = String;
+      token.text = read_string(/*is_raw=*/true);
     } else if (is_word_part(peek())) {
       while (is_word_part(peek())) token.text += take();
       token.kind = is_keyword(token.text) ? Keyword : Name;
@@ -127,7 +131,7 @@ class Tokenizer {
     return text;
   }
 
-  std::string read_string() {
+  std::string read_string(bool is_raw = false) {
     const Position start = here_;
     const std::string_view quote = rest_.substr(0, peek(1) == peek() && peek(2) == peek() ? 3 : 1);
     skip(quote.size());
@@ -135,7 +139,7 @@ class Tokenizer {
     while (!rest_.starts_with(quote)) {
       if (quote.size() == 1 ? at_line_end() : rest_.empty()) throw error_at(start, "this string is never closed");
       if (peek() == '\\' && rest_.size() > 1) {
-        text += read_escape();
+        text += is_raw ? std::string{take(), take()} : read_escape();
       } else {
         text += take();
       }
@@ -210,10 +214,10 @@ class Tokenizer {
 
 }  // namespace
 
-Error error_at(Position position, std::string_view cause) { return error_at(position, model_error("{}", cause)); }
+PlacedError error_at(Position position, std::string_view cause) { return error_at(position, model_error("{}", cause)); }
 
-Error error_at(Position position, const Error& error) {
-  return error.at(fmt::format("line {}, column {}", position.line, position.column));
+PlacedError error_at(Position position, const Error& error) {
+  return {error.at(fmt::format("line {}, column {}", position.line, position.column)), position, error};
 }
 
 std::vector<Token> tokenize(std::string_view source) { return Tokenizer(source).run(); }

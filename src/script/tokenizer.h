@@ -15,16 +15,23 @@ struct Position {
   int column = 1;
 };
 
-/// A model error that reads "line 3, column 7: cause".
-Error error_at(Position position, std::string_view cause);
-/// Another error, of any kind, placed likewise.
-Error error_at(Position position, const Error& error);
+/// Reads "line 3, column 7: cause".
+struct PlacedError : Error {
+  Position position;
+  Error cause;
+};
+
+/// A model error.
+PlacedError error_at(Position position, std::string_view cause);
+PlacedError error_at(Position position, const Error& error);
 
 /// Runs an action that knows nothing of the text, and places any error that it throws.
 template <typename Action>
 auto at(Position position, const Action& action) {
   try {
     return action();
+  } catch (const PlacedError&) {
+    throw;
   } catch (const Error& error) {
     throw error_at(position, error);
   }
