@@ -143,6 +143,7 @@ void bind_model(nb::module_& module) {
       .def_rw("disable_passes", &Options::disable_passes)
       .def_rw("threads", &Options::threads)
       .def_rw("recompile", &Options::recompile)
+      .def_rw("kernels", &Options::kernels)
       .def_rw("seed", &Options::seed);
   nb::class_<ModelSource>(module, "Source")
       .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })

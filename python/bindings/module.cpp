@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   import_numpy();
   bind_errors();
   bind_functions(module);
+  bind_kernels(module);
   bind_model(module);
   // For the benchmark, which has already loaded a model for this target.
   module.def("measure_arithmetic_limit", [](const char* target, int threads) {

@@ -5,9 +5,11 @@
 """
 
 from ferrule import graph
+from ferrule import script
 from ferrule._core import version as _version
 from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
 from ferrule._functions import get_func, list_funcs, register_func, remove_func
+from ferrule._kernels import compile_kernel
 from ferrule._model import Model, Port, load
 from ferrule._plugins import get_include, register_op, register_pass
 
@@ -22,6 +24,7 @@ __all__ = [
     "Port",
     "ResourceError",
     "UnsupportedError",
+    "compile_kernel",
     "get_func",
     "get_include",
     "graph",
@@ -31,4 +34,5 @@ __all__ = [
     "register_op",
     "register_pass",
     "remove_func",
+    "script",
 ]

@@ -7,6 +7,7 @@ import numpy as np
 
 from ferrule import _core
 from ferrule._errors import InputError
+from ferrule._kernels import KernelSource, kernel_file
 from ferrule._plugins import Plugin, load_plugins
 
 
@@ -85,6 +86,7 @@ def load(
     passes: Sequence[str] | None = None,
     disable_passes: Sequence[str] = (),
     plugins: Sequence[Plugin] = (),
+    kernels: Sequence[KernelSource] = (),
     threads: int | None = None,
     recompile: bool = True,
     seed: int | None = None,
@@ -100,6 +102,7 @@ def load(
         passes: The passes to run in place of the usual ones. With `[]` the code is plain and slow.
         disable_passes: Passes to leave out.
         plugins: Shared libraries (.so), Python files (.py) or module names to load first. They stay in the process.
+        kernels: Custom operators in the kernel script: paths, texts, or functions decorated by `ferrule.script`.
         threads: The most threads that one run uses. By default FERRULE_THREADS, or else every usable processor.
         recompile: Whether `run` may compile again for inputs that break an assumption. If not, it raises InputError.
         seed: For random operators that have no seed of their own.
@@ -112,6 +115,7 @@ def load(
         "target": target,
         "passes": passes,
         "disable_passes": disable_passes,
+        "kernels": _kernel_files(kernels),
         "threads": threads,
         "recompile": bool(recompile),
         "seed": seed,
@@ -138,6 +142,12 @@ def _source(model: ModelSource) -> _core.Source:
     if hasattr(model, "SerializeToString"):
         return _core.Source.from_bytes(model.SerializeToString())
     raise InputError(f"expected a path, bytes or a ModelProto, got {type(model).__name__}")
+
+
+def _kernel_files(kernels: Sequence[KernelSource]) -> list[_core.KernelFile]:
+    if not isinstance(kernels, list | tuple):
+        raise InputError(f"the option kernels must be a list, not {type(kernels).__name__}")
+    return [kernel_file(source) for source in kernels]
 
 
 def _size_ranges(shapes: Mapping[str, Sequence[SizeConstraint]]) -> dict[str, list[_core.SizeRange | None]]:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "driver/kernels.h"
+
 #include "cli/commands.h"
 #include "driver/builtins.h"
 
@@ -60,6 +62,9 @@ void ModelFlags::declare(Command& command) {
   command.option(
       "--disable-passes", "A,B", [this](Text text) { add_names(options.disable_passes, text); }, "Passes to leave out");
   declare_plugins(command);
+  command.option(
+      "--kernels", "FILE", [this](Text text) { options.kernels.push_back(driver::read_kernel_file(text)); },
+      "A kernel script with custom operators; may be repeated");
   command.option(
       "--threads", "N", [this](Text text) { options.threads = std::min<int64_t>(parse_integer(text, 1), INT_MAX); },
       "The most threads to use");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/builtins.h"
+#include "driver/kernels.h"
 #include "graph/text/text.h"
 #include "importers/paddle/import.h"
 #include "loop/printer.h"
@@ -34,7 +35,7 @@ DeclaredPort declare(const std::string& name, const TensorType& type) {
 ImportedModel import_model(const ModelSource& source, const Options& options,
                            std::optional<std::map<std::string, ffi::Any>> run_inputs) {
   const ffi::Function importer = registry().get(importer_for(source));
-  return importer.call<ImportedModel>(source, ImportOptions{options.shapes, std::move(run_inputs), options.seed});
+  return importer.call<ImportedModel>(source, ImportOptions{options.shapes, std::move(run_inputs), options.seed, custom_operators(options)});
 }
 
 ImportedModel import_text(const ModelSource& source, const ImportOptions& /*options*/) {

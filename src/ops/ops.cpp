@@ -18,6 +18,7 @@ void add_log_scan_ops(OpTable& table);
 void add_quantization_ops(OpTable& table);
 void add_control_flow_ops(OpTable& table);
 void add_library_ops(OpTable& table);
+void add_script_ops(OpTable& table);
 void add_random_ops(OpTable& table);
 void add_conv_ops(OpTable& table);
 void add_pool_ops(OpTable& table);
@@ -44,6 +45,7 @@ const OpTable& builtin_ops() {
     add_quantization_ops(table);
     add_control_flow_ops(table);
     add_library_ops(table);
+    add_script_ops(table);
     add_random_ops(table);
     add_conv_ops(table);
     add_pool_ops(table);

@@ -79,6 +79,10 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "call",
     // (result, dtype, rank, view): writes the address and then the sizes of a result of the last call to `view`.
     "view_result",
+    // (dtype, number): adds an argument to the next call. A number of a float type travels as the bits of a float64.
+    "pass_number",
+    // (dtype) -> number: the result of the last call, which must be one that the type holds.
+    "take_number",
 });
 
 }  // namespace ferrule::abi

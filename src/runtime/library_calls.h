@@ -20,8 +20,10 @@ class LibraryCalls {
  public:
   /// Adds an argument to the next call. The memory is lent until that call returns.
   void pass_tensor(const void* data, DType dtype, std::span<const int64_t> shape);
+  void pass(ffi::Any value) { arguments_.push_back(std::move(value)); }
   /// Passes the integers after the tensors. The function must return `result_count` values: one, or else a list.
   void call(const ffi::Function& function, int64_t result_count, std::span<const int64_t> integers);
+  const ffi::Any& result() const { return results_.at(0); }
   /// Writes the address and then the sizes of a result of the last call, which is valid until the next.
   void view_result(int64_t index, DType dtype, int64_t rank, int64_t* view);
 

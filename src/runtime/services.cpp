@@ -83,6 +83,24 @@ int64_t view_result(ThreadContext& context, Arguments arguments) {
   return 0;
 }
 
+int64_t pass_number(ThreadContext& context, Arguments arguments) {
+  const auto dtype = static_cast<DType>(arguments[0]);
+  const int64_t word = arguments[1];
+  context.run->calls().pass(is_float(dtype) ? ffi::Any(std::bit_cast<double>(word)) : dtype == DType::Bool ? ffi::Any(word != 0) : word);
+  return 0;
+}
+
+int64_t take_number(ThreadContext& context, Arguments arguments) {
+  const auto dtype = static_cast<DType>(arguments[0]);
+  const ffi::Any& result = context.run->calls().result();
+  if (is_float(dtype)) return std::bit_cast<int64_t>(result.real());
+  const int64_t value = result.integer();
+  if (value < lowest_integer(dtype) || value > highest_integer(dtype)) {
+    throw input_error("the function returned {}, which does not fit in {}", value, long_name_of(dtype));
+  }
+  return value;
+}
+
 /// Exceptions cannot pass through generated code, so they become a status here.
 template <int64_t (*service)(ThreadContext&, Arguments)>
 abi::Status guarded(abi::Context* context, const int64_t* arguments, int64_t count, int64_t* result) {
@@ -112,6 +130,8 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"pass_tensor", guarded<pass_tensor>},
     {"call", guarded<call>},
     {"view_result", guarded<view_result>},
+    {"pass_number", guarded<pass_number>},
+    {"take_number", guarded<take_number>},
 });
 
 template <double (*function)(double)>

@@ -44,6 +44,7 @@ class EntryWriter {
   void write_loop(const Node& node);
   void write_trip(const Node& node, LoopState& state);
   void write_library_call(const Node& node);
+  void write_script_call(const Node& node);
   void write_failure(const Node& node);
   void store_sizes(const Cells& cells, const Shape& shape);
   /// Binds those of `shape` that are new symbols to the sizes in `cells`, and checks the others against them.

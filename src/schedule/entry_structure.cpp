@@ -1,10 +1,13 @@
-// The code of the operators that run no kernel: control flow, library calls, and those that bind symbols.
+// The code of the operators that run no generated kernel: control flow, calls, and those that bind symbols.
 
 #include <algorithm>
 
+#include "loop/printer.h"
+#include "loop/simplify.h"
 #include "ops/control_flow.h"
 #include "ops/library.h"
 #include "ops/random.h"
+#include "ops/script_call.h"
 #include "ops/sources.h"
 #include "schedule/entry.h"
 
@@ -26,6 +29,7 @@ void EntryWriter::write_structural(const Node& node) {
   if (node.op.as<ops::If>() != nullptr) return write_if(node);
   if (node.op.as<ops::Loop>() != nullptr) return write_loop(node);
   if (node.op.as<ops::LibraryCall>() != nullptr) return write_library_call(node);
+  if (node.op.as<ops::ScriptCall>() != nullptr) return write_script_call(node);
   if (node.op.as<ops::Fail>() != nullptr) return write_failure(node);
   if (const auto* draw = node.op.as<ops::Draw>()) {
     bind(draw->symbol, code_.call_service("draw", {draw->is_repeatable ? int64_t{1} : int64_t{0}}), node.origin);
@@ -168,6 +172,45 @@ void EntryWriter::write_library_call(const Node& node) {
     settle_sizes(output.shape(), sizes, node.origin);
     storage_.copy_in(storage_.place(output), output.type(), source.value());
   });
+}
+
+void EntryWriter::write_script_call(const Node& node) {
+  const auto& call = *node.op.as<ops::ScriptCall>();
+  const script::Script script(call.file, call.source);
+  const script::Definition& definition = script.find(call.function);
+  // What is known of the sizes and attributes is compiled in.
+  std::map<std::string, Expr> known;
+  for (const auto& [variable, value] : call.bind(script::read_signature(script, definition), node.inputs)) {
+    if (value.constant()) known[variable->name] = value;
+  }
+  script::Kernel kernel = script::read_kernel(script, definition, known, functions_);
+  const loop::Substitution given = call.bind(kernel, node.inputs);
+  const auto [name, is_new] = kernel_names_.try_emplace(loop::to_string(kernel.function), fmt::format("kernel_{}", kernels_.size()));
+  kernel.function.name = name->second;
+  if (is_new) kernels_.push_back(kernel.function);
+
+  enter_step({.kind = "script", .origin = node.origin});
+  std::vector<Expr> addresses;
+  for (const Value input : node.inputs) addresses.push_back(storage_.address(input));
+  for (const Value output : node.outputs) {
+    storage_.reserve(storage_.place(output), output.type());
+    addresses.push_back(storage_.address(output));
+  }
+  std::vector<Place> temporaries;
+  for (const script::Array& array : kernel.temporaries) {
+    TensorType type{array.dtype};
+    for (const Expr& size : array.shape) type.shape.push_back(loop::simplify(loop::substitute(size, given)));
+    storage_.reserve(temporaries.emplace_back(storage_.acquire(type)), type);
+    addresses.push_back(storage_.address(temporaries.back()));
+  }
+  std::vector<Expr> arguments;
+  auto address = addresses.begin();
+  for (const Expr& parameter : kernel.function.parameters) {
+    const Expr value = parameter.dtype() == DType::Handle ? *address++ : loop::substitute(parameter, given);
+    arguments.push_back(value.dtype() == DType::Handle || value.constant() ? value : frame_.evaluate(value));
+  }
+  code_.call(name->second, std::move(arguments));
+  for (const Place& temporary : temporaries) storage_.release(temporary);
 }
 
 void EntryWriter::write_failure(const Node& node) {

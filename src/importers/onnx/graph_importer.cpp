@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "importers/onnx/custom_operators.h"
 #include "importers/onnx/reader.h"
 #include "importers/onnx/regions.h"
 #include "loop/simplify.h"
@@ -145,6 +146,7 @@ Items GraphImporter::convert(const GraphNode& node) {
   while (!inputs.empty() && !inputs.back()) inputs.pop_back();
   Attributes attributes = attributes_of(node);
 
+  if (const ffi::Any* custom = find_custom_operator(options_, node)) return convert_custom(*custom, node, inputs, attributes);
   if (const Function* function = model_.function_for(node)) {
     attributes.insert(function->defaults.begin(), function->defaults.end());
     return import_graph(function->body, std::move(inputs),

@@ -24,7 +24,7 @@ ImportedModel with_program(ImportedModel imported, const Model& model, const Imp
 
 ImportedModel import_model(const ModelSource& source, const ImportOptions& options) {
   const Model model = read_model(source);
-  check_support(model, builtin_converters());
+  check_support(model, builtin_converters(), options);
   ImportedModel imported{.metadata = model.metadata};
   declare_ports(model.graph, options, imported);
 

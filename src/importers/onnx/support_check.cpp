@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "importers/onnx/custom_operators.h"
 #include "importers/onnx/reader.h"
 
 namespace ferrule::onnx {
@@ -37,13 +38,14 @@ struct Extent {
 
 class SupportCheck {
  public:
-  SupportCheck(const Model& model, const ConverterTable& converters) : model_(model), converters_(converters) {}
+  SupportCheck(const Model& model, const ConverterTable& converters, const ImportOptions& options) : model_(model), converters_(converters), options_(options) {}
 
   Extent visit(const Graph& graph, const Opsets& opsets, int depth) {
     Extent extent{.nodes = std::ssize(graph.nodes)};
     for (const GraphNode& node : graph.nodes) {
       check_limits(extent, depth);
       for (const Graph* subgraph : subgraphs_in(node.attributes)) extent.include(visit(*subgraph, opsets, depth + 1));
+      if (find_custom_operator(options_, node) != nullptr) continue;
       if (const Function* function = model_.function_for(node)) {
         extent.include(visit(*function, depth + 1));
       } else {
@@ -62,7 +64,8 @@ class SupportCheck {
       text += fmt::format("\n  {}: \"{}\"", op, fmt::join(listed, "\", \""));
       if (nodes.size() > listed.size()) text += fmt::format(" and {} more", nodes.size() - listed.size());
     }
-    throw Error(ErrorKind::Unsupported, text).with_help("`ferrule list ops` shows those that it does");
+    throw Error(ErrorKind::Unsupported, text).with_help("`ferrule list ops` shows those that it does. To add one, fill in this script and pass it as the option "
+ "kernels:\n\n" + kernel_skeleton(*first_missing_));
   }
 
  private:
@@ -92,19 +95,22 @@ class SupportCheck {
     if (const auto later = converters_.all().find({node.domain, node.op}); later != converters_.all().end()) {
       op += fmt::format(" in opset {} (it is supported from {})", opset, later->second.begin()->first);
     }
+    if (missing_.empty()) first_missing_ = &node;
     missing_[op].push_back(label_of(node));
   }
 
   const Model& model_;
   const ConverterTable& converters_;
+  const ImportOptions& options_;
+  const GraphNode* first_missing_ = nullptr;
   std::map<const Function*, std::optional<Extent>> functions_;  ///< With no extent while it is being visited.
   std::map<std::string, std::vector<std::string>> missing_;     ///< The nodes of each operator.
 };
 
 }  // namespace
 
-void check_support(const Model& model, const ConverterTable& converters) {
-  SupportCheck check(model, converters);
+void check_support(const Model& model, const ConverterTable& converters, const ImportOptions& options) {
+  SupportCheck check(model, converters, options);
   check.visit(model.graph, model.opsets, 0);
   check.report();
 }
