@@ -69,6 +69,18 @@ def generated_transformer(layers: int) -> Path:
     return folder / "model.onnx"
 
 
+def environment(requirement: str) -> Path:
+    """The interpreter of a separate environment that holds one PyPI package and its dependencies."""
+    folder = CACHE / "environments" / requirement.replace("==", "-")
+    python, record = folder / "bin" / "python", folder / "installed.txt"
+    if not record.exists():
+        _say(f"Installing {requirement} in {folder}")
+        _run(sys.executable, "-m", "venv", "--clear", folder)
+        _pip_install(python, "--no-compile", requirement)
+        record.write_text(requirement)
+    return python
+
+
 def pytorch_environment(*requirements: str) -> Path:
     """The interpreter of a separate environment that holds PyTorch and the given PyPI packages.
 

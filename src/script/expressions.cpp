@@ -211,7 +211,7 @@ Expr ExpressionReader::read_subscript(const Syntax& syntax) {
     return buffer.load(position, scope.mask);
   }
   if (syntax.children.size() != 2) throw syntax.error("only a buffer takes several indices");
-  const Binding* owner = syntax[0].is(Kind::Attribute) && syntax[0].text == "shape" ? find_buffer(syntax[0][0]) : nullptr;
+  const Binding* owner = syntax[0].is(Kind::Member) && syntax[0].text == "shape" ? find_buffer(syntax[0][0]) : nullptr;
   const Expr vector = owner != nullptr ? Expr() : read(syntax[0]);
   if (owner == nullptr) require_one_iteration(syntax);
   const int64_t count = owner != nullptr ? std::ssize(owner->array->shape) : vector.lanes();
@@ -319,7 +319,7 @@ Expr ExpressionReader::read_conversion(const std::string& name, const Syntax& ca
     const loop::Type type = read_type(*arguments_of(call, {"dtype"}, 1)[0]);
     return loop::coerce(type, name == "infinity" ? Expr(HUGE_VAL) : Expr(limit_of(type.dtype, name == "max_value")));
   }
-  const bool is_method = name.empty() && call[0].is(Kind::Attribute) && call[0].text == "astype";
+  const bool is_method = name.empty() && call[0].is(Kind::Member) && call[0].text == "astype";
   if (!is_method && name != "cast" && name != "Cast" && name != "reinterpret") return {};
   auto arguments = is_method        ? std::vector{arguments_of(call, {"dtype"}, 1)[0], &call[0][0]}
                    : name == "cast" ? arguments_of(call, {"value", "dtype"}, 2)

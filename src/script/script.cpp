@@ -51,7 +51,7 @@ void define(Script& script, Syntax syntax) {
   for (const Syntax& decorator : definition.syntax[0].children) {
     const Syntax& path = decorator.is(Kind::Call) ? decorator[0] : decorator;
     // The source of a decorated Python function comes without its imports.
-    if (path.is(Kind::Attribute) && path[0].is(Kind::Name)) script.modules.insert(path[0].text);
+    if (path.is(Kind::Member) && path[0].is(Kind::Name)) script.modules.insert(path[0].text);
     decorate(definition, decorator, script.member(path));
   }
   for (const Definition& other : script.definitions) {
@@ -118,7 +118,7 @@ Error Script::explain(const PlacedError& error) const {
 }
 
 std::string Script::member(const Syntax& syntax) const {
-  if (!syntax.is(Kind::Attribute)) return "";
+  if (!syntax.is(Kind::Member)) return "";
   if (syntax[0].is(Kind::Name) && modules.contains(syntax[0].text)) return syntax.text;
   const std::string owner = member(syntax[0]);
   return owner.empty() ? "" : owner + "." + syntax.text;

@@ -118,7 +118,8 @@ class Parser {
     if (accept("import") || accept("from")) return import_line(start);
     if (accept("if")) return branches(start);
     if (accept("while") || accept("with")) {
-      Syntax result = tree(tokens_[next_ - 1].text == "while" ? While : With, start, "", expression());
+      const Syntax::Kind kind = tokens_[next_ - 1].text == "while" ? While : With;
+      Syntax result = tree(kind, start, "", expression());
       adopt(result, suite());
       return result;
     }
@@ -280,7 +281,7 @@ class Parser {
         // The loop IR has operations such as "and".
         if (peek().kind != Token::Kind::Name && peek().kind != Token::Kind::Keyword) throw unexpected("a name");
         const Position start = result.position;
-        result = tree(Attribute, start, take().text, std::move(result));
+        result = tree(Member, start, take().text, std::move(result));
         continue;
       }
       const bool is_call = take().text == "(";

@@ -17,6 +17,9 @@ struct Position {
 
 /// Reads "line 3, column 7: cause".
 struct PlacedError : Error {
+  PlacedError(Position place, const Error& error)
+      : Error(error.at(fmt::format("line {}, column {}", place.line, place.column))), position(place), cause(error) {}
+
   Position position;
   Error cause;
 };
