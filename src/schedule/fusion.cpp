@@ -6,6 +6,7 @@
 
 #include "ops/broadcast.h"
 #include "ops/index_maps.h"
+#include "ops/window.h"
 #include "schedule/access.h"
 
 // Nodes are visited from last to first, so a node's readers all have their groups when its turn comes. It then joins
@@ -44,6 +45,7 @@ class Fuser {
   std::vector<Group> run(const Region& region) {
     for (const Value result : region.results) readers_[result.id()].need_memory = true;
     for (const auto& node : region.nodes) note_row_work(*node);
+    for (const auto& node : region.nodes) note_activation(*node);
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) place(**node);
     for (Group& group : groups_) std::ranges::reverse(group.nodes);
     for (Group& group : groups_) merge_attention(group);
@@ -60,6 +62,14 @@ class Fuser {
     const auto continues = [&](Value input) { return row_work_.contains(input.producer()) && input.uses() == 1; };
     const bool keeps_rows = is_lanewise(node) || is_any<ops::Broadcast>(node);
     if (reduces_last_axis(node) || (keeps_rows && std::ranges::any_of(node.inputs, continues))) row_work_.insert(&node);
+  }
+
+  void note_activation(const Node& node) {
+    const auto continues = [&](Value input) {
+      const Node* producer = input.producer();
+      return producer != nullptr && (is_any<ops::Convolve>(*producer) || activations_.contains(producer));
+    };
+    if (is_lanewise(node) && std::ranges::any_of(node.inputs, continues)) activations_.insert(&node);
   }
 
   void place(const Node& node) {
@@ -92,6 +102,8 @@ class Fuser {
     if (is_reduction(node)) return access == Access::Aligned && group.kind == GroupKind::Elementwise;
     // The end of a softmax or a norm is better off leading a group that takes the rest of it.
     if (access == Access::Once && row_work_.contains(&node) && !node.output().dim(-1).is(1)) return false;
+    // Likewise, a convolution's activation goes with it and not with a change of layout that follows.
+    if (access == Access::Once && activations_.contains(&node) && is_any<ops::Transpose>(*group.nodes.back())) return false;
     // On their own these cost nothing, or copy whole runs.
     return !is_any<ops::Reshape, ops::Concat>(node);
   }
@@ -172,6 +184,7 @@ class Fuser {
   std::vector<Group> groups_;
   std::unordered_map<int, Readers> readers_;
   std::unordered_set<const Node*> row_work_;  // Reductions along the last axis, and what only applies their results.
+  std::unordered_set<const Node*> activations_;  ///< The lanewise work that follows a convolution.
 };
 
 }  // namespace

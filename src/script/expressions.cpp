@@ -23,6 +23,7 @@ constexpr size_t max_margins = 12;
 
 Expr lane_of(const Expr& vector, int lane) { return vector.lanes() == 1 ? vector : loop::shuffle({vector}, {lane}); }
 
+/// Proofs go by the simplified form, so the code must compute that: as written, a step on the way might wrap around.
 Expr tidied(const Expr& index) {
   if (index->is_data) return index;
   if (index.operation() == Operation::Ramp) return loop::ramp(tidied(index.operand(0)), tidied(index.operand(1)), index.lanes());
@@ -247,7 +248,7 @@ std::pair<loop::Buffer, Expr> ExpressionReader::locate(const Syntax& subscript) 
   Expr position = Scalar::of_integer(DType::I64, 0);
   for (size_t axis = 0; axis < rank; ++axis) {
     const Syntax& syntax = indices[axis];
-    const Expr index = at(syntax.position, [&] { return loop::as_index(syntax.is(Kind::Slice) ? read_slice(syntax, shape[axis]) : read(syntax)); });
+    const Expr index = at(syntax.position, [&] { return tidied(loop::as_index(syntax.is(Kind::Slice) ? read_slice(syntax, shape[axis]) : read(syntax))); });
     if (definition.checks_bounds) check_index(index, shape[axis], subscript, axis);
     position = position * shape[axis] + index;
   }
