@@ -44,7 +44,9 @@ def race_matmul(threads: int) -> None:
     for model in models:
         np.testing.assert_allclose(model.run({"x": x})["y"], x @ w, atol=1e-3)
     built_in, script = race(models, x)
-    print(f"384x384x768 matmul: built-in {built_in:.3f} ms, script {script:.3f} ms: {built_in / script:.0%} of its speed")
+    print(
+        f"384x384x768 matmul: built-in {built_in:.3f} ms, script {script:.3f} ms: {built_in / script:.0%} of its speed"
+    )
 
 
 def race_mish(threads: int) -> None:

@@ -20,7 +20,8 @@ void run(const CompiledKernel& kernel, const nb::list& objects) {
   for (const nb::handle object : objects) {
     const size_t place = arguments.size();
     const bool is_scalar = place < kernel.parameters().size() && !kernel.parameters()[place].is_buffer;
-    arguments.push_back(tensor_from(object, is_scalar ? std::optional(kernel.parameters()[place].dtype) : std::nullopt));
+    arguments.push_back(
+        tensor_from(object, is_scalar ? std::optional(kernel.parameters()[place].dtype) : std::nullopt));
   }
   const ReleasedGil no_gil;
   kernel.run(arguments);
@@ -31,20 +32,26 @@ void run(const CompiledKernel& kernel, const nb::list& objects) {
 void bind_kernels(nb::module_& module) {
   nb::class_<KernelFile>(module, "KernelFile")
       .def_static("from_file", [](const nb::bytes& path) { return driver::read_kernel_file(bytes_from(path)); })
-      .def_static("from_text", [](const nb::str& name, const nb::str& text) { return KernelFile{bytes_from(name), bytes_from(text)}; });
+      .def_static("from_text", [](const nb::str& name, const nb::str& text) {
+        return KernelFile{bytes_from(name), bytes_from(text)};
+      });
   nb::class_<CompiledKernel>(module, "Kernel")
-      .def(nb::init<const KernelFile&, const std::optional<std::string>&, std::optional<int>>(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::call_guard<ReleasedGil>())
+      .def(nb::init<const KernelFile&, const std::optional<std::string>&, std::optional<int>>(), nb::arg(),
+           nb::arg().none(), nb::arg().none(), nb::call_guard<ReleasedGil>())
       .def("name", [](const CompiledKernel& kernel) { return text_from(kernel.name()); })
-      .def("parameters", [](const CompiledKernel& kernel) {
+      .def("parameters",
+           [](const CompiledKernel& kernel) {
              nb::list rows;
-             for (const auto& parameter : kernel.parameters()) rows.append(nb::make_tuple(text_from(parameter.name), parameter.is_written));
+             for (const auto& parameter : kernel.parameters())
+               rows.append(nb::make_tuple(text_from(parameter.name), parameter.is_written));
              return rows;
            })
       .def("run", run);
   // For the tests of the printer.
   module.def("reprint_loops", [](const nb::str& text) {
     std::string printed;
-    for (const loop::Function& function : script::read_loops(bytes_from(text)).functions) printed += loop::to_string(function) + "\n";
+    for (const loop::Function& function : script::read_loops(bytes_from(text)).functions)
+      printed += loop::to_string(function) + "\n";
     return text_from(printed);
   });
 }

@@ -4,8 +4,7 @@
 >>> outputs = model.run({"x": array})
 """
 
-from ferrule import graph
-from ferrule import script
+from ferrule import graph, script
 from ferrule._core import version as _version
 from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
 from ferrule._functions import get_func, list_funcs, register_func, remove_func

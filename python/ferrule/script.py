@@ -54,7 +54,9 @@ def _as_constant(value: object) -> str | None:
         items = [_as_constant(item) for item in value]
         return None if None in items else "(" + "".join(f"{item}, " for item in items) + ")"
     if isinstance(value, float):
-        return _re.sub(r"inf|nan", lambda word: {"inf": "(1.0 / 0.0)", "nan": "(0.0 / 0.0)"}[word[0]], repr(float(value)))
+        return _re.sub(
+            r"inf|nan", lambda word: {"inf": "(1.0 / 0.0)", "nan": "(0.0 / 0.0)"}[word[0]], repr(float(value))
+        )
     return repr(value) if type(value) in (bool, int, str) else None
 
 

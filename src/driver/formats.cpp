@@ -35,7 +35,8 @@ DeclaredPort declare(const std::string& name, const TensorType& type) {
 ImportedModel import_model(const ModelSource& source, const Options& options,
                            std::optional<std::map<std::string, ffi::Any>> run_inputs) {
   const ffi::Function importer = registry().get(importer_for(source));
-  return importer.call<ImportedModel>(source, ImportOptions{options.shapes, std::move(run_inputs), options.seed, custom_operators(options)});
+  return importer.call<ImportedModel>(
+      source, ImportOptions{options.shapes, std::move(run_inputs), options.seed, custom_operators(options)});
 }
 
 ImportedModel import_text(const ModelSource& source, const ImportOptions& /*options*/) {

@@ -49,9 +49,12 @@ loop::Function entry_for(const script::Kernel& kernel) {
   int64_t position = 0;
   for (const script::Parameter& parameter : kernel.parameters) {
     const Expr address = loop::Buffer{words, DType::Handle}[position++];
-    given.emplace_back(parameter.variable, code.let("argument", parameter.is_buffer() ? address : loop::Buffer{address, parameter.type.dtype}[0]));
+    given.emplace_back(
+        parameter.variable,
+        code.let("argument", parameter.is_buffer() ? address : loop::Buffer{address, parameter.type.dtype}[0]));
     for (size_t axis = 0; axis < parameter.type.shape.size(); ++axis) {
-      axes.push_back({parameter.type.shape[axis], code.let("size", loop::Buffer{words, DType::I64}[position++]), fmt::format("axis {} of {}", axis, parameter.name)});
+      axes.push_back({parameter.type.shape[axis], code.let("size", loop::Buffer{words, DType::I64}[position++]),
+                      fmt::format("axis {} of {}", axis, parameter.name)});
     }
   }
   for (const Expr& size : kernel.sizes) {
@@ -62,7 +65,8 @@ loop::Function entry_for(const script::Kernel& kernel) {
   for (const auto& [declared, size, where] : axes) {
     const Expr expected = loop::substitute(declared, given);
     const std::string formula = declared.integer() ? "" : loop::to_string(declared) + " = ";
-    code.check(size == expected, ErrorKind::Input, where + " has size {}, but it must be " + formula + "{}", {size, expected});
+    code.check(size == expected, ErrorKind::Input, where + " has size {}, but it must be " + formula + "{}",
+               {size, expected});
   }
 
   std::vector<Expr> arguments;
@@ -82,7 +86,9 @@ bool overlap(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-KernelFile read_kernel_file(const std::filesystem::path& path) { return {path.native(), std::string(MappedFile::open(path)->text())}; }
+KernelFile read_kernel_file(const std::filesystem::path& path) {
+  return {path.native(), std::string(MappedFile::open(path)->text())};
+}
 
 std::map<std::string, ffi::Function> operators_in(const KernelFile& file) {
   const auto script = std::make_shared<const script::Script>(file.name, file.text);
@@ -90,7 +96,8 @@ std::map<std::string, ffi::Function> operators_in(const KernelFile& file) {
   for (const script::Definition& definition : script->definitions) {
     if (definition.op.empty()) continue;
     if (!definition.is_elementwise) script::read_signature(*script, definition);
-    const auto convert = [script, &definition](const std::vector<std::optional<Value>>& given, const ffi::Any& attributes, int64_t /*output_count*/) {
+    const auto convert = [script, &definition](const std::vector<std::optional<Value>>& given,
+                                               const ffi::Any& attributes, int64_t /*output_count*/) {
       Values inputs;
       for (const std::optional<Value>& input : given) {
         if (!input) throw model_error("it needs an input at position {}", inputs.size());
@@ -110,16 +117,19 @@ std::map<std::string, ffi::Any> custom_operators(const Options& options) {
   std::map<std::string, ffi::Any> operators;
   for (const KernelFile& file : options.kernels) {
     for (const auto& [name, convert] : operators_in(file)) {
-      if (!operators.emplace(name, convert.value()).second) throw input_error("{} defines {} a second time", file.name, name);
+      if (!operators.emplace(name, convert.value()).second)
+        throw input_error("{} defines {} a second time", file.name, name);
     }
   }
   for (const std::string& name : registry().names(operator_prefix)) {
-    if (const ffi::Function convert = registry().find(std::string(operator_prefix) + name)) operators.emplace(name, convert.value());
+    if (const ffi::Function convert = registry().find(std::string(operator_prefix) + name))
+      operators.emplace(name, convert.value());
   }
   return operators;
 }
 
-CompiledKernel::CompiledKernel(const KernelFile& file, const std::optional<std::string>& name, std::optional<int> threads) {
+CompiledKernel::CompiledKernel(const KernelFile& file, const std::optional<std::string>& name,
+                               std::optional<int> threads) {
   check({.threads = threads});
   const script::Script script(file.name, file.text);
   const script::Definition& definition = chosen_from(script, name);
@@ -129,18 +139,22 @@ CompiledKernel::CompiledKernel(const KernelFile& file, const std::optional<std::
   script::Kernel kernel = script::read_kernel(script, definition, {}, description.functions);
   kernel.function.name = "kernel";
   for (const script::Parameter& parameter : kernel.parameters) {
-    const Tensor fallback = parameter.fallback.defined() ? Tensor::filled({}, *parameter.fallback.constant()) : Tensor();
-    parameters_.push_back({parameter.name, parameter.type.dtype, parameter.is_buffer(), parameter.is_written, fallback});
+    const Tensor fallback =
+        parameter.fallback.defined() ? Tensor::filled({}, *parameter.fallback.constant()) : Tensor();
+    parameters_.push_back(
+        {parameter.name, parameter.type.dtype, parameter.is_buffer(), parameter.is_written, fallback});
     description.arguments.push_back(description.inputs.size());
     std::vector<runtime::Axis> axes;
     for (const Expr& size : parameter.type.shape) {
-      axes.push_back(size.integer() ? runtime::Axis::fixed(*size.integer()) : runtime::Axis{.name = loop::to_string(size)});
+      axes.push_back(size.integer() ? runtime::Axis::fixed(*size.integer())
+                                    : runtime::Axis{.name = loop::to_string(size)});
     }
     description.inputs.push_back({parameter.name, parameter.type.dtype, std::move(axes)});
   }
   artifact.code = codegen::compile({{entry_for(kernel), kernel.function}}, target_named("host"));
   registry();  // The built-in functions are there to be called.
-  executable_ = std::make_unique<runtime::Executable>(std::move(artifact), threads ? *threads : runtime::default_threads());
+  executable_ =
+      std::make_unique<runtime::Executable>(std::move(artifact), threads ? *threads : runtime::default_threads());
 }
 
 void CompiledKernel::run(std::vector<Tensor> arguments) const {
@@ -148,11 +162,13 @@ void CompiledKernel::run(std::vector<Tensor> arguments) const {
   while (arguments.size() < parameters_.size() && parameters_[arguments.size()].fallback) {
     arguments.push_back(parameters_[arguments.size()].fallback);
   }
-  if (arguments.size() != parameters_.size()) throw input_error("{} takes {} arguments, not {}", name_, parameters_.size(), count);
+  if (arguments.size() != parameters_.size())
+    throw input_error("{} takes {} arguments, not {}", name_, parameters_.size(), count);
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Parameter& parameter = parameters_[i];
     if (parameter.is_buffer && arguments[i].dtype() != parameter.dtype) {
-      throw input_error("{} must be {}, not {}", parameter.name, long_name_of(parameter.dtype), long_name_of(arguments[i].dtype()));
+      throw input_error("{} must be {}, not {}", parameter.name, long_name_of(parameter.dtype),
+                        long_name_of(arguments[i].dtype()));
     }
     for (size_t other = 0; parameter.is_written && other < arguments.size(); ++other) {
       if (other == i || !parameters_[other].is_buffer || !overlap(arguments[i], arguments[other])) continue;

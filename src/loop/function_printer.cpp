@@ -19,7 +19,8 @@ std::string identifier_like(std::string_view name) {
 
 bool is_reserved(const std::string& name) {
   constexpr std::string_view words =
-      " T range inf nan False None True and as assert async await break class continue def del elif else except finally "
+      " T range inf nan False None True and as assert async await break class continue def del elif else except "
+      "finally "
       "for from global if import in is lambda nonlocal not or pass raise return try while with yield ";
   return words.find(" " + name + " ") != std::string_view::npos;
 }

@@ -25,7 +25,8 @@ std::vector<Parameter> buffers_of(const script::Kernel& kernel) {
 
 Value node_for(const Expr& part, GraphBuilder& graph, Values operands) {
   const Operation operation = part.operation();
-  if (part.lanes() > 1) throw model_error("an elementwise function works on scalars, not on {}", to_string(part.type()));
+  if (part.lanes() > 1)
+    throw model_error("an elementwise function works on scalars, not on {}", to_string(part.type()));
   if (const std::optional<Scalar> value = part.constant()) return constant(graph, Tensor::filled({}, *value));
   if (operation == Operation::Cast) return cast(operands[0], part.dtype());
   if (operation == Operation::Bitcast) return bitcast(operands[0], part.dtype());
@@ -70,7 +71,8 @@ Dim scalar_for(const Parameter& parameter, const std::map<std::string, Expr>& at
 loop::Substitution ScriptCall::bind(const script::Kernel& kernel, std::span<const Value> inputs) const {
   loop::Substitution given;
   const std::vector<Parameter> buffers = buffers_of(kernel);
-  if (scalars.size() + buffers.size() != kernel.parameters.size()) throw model_error("{} does not take {} scalars", function, scalars.size());
+  if (scalars.size() + buffers.size() != kernel.parameters.size())
+    throw model_error("{} does not take {} scalars", function, scalars.size());
   for (const Parameter& parameter : kernel.parameters) {
     if (parameter.is_buffer()) continue;
     const Dim& value = scalars[given.size()];
@@ -113,7 +115,8 @@ std::vector<TensorType> ScriptCall::infer(Inference& inference, std::span<const 
       const std::string what = fmt::format("axis {} of {}", type.rank(), buffers[i].name);
       const Dim size = loop::simplify(loop::substitute(written, given));
       if (i < inputs.size()) {
-        inference.require(inputs[i].dim(type.rank()) == size, what + " has size {}, but it must be {}", {inputs[i].dim(type.rank()), size});
+        inference.require(inputs[i].dim(type.rank()) == size, what + " has size {}, but it must be {}",
+                          {inputs[i].dim(type.rank()), size});
       } else {
         inference.require(size >= 0, what + " would have size {}", {size});
       }

@@ -14,8 +14,9 @@ struct ScriptCall {
   std::vector<Dim> scalars;  ///< A constant for each scalar parameter.
   std::string file;
   std::string source;
-  static constexpr auto fields = std::tuple{field("function", &ScriptCall::function), field("scalars", &ScriptCall::scalars),
-                                            field("file", &ScriptCall::file), field("source", &ScriptCall::source)};
+  static constexpr auto fields =
+      std::tuple{field("function", &ScriptCall::function), field("scalars", &ScriptCall::scalars),
+                 field("file", &ScriptCall::file), field("source", &ScriptCall::source)};
 
   std::vector<TensorType> infer(Inference& inference, std::span<const TensorType> inputs) const;
   /// What the kernel's scalar parameters and sizes are for these inputs.

@@ -86,7 +86,9 @@ int64_t view_result(ThreadContext& context, Arguments arguments) {
 int64_t pass_number(ThreadContext& context, Arguments arguments) {
   const auto dtype = static_cast<DType>(arguments[0]);
   const int64_t word = arguments[1];
-  context.run->calls().pass(is_float(dtype) ? ffi::Any(std::bit_cast<double>(word)) : dtype == DType::Bool ? ffi::Any(word != 0) : word);
+  context.run->calls().pass(is_float(dtype)        ? ffi::Any(std::bit_cast<double>(word))
+                            : dtype == DType::Bool ? ffi::Any(word != 0)
+                                                   : word);
   return 0;
 }
 

@@ -185,7 +185,8 @@ void EntryWriter::write_script_call(const Node& node) {
   }
   script::Kernel kernel = script::read_kernel(script, definition, known, functions_);
   const loop::Substitution given = call.bind(kernel, node.inputs);
-  const auto [name, is_new] = kernel_names_.try_emplace(loop::to_string(kernel.function), fmt::format("kernel_{}", kernels_.size()));
+  const auto [name, is_new] =
+      kernel_names_.try_emplace(loop::to_string(kernel.function), fmt::format("kernel_{}", kernels_.size()));
   kernel.function.name = name->second;
   if (is_new) kernels_.push_back(kernel.function);
 

@@ -103,7 +103,8 @@ class Fuser {
     // The end of a softmax or a norm is better off leading a group that takes the rest of it.
     if (access == Access::Once && row_work_.contains(&node) && !node.output().dim(-1).is(1)) return false;
     // Likewise, a convolution's activation goes with it and not with a change of layout that follows.
-    if (access == Access::Once && activations_.contains(&node) && is_any<ops::Transpose>(*group.nodes.back())) return false;
+    if (access == Access::Once && activations_.contains(&node) && is_any<ops::Transpose>(*group.nodes.back()))
+      return false;
     // On their own these cost nothing, or copy whole runs.
     return !is_any<ops::Reshape, ops::Concat>(node);
   }
@@ -183,7 +184,7 @@ class Fuser {
   const ScheduleOptions& options_;
   std::vector<Group> groups_;
   std::unordered_map<int, Readers> readers_;
-  std::unordered_set<const Node*> row_work_;  // Reductions along the last axis, and what only applies their results.
+  std::unordered_set<const Node*> row_work_;     // Reductions along the last axis, and what only applies their results.
   std::unordered_set<const Node*> activations_;  ///< The lanewise work that follows a convolution.
 };
 

@@ -15,22 +15,28 @@ constexpr int64_t max_steps = 4000;
 
 class ElementwiseReader : ExpressionReader {
  public:
-  ElementwiseReader(const Script& script, const Definition& definition) : ExpressionReader(script, definition, max_steps) {}
+  ElementwiseReader(const Script& script, const Definition& definition)
+      : ExpressionReader(script, definition, max_steps) {}
 
   Expr run(std::span<const Expr> inputs, const std::map<std::string, Expr>& attributes) {
     const std::vector<Syntax>& parameters = definition.parameters();
     if (inputs.size() > parameters.size()) {
-      throw definition.syntax.error("{} takes {} values, and the node has {} inputs", definition.name(), parameters.size(), inputs.size());
+      throw definition.syntax.error("{} takes {} values, and the node has {} inputs", definition.name(),
+                                    parameters.size(), inputs.size());
     }
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Syntax& parameter = parameters[i];
-      scope.names[parameter.text] = {at(parameter.position, [&] { return i < inputs.size() ? input(parameter, inputs[i]) : attribute(parameter, attributes); })};
+      scope.names[parameter.text] = {at(parameter.position, [&] {
+        return i < inputs.size() ? input(parameter, inputs[i]) : attribute(parameter, attributes);
+      })};
     }
     Expr result = read_from(definition.body(), nullptr);
     if (!definition.result_type().is_name("None")) {
-      result = at(definition.result_type().position, [&] { return loop::coerce(read_type(definition.result_type()), result); });
+      result = at(definition.result_type().position,
+                  [&] { return loop::coerce(read_type(definition.result_type()), result); });
     }
-    return at(definition.syntax.position, [&] { return result->is_literal ? loop::coerce(inputs[0].type(), result) : result; });
+    return at(definition.syntax.position,
+              [&] { return result->is_literal ? loop::coerce(inputs[0].type(), result) : result; });
   }
 
  private:
@@ -42,7 +48,8 @@ class ElementwiseReader : ExpressionReader {
 
   Expr input(const Syntax& parameter, const Expr& value) {
     if (parameter[0].is_name("None") || read_type(parameter[0]) == value.type()) return value;
-    throw parameter.error("{} is {}, and the node's input is {}", parameter.text, to_string(read_type(parameter[0])), to_string(value.type()));
+    throw parameter.error("{} is {}, and the node's input is {}", parameter.text, to_string(read_type(parameter[0])),
+                          to_string(value.type()));
   }
 
   Expr attribute(const Syntax& parameter, const std::map<std::string, Expr>& attributes) {
@@ -78,9 +85,11 @@ class ElementwiseReader : ExpressionReader {
 
   void run_straight(const Syntax& statement) {
     step(statement);
-    const bool has_name = !statement.children.empty() && (statement[0].is(Kind::Name) || statement[0].is(Kind::Annotated));
+    const bool has_name =
+        !statement.children.empty() && (statement[0].is(Kind::Name) || statement[0].is(Kind::Annotated));
     const bool is_loop = statement.is(Kind::For) && statement[1].is(Kind::Call) &&
-                         (statement[1][0].is_name("range") || script.callee(statement[1]) == "unroll" || script.callee(statement[1]) == "serial");
+                         (statement[1][0].is_name("range") || script.callee(statement[1]) == "unroll" ||
+                          script.callee(statement[1]) == "serial");
     if (!has_name || (!statement.is(Kind::Assign) && !statement.is(Kind::Update) && !is_loop)) {
       throw statement.error("an elementwise function has only assignments, if, return, and fixed loops of assignments");
     }
@@ -107,7 +116,8 @@ class ElementwiseReader : ExpressionReader {
 
 }  // namespace
 
-Expr read_elementwise(const Script& script, const Definition& definition, std::span<const Expr> inputs, const std::map<std::string, Expr>& attributes) {
+Expr read_elementwise(const Script& script, const Definition& definition, std::span<const Expr> inputs,
+                      const std::map<std::string, Expr>& attributes) {
   try {
     return ElementwiseReader(script, definition).run(inputs, attributes);
   } catch (const PlacedError& error) {

@@ -26,7 +26,8 @@ Expr lane_of(const Expr& vector, int lane) { return vector.lanes() == 1 ? vector
 /// Proofs go by the simplified form, so the code must compute that: as written, a step on the way might wrap around.
 Expr tidied(const Expr& index) {
   if (index->is_data) return index;
-  if (index.operation() == Operation::Ramp) return loop::ramp(tidied(index.operand(0)), tidied(index.operand(1)), index.lanes());
+  if (index.operation() == Operation::Ramp)
+    return loop::ramp(tidied(index.operand(0)), tidied(index.operand(1)), index.lanes());
   return index.lanes() == 1 ? loop::simplify(index) : index;
 }
 
@@ -36,7 +37,8 @@ Scalar limit_of(DType dtype, bool is_highest) {
                          : dtype == DType::F64 ? std::numeric_limits<double>::max()
                          : dtype == DType::F32 ? std::numeric_limits<float>::max()
                                                : format_of(dtype).largest();
-  return dtype == DType::Bool ? Scalar::of_integer(dtype, is_highest) : Scalar::of_real(dtype, is_highest ? largest : -largest);
+  return dtype == DType::Bool ? Scalar::of_integer(dtype, is_highest)
+                              : Scalar::of_real(dtype, is_highest ? largest : -largest);
 }
 
 }  // namespace
@@ -130,7 +132,8 @@ const Syntax& ExpressionReader::resolved(const Syntax& syntax) {
 
 Expr ExpressionReader::read_index(const Syntax& syntax) {
   const Expr value = read(syntax);
-  if (!is_integer(value.dtype()) || value.lanes() > 1) throw syntax.error("expected an integer, but got {}", to_string(value.type()));
+  if (!is_integer(value.dtype()) || value.lanes() > 1)
+    throw syntax.error("expected an integer, but got {}", to_string(value.type()));
   return loop::as_index(value);
 }
 
@@ -148,7 +151,8 @@ int ExpressionReader::read_lanes(const Syntax& syntax) {
 
 Expr ExpressionReader::read_condition(const Syntax& syntax) {
   const Expr value = read(syntax);
-  if (value.type() != DType::Bool) throw syntax.error("a condition must be a scalar bool, not {}", to_string(value.type()));
+  if (value.type() != DType::Bool)
+    throw syntax.error("a condition must be a scalar bool, not {}", to_string(value.type()));
   return value;
 }
 
@@ -165,15 +169,18 @@ loop::Type ExpressionReader::read_type(const Syntax& written) {
 ExpressionReader::Range ExpressionReader::read_range(const Syntax& call) {
   const auto arguments = arguments_of(call, {"start", "stop", "step", "annotations"}, 1);
   const auto once = [&](const Expr& value) { return is_stable(value) ? value : code.let("limit", value); };
-  const Expr first = arguments[1] != nullptr ? once(read_index(*arguments[0])) : Expr(Scalar::of_integer(DType::I64, 0));
+  const Expr first =
+      arguments[1] != nullptr ? once(read_index(*arguments[0])) : Expr(Scalar::of_integer(DType::I64, 0));
   const Expr stop = once(read_index(*arguments[arguments[1] != nullptr ? 1 : 0]));
   const int64_t step = arguments[2] != nullptr ? read_integer(*arguments[2]) : 1;
-  if (step == 0 || step > loop::max_size || step < -loop::max_size) throw arguments[2]->error("a loop cannot have the step {}", step);
+  if (step == 0 || step > loop::max_size || step < -loop::max_size)
+    throw arguments[2]->error("a loop cannot have the step {}", step);
   return {first, tidied(loop::ceil_div(step > 0 ? stop - first : first - stop, std::abs(step))), step};
 }
 
 Expr ExpressionReader::guarded(const Expr& condition, bool value, FunctionRef<Expr()> read_value) {
-  if (condition.dtype() != DType::Bool) throw model_error("a condition must be bool, not {}", to_string(condition.type()));
+  if (condition.dtype() != DType::Bool)
+    throw model_error("a condition must be bool, not {}", to_string(condition.type()));
   const Expr taken = value ? condition : !condition;
   Expr& guard = taken.lanes() > 1 ? scope.mask : scope.guard;
   const Expr outer = guard;
@@ -241,14 +248,17 @@ std::pair<loop::Buffer, Expr> ExpressionReader::locate(const Syntax& subscript) 
   std::span<const Syntax> indices = std::span(subscript.children).subspan(1);
   if (indices.size() == 1 && indices[0].is(Kind::Tuple)) indices = indices[0].children;
   const size_t rank = shape.size() - (binding->holds_vectors ? 1 : 0);
-  if (indices.size() != rank) throw subscript.error("{} takes {} indices, not {}", subscript[0].text, rank, indices.size());
+  if (indices.size() != rank)
+    throw subscript.error("{} takes {} indices, not {}", subscript[0].text, rank, indices.size());
   if (std::ranges::count(indices, Kind::Slice, &Syntax::kind) + binding->holds_vectors > 1) {
     throw subscript.error("only one axis can be sliced");
   }
   Expr position = Scalar::of_integer(DType::I64, 0);
   for (size_t axis = 0; axis < rank; ++axis) {
     const Syntax& syntax = indices[axis];
-    const Expr index = at(syntax.position, [&] { return tidied(loop::as_index(syntax.is(Kind::Slice) ? read_slice(syntax, shape[axis]) : read(syntax))); });
+    const Expr index = at(syntax.position, [&] {
+      return tidied(loop::as_index(syntax.is(Kind::Slice) ? read_slice(syntax, shape[axis]) : read(syntax)));
+    });
     if (definition.checks_bounds) check_index(index, shape[axis], subscript, axis);
     position = position * shape[axis] + index;
   }
@@ -274,16 +284,20 @@ void ExpressionReader::assume(const Expr& condition, bool value) {
 bool ExpressionReader::is_never_negative(const Expr& margin) const {
   if (margin->is_data) return false;
   const auto latest = std::span(scope.margins).last(std::min(scope.margins.size(), max_margins));
-  return loop::can_prove(margin >= 0) || std::ranges::any_of(latest, [&](const Expr& known) { return loop::can_prove(margin >= known); });
+  return loop::can_prove(margin >= 0) ||
+         std::ranges::any_of(latest, [&](const Expr& known) { return loop::can_prove(margin >= known); });
 }
 
 void ExpressionReader::check_index(const Expr& index, const Expr& size, const Syntax& subscript, size_t axis) {
-  const auto is_proved = [&](const Expr& lane) { return is_never_negative(lane) && is_never_negative(size - 1 - lane); };
+  const auto is_proved = [&](const Expr& lane) {
+    return is_never_negative(lane) && is_never_negative(size - 1 - lane);
+  };
   // A ramp with a modest stride is in bounds if its ends are.
   const bool is_straight = index.operation() == Operation::Ramp && index.operand(1)->bounds.min >= -loop::max_size &&
                            index.operand(1)->bounds.max <= loop::max_size;
   const int last = index.lanes() - 1;
-  if ((last == 0 || is_straight) && is_proved(lane_of(index, 0)) && (last == 0 || is_proved(lane_of(index, last)))) return;
+  if ((last == 0 || is_straight) && is_proved(lane_of(index, 0)) && (last == 0 || is_proved(lane_of(index, last))))
+    return;
 
   const Expr wanted = scope.mask.defined() ? scope.mask : Expr(true);
   const int lanes = loop::common_type(std::array{index, wanted}).lanes;
@@ -297,7 +311,8 @@ void ExpressionReader::check_index(const Expr& index, const Expr& size, const Sy
   }
 }
 
-void ExpressionReader::check(const Expr& condition, Position position, const std::string& message, std::vector<Expr> values) {
+void ExpressionReader::check(const Expr& condition, Position position, const std::string& message,
+                             std::vector<Expr> values) {
   std::string place = script.place(position);
   for (size_t at = place.find("{}"); at != std::string::npos; at = place.find("{}", at)) place.insert(at + 1, " ");
   code.check(condition, ErrorKind::Input, place + ": " + message, std::move(values));
@@ -309,7 +324,8 @@ Expr ExpressionReader::read_constant(loop::Type type, const Syntax& value) {
     const Expr number = read(value);
     return type.is_vector() || number->is_literal ? loop::coerce(type, number) : cast(type.dtype, number);
   }
-  if (value.text != "inf" && value.text != "-inf" && value.text != "nan") throw value.error("expected a number, \"inf\", \"-inf\" or \"nan\"");
+  if (value.text != "inf" && value.text != "-inf" && value.text != "nan")
+    throw value.error("expected a number, \"inf\", \"-inf\" or \"nan\"");
   return loop::coerce(type, std::stod(value.text));
 }
 
@@ -325,7 +341,8 @@ Expr ExpressionReader::read_conversion(const std::string& name, const Syntax& ca
   auto arguments = is_method        ? std::vector{arguments_of(call, {"dtype"}, 1)[0], &call[0][0]}
                    : name == "cast" ? arguments_of(call, {"value", "dtype"}, 2)
                                     : arguments_of(call, {"dtype", "value"}, 2);
-  if (resolved(*arguments[1]).is(Kind::String) || !script.member(*arguments[1]).empty()) std::swap(arguments[0], arguments[1]);
+  if (resolved(*arguments[1]).is(Kind::String) || !script.member(*arguments[1]).empty())
+    std::swap(arguments[0], arguments[1]);
   const loop::Type type = read_type(*arguments[0]);
   const Expr value = read(*arguments[1]);
   const Expr converted = name == "reinterpret" ? bitcast(type.dtype, loop::settle(value)) : cast(type.dtype, value);
@@ -350,7 +367,8 @@ Expr ExpressionReader::read_vector_function(const std::string& name, const Synta
     std::vector<Expr> vectors;
     std::vector<int> order;
     for (const Syntax& vector : arguments[0]->children) vectors.push_back(read(vector));
-    for (const Syntax& lane : arguments[1]->children) order.push_back(std::clamp<int64_t>(read_integer(lane), -1, INT32_MAX));
+    for (const Syntax& lane : arguments[1]->children)
+      order.push_back(std::clamp<int64_t>(read_integer(lane), -1, INT32_MAX));
     return loop::shuffle(std::move(vectors), std::move(order));
   }
   const std::optional<Operation> operation = loop::operation_named(name);
@@ -375,7 +393,8 @@ Expr ExpressionReader::read_call(const Syntax& call) {
   if (name.empty()) throw call.error("only the functions of T can be called");
   if (name == "call_packed") throw call.error("T.call_packed must be a statement, or the whole value of an assignment");
   const std::vector<std::string> names = function_names();
-  if (std::ranges::count(names, name) == 0) throw call.error("T.{} is not a function that gives a number{}", name, did_you_mean(name, names));
+  if (std::ranges::count(names, name) == 0)
+    throw call.error("T.{} is not a function that gives a number{}", name, did_you_mean(name, names));
   std::vector<Expr> operands;
   for (const Syntax& argument : std::span(call.children).subspan(1)) {
     // Older versions of TVM state the type of each call.

@@ -64,7 +64,8 @@ class ExpressionReader {
   /// Until the scope ends, bounds checks may rely on the condition having this value.
   void assume(const loop::Expr& condition, bool value = true);
   /// Fails the run with an input error that says where.
-  void check(const loop::Expr& condition, Position position, const std::string& message, std::vector<loop::Expr> values = {});
+  void check(const loop::Expr& condition, Position position, const std::string& message,
+             std::vector<loop::Expr> values = {});
   /// Counts work against the limit, since unrolling multiplies it.
   void step(const Syntax& syntax);
   /// For what cannot be done once for all the iterations of a vectorized loop.

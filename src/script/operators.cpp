@@ -145,14 +145,16 @@ std::optional<loop::Type> type_named(std::string_view name) {
 
 std::pair<loop::Operation, bool> operation_of(std::string_view symbol, size_t arity) {
   for (const Rule& rule : operators) {
-    if (rule.name == symbol && rule.arity == arity && rule.formula == nullptr) return {rule.operation, rule.is_mirrored};
+    if (rule.name == symbol && rule.arity == arity && rule.formula == nullptr)
+      return {rule.operation, rule.is_mirrored};
   }
   throw model_error("'{}' is not an operation", symbol);
 }
 
 Expr apply_operator(std::string_view symbol, std::vector<Expr> operands) {
   const auto is_named = [&](const Rule& rule) { return rule.name == symbol && rule.arity == operands.size(); };
-  if (std::ranges::none_of(operators, is_named)) throw model_error("'{}' does not take {} operands", symbol, operands.size());
+  if (std::ranges::none_of(operators, is_named))
+    throw model_error("'{}' does not take {} operands", symbol, operands.size());
   const loop::Type type = loop::common_type(operands);
   for (const Rule& rule : operators) {
     if (!is_named(rule) || (rule.on == On::Bools && type.dtype != DType::Bool)) continue;
@@ -179,7 +181,8 @@ Expr apply_function(std::string_view name, std::vector<Expr> operands) {
   const std::vector<Rule> rules = functions();
   const auto rule = std::ranges::find(rules, name, &Rule::name);
   if (rule == rules.end()) return {};
-  if (operands.size() != rule->arity) throw model_error("{} takes {} arguments, not {}", name, rule->arity, operands.size());
+  if (operands.size() != rule->arity)
+    throw model_error("{} takes {} arguments, not {}", name, rule->arity, operands.size());
   if (rule->on == On::Floats && !is_float(operands[0].dtype())) operands[0] = cast(DType::F32, operands[0]);
   return follow(*rule, std::move(operands));
 }

@@ -30,12 +30,14 @@ std::optional<Scalar> number_in(const Syntax& syntax) {
   if (syntax.is(Kind::Number)) return read_number(syntax, true)->value;
   if (syntax.is(Kind::String) || syntax.is(Kind::Name)) {
     if (syntax.text == "True" || syntax.text == "False") return Scalar::of_integer(DType::Bool, syntax.text == "True");
-    if (syntax.text == "inf" || syntax.text == "-inf" || syntax.text == "nan") return Scalar::of_real(DType::F64, std::stod(syntax.text));
+    if (syntax.text == "inf" || syntax.text == "-inf" || syntax.text == "nan")
+      return Scalar::of_real(DType::F64, std::stod(syntax.text));
   }
   const bool is_negation = syntax.is(Kind::Operator) && syntax.text == "-" && syntax.children.size() == 1;
   const std::optional<Scalar> size = is_negation ? number_in(syntax[0]) : std::nullopt;
   if (!size) return std::nullopt;
-  return is_float(size->dtype()) ? Scalar::of_real(DType::F64, -size->real()) : Scalar::from_bits(DType::I64, -size->bits());
+  return is_float(size->dtype()) ? Scalar::of_real(DType::F64, -size->real())
+                                 : Scalar::from_bits(DType::I64, -size->bits());
 }
 
 int64_t integer_in(const Syntax& syntax) {
@@ -57,16 +59,20 @@ class FunctionReader {
 
  private:
   void find_assigned(const Syntax& syntax) {
-    if (syntax.is(Kind::Assign) && syntax[0].is(Kind::Name) && !calls(syntax[1], "allocate")) assigned_.insert(syntax[0].text);
+    if (syntax.is(Kind::Assign) && syntax[0].is(Kind::Name) && !calls(syntax[1], "allocate"))
+      assigned_.insert(syntax[0].text);
     for (const Syntax& part : syntax.children) find_assigned(part);
   }
 
-  static bool calls(const Syntax& syntax, std::string_view name) { return syntax.is(Kind::Call) && syntax[0].text == name; }
+  static bool calls(const Syntax& syntax, std::string_view name) {
+    return syntax.is(Kind::Call) && syntax[0].text == name;
+  }
 
   /// Each name stands for one variable throughout the function, which sibling blocks may both define.
   Expr declare(const std::string& name, loop::Type type, loop::Interval bounds = {}) {
     Expr& variable = variables_[name];
-    if (!variable.defined()) variable = assigned_.contains(name) ? loop::mutable_variable(name, type) : loop::variable(name, type, bounds);
+    if (!variable.defined())
+      variable = assigned_.contains(name) ? loop::mutable_variable(name, type) : loop::variable(name, type, bounds);
     return variable;
   }
 
@@ -88,7 +94,8 @@ class FunctionReader {
     if (s.is(Kind::For)) {
       const auto kind = calls(s[1], "parallel") ? loop::LoopKind::Parallel : loop::LoopKind::Serial;
       const int64_t step = s[1].children.size() > 3 ? integer_in(s[1][3]) : 1;
-      return loop::For{declare(s[0].text, DType::I64), value(child(s[1], 1)), value(child(s[1], 2)), step, kind, block(s[2])};
+      return loop::For{
+          declare(s[0].text, DType::I64), value(child(s[1], 1)), value(child(s[1], 2)), step, kind, block(s[2])};
     }
     if (s.is(Kind::Assign)) {
       if (calls(s[1], "allocate")) return loop::Allocate{declare(s[0].text, DType::Handle), integer_in(child(s[1], 1))};
@@ -96,9 +103,12 @@ class FunctionReader {
       if (s[0].is(Kind::Annotated)) return loop::Let{declare(s[0]), value(s[1])};
       return loop::Assign{value(s[0]), value(s[1])};
     }
-    if (calls(s, "store")) return loop::Store{value(child(s, 1)), value(child(s, 2)), value(child(s, 3)), s.children.size() > 4 ? value(s[4]) : Expr()};
+    if (calls(s, "store"))
+      return loop::Store{value(child(s, 1)), value(child(s, 2)), value(child(s, 3)),
+                         s.children.size() > 4 ? value(s[4]) : Expr()};
     if (calls(s, "prefetch")) return loop::Prefetch{value(child(s, 1)), static_cast<int>(integer_in(child(s, 2)))};
-    if (calls(s, "check")) return loop::Check{value(child(s, 1)), ErrorKind(integer_in(child(s, 2))), child(s, 3).text, values(s, 4)};
+    if (calls(s, "check"))
+      return loop::Check{value(child(s, 1)), ErrorKind(integer_in(child(s, 2))), child(s, 3).text, values(s, 4)};
     if (calls(s, "call")) return loop::Call{child(s, 1).text, values(s, 2)};
     if (calls(s, "call_service")) return loop::CallService{child(s, 1).text, values(s, 2)};
     throw s.error("expected a statement");
@@ -111,7 +121,8 @@ class FunctionReader {
   }
 
   Expr value(const Syntax& syntax) {
-    if (const std::optional<Scalar> number = number_in(syntax)) return is_float(number->dtype()) ? Expr(number->real()) : Expr(*number);
+    if (const std::optional<Scalar> number = number_in(syntax))
+      return is_float(number->dtype()) ? Expr(number->real()) : Expr(*number);
     if (syntax.is(Kind::Labelled)) {
       const Expr part = value(syntax[0]);
       return variables_[syntax.text] = part;
@@ -130,15 +141,19 @@ class FunctionReader {
       if (!number) throw syntax[1].error("expected a number");
       return number->cast(type_in(syntax[0]).dtype);
     }
-    const bool names_type = operation == Operation::Cast || operation == Operation::Bitcast || operation == Operation::Load;
+    const bool names_type =
+        operation == Operation::Cast || operation == Operation::Bitcast || operation == Operation::Load;
     const bool ends_in_lanes = operation >= Operation::Ramp && operation <= Operation::Shuffle;
     return node(*operation, values(syntax, names_type ? 2 : 1, ends_in_lanes ? 1 : 0), syntax);
   }
 
   static Expr node(Operation operation, std::vector<Expr> operands, const Syntax& syntax) {
     using enum Operation;
-    const size_t least = is_lanewise(operation) || operation == IfThenElse ? arity_of(operation) : operation >= Load && operation <= Ramp ? 2 : 1;
-    if (operation <= Variable || operands.size() < least) throw syntax.error("{} needs more operands", name_of(operation));
+    const size_t least = is_lanewise(operation) || operation == IfThenElse ? arity_of(operation)
+                         : operation >= Load && operation <= Ramp          ? 2
+                                                                           : 1;
+    if (operation <= Variable || operands.size() < least)
+      throw syntax.error("{} needs more operands", name_of(operation));
     loop::Type type = operands[operation == Offset ? 0 : operation == Load ? 1 : operands.size() - 1].type();
     std::vector<int> lane_order;
     if (operation == Cast || operation == Bitcast || operation == Load) type.dtype = type_in(syntax[1]).dtype;
@@ -148,7 +163,8 @@ class FunctionReader {
     if (operation == Ramp || operation == Splat) type.lanes = static_cast<int>(integer_in(syntax.children.back()));
     if (operation >= SumLanes) type.lanes = 1;
     if (operation == Shuffle) {
-      for (const Syntax& lane : syntax.children.back().children) lane_order.push_back(static_cast<int>(integer_in(lane)));
+      for (const Syntax& lane : syntax.children.back().children)
+        lane_order.push_back(static_cast<int>(integer_in(lane)));
       type.lanes = static_cast<int>(lane_order.size());
     }
     return loop::make_node(operation, type, std::move(operands), std::move(lane_order));
@@ -162,7 +178,8 @@ class FunctionReader {
 
 loop::Module read_loops(std::string_view text) {
   loop::Module module;
-  for (const Syntax& function : parse(text, Dialect::KernelScript)) module.functions.push_back(FunctionReader().read(function));
+  for (const Syntax& function : parse(text, Dialect::KernelScript))
+    module.functions.push_back(FunctionReader().read(function));
   return module;
 }
 

@@ -26,7 +26,8 @@ void decorate(Definition& definition, const Syntax& decorator, const std::string
     if (!is_call) return;
     // The others are TVM's, and change nothing here.
     const Syntax* checks = arguments_of(decorator, {"check_bounds", "private", "check_well_formed", "s_tir"}, 0)[0];
-    if (checks != nullptr && !checks->is_name("True") && !checks->is_name("False")) throw checks->error("expected True or False");
+    if (checks != nullptr && !checks->is_name("True") && !checks->is_name("False"))
+      throw checks->error("expected True or False");
     definition.checks_bounds = checks == nullptr || checks->is_name("True");
   } else if (!is_call || (name != "op" && name != "elementwise")) {
     throw decorator.error("expected @T.prim_func, @T.op(\"domain::Name\") or @T.elementwise(\"domain::Name\")");
@@ -103,7 +104,9 @@ const Definition& Script::find(const std::string& name) const {
   throw input_error("{} has no function named \"{}\"{}", file, name, did_you_mean(name, names));
 }
 
-std::string Script::place(Position position) const { return fmt::format("{}:{}:{}", file, position.line, position.column); }
+std::string Script::place(Position position) const {
+  return fmt::format("{}:{}:{}", file, position.line, position.column);
+}
 
 Error Script::explain(const PlacedError& error) const {
   const std::string_view line = line_of(text, error.position.line);
@@ -114,7 +117,8 @@ Error Script::explain(const PlacedError& error) const {
   }
   const std::string_view cause = error.cause.what();
   const size_t help = std::min(cause.find('\n'), cause.size());
-  return {error.kind(), fmt::format("{}: {}\n{}\n{}^{}", place(error.position), cause.substr(0, help), line, indent, cause.substr(help))};
+  return {error.kind(), fmt::format("{}: {}\n{}\n{}^{}", place(error.position), cause.substr(0, help), line, indent,
+                                    cause.substr(help))};
 }
 
 std::string Script::member(const Syntax& syntax) const {
@@ -124,12 +128,14 @@ std::string Script::member(const Syntax& syntax) const {
   return owner.empty() ? "" : owner + "." + syntax.text;
 }
 
-std::vector<const Syntax*> arguments_of(const Syntax& call, std::initializer_list<std::string_view> names, size_t required) {
+std::vector<const Syntax*> arguments_of(const Syntax& call, std::initializer_list<std::string_view> names,
+                                        size_t required) {
   std::vector<const Syntax*> arguments(names.size());
   for (size_t i = 1; i < call.children.size(); ++i) {
     const bool is_named = call[i].is(Kind::Keyword);
     const size_t place = is_named ? std::ranges::find(names, call[i].text) - names.begin() : i - 1;
-    if (place >= names.size() || arguments[place] != nullptr) throw call[i].error("{} does not take this argument", call[0].text);
+    if (place >= names.size() || arguments[place] != nullptr)
+      throw call[i].error("{} does not take this argument", call[0].text);
     arguments[place] = is_named ? &call[i][0] : &call[i];
   }
   for (size_t i = 0; i < required; ++i) {

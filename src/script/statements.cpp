@@ -23,10 +23,14 @@ constexpr int64_t max_stack_bytes = 64 << 10;
 constexpr int64_t max_whole_lanes = 64;
 constexpr int strip_lanes = 16;
 
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) { return std::ranges::count(names, name) > 0; }
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, name) > 0;
+}
 
 /// One target or value, or several in brackets.
-Statements items_of(const Syntax& syntax) { return syntax.is_sequence() ? Statements(syntax.children) : Statements(&syntax, 1); }
+Statements items_of(const Syntax& syntax) {
+  return syntax.is_sequence() ? Statements(syntax.children) : Statements(&syntax, 1);
+}
 
 bool assigns(Statements statements, const std::string& name) {
   return std::ranges::any_of(statements, [&](const Syntax& statement) {
@@ -37,14 +41,17 @@ bool assigns(Statements statements, const std::string& name) {
 
 class KernelReader : ExpressionReader {
  public:
-  KernelReader(const Script& script, const Definition& definition, const std::map<std::string, Expr>& known, std::vector<std::string>& functions)
+  KernelReader(const Script& script, const Definition& definition, const std::map<std::string, Expr>& known,
+               std::vector<std::string>& functions)
       : ExpressionReader(script, definition, max_steps), known_(known), functions_(functions) {}
 
   Kernel run(bool reads_body) {
     try {
-      if (definition.is_elementwise) throw definition.syntax.error("{} is elementwise, and runs only in a model", definition.name());
+      if (definition.is_elementwise)
+        throw definition.syntax.error("{} is elementwise, and runs only in a model", definition.name());
       Statements body = at(definition.syntax.position, [&] { return read_header(); });
-      if (!body.empty() && body.back().is(Kind::Return) && body.back()[0].is(Kind::Tuple) && body.back()[0].children.empty()) {
+      if (!body.empty() && body.back().is(Kind::Return) && body.back()[0].is(Kind::Tuple) &&
+          body.back()[0].children.empty()) {
         body = body.first(body.size() - 1);
       }
       if (reads_body) read_block(body);
@@ -84,7 +91,8 @@ class KernelReader : ExpressionReader {
 
   void declare_parameter(const Syntax& syntax) {
     const Syntax& type = syntax[0];
-    if (type.is_name("None")) throw syntax.error("{} needs a type, such as T.Buffer((\"n\",), \"float32\") or T.float32", syntax.text);
+    if (type.is_name("None"))
+      throw syntax.error("{} needs a type, such as T.Buffer((\"n\",), \"float32\") or T.float32", syntax.text);
     Parameter& parameter = kernel_.parameters.emplace_back(Parameter{syntax.text});
     const bool is_buffer = (type.is(Kind::Call) || type.is(Kind::Subscript)) && script.member(type[0]) == "Buffer";
     const bool is_scalar = !is_buffer && script.member(type) != "handle";
@@ -115,13 +123,16 @@ class KernelReader : ExpressionReader {
       const bool has_value = value.children.size() > 1 && !value[1].is(Kind::Keyword);
       return is_one_of(name, {"var", "Var", "SizeVar"}) || (is_one_of(name, {"int32", "int64"}) && !has_value);
     };
-    if (targets.size() != values.size() || !std::ranges::all_of(targets, [](const Syntax& x) { return x.is(Kind::Name); })) return false;
+    if (targets.size() != values.size() ||
+        !std::ranges::all_of(targets, [](const Syntax& x) { return x.is(Kind::Name); }))
+      return false;
     if (std::ranges::all_of(values, declares_size)) {
       for (const Syntax& target : targets) declare_size(target.text);
       return true;
     }
     if (script.callee(statement[1]) != "match_buffer") return false;
-    const auto arguments = arguments_of(statement[1], {"param", "shape", "dtype", "align", "offset_factor", "scope"}, 2);
+    const auto arguments =
+        arguments_of(statement[1], {"param", "shape", "dtype", "align", "offset_factor", "scope"}, 2);
     const auto parameter = std::ranges::find(kernel_.parameters, arguments[0]->text, &Parameter::name);
     if (parameter == kernel_.parameters.end() || parameter->type.dtype != DType::Handle) {
       throw arguments[0]->error("expected a parameter of the type T.handle that is not matched yet");
@@ -136,7 +147,8 @@ class KernelReader : ExpressionReader {
 
   void match(Parameter& parameter, const std::string& name, const Syntax& shape, const Syntax* dtype) {
     const Binding binding = read_buffer(parameter.variable, shape, dtype, /*declares_sizes=*/true);
-    if (!std::ranges::all_of(binding.array->shape, is_stable)) throw shape.error("a shape cannot depend on a buffer's elements");
+    if (!std::ranges::all_of(binding.array->shape, is_stable))
+      throw shape.error("a shape cannot depend on a buffer's elements");
     parameter.type = *binding.array;
     scope.names[name] = binding;
   }
@@ -146,7 +158,8 @@ class KernelReader : ExpressionReader {
     Array array{type.dtype};
     for (const Syntax& written : items_of(resolved(shape))) {
       const Syntax& size = resolved(written);
-      array.shape.push_back(loop::simplify(size.is(Kind::String) ? read_quoted_size(size, declares_sizes) : read_index(written)));
+      array.shape.push_back(
+          loop::simplify(size.is(Kind::String) ? read_quoted_size(size, declares_sizes) : read_index(written)));
       if (array.shape.back()->bounds.max < 0) throw size.error("a size cannot be negative");
     }
     if (type.is_vector()) array.shape.emplace_back(Scalar::of_integer(DType::I64, type.lanes));
@@ -181,7 +194,8 @@ class KernelReader : ExpressionReader {
     }
     if (!definition.op.empty()) {
       if (given.size() <= definition.outputs) {
-        throw definition.syntax.error("the operator needs an input buffer, and then {} for its outputs", definition.outputs);
+        throw definition.syntax.error("the operator needs an input buffer, and then {} for its outputs",
+                                      definition.outputs);
       }
       given.resize(given.size() - definition.outputs);
       for (const Parameter* input : given) inputs_.insert(input->variable->id);
@@ -191,7 +205,8 @@ class KernelReader : ExpressionReader {
         return std::ranges::any_of(buffer->type.shape, [&](const Expr& dim) { return loop::same(dim, size); });
       };
       if (known_.contains(size->name) || std::ranges::any_of(given, tells)) continue;
-      throw definition.syntax.error("nothing tells the size {}: it must be a whole axis of an input, or a scalar parameter", size->name);
+      throw definition.syntax.error(
+          "nothing tells the size {}: it must be a whole axis of an input, or a scalar parameter", size->name);
     }
   }
 
@@ -220,14 +235,16 @@ class KernelReader : ExpressionReader {
   void read_statement(const Syntax& statement, Statements rest) {
     switch (statement.kind) {
       case Kind::Assign: return read_assignment(statement[0], statement[1], rest);
-      case Kind::Update: return assign(statement[0], apply_operator(statement.text, {read(statement[0]), read(statement[1])}), rest);
+      case Kind::Update:
+        return assign(statement[0], apply_operator(statement.text, {read(statement[0]), read(statement[1])}), rest);
       case Kind::Annotated: return assign(statement, 0, rest);
       case Kind::If: return branch(read_condition(statement[0]), statement[1].children, statement[2].children);
       case Kind::For: return read_for(statement[0], statement[1], statement[2].children);
       case Kind::While: return read_while(statement[0], statement[1].children);
       case Kind::With: return read_with(statement[0], statement[1].children);
       case Kind::Assert: return read_assert(statement);
-      case Kind::Return: throw statement.error("a kernel returns nothing, and only at its end: it writes to its buffers");
+      case Kind::Return:
+        throw statement.error("a kernel returns nothing, and only at its end: it writes to its buffers");
       default: break;
     }
     const std::string name = script.callee(statement);
@@ -236,7 +253,8 @@ class KernelReader : ExpressionReader {
       const Syntax& value = *arguments_of(statement, {"value"}, 1)[0];
       return script.callee(value) == "call_packed" ? call_packed(value, 0) : static_cast<void>(read(value));
     }
-    if (!is_one_of(name, {"reads", "writes", "block_attr", "sblock_attr", "func_attr"})) throw statement.error("this is not a statement of the kernel language");
+    if (!is_one_of(name, {"reads", "writes", "block_attr", "sblock_attr", "func_attr"}))
+      throw statement.error("this is not a statement of the kernel language");
   }
 
   void branch(const Expr& condition, Statements then_body, Statements else_body) {
@@ -284,11 +302,13 @@ class KernelReader : ExpressionReader {
   void read_assignment(const Syntax& target, const Syntax& value, Statements rest) {
     const std::string name = script.callee(value);
     if (name.starts_with("axis.")) return read_axes(items_of(target), name.substr(5), value);
-    if (is_one_of(name, {"alloc_buffer", "sblock_alloc_buffer", "alloc_local", "decl_buffer"})) return allocate(target, value);
+    if (is_one_of(name, {"alloc_buffer", "sblock_alloc_buffer", "alloc_local", "decl_buffer"}))
+      return allocate(target, value);
     if (name == "match_buffer") throw value.error("T.match_buffer belongs at the top of the function");
     if (name == "call_packed") return assign_packed(target, value, rest);
     if (!target.is_sequence()) return assign(target, read(value), rest);
-    if (!value.is_sequence() || value.children.size() != target.children.size()) throw value.error("expected {} values", target.children.size());
+    if (!value.is_sequence() || value.children.size() != target.children.size())
+      throw value.error("expected {} values", target.children.size());
     std::vector<Expr> values;
     for (const Syntax& item : value.children) values.push_back(named("item", read(item)));
     for (size_t i = 0; i < values.size(); ++i) assign(target[i], values[i], rest);
@@ -302,10 +322,14 @@ class KernelReader : ExpressionReader {
   /// `rest` is where a new variable is in scope.
   void assign(const Syntax& target, Expr value, Statements rest) {
     if (target.is(Kind::Subscript)) return store(target, value);
-    if (!target.is(Kind::Name) && !target.is(Kind::Annotated)) throw target.error("expected a name or an element of a buffer");
+    if (!target.is(Kind::Name) && !target.is(Kind::Annotated))
+      throw target.error("expected a name or an element of a buffer");
     if (const auto old = scope.names.find(target.text); old != scope.names.end() && target.is(Kind::Name)) {
-      if (!old->second.value->is_mutable) throw target.error("{} is a parameter, a size, a buffer or a loop variable, and cannot be assigned to", target.text);
-      if (old->second.region != scope.region) throw target.error("{} is defined outside this parallel loop, and cannot be assigned to in it", target.text);
+      if (!old->second.value->is_mutable)
+        throw target.error("{} is a parameter, a size, a buffer or a loop variable, and cannot be assigned to",
+                           target.text);
+      if (old->second.region != scope.region)
+        throw target.error("{} is defined outside this parallel loop, and cannot be assigned to in it", target.text);
       return code.assign(old->second.value, widened_to(old->second.value.type(), value));
     }
     if (const Syntax* type = annotation_of(target)) {
@@ -314,13 +338,15 @@ class KernelReader : ExpressionReader {
     }
     const bool changes = assigns(rest, target.text);
     if (changes && scope.lanes > 1) value = loop::splat(value, scope.lanes);
-    scope.names[target.text] = {.value = changes ? code.local(target.text, value) : named(target.text, value), .region = scope.region};
+    scope.names[target.text] = {.value = changes ? code.local(target.text, value) : named(target.text, value),
+                                .region = scope.region};
   }
 
   /// Null if there is none. TVM marks what is assigned once with `T.let` or `T.let[type]`.
   const Syntax* annotation_of(const Syntax& target) const {
     if (!target.is(Kind::Annotated) || script.member(target[0]) == "let") return nullptr;
-    const bool is_wrapped = target[0].is(Kind::Subscript) && target[0].children.size() == 2 && script.member(target[0][0]) == "let";
+    const bool is_wrapped =
+        target[0].is(Kind::Subscript) && target[0].children.size() == 2 && script.member(target[0][0]) == "let";
     return is_wrapped ? &target[0][1] : &target[0];
   }
 
@@ -332,7 +358,8 @@ class KernelReader : ExpressionReader {
   }
 
   void mark_written(const Syntax& target, const Expr& pointer) {
-    if (inputs_.contains(pointer->id)) throw target.error("{} is an input of the operator, and cannot be written to", target[0].text);
+    if (inputs_.contains(pointer->id))
+      throw target.error("{} is an input of the operator, and cannot be written to", target[0].text);
     for (Parameter& parameter : kernel_.parameters) parameter.is_written |= loop::same(parameter.variable, pointer);
   }
 
@@ -347,12 +374,14 @@ class KernelReader : ExpressionReader {
       const auto arguments = arguments_of(call, {"kinds", "bindings", "dtype"}, 2);
       const std::string& kinds = arguments[0]->text;
       const Statements loops = items_of(*arguments[1]);
-      if (!arguments[0]->is(Kind::String) || kinds.size() != loops.size() || kinds.find_first_not_of("SR") != std::string::npos) {
+      if (!arguments[0]->is(Kind::String) || kinds.size() != loops.size() ||
+          kinds.find_first_not_of("SR") != std::string::npos) {
         throw arguments[0]->error("expected an S or an R for each of the {} loop variables", loops.size());
       }
       for (size_t i = 0; i < loops.size(); ++i) {
         const auto found = scope.names.find(loops[i].text);
-        if (found == scope.names.end() || !found->second.first.defined()) throw loops[i].error("expected a loop variable");
+        if (found == scope.names.end() || !found->second.first.defined())
+          throw loops[i].error("expected a loop variable");
         add(read(loops[i]), kinds[i] == 'R', found->second.first);
       }
     } else if (is_one_of(kind, {"spatial", "S", "reduce", "R", "scan", "opaque"})) {
@@ -363,7 +392,8 @@ class KernelReader : ExpressionReader {
       throw call.error("expected T.axis.remap, T.axis.spatial or T.axis.reduce");
     }
     if (targets.size() != values.size()) throw call.error("this gives {} axes, not {}", values.size(), targets.size());
-    for (size_t i = 0; i < values.size(); ++i) scope.names[name_in(targets[i])] = {.value = values[i], .region = scope.region};
+    for (size_t i = 0; i < values.size(); ++i)
+      scope.names[name_in(targets[i])] = {.value = values[i], .region = scope.region};
   }
 
   static const std::string& name_in(const Syntax& target) {
@@ -382,8 +412,11 @@ class KernelReader : ExpressionReader {
     Expr bytes = loop::constant(DType::F64, bytes_of(array.dtype));
     for (const Expr& size : array.shape) {
       for (const Expr& variable : loop::variables_in(size)) {
-        const auto is_it = [&](const Expr& given) { return loop::same(given, variable) && given.dtype() != DType::Handle; };
-        if (std::ranges::none_of(kernel_.function.parameters, is_it)) throw arguments[0]->error("a buffer's shape may depend only on the kernel's sizes and scalar parameters");
+        const auto is_it = [&](const Expr& given) {
+          return loop::same(given, variable) && given.dtype() != DType::Handle;
+        };
+        if (std::ranges::none_of(kernel_.function.parameters, is_it))
+          throw arguments[0]->error("a buffer's shape may depend only on the kernel's sizes and scalar parameters");
       }
       bytes = bytes * cast(DType::F64, loop::max(size, 0));
     }
@@ -406,7 +439,8 @@ class KernelReader : ExpressionReader {
   void call_packed(const Syntax& call, int64_t result_count) {
     require_one_iteration(call);
     if (scope.is_parallel) throw call.error("T.call_packed cannot be used in a parallel loop");
-    if (call.children.size() < 2 || !resolved(call[1]).is(Kind::String)) throw call.error("expected the name of a function");
+    if (call.children.size() < 2 || !resolved(call[1]).is(Kind::String))
+      throw call.error("expected the name of a function");
     for (const Syntax& argument : Statements(call.children).subspan(2)) {
       if (const Binding* buffer = find_buffer(argument)) {
         std::vector<Expr> words = {buffer->value, static_cast<int64_t>(buffer->array->dtype)};
@@ -416,7 +450,8 @@ class KernelReader : ExpressionReader {
       }
       const Expr value = read(argument);
       if (value.lanes() > 1) throw argument.error("a vector cannot be passed to a packed function");
-      const Expr word = is_float(value.dtype()) ? bitcast(DType::I64, cast(DType::F64, value)) : cast(DType::I64, value);
+      const Expr word =
+          is_float(value.dtype()) ? bitcast(DType::I64, cast(DType::F64, value)) : cast(DType::I64, value);
       code.call_service("pass_number", {static_cast<int64_t>(value.dtype()), word});
     }
     const std::string& name = resolved(call[1]).text;
@@ -428,7 +463,8 @@ class KernelReader : ExpressionReader {
   void assign_packed(const Syntax& target, const Syntax& call, Statements rest) {
     call_packed(call, 1);
     const Binding* buffer = target.is(Kind::Subscript) ? find_buffer(target[0]) : nullptr;
-    if (buffer != nullptr && target.children.size() == 2 && target[1].is_name("...")) return copy_result(target, *buffer);
+    if (buffer != nullptr && target.children.size() == 2 && target[1].is_name("..."))
+      return copy_result(target, *buffer);
     DType dtype = buffer != nullptr ? buffer->array->dtype : DType::I32;
     if (const Syntax* type = annotation_of(target)) dtype = read_type(*type).dtype;
     if (target.is(Kind::Name) && scope.names.contains(target.text)) dtype = read(target).dtype();
@@ -443,7 +479,8 @@ class KernelReader : ExpressionReader {
     code.call_service("view_result", {0, static_cast<int64_t>(dtype), std::ssize(shape), view.pointer});
     Expr bytes = Scalar::of_integer(DType::I64, bytes_of(dtype));
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      check(view[axis + 1] == shape[axis], target.position, fmt::format("the result has size {{}} on axis {}, not {{}}", axis), {view[axis + 1], shape[axis]});
+      check(view[axis + 1] == shape[axis], target.position,
+            fmt::format("the result has size {{}} on axis {}, not {{}}", axis), {view[axis + 1], shape[axis]});
       bytes = bytes * shape[axis];
     }
     code.call_service("copy", {buffer.value, view[0], bytes});
@@ -454,10 +491,12 @@ class KernelReader : ExpressionReader {
   void read_for(const Syntax& target, const Syntax& call, Statements body) {
     const std::string kind = call.is(Kind::Call) && call[0].is_name("range") ? "serial" : script.callee(call);
     if (kind == "grid") {
-      if (call.children.size() != items_of(target).size() + 1) throw call.error("expected one extent for each loop variable");
+      if (call.children.size() != items_of(target).size() + 1)
+        throw call.error("expected one extent for each loop variable");
       if (call.children.size() > max_rank) throw call.error("a grid has fewer than {} axes", max_rank);
       std::vector<Expr> extents;
-      for (const Syntax& extent : Statements(call.children).subspan(1)) extents.push_back(named("extent", read_index(extent)));
+      for (const Syntax& extent : Statements(call.children).subspan(1))
+        extents.push_back(named("extent", read_index(extent)));
       return code.grid(extents, [&](const std::vector<Expr>& indices) {
         scoped([&] {
           for (size_t i = 0; i < indices.size(); ++i) bind_loop(items_of(target)[i], indices[i], 0);
@@ -508,13 +547,16 @@ class KernelReader : ExpressionReader {
     if (privates_.empty()) return;
     constexpr auto line = static_cast<int64_t>(buffer_alignment);
     std::vector<Expr> offsets = {Scalar::of_integer(DType::I64, 0)};
-    for (const Private& buffer : privates_) offsets.push_back(code.let("offset", offsets.back() + loop::ceil_div(buffer.bytes, line) * line));
+    for (const Private& buffer : privates_)
+      offsets.push_back(code.let("offset", offsets.back() + loop::ceil_div(buffer.bytes, line) * line));
     const loop::Buffer scratch{code.call_service("scratch", {offsets.back()}, DType::Handle), DType::U8};
-    for (size_t i = 0; i < privates_.size(); ++i) code.append(loop::Let{privates_[i].pointer, scratch.advanced(offsets[i]).pointer});
+    for (size_t i = 0; i < privates_.size(); ++i)
+      code.append(loop::Let{privates_[i].pointer, scratch.advanced(offsets[i]).pointer});
     privates_.clear();
   }
 
-  /// Reads the body with a ramp for the loop variable. Returns false, having written nothing, if it has no such reading.
+  /// Reads the body with a ramp for the loop variable. Returns false, having written nothing, if it has no such
+  /// reading.
   bool write_vectorized(const std::string& name, const Expr& count, loop::Builder::LoopBody iteration) {
     const bool is_whole = count.integer() && *count.integer() <= max_whole_lanes;
     if (is_whole && *count.integer() < 2) return false;
@@ -556,7 +598,8 @@ Kernel read_signature(const Script& script, const Definition& definition) {
   return KernelReader(script, definition, {}, functions).run(/*reads_body=*/false);
 }
 
-Kernel read_kernel(const Script& script, const Definition& definition, const std::map<std::string, Expr>& known, std::vector<std::string>& functions) {
+Kernel read_kernel(const Script& script, const Definition& definition, const std::map<std::string, Expr>& known,
+                   std::vector<std::string>& functions) {
   return KernelReader(script, definition, known, functions).run(/*reads_body=*/true);
 }
 

@@ -57,7 +57,8 @@ Syntax tree(Syntax::Kind kind, Position position, std::string text, Children... 
 
 class Parser {
  public:
-  Parser(std::string_view source, Dialect dialect) : tokens_(tokenize(source)), is_kernel_(dialect == Dialect::KernelScript) {}
+  Parser(std::string_view source, Dialect dialect)
+      : tokens_(tokenize(source)), is_kernel_(dialect == Dialect::KernelScript) {}
 
   /// Up to and including the token `end`.
   std::vector<Syntax> statements(Token::Kind end) {
@@ -165,7 +166,9 @@ class Parser {
     Syntax result = tree(If, start, "", expression());
     adopt(result, suite());
     const Position next = peek().position;
-    adopt(result, accept("elif") ? tree(Block, next, "", branches(next)) : accept("else") ? suite() : tree(Block, next, ""));
+    adopt(result, accept("elif")   ? tree(Block, next, "", branches(next))
+                  : accept("else") ? suite()
+                                   : tree(Block, next, ""));
     --depth_;
     return result;
   }
@@ -204,7 +207,8 @@ class Parser {
   Syntax none() const { return tree(Name, peek().position, "None"); }
 
   bool is_update() const {
-    return peek().kind == Token::Kind::Punctuation && peek().text.size() > 1 && peek().text.ends_with('=') && !is_next(":=");
+    return peek().kind == Token::Kind::Punctuation && peek().text.size() > 1 && peek().text.ends_with('=') &&
+           !is_next(":=");
   }
 
   Syntax annotated_name() {
@@ -368,6 +372,8 @@ class Parser {
 
 }  // namespace
 
-std::vector<Syntax> parse(std::string_view source, Dialect dialect) { return Parser(source, dialect).statements(Token::Kind::End); }
+std::vector<Syntax> parse(std::string_view source, Dialect dialect) {
+  return Parser(source, dialect).statements(Token::Kind::End);
+}
 
 }  // namespace ferrule::script

@@ -31,7 +31,7 @@ struct Syntax {
     Function,  ///< A tuple of parameters, then the statements.
 
     // Only in the kernel script. What is left out is the name None.
-    Member,    ///< object.text
+    Member,       ///< object.text
     Slice,        ///< The start, the stop and the step.
     Chain,        ///< a < b <= c: the first operand, then each operator with its right operand.
     Conditional,  ///< The condition, then the value for either case.

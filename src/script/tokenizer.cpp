@@ -216,9 +216,7 @@ class Tokenizer {
 
 PlacedError error_at(Position position, std::string_view cause) { return error_at(position, model_error("{}", cause)); }
 
-PlacedError error_at(Position position, const Error& error) {
-  return {position, error};
-}
+PlacedError error_at(Position position, const Error& error) { return {position, error}; }
 
 std::vector<Token> tokenize(std::string_view source) { return Tokenizer(source).run(); }
 

@@ -39,7 +39,9 @@ for file in pathlib.Path(sys.argv[2]).glob("*.npz"):
 
 def buffers_for(name):
     random = np.random.default_rng(0)
-    return [(random.standard_normal(shape) * (1 if "f" in dtype else 30)).astype(dtype) for dtype, shape in BUFFERS[name]]
+    return [
+        (random.standard_normal(shape) * (1 if "f" in dtype else 30)).astype(dtype) for dtype, shape in BUFFERS[name]
+    ]
 
 
 @pytest.fixture(scope="module")

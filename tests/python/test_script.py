@@ -190,7 +190,7 @@ def mish(x):
 
 
 def test_the_example_fuses_mish_into_the_convolution():
-    output = subprocess.run([sys.executable, OPS.with_name("demo.py")], capture_output=True, text=True, check=True)
+    output = subprocess.run([sys.executable, OPS.with_name("run_model.py")], capture_output=True, text=True, check=True)
     assert [line for line in output.stdout.splitlines() if "mish" in line and "conv, mish" in line]
     assert "script: norm" in output.stdout
 

@@ -14,7 +14,14 @@ TYPES = ["int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "f
 SIZE = 32
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 ON_INTEGERS = {"//": operator.floordiv, "%": operator.mod, "&": operator.and_, "|": operator.or_, "^": operator.xor}
-ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+ORDERS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 
 
 def is_float(dtype):

@@ -37,7 +37,8 @@ const ffi::Any* find_custom_operator(const ImportOptions& options, const GraphNo
   return found == options.operators.end() ? nullptr : &found->second;
 }
 
-Items convert_custom(const ffi::Any& convert, const GraphNode& node, const Items& inputs, const Attributes& attributes) {
+Items convert_custom(const ffi::Any& convert, const GraphNode& node, const Items& inputs,
+                     const Attributes& attributes) {
   std::vector<ffi::Any> values;
   for (const Item& input : inputs) {
     if (input && !input.is_tensor()) throw model_error("its input \"{}\" must be a tensor", node.inputs[values.size()]);
@@ -48,7 +49,8 @@ Items convert_custom(const ffi::Any& convert, const GraphNode& node, const Items
     const ffi::Any plain = std::visit([](const auto& held) { return packed(held); }, value);
     if (!plain.is_none()) pairs.push_back(ffi::Any::list({name, plain}));
   }
-  const auto outputs = ffi::Function(convert).call<Values>(std::move(values), std::move(pairs), std::ssize(node.outputs));
+  const auto outputs =
+      ffi::Function(convert).call<Values>(std::move(values), std::move(pairs), std::ssize(node.outputs));
   return {outputs.begin(), outputs.end()};
 }
 
@@ -57,15 +59,18 @@ std::string kernel_skeleton(const GraphNode& node) {
   const size_t inputs = std::max<size_t>(node.inputs.size(), 1);
   const size_t outputs = std::max<size_t>(node.outputs.size(), 1);
   for (size_t i = 0; i < inputs + outputs; ++i) {
-    parameters.push_back(fmt::format("{}{}: T.Buffer((\"n\", \"m\"), \"float32\")", i < inputs ? 'X' : 'Y', i < inputs ? i : i - inputs));
+    parameters.push_back(fmt::format("{}{}: T.Buffer((\"n\", \"m\"), \"float32\")", i < inputs ? 'X' : 'Y',
+                                     i < inputs ? i : i - inputs));
   }
   for (const auto& [name, value] : node.attributes) {
     if (!is_identifier(name)) continue;
     if (std::holds_alternative<int64_t>(value)) parameters.push_back(name + ": T.int64");
     if (std::holds_alternative<float>(value)) parameters.push_back(name + ": T.float32");
   }
-  std::string text = fmt::format("from ferrule import script as T\n\n@T.op({}, outputs={})\ndef kernel(\n    {},\n):\n    for i, j in T.grid(n, m):",
-                                 loop::in_quotes(full_name(node)), outputs, fmt::join(parameters, ",\n    "));
+  std::string text = fmt::format(
+      "from ferrule import script as T\n\n@T.op({}, outputs={})\ndef kernel(\n    {},\n):\n    for i, j in T.grid(n, "
+      "m):",
+      loop::in_quotes(full_name(node)), outputs, fmt::join(parameters, ",\n    "));
   for (size_t i = 0; i < outputs; ++i) text += fmt::format("\n        Y{}[i, j] = X0[i, j]", i);
   return text;
 }

@@ -146,7 +146,8 @@ Items GraphImporter::convert(const GraphNode& node) {
   while (!inputs.empty() && !inputs.back()) inputs.pop_back();
   Attributes attributes = attributes_of(node);
 
-  if (const ffi::Any* custom = find_custom_operator(options_, node)) return convert_custom(*custom, node, inputs, attributes);
+  if (const ffi::Any* custom = find_custom_operator(options_, node))
+    return convert_custom(*custom, node, inputs, attributes);
   if (const Function* function = model_.function_for(node)) {
     attributes.insert(function->defaults.begin(), function->defaults.end());
     return import_graph(function->body, std::move(inputs),

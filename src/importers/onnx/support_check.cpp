@@ -38,7 +38,8 @@ struct Extent {
 
 class SupportCheck {
  public:
-  SupportCheck(const Model& model, const ConverterTable& converters, const ImportOptions& options) : model_(model), converters_(converters), options_(options) {}
+  SupportCheck(const Model& model, const ConverterTable& converters, const ImportOptions& options)
+      : model_(model), converters_(converters), options_(options) {}
 
   Extent visit(const Graph& graph, const Opsets& opsets, int depth) {
     Extent extent{.nodes = std::ssize(graph.nodes)};
@@ -64,8 +65,11 @@ class SupportCheck {
       text += fmt::format("\n  {}: \"{}\"", op, fmt::join(listed, "\", \""));
       if (nodes.size() > listed.size()) text += fmt::format(" and {} more", nodes.size() - listed.size());
     }
-    throw Error(ErrorKind::Unsupported, text).with_help("`ferrule list ops` shows those that it does. To add one, fill in this script and pass it as the option "
- "kernels:\n\n" + kernel_skeleton(*first_missing_));
+    throw Error(ErrorKind::Unsupported, text)
+        .with_help(
+            "`ferrule list ops` shows those that it does. To add one, fill in this script and pass it as the option "
+            "kernels:\n\n" +
+            kernel_skeleton(*first_missing_));
   }
 
  private:
