@@ -229,7 +229,7 @@ def test_all_unsupported_operators_are_reported_at_once():
     <domain: "local", opset_import: ["": 13]> Outer (p) => (q) { [called] q = Smudge(p) }""", 13)  # fmt: skip
     with pytest.raises(ferrule.UnsupportedError) as refusal:
         ferrule.load(source)
-    assert str(refusal.value).splitlines()[1:-1] == [
+    assert str(refusal.value).split("\n help:")[0].splitlines()[1:] == [
         '  Blur: "first", "second"',
         '  Smudge: "called"',
         '  Trilu in opset 13 (it is supported from 14): "early"',
