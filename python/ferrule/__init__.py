@@ -10,7 +10,7 @@ from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelEr
 from ferrule._functions import get_func, list_funcs, register_func, remove_func
 from ferrule._kernels import compile_kernel
 from ferrule._model import Model, Port, load
-from ferrule._plugins import get_include, register_op, register_pass
+from ferrule._plugins import get_include, register_kernels, register_op, register_pass
 
 __version__ = _version
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "list_funcs",
     "load",
     "register_func",
+    "register_kernels",
     "register_op",
     "register_pass",
     "remove_func",

@@ -11,6 +11,8 @@ class SizeRange:
     def __init__(self, min: int, max: int, typical: int | None, /) -> None: ...
 
 class KernelFile:
+    name: str
+    text: str
     @staticmethod
     def from_file(path: bytes, /) -> KernelFile: ...
     @staticmethod

@@ -13,6 +13,7 @@ from typing import Any
 
 from ferrule._errors import InputError
 from ferrule._functions import call, register_func
+from ferrule._kernels import KernelSource, kernel_file
 from ferrule.graph import Builder, Program, Target, Value, _Result, _unwrap
 
 Plugin = str | os.PathLike[str] | ModuleType
@@ -52,6 +53,12 @@ def register_op(
 
     _require_callable(convert)
     call("plugin.add_op", name, packed, bool(override))
+
+
+def register_kernels(source: KernelSource, *, override: bool = False) -> None:
+    """Adds the operators of a kernel script for every model: a path, a text, or a decorated function."""
+    file = kernel_file(source)
+    call("plugin.add_kernels", file.name, file.text, bool(override))
 
 
 def get_include() -> str:

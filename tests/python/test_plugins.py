@@ -335,3 +335,21 @@ def test_an_operator_is_a_function_with_a_shape_rule():
     assert_array_equal(outputs["y"], -X)
     with pytest.raises(ferrule.InputError, match=r'"pick".*ValueError: there is a NaN'):
         model.run({"x": X * np.nan})
+
+
+def test_an_operator_is_script_text():
+    ferrule.register_kernels(EXAMPLES.parent / "kernels" / "ops.py")
+    assert_allclose(run(custom("y = com.example.Mish(x)")), X * np.tanh(np.log1p(np.exp(X))), rtol=1e-5)
+    text = '@T.elementwise("com.example::Mish")\ndef twice(x):\n    return x * 2\n'
+    with pytest.raises(ferrule.InputError, match="already registered"):
+        ferrule.register_kernels(text)
+    ferrule.register_kernels(text, override=True)
+    assert_array_equal(run(custom("y = com.example.Mish(x)")), X * 2)
+
+
+def test_a_converter_may_replace_a_built_in_operator():
+    ferrule.register_op("Relu", lambda builder, inputs, *_: builder.add("max", inputs[0], 1))
+    assert_array_equal(run(custom("y = Relu(x)")), np.maximum(X, 1))
+    ferrule.register_op("Relu", lambda *_: None, override=True)
+    with pytest.raises(ferrule.Error, match="Relu"):
+        run(custom("y = Relu(x)"))

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
+#include "driver/kernels.h"
 #include "driver/plugins/handles.h"
 #include "ffi/plugin.h"
 #include "graph/rewrite.h"
@@ -105,11 +106,18 @@ void add_op(ffi::Registry& registry, const std::string& name, const ffi::Functio
   registry.add("op." + name, as_operator(converter), if_present(may_override));
 }
 
+void add_kernels(ffi::Registry& registry, const KernelFile& file, bool may_override) {
+  for (const auto& [name, op] : operators_in(file)) registry.add("op." + name, op, if_present(may_override));
+}
+
 }  // namespace
 
 void add_plugin_interface(ffi::Registry& registry) {
   add_walking_functions(registry);
   add_building_functions(registry);
+  registry.add("plugin.add_kernels", [&registry](const std::string& file, const std::string& text, bool may_override) {
+    add_kernels(registry, {file, text}, may_override);
+  });
   registry.add("plugin.load", ffi::load_plugin);
   registry.add("plugin.add_pass", [&registry](const std::string& name, const ffi::Function& pass, const Anchor& before,
                                               const Anchor& after, bool may_override) {
