@@ -145,6 +145,4 @@ Names default_pipeline(const ffi::Registry& registry) {
   return pipeline;
 }
 
-bool uses_plugin_pass(std::span<const std::string> names) { return !std::ranges::all_of(names, is_builtin_pass); }
-
 }  // namespace ferrule::driver
