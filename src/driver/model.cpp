@@ -28,13 +28,16 @@ std::map<std::string, ffi::Any> by_name(std::span<const runtime::Port> ports, st
 
 ModelSource source_from_file(const std::filesystem::path& file_or_folder) {
   const std::filesystem::path path = paddle::program_path(file_or_folder);
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+
   // Files beside it may be read by a later compile, when the working directory has changed.
-  return {file->text(), file, std::filesystem::absolute(path)};
+  ModelSource source{.path = path.empty() ? path : std::filesystem::absolute(path)};
+  const std::shared_ptr<const MappedFile> file = source.files->open(source.path);
+  source.bytes = file->text();
+  source.owner = file;
+  return source;
 }
 
-Model::Model(ModelSource source, Options options)
-    : source_(std::move(source)), source_stamp_(source_.path), options_(std::move(options)) {
+Model::Model(ModelSource source, Options options) : source_(std::move(source)), options_(std::move(options)) {
   check(options_);
   require_runnable(options_.target);
   threads_ = options_.threads ? *options_.threads : runtime::default_threads();
@@ -67,11 +70,7 @@ Variant Model::variant_for(std::span<ffi::Any> inputs) const {
 }
 
 runtime::Artifact Model::compile_for(std::span<const ffi::Any> inputs) const {
-  if (source_stamp_.is_overwritten()) {
-    throw model_error("these inputs need another compile, and \"{}\" has changed since it was loaded",
-                      source_.path.native())
-        .with_help("load the model again");
-  }
+  source_.files->require_unchanged();
   try {
     const ImportedModel imported = import_model(source_, options_, by_name(inputs_, inputs));
     if (!imported.program) throw unsupported_error("the model cannot be compiled: {}", imported.waiting_for);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/file_stamp.h"
 #include "driver/options.h"
 #include "driver/variants.h"
 
@@ -30,7 +29,7 @@ class Model {
   runtime::Artifact compile_for(std::span<const ffi::Any> inputs) const;
 
   ModelSource source_;
-  FileStamp source_stamp_;
+
   Options options_;
   int threads_ = 1;
   std::vector<runtime::Port> inputs_;

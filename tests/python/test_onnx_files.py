@@ -101,6 +101,26 @@ def test_external_data(tmp_path, offset):
     assert run(path, x=X).tolist() == [1, 4, 9]
 
 
+def test_a_later_compile_never_mixes_in_other_external_data(tmp_path):
+    def load_from(folder):
+        source = parse("g (float[n] x, float[n] z) => (float y) { t = Add(x, z) y = Mul(t, w) }")
+        weights = source.graph.initializer.add(name="w", dims=[1], data_type=1, data_location=TensorProto.EXTERNAL)
+        weights.external_data.add(key="location", value="weights")
+        folder.mkdir()
+        (folder / "weights").write_bytes(np.float32(2).tobytes())
+        (folder / "model.onnx").write_bytes(source.SerializeToString())
+        return ferrule.load(folder / "model.onnx")
+
+    replaced, overwritten = load_from(tmp_path / "a"), load_from(tmp_path / "b")
+    (tmp_path / "a" / "weights").unlink()
+    for folder in "ab":
+        (tmp_path / folder / "weights").write_bytes(np.float32([7, 7]).tobytes())
+    unequal = {"x": [1, 2], "z": [0]}
+    assert replaced.run(unequal)["y"].tolist() == [2, 4]
+    with pytest.raises(ferrule.ModelError, match=r'weights" has changed'):
+        overwritten.run(unequal)
+
+
 def test_external_data_in_a_cache_of_links(tmp_path):
     blob = save_with_external_weights(tmp_path / "blobs", location="model.onnx.data")
     (tmp_path / "blobs" / "1f2e").write_bytes(X.tobytes())

@@ -206,9 +206,9 @@ TensorReader::Bytes TensorReader::external_bytes(const std::map<std::string, std
     throw input_error("its data is in the file \"{}\", and a model given as bytes has no folder", location)
         .with_help("load the model by its path");
   }
-  std::shared_ptr<const MappedFile>& file = files_[location];
+  std::shared_ptr<const MappedFile> file;
   try {
-    if (!file) file = MappedFile::open(source_.path.parent_path() / location);
+    file = source_.files->open(source_.path.parent_path() / location);
   } catch (const Error& error) {
     throw model_error("{}", error.what()).with_help("keep the model's data files beside it");
   }

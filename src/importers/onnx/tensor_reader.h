@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/mapped_file.h"
 #include "importers/import.h"
 
 namespace ferrule::onnx {
@@ -32,7 +31,6 @@ class TensorReader {
   Bytes external_bytes(const std::map<std::string, std::string>& entries, int64_t needed);
 
   const ModelSource& source_;
-  std::map<std::string, std::shared_ptr<const MappedFile>> files_;
 };
 
 /// A StringStringEntryProto.

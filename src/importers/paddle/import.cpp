@@ -109,7 +109,8 @@ ImportedModel import_model(const ModelSource& source, const ImportOptions& optio
   if (source.path.empty() && !model.parameters.empty()) {
     throw input_error("a Paddle program that is given as bytes has no weights").with_help("give its path instead");
   }
-  const Weights weights = read_weights(fs::path(source.path).replace_extension(".pdiparams"), model.parameters);
+  const Weights weights =
+      read_weights(*source.files, fs::path(source.path).replace_extension(".pdiparams"), model.parameters);
   ImportedModel imported = import_with_shapes(
       model.inputs, options, [&](const InputShapes& shapes) { return make_program(model, weights, shapes); });
   for (const Variable& output : model.outputs) imported.outputs.push_back({output.external_name, output.dtype});

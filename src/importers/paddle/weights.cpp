@@ -70,7 +70,7 @@ class Records {
 
 }  // namespace
 
-Weights read_weights(const std::filesystem::path& path, std::vector<Variable> parameters) {
+Weights read_weights(ModelFiles& files, const std::filesystem::path& path, std::vector<Variable> parameters) {
   // Paddle saves them in the order of their names, each once.
   std::ranges::stable_sort(parameters, {}, &Variable::external_name);
   Weights weights;
@@ -78,7 +78,7 @@ Weights read_weights(const std::filesystem::path& path, std::vector<Variable> pa
   const Variable* previous = nullptr;
   for (const Variable& parameter : parameters) {
     try {
-      if (!records) records.emplace(MappedFile::open(path));
+      if (!records) records.emplace(files.open(path));
       const bool is_repeated = previous != nullptr && previous->external_name == parameter.external_name;
       weights[parameter.name] = is_repeated ? weights.at(previous->name) : records->take_tensor(parameter);
       previous = &parameter;

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/model_files.h"
 #include "importers/paddle/model.h"
 
 namespace ferrule::paddle {
@@ -10,6 +11,6 @@ namespace ferrule::paddle {
 using Weights = std::map<std::string, Tensor>;
 
 /// Views of a .pdiparams file, which is opened only if there are parameters. Errors name the file and the parameter.
-Weights read_weights(const std::filesystem::path& path, std::vector<Variable> parameters);
+Weights read_weights(ModelFiles& files, const std::filesystem::path& path, std::vector<Variable> parameters);
 
 }  // namespace ferrule::paddle
