@@ -148,7 +148,7 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
   ops::require_rank(node.input(0), 3, "the input");
   ops::require_rank(node.input(2), 3, "the recurrent weights");
   const Value x = swapped(ops::widened(node.input(0)));
-  const Dim batch = x.dim(1);
+  const Dim& batch = x.dim(1);
   const Dim hidden = node.has("hidden_size") ? loop::simplify(node.integer("hidden_size")) : node.input(2).dim(2);
   const Dim width = hidden * kind.gates;
 
