@@ -52,7 +52,7 @@ class ExecutionMode(IntEnum):
     ORT_PARALLEL = 1
 
 
-@dataclass
+@dataclass(eq=False)
 class SessionOptions:
     intra_op_num_threads: int = 0
     """The `threads` of `ferrule.load`, or 0 for its default."""
@@ -77,7 +77,7 @@ class SessionOptions:
         return self._entries[key]
 
 
-@dataclass
+@dataclass(eq=False)
 class RunOptions:
     terminate: bool = False
     """While this is set, no run that is given these options starts."""
@@ -95,7 +95,7 @@ class RunOptions:
         return self._entries[key]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NodeArg:
     name: str
     type: str
@@ -124,6 +124,8 @@ class InferenceSession:
         _warn_of_other_providers(providers)
         self.ferrule_model = ferrule.load(path_or_bytes, threads=self.__options.intra_op_num_threads or None)
         inputs = [*self.ferrule_model.inputs, *self.ferrule_model.overridable_inputs]
+        # A model may list one output twice.
+        self.__output_names = [port.name for port in self.ferrule_model.outputs]
         self.__scalar_inputs = [port.name for port in inputs if port.shape == () and not port.is_sequence]
 
     def run(
@@ -137,7 +139,7 @@ class InferenceSession:
                 feed[name] = _as_scalar(feed[name])
         outputs = self.ferrule_model.run(feed)
         try:
-            return [outputs[name] for name in output_names or outputs]
+            return [outputs[name] for name in output_names or self.__output_names]
         except KeyError as name:
             raise ferrule.InputError(f"the model has no output named {name}; it has {list(outputs)}") from None
 

@@ -55,6 +55,17 @@ def test_run_answers_as_onnx_runtime(sessions, names, changes):
         assert_array_equal(actual, expected, strict=True)
 
 
+def test_an_output_that_is_listed_twice_is_returned_twice():
+    model = onnx.parser.parse_model("""
+    <ir_version: 10, opset_import: ["": 21]>
+    twice (float[1] x) => (float[1] y, float[1] y, float[1] z) { y = Neg(x) z = Abs(x) }""")
+    assert_array_equal(ort.InferenceSession(model.SerializeToString()).run(None, {"x": [2]}), [[-2], [-2], [2]])
+
+
+def test_options_and_ports_can_be_keys_of_a_cache(sessions):
+    assert len({ort.SessionOptions(), ort.SessionOptions(), ort.RunOptions(), sessions[0].get_inputs()[0]}) == 4
+
+
 def test_run_refuses_an_unknown_output_and_a_terminated_run(sessions):
     with pytest.raises(ferrule.InputError, match="no output named 'absent'"):
         sessions[0].run(["absent"], FEED)
