@@ -75,6 +75,15 @@ def test_shapes_override_the_declared_sizes(layer):
         check_layer(model)
 
 
+def test_a_declared_size_may_decide_a_rank(path):
+    squeeze = "squeeze" if path.suffix == ".json" else "squeeze2"
+    operations = [(squeeze, {"X": "x"}, "same", {"axes": 1}), ("flip", {"X": "same"}, "y", {"axis": 2})]
+    model = ferrule.load(save(path, {"x": [2, 3, 4]}, {}, operations))
+    for shape in (2, 3, 4), (1, 2, 5):
+        x = RANDOM.standard_normal(shape, np.float32)
+        np.testing.assert_array_equal(model.run({"x": x})["y"], x[..., ::-1], strict=True)
+
+
 def test_inputs_that_are_declared_alike_may_differ(path):
     multiply = "multiply" if path.suffix == ".json" else "elementwise_mul"
     model = ferrule.load(save(path, {"a": [-1], "b": [-1]}, {}, [(multiply, {"X": "a", "Y": "b"}, "y", {})]))

@@ -125,12 +125,13 @@ class InputAxes {
   std::vector<InputAxis> axes_;
 };
 
-/// Nothing if the graph needs a number for some size, as it does for the length of an axis that it takes apart.
+/// Nothing if the graph needs a number for some size, as it does for the length of an axis that it takes apart, or to
+/// know that `squeeze` leaves an axis. A fault of the model itself is met again when it is imported with numbers.
 std::optional<Program> open_program(const InputAxes& axes, ProgramMaker make) {
   try {
     return make(axes.shapes(Assumption::Nothing));
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unsupported) throw;
+    if (error.kind() != ErrorKind::Unsupported && error.kind() != ErrorKind::Model) throw;
     return std::nullopt;
   }
 }
