@@ -84,6 +84,15 @@ def test_a_declared_size_may_decide_a_rank(path):
         np.testing.assert_array_equal(model.run({"x": x})["y"], x[..., ::-1], strict=True)
 
 
+def test_interpolation_copies_an_image_whose_size_stays(path):
+    resize = "bilinear_interp" if path.suffix == ".json" else "bilinear_interp_v2"
+    operations = [(resize, {"X": "x"}, "y", {"scale": 1.25, "align_corners": 0})]
+    model = ferrule.load(save(path, {"x": [1, 1, -1, -1]}, {}, operations))
+    ramp = np.arange(4, dtype=np.float32).reshape(1, 1, 1, 4)
+    np.testing.assert_allclose(model.run({"x": ramp[..., :3]})["y"].ravel(), [0, 1, 2], atol=1e-6)
+    np.testing.assert_allclose(model.run({"x": ramp})["y"].ravel(), [0, 0.8, 1.6, 2.4, 3], atol=1e-6)
+
+
 def test_inputs_that_are_declared_alike_may_differ(path):
     multiply = "multiply" if path.suffix == ".json" else "elementwise_mul"
     model = ferrule.load(save(path, {"a": [-1], "b": [-1]}, {}, [(multiply, {"X": "a", "Y": "b"}, "y", {})]))

@@ -197,6 +197,25 @@ Value resize_scales(const NodeContext& node) {
   return ops::broadcast(ops::cast(scales, DType::F32), {2});
 }
 
+/// Whether floor(size * scale) can be the size again on both axes, with scales that are not both 1.
+bool may_keep_size(Value scales) {
+  const Tensor& known = scales.constant();
+  if (!known) return true;
+  const double least = std::min(known.at(0).real(), known.at(1).real());
+  const double most = std::max(known.at(0).real(), known.at(1).real());
+  return least >= 1 && most > 1 && most < 2;
+}
+
+/// Paddle copies an image whose size does not change, whatever the scales are.
+Value resize_or_copy(ops::Resize settings, Value x, Value scales) {
+  const Value y = ops::resize_by(settings, x, scales);
+  if (!may_keep_size(scales)) return y;
+  const auto space = [](Value image) { return ops::shape_value(image.builder(), ops::spatial_shape(image)); };
+  const Value is_kept = ops::reduce_min(ops::equal(space(x), space(y)), {0});
+  settings.sizes = ops::spatial_shape(y);
+  return ops::resize(std::move(settings), x, ops::select(is_kept, 1, scales));
+}
+
 /// Paddle multiplies by a ratio in float32, which now and then falls just short of the element that is meant.
 Value pick_nearest(Value x, int64_t axis, const Dim& size) {
   const auto number = [&](const Dim& value) { return ops::from_contents(x.builder(), DType::F32, {value}, {}); };
@@ -208,7 +227,7 @@ Value interpolate(const NodeContext& node, Value x) {
   ops::require_rank(x, 4, "the input");
   ops::Resize settings = resize_settings(node);
   if (const Value scales = resize_scales(node)) {
-    const Value y = ops::resize_by(settings, x, scales);
+    const Value y = resize_or_copy(settings, x, scales);
     // The first version of these operators uses the scale for nothing but the size.
     if (node.format() == Format::Json || node.source().op.ends_with("_v2")) return y;
     settings.sizes = ops::spatial_shape(y);
