@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/float_format.h"
 #include "base/near_matches.h"
@@ -193,6 +194,13 @@ Expr ExpressionReader::guarded(const Expr& condition, bool value, FunctionRef<Ex
   return result;
 }
 
+Expr ExpressionReader::read_all_lanes(const Syntax& syntax) {
+  const Expr mask = std::exchange(scope.mask, {});
+  const Expr value = read(syntax);
+  scope.mask = mask;
+  return value;
+}
+
 Expr ExpressionReader::join(std::string_view symbol, const Expr& left, FunctionRef<Expr()> read_right) {
   const bool is_and = symbol == "and";
   const Expr right = guarded(left, is_and, read_right);
@@ -220,7 +228,7 @@ Expr ExpressionReader::read_subscript(const Syntax& syntax) {
   }
   if (syntax.children.size() != 2) throw syntax.error("only a buffer takes several indices");
   const Binding* owner = syntax[0].is(Kind::Member) && syntax[0].text == "shape" ? find_buffer(syntax[0][0]) : nullptr;
-  const Expr vector = owner != nullptr ? Expr() : read(syntax[0]);
+  const Expr vector = owner != nullptr ? Expr() : read_all_lanes(syntax[0]);
   if (owner == nullptr) require_one_iteration(syntax);
   const int64_t count = owner != nullptr ? std::ssize(owner->array->shape) : vector.lanes();
   if (owner == nullptr && count == 1) throw syntax.error("a scalar cannot be indexed");
@@ -366,14 +374,14 @@ Expr ExpressionReader::read_vector_function(const std::string& name, const Synta
     }
     std::vector<Expr> vectors;
     std::vector<int> order;
-    for (const Syntax& vector : arguments[0]->children) vectors.push_back(read(vector));
+    for (const Syntax& vector : arguments[0]->children) vectors.push_back(read_all_lanes(vector));
     for (const Syntax& lane : arguments[1]->children)
       order.push_back(std::clamp<int64_t>(read_integer(lane), -1, INT32_MAX));
     return loop::shuffle(std::move(vectors), std::move(order));
   }
   const std::optional<Operation> operation = loop::operation_named(name);
   if (!operation || *operation < Operation::SumLanes) return {};
-  const Expr vector = read(*arguments_of(call, {"vector"}, 1)[0]);
+  const Expr vector = read_all_lanes(*arguments_of(call, {"vector"}, 1)[0]);
   if (vector.dtype() == DType::Bool) throw call.error("{} takes numbers, not {}", name, to_string(vector.type()));
   return loop::combine_lanes(*operation, vector);
 }

@@ -81,6 +81,8 @@ class ExpressionReader {
   loop::Expr read_vector_function(const std::string& name, const Syntax& call);
   loop::Expr read_constant(loop::Type type, const Syntax& value);
   loop::Expr read_choice(const Syntax& condition, const Syntax& a, const Syntax& b);
+  /// For an operand whose lanes move or combine, so that the mask says nothing of which are wanted.
+  loop::Expr read_all_lanes(const Syntax& syntax);
   int read_lanes(const Syntax& syntax);
   /// `left and right` or `left or right`, with the right side evaluated only where it matters.
   loop::Expr join(std::string_view symbol, const loop::Expr& left, FunctionRef<loop::Expr()> right);
