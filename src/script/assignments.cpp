@@ -48,7 +48,10 @@ void KernelReader::assign(const Syntax& target, Expr value, Statements rest) {
   if (target.is(Kind::Subscript)) return store(target, value);
   if (!target.is(Kind::Name) && !target.is(Kind::Annotated))
     throw target.error("expected a name or an element of a buffer");
-  if (const auto old = scope.names.find(target.text); old != scope.names.end() && target.is(Kind::Name)) {
+  if (const auto old = scope.names.find(target.text); old != scope.names.end()) {
+    // Python would assign to the old variable, where a declaration would hide it until the block ends.
+    if (target.is(Kind::Annotated))
+      throw target.error("{} is already defined, and cannot be given a type again", target.text);
     if (!old->second.value->is_mutable)
       throw target.error("{} is a parameter, a size, a buffer or a loop variable, and cannot be assigned to",
                          target.text);

@@ -101,6 +101,7 @@ def test_a_kernel_may_opt_out_of_checks():
         ("for i in range(n): i = 0", "cannot be assigned to"),
         ("t = 0.0\nfor i in T.parallel(n): t += A[i]", "outside this parallel loop"),
         ("t = 0\nt += A[0]", "expected int32, but got float32"),
+        ("t: T.float32 = 0\nfor i in range(n):\n  t: T.float32 = t + 1", "t is already defined"),
         ("if n > 0: t = 1\nB[0] = t", "t is not defined here"),
         ("for i in T.unroll(10 ** 9): pass", "too large"),
         ("B[0, 0] = 1", "takes 1 indices, not 2"),
