@@ -35,6 +35,13 @@ Expr log_of_one_plus(Operands x) {
   return select(sum == 1 || sum == HUGE_VAL, x[0], apply(Log, {sum}) * (x[0] / (sum - 1)));
 }
 
+/// Exact for a power of two, which has no bits in its fraction, so that its floor and ceiling are right.
+Expr binary_log(Operands x) {
+  const Expr quotient = apply(Log, x) / std::numbers::ln2;
+  const Expr fraction = apply(ShiftLeft, {bitcast(DType::I64, cast(DType::F64, x[0])), 12});
+  return select(fraction == 0, apply(Round, {quotient}), quotient);
+}
+
 /// What the operands of a rule must be once they are promoted, whichever side each is on.
 enum class On : uint8_t { Any, Bools, Floats };
 
@@ -89,7 +96,7 @@ constexpr auto listed_functions = std::to_array<Rule>({
     formula("rsqrt", 1, On::Floats, [](Operands x) { return 1 / apply(Sqrt, x); }),
     formula("exp2", 1, On::Floats, [](Operands x) { return apply(Pow, {2, x[0]}); }),
     formula("exp10", 1, On::Floats, [](Operands x) { return apply(Pow, {10, x[0]}); }),
-    formula("log2", 1, On::Floats, [](Operands x) { return apply(Log, x) / std::numbers::ln2; }),
+    formula("log2", 1, On::Floats, binary_log),
     formula("log10", 1, On::Floats, [](Operands x) { return apply(Log, x) / std::numbers::ln10; }),
     formula("log1p", 1, On::Floats, log_of_one_plus),
     formula("isnan", 1, On::Floats, [](Operands x) { return x[0] != x[0]; }),
