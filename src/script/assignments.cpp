@@ -112,7 +112,9 @@ void KernelReader::read_axes(Statements targets, const std::string& kind, const 
     }
   } else if (is_one_of(kind, {"spatial", "S", "reduce", "R", "scan", "opaque"})) {
     const auto arguments = arguments_of(call, {"dom", "binding", "dtype"}, 2);
-    const Statements domain = items_of(*arguments[0]);
+    const Syntax& written = resolved(*arguments[0]);
+    const Statements domain =
+        script.callee(written) == "Range" ? Statements(written.children).subspan(1) : items_of(written);
     add(read(*arguments[1]), kind == "reduce" || kind == "R", domain.size() == 2 ? read_index(domain[0]) : 0);
   } else {
     throw call.error("expected T.axis.remap, T.axis.spatial or T.axis.reduce");

@@ -41,6 +41,11 @@ X = np.arange(37, dtype="f")
         ("for i in T.vectorized(n): B[i] = A[i + 1] if i + 1 < n else -1", [*X[1:], -1]),
         ("for i in T.vectorized(n):\n  if i % 2 == 1: B[i] = 1", X % 2),
         ("for i in T.vectorized(5): B[0] += 1", [5] + [0] * 36),
+        (
+            "for k in range(1, 4):\n  with T.block():\n    vk = T.axis.reduce(T.Range(1, 4), k)\n"
+            "    with T.init(): B[0] = 5\n    B[0] += 1",
+            [8] + [0] * 36,
+        ),
         ("for i in range(n): B[i] = T.log2(T.float32(1 << i))", X),
         ("B[0:4] = T.sum_lanes(A[0:8]) if A[0:4] > 1 else 0", [0, 0, 28, 28] + [0] * 33),
         ("B[0:4] = A[4:8][0] if A[0:4] > 1 else 0", [0, 0, 4, 4] + [0] * 33),
