@@ -1,6 +1,8 @@
 // Reads an elementwise function as one expression: assignments are substituted, branches become selects, and loops are
 // unrolled.
 
+#include <array>
+
 #include "loop/typing.h"
 #include "script/expressions.h"
 #include "script/operators.h"
@@ -30,6 +32,7 @@ class ElementwiseReader : ExpressionReader {
         return i < inputs.size() ? input(parameter, inputs[i]) : attribute(parameter, attributes);
       })};
     }
+    first_input_ = inputs[0];
     Expr result = read_from(definition.body(), nullptr);
     if (!definition.result_type().is_name("None")) {
       result = at(definition.result_type().position,
@@ -77,10 +80,19 @@ class ElementwiseReader : ExpressionReader {
       const Expr a = read_from(statement[1].children, &after);
       scope = before;
       const Expr b = read_from(statement[2].children, &after);
-      return at(statement.position, [&] { return loop::select(condition, a, b); });
+      return at(statement.position, [&] { return loop::select(condition, typed_like_result(a, b), b); });
     }
     if (rest == nullptr) throw definition.syntax.error("{} must return a value on every path", definition.name());
     return read_from(rest->statements, rest->outer);
+  }
+
+  /// Where both sides of a branch return literals, neither has a type for the other to take.
+  Expr typed_like_result(const Expr& value, const Expr& other) {
+    if (!value->is_literal || !other->is_literal || value.dtype() == DType::Bool) return value;
+    const Syntax& declared = definition.result_type();
+    return loop::coerce(
+        declared.is_name("None") ? loop::common_type(std::array{first_input_, value, other}) : read_type(declared),
+        value);
   }
 
   void run_straight(const Syntax& statement) {
@@ -111,6 +123,7 @@ class ElementwiseReader : ExpressionReader {
     })};
   }
 
+  Expr first_input_;
   int branches_ = 0;
 };
 

@@ -284,3 +284,18 @@ def test_loop_ir_parses_back(model, tmp_path, monkeypatch):
     ferrule.load(REPOSITORY / "examples/digits/digits.onnx" if model == "digits" else model_of(graph), kernels=[OPS])
     [file] = tmp_path.rglob("*loops.py")
     assert _core.reprint_loops(file.read_text()) == file.read_text()
+
+
+def custom_node(function, dtype="float", attributes="", decorator="elementwise"):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18, "c": 1]>'
+        f"g ({dtype}[N] x) => ({dtype}[N] y) {{ y = c.F{attributes}(x) }}"
+    )
+    return ferrule.load(model.SerializeToString(), kernels=[f'@T.{decorator}("c::F")\n{function}'])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float16", "e"), ("double", "d")])
+def test_returned_literals_take_the_type_of_the_input(name, dtype):
+    model = custom_node("def f(x):\n  if x > 0: return 0.1\n  return 0\n", name)
+    y = model.run({"x": np.array([-1, 1], dtype)})["y"]
+    np.testing.assert_array_equal(y, np.array([0, 0.1], dtype), strict=True)
