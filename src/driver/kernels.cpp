@@ -17,13 +17,15 @@ using loop::Expr;
 
 constexpr std::string_view operator_prefix = "op.";
 
+/// An attribute of another kind is there too, undefined, so that it is not mistaken for an absent one.
 std::map<std::string, Expr> numbers_among(const ffi::Any& attributes) {
   std::map<std::string, Expr> numbers;
   for (const ffi::Any& attribute : attributes.items()) {
     if (attribute.items().size() != 2) attribute.refuse("a name and a value");
     const ffi::Any& value = attribute.items()[1];
-    if (value.tag() == FERRULE_INT) numbers[attribute.items()[0].string()] = value.integer();
-    if (value.tag() == FERRULE_FLOAT) numbers[attribute.items()[0].string()] = value.real();
+    Expr& number = numbers[attribute.items()[0].string()];
+    if (value.tag() == FERRULE_INT) number = value.integer();
+    if (value.tag() == FERRULE_FLOAT) number = value.real();
   }
   return numbers;
 }

@@ -59,6 +59,7 @@ Dim scalar_for(const Parameter& parameter, const std::map<std::string, Expr>& at
     if (!parameter.fallback.defined()) throw model_error("it needs the attribute \"{}\", a number", parameter.name);
     return parameter.fallback;
   }
+  if (!found->second.defined()) throw model_error("the attribute \"{}\" must be a number", parameter.name);
   try {
     return loop::coerce(parameter.type.dtype, found->second);
   } catch (const Error& error) {

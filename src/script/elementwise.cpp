@@ -60,6 +60,8 @@ class ElementwiseReader : ExpressionReader {
     if (found == attributes.end() && parameter[1].is_name("None")) {
       throw parameter.error("the node has no input for {}, and no such attribute that is a number", parameter.text);
     }
+    if (found != attributes.end() && !found->second.defined())
+      throw parameter.error("the attribute \"{}\" must be a number", parameter.text);
     const Expr value = found != attributes.end() ? found->second : read(parameter[1]);
     return parameter[0].is_name("None") ? value : loop::coerce(read_type(parameter[0]), value);
   }

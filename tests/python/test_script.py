@@ -299,3 +299,15 @@ def test_returned_literals_take_the_type_of_the_input(name, dtype):
     model = custom_node("def f(x):\n  if x > 0: return 0.1\n  return 0\n", name)
     y = model.run({"x": np.array([-1, 1], dtype)})["y"]
     np.testing.assert_array_equal(y, np.array([0, 0.1], dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("decorator", "function"),
+    [
+        ("elementwise", "def f(x, alpha=1.0): return x * alpha"),
+        ("op", "def f(X: T.Buffer('n'), Y: T.Buffer('n'), alpha: T.float32 = 1.0): Y[0] = alpha"),
+    ],
+)
+def test_a_default_does_not_stand_in_for_an_attribute_of_another_kind(decorator, function):
+    with pytest.raises(ferrule.ModelError, match='the attribute "alpha" must be a number'):
+        custom_node(function, attributes="<alpha = [3.0]>", decorator=decorator)
