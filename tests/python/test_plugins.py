@@ -353,3 +353,8 @@ def test_a_converter_may_replace_a_built_in_operator():
     ferrule.register_op("Relu", lambda *_: None, override=True)
     with pytest.raises(ferrule.Error, match="Relu"):
         run(custom("y = Relu(x)"))
+
+
+def test_the_default_domain_is_not_spelled_out():
+    with pytest.raises(ferrule.InputError, match="leave out the domain"):
+        ferrule.register_op("ai.onnx::Relu", lambda builder, inputs, attributes, output_count: inputs[0])

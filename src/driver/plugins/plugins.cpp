@@ -103,6 +103,8 @@ ffi::Function as_operator(const ffi::Function& converter) {
 
 void add_op(ffi::Registry& registry, const std::string& name, const ffi::Function& converter, bool may_override) {
   if (name.empty()) throw input_error("an operator needs a name");
+  if (name.starts_with("ai.onnx::") || name.starts_with("::"))
+    throw input_error("\"{}\" is in the default domain", name).with_help("leave out the domain and the colons");
   registry.add("op." + name, as_operator(converter), if_present(may_override));
 }
 
