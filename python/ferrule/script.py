@@ -4,6 +4,7 @@ A decorator only keeps its function's source, which Ferrule parses. Nothing in t
 """
 
 import inspect as _inspect
+import numbers as _numbers
 import re as _re
 import sys as _sys
 from collections.abc import Callable as _Callable
@@ -53,11 +54,13 @@ def _as_constant(value: object) -> str | None:
     if type(value) is tuple or type(value) is list:
         items = [_as_constant(item) for item in value]
         return None if None in items else "(" + "".join(f"{item}, " for item in items) + ")"
-    if isinstance(value, float):
+    if isinstance(value, _numbers.Integral) and not isinstance(value, bool):
+        return repr(int(value))
+    if isinstance(value, _numbers.Real) and not isinstance(value, bool):
         return _re.sub(
             r"inf|nan", lambda word: {"inf": "(1.0 / 0.0)", "nan": "(0.0 / 0.0)"}[word[0]], repr(float(value))
         )
-    return repr(value) if type(value) in (bool, int, str) else None
+    return repr(value) if type(value) in (bool, str) else None
 
 
 class _Notation:

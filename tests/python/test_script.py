@@ -311,3 +311,15 @@ def test_returned_literals_take_the_type_of_the_input(name, dtype):
 def test_a_default_does_not_stand_in_for_an_attribute_of_another_kind(decorator, function):
     with pytest.raises(ferrule.ModelError, match='the attribute "alpha" must be a number'):
         custom_node(function, attributes="<alpha = [3.0]>", decorator=decorator)
+
+
+def test_numbers_of_numpy_are_constants_too():
+    size, half = np.int64(2), np.float32(0.5)
+
+    @T.prim_func
+    def fill(A: T.Buffer((size,))):
+        A[1] = half
+
+    a = np.zeros(2, "f")
+    ferrule.compile_kernel(fill)(a)
+    assert a.tolist() == [0, 0.5]
