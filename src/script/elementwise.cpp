@@ -1,7 +1,7 @@
 // Reads an elementwise function as one expression: assignments are substituted, branches become selects, and loops are
 // unrolled.
 
-#include <array>
+#include <algorithm>
 
 #include "loop/typing.h"
 #include "script/expressions.h"
@@ -32,17 +32,26 @@ class ElementwiseReader : ExpressionReader {
         return i < inputs.size() ? input(parameter, inputs[i]) : attribute(parameter, attributes);
       })};
     }
-    first_input_ = inputs[0];
-    Expr result = read_from(definition.body(), nullptr);
-    if (!definition.result_type().is_name("None")) {
-      result = at(definition.result_type().position,
-                  [&] { return loop::coerce(read_type(definition.result_type()), result); });
-    }
-    return at(definition.syntax.position,
-              [&] { return result->is_literal ? loop::coerce(inputs[0].type(), result) : result; });
+    const Outcome outcome = read_from(definition.body(), nullptr);
+    const Syntax& declared = definition.result_type();
+    if (!declared.is_name("None")) return at(declared.position, [&] { return chosen(outcome, read_type(declared)); });
+    const auto needs_type = [](const Expr& value) { return value->is_literal && value.dtype() != DType::Bool; };
+    if (std::ranges::all_of(returned_, needs_type)) returned_.push_back(inputs[0]);
+    return at(definition.syntax.position, [&] { return chosen(outcome, loop::common_type(returned_)); });
   }
 
  private:
+  /// A returned value, or a condition and its two sides. A literal has no type until all the values are known.
+  struct Outcome {
+    Expr value;
+    std::vector<Outcome> sides;
+  };
+
+  static Expr chosen(const Outcome& outcome, loop::Type type) {
+    if (outcome.sides.empty()) return loop::coerce(type, outcome.value);
+    return loop::select(outcome.value, chosen(outcome.sides[0], type), chosen(outcome.sides[1], type));
+  }
+
   /// The statements that follow a block.
   struct Rest {
     std::span<const Syntax> statements;
@@ -67,10 +76,10 @@ class ElementwiseReader : ExpressionReader {
   }
 
   /// What the function returns if it goes on from here. Each side of a branch reads the rest for itself.
-  Expr read_from(std::span<const Syntax> statements, const Rest* rest) {
+  Outcome read_from(std::span<const Syntax> statements, const Rest* rest) {
     for (size_t i = 0; i < statements.size(); ++i) {
       const Syntax& statement = statements[i];
-      if (statement.is(Kind::Return)) return read(statement[0]);
+      if (statement.is(Kind::Return)) return {returned_.emplace_back(read(statement[0]))};
       if (!statement.is(Kind::If)) {
         run_straight(statement);
         continue;
@@ -79,22 +88,14 @@ class ElementwiseReader : ExpressionReader {
       const Expr condition = read_condition(statement[0]);
       const Rest after{statements.subspan(i + 1), rest};
       const Scope before = scope;
-      const Expr a = read_from(statement[1].children, &after);
+      Outcome outcome{condition};
+      outcome.sides.push_back(read_from(statement[1].children, &after));
       scope = before;
-      const Expr b = read_from(statement[2].children, &after);
-      return at(statement.position, [&] { return loop::select(condition, typed_like_result(a, b), b); });
+      outcome.sides.push_back(read_from(statement[2].children, &after));
+      return outcome;
     }
     if (rest == nullptr) throw definition.syntax.error("{} must return a value on every path", definition.name());
     return read_from(rest->statements, rest->outer);
-  }
-
-  /// Where both sides of a branch return literals, neither has a type for the other to take.
-  Expr typed_like_result(const Expr& value, const Expr& other) {
-    if (!value->is_literal || !other->is_literal || value.dtype() == DType::Bool) return value;
-    const Syntax& declared = definition.result_type();
-    return loop::coerce(
-        declared.is_name("None") ? loop::common_type(std::array{first_input_, value, other}) : read_type(declared),
-        value);
   }
 
   void run_straight(const Syntax& statement) {
@@ -125,7 +126,7 @@ class ElementwiseReader : ExpressionReader {
     })};
   }
 
-  Expr first_input_;
+  std::vector<Expr> returned_;
   int branches_ = 0;
 };
 
