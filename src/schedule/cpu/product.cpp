@@ -13,6 +13,14 @@ using loop::simplify;
 
 constexpr int64_t cache_line_floats = 16;
 constexpr int64_t max_thin_rows = 2;
+// Reading from more places at once gains nothing, and the sums must fit in sixteen registers.
+constexpr int64_t max_thin_panels = 4;
+constexpr int64_t max_thin_sums = 12;
+// Two multiply-adds start each cycle and take four, so a tile with fewer sums is no faster.
+constexpr int sums_to_hide_latency = 8;
+// Fewer tiles would not pay for a panel, even where more no longer fit in the cache.
+constexpr int64_t tiles_to_pay_for_fetching = 12;
+constexpr int64_t tiles_to_pay_for_packing = 48;
 
 /// True of a sentence, a decoder's step and a classifier's head, for which extra code pays; not of an image's pixels.
 bool may_be_few(const Dim& rows) {
@@ -57,7 +65,8 @@ class ProductWriter {
   /// With so little arithmetic for each weight, only the speed of memory counts. One core reads half as fast again from
   /// several places at once as from one, so a row meets several panels together.
   void write_row_by_row() {
-    const int together = static_cast<int>(std::min<int64_t>({4, 12 / tile_.vectors, loop::estimate(panels_)}));
+    const int together =
+        static_cast<int>(std::min<int64_t>({max_thin_panels, max_thin_sums / tile_.vectors, loop::estimate(panels_)}));
     Shape tasks = product_.batch;
     tasks.push_back(simplify(loop::ceil_div(panels_, together)));
     spread(kernel_, tasks, depth_ * together * tile_.vectors, [&](const Index& task) {
@@ -97,8 +106,7 @@ class ProductWriter {
 
   /// Each panel meets a block of rows that stays in the second-level cache, while the next panel is fetched.
   void write_by_panels() {
-    // Too few tiles would not pay for fetching or packing a panel, even where more no longer fit.
-    const int64_t fewest_tiles = product_.panels_are_constant ? 12 : 48;
+    const int64_t fewest_tiles = product_.panels_are_constant ? tiles_to_pay_for_fetching : tiles_to_pay_for_packing;
     const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : depth_ * bytes_of(DType::F32);
     const int64_t most_tiles = std::max(target_.l2_bytes / 2 / (row_bytes * tile_.rows), fewest_tiles);
     const bool is_one_block = product_.rows->bounds.max <= most_tiles * tile_.rows;
@@ -144,10 +152,10 @@ class ProductWriter {
     return tile;
   }
 
-  /// The last rows get a lower tile if they fit in one. Anything lower still would only wait on its multiply-adds.
+  /// The last rows get a lower tile if they fit in one.
   void write_tile_or_shorter(const Index& batch, const Expr& row_tile, const Expr& number, const loop::Buffer& panel,
                              const Lookahead& lookahead) {
-    const int lower = std::max(8 / tile_.vectors, tile_.rows / 2);
+    const int lower = std::max(sums_to_hide_latency / tile_.vectors, tile_.rows / 2);
     const Sums sums = new_sums(tile_.rows, 1);
     const auto compute = [&](int height) {
       spill(multiply(locate(batch, row_tile, height), {panel}, lookahead), sums);
