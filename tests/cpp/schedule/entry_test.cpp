@@ -106,8 +106,9 @@ def main(x: f32[n, 64]):
     w = constant(f32[64, 64](2))
     return {"y": matmul(matmul(x, w), w)}
 )");
-  ASSERT_EQ(twice.weights.size(), 1);
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(twice.weights.front().data()) % buffer_alignment, 0);
+  const std::vector<Tensor> weights = WeightTable(twice.weights).pack(1);
+  ASSERT_EQ(weights.size(), 1);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(weights.front().data()) % buffer_alignment, 0);
 }
 
 }  // namespace
