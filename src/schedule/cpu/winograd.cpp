@@ -119,9 +119,9 @@ class WinogradWriter {
   }
 
   /// Applies a matrix to vectors from `sources` along the whole length of a row, and hands the results to `store`.
-  void transform_rows(const Matrix& matrix, const std::vector<Buffer>& sources, int64_t length,
+  void transform_rows(const Matrix& matrix, const std::vector<Buffer>& sources, int64_t length, int lane_count,
                       FunctionRef<void(int, const Lanes&, const Expr&)> store) {
-    for_each_vector(code_, 0, length, lanes_, [&](const Lanes& lanes) {
+    for_each_vector(code_, 0, length, lane_count, [&](const Lanes& lanes) {
       std::vector<Expr> vectors;
       for (const Buffer& source : sources)
         vectors.push_back(code_.let("vector", source.load(lanes.positions(), lanes.mask)));
@@ -137,7 +137,7 @@ class WinogradWriter {
       std::vector<Buffer> rows(down_.points());
       const Buffer top{code_.let("top", patches.at(patch, column).pointer)};
       for (int i = 0; i < down_.points(); ++i) rows[i] = top.advanced(i * across_.points() * patches.row);
-      transform_rows(matrix, rows, patches.row, [&](int i, const Lanes& lanes, const Expr& value) {
+      transform_rows(matrix, rows, patches.row, lanes_, [&](int i, const Lanes& lanes, const Expr& value) {
         code_.store(rows[i], lanes.positions(), value, lanes.mask);
       });
     });
@@ -157,7 +157,7 @@ class WinogradWriter {
                                             pixel.pointer, zeros))};
       }
       const Buffer start{code_.let("start", inputs_.at(patch, row * across_.points()).pointer)};
-      transform_rows(ToomCook(across_.results, across_.taps()).input, pixels, plan_.channels,
+      transform_rows(ToomCook(across_.results, across_.taps()).input, pixels, plan_.channels, lanes_,
                      [&](int i, const Lanes& lanes, const Expr& value) {
                        code_.store(start, lanes.positions(i * inputs_.row), value);
                      });
@@ -194,15 +194,17 @@ class WinogradWriter {
 
   void transform_sums(const Expr& patch, const Index& corner) {
     transform_columns(ToomCook(down_.results, down_.taps()).result, sums_, patch);
-    const Expr rows =
-        loop::min(loop::ceil_div(down_.window.output() - corner[1], down_.window.dilation), down_.results);
+    // Two vectors as one interleave their work, which hides the latency of a long activation.
+    const bool is_long = epilogue_.cycles() > 8 && plan_.features % (2 * lanes_) == 0;
+    const int store_lanes = is_long ? 2 * lanes_ : lanes_;
+    const Expr rows = loop::min(loop::ceil_div(down_.window.output() - corner[1], down_.window.dilation), down_.results);
     code_.repeat("row", rows, [&](const Expr& row) {
       const Buffer start{code_.let("start", sums_.at(patch, row * across_.points()).pointer)};
       std::vector<Buffer> points(across_.points());
       for (int i = 0; i < across_.points(); ++i) points[i] = start.advanced(i * sums_.row);
       const Expr y = code_.let("y", corner[1] + row * down_.window.dilation);
 
-      transform_rows(ToomCook(across_.results, across_.taps()).result, points, plan_.features,
+      transform_rows(ToomCook(across_.results, across_.taps()).result, points, plan_.features, store_lanes,
                      [&](int i, const Lanes& lanes, const Expr& value) {
                        const Expr x = corner[2] + i * across_.window.dilation;
                        const Index pixel = kernel_.result.rank() == 3 ? Index{corner[0], x} : Index{corner[0], y, x};
