@@ -32,7 +32,7 @@ double eliminate(double* matrix, int64_t size) {
 
 /// Of each matrix in float64[count, n, n].
 Tensor determinants(const Tensor& matrices) {
-  const std::vector<int64_t>& shape = expect(matrices, DType::F64, 3).shape();
+  const std::vector<int64_t> shape = expect(matrices, DType::F64, 3).shape();
   if (shape[1] != shape[2]) throw input_error("a matrix of {} by {} has no determinant", shape[1], shape[2]);
   const Tensor work = matrices.copy();
   Tensor result = Tensor::allocate(DType::F64, {shape[0]});

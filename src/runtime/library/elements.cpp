@@ -29,7 +29,7 @@ std::vector<int64_t> find_each(const std::vector<Key>& keys, const std::vector<K
 
 }  // namespace
 
-const Tensor& expect(const Tensor& tensor, DType dtype, int64_t rank) {
+Tensor expect(const Tensor& tensor, DType dtype, int64_t rank) {
   if (tensor.dtype() != dtype) {
     throw input_error("expected a tensor of {}, not of {}", long_name_of(dtype), long_name_of(tensor.dtype()));
   }
@@ -88,7 +88,7 @@ std::wstring decode_utf8(std::string_view text) {
 std::string encode_utf8(std::wstring_view text) {
   std::string encoded;
   for (const wchar_t character : text) {
-    const auto point = static_cast<uint32_t>(character);
+    const auto point = std::char_traits<wchar_t>::to_int_type(character);
     const int following = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
     const uint32_t lead_marks = following == 0 ? 0 : 0xff80U >> following;
     encoded.push_back(static_cast<char>(lead_marks | point >> (6 * following)));

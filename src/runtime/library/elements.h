@@ -14,7 +14,7 @@
 namespace ferrule::runtime {
 
 /// Returns `tensor`, after throwing an input error unless it has the type and, if one is given, the rank.
-const Tensor& expect(const Tensor& tensor, DType dtype, int64_t rank = -1);
+Tensor expect(const Tensor& tensor, DType dtype, int64_t rank = -1);
 
 template <typename T>
 std::span<const T> elements(const Tensor& tensor, DType dtype) {

@@ -197,7 +197,8 @@ class WinogradWriter {
     // Two vectors as one interleave their work, which hides the latency of a long activation.
     const bool is_long = epilogue_.cycles() > 8 && plan_.features % (2 * lanes_) == 0;
     const int store_lanes = is_long ? 2 * lanes_ : lanes_;
-    const Expr rows = loop::min(loop::ceil_div(down_.window.output() - corner[1], down_.window.dilation), down_.results);
+    const Expr rows =
+        loop::min(loop::ceil_div(down_.window.output() - corner[1], down_.window.dilation), down_.results);
     code_.repeat("row", rows, [&](const Expr& row) {
       const Buffer start{code_.let("start", sums_.at(patch, row * across_.points()).pointer)};
       std::vector<Buffer> points(across_.points());
