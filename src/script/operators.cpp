@@ -99,7 +99,7 @@ constexpr auto listed_functions = std::to_array<Rule>({
     formula("log2", 1, On::Floats, binary_log),
     formula("log10", 1, On::Floats, [](Operands x) { return apply(Log, x) / std::numbers::ln10; }),
     formula("log1p", 1, On::Floats, log_of_one_plus),
-    formula("isnan", 1, On::Floats, [](Operands x) { return x[0] != x[0]; }),
+    formula("isnan", 1, On::Floats, [](Operands x) { return loop::apply(loop::Operation::NotEqual, {x[0], x[0]}); }),
     formula("isinf", 1, On::Floats, [](Operands x) { return abs(cast(DType::F64, x[0])) == HUGE_VAL; }),
     formula("isfinite", 1, On::Floats, [](Operands x) { return abs(cast(DType::F64, x[0])) < HUGE_VAL; }),
 });

@@ -66,8 +66,9 @@ TEST(Folding, LeavesFloatsAloneAndKeepsRamps) {
       {x + 0, "x + float32(0.0)"},
       {x * 0, "x * float32(0.0)"},
       {x * 1, "x"},
-      {x == x, "x == x"},
-      {i == i, "True"},
+      {x == x, "x == x"},  // NOLINT(misc-redundant-expression)
+
+      {i == i, "True"},  // NOLINT(misc-redundant-expression)
       {(ramp(0, 1, 4) + i * 4) + 8, "ramp(i * 4 + 8, 1, 4)"},
       {ramp(i, 1, 4) * 3 - ramp(i, 2, 4), "ramp(i * 3 - i, 1, 4)"},
       {splat(x, 4) * 2, "splat(x * float32(2.0), 4)"},
