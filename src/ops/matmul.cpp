@@ -12,8 +12,6 @@ namespace {
 
 constexpr std::string_view alphabet = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
-bool has(std::string_view letters, char letter) { return letters.find(letter) != std::string_view::npos; }
-
 Index pick(std::string_view letters, const std::map<char, loop::Expr>& by_letter) {
   Index picked;
   for (const char letter : letters) picked.push_back(by_letter.at(letter));
@@ -55,8 +53,8 @@ Subscripts Subscripts::parse(std::string_view equation) {
                          std::string(equation.substr(comma + 1, arrow - comma - 1)),
                          std::string(equation.substr(arrow + 2))};
   for (const char letter : parts.lhs + parts.rhs + parts.result) {
-    const int places = has(parts.lhs, letter) + has(parts.rhs, letter) + has(parts.result, letter);
-    if (!has(alphabet, letter) || places < 2 || std::ranges::count(equation, letter) != places) {
+    const int places = has_letter(parts.lhs, letter) + has_letter(parts.rhs, letter) + has_letter(parts.result, letter);
+    if (!has_letter(alphabet, letter) || places < 2 || std::ranges::count(equation, letter) != places) {
       throw model_error("in \"{}\", each letter must appear once in two or three of the parts", equation);
     }
   }
@@ -67,7 +65,7 @@ std::string Subscripts::equation() const {
   std::string seen;
   const auto renamed = [&](std::string letters) {
     for (char& letter : letters) {
-      if (!has(seen, letter)) seen += letter;
+      if (!has_letter(seen, letter)) seen += letter;
       letter = alphabet.at(seen.find(letter));
     }
     return letters;
@@ -79,7 +77,7 @@ std::string Subscripts::equation() const {
 
 std::string Subscripts::contracted() const {
   std::string letters = lhs;
-  std::erase_if(letters, [&](char letter) { return has(result, letter); });
+  std::erase_if(letters, [&](char letter) { return has_letter(result, letter); });
   return letters;
 }
 
@@ -96,7 +94,8 @@ TensorType MatMul::infer(Inference& inference, const TensorType& lhs, const Tens
   for (int64_t axis = 0; axis < rhs.rank(); ++axis) {
     const char letter = letters.rhs[axis];
     Dim& size = sizes.emplace(letter, rhs.shape[axis]).first->second;
-    size = inference.require_equal(size, rhs.shape[axis], has(letters.result, letter) ? "batch size" : "inner size");
+    size = inference.require_equal(size, rhs.shape[axis],
+                                   has_letter(letters.result, letter) ? "batch size" : "inner size");
   }
   const TensorType result{lhs.dtype, pick(letters.result, sizes)};
   if (bias) {

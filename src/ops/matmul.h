@@ -4,6 +4,8 @@
 
 namespace ferrule::ops {
 
+inline bool has_letter(std::string_view letters, char letter) { return letters.find(letter) != std::string_view::npos; }
+
 /// One letter for each axis of a contraction's operands and result, as in "abc,cd->abd".
 struct Subscripts {
   std::string lhs;

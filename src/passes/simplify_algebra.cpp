@@ -101,7 +101,7 @@ Value unflatten_matmul(Value y) {
   shape.back() = restored[0].dim(1);
   const Subscripts letters = Subscripts::parse(product->equation);
   if (!same(shape, y.shape()) || letters.contracted() != letters.lhs.substr(1) || letters.result[0] != letters.lhs[0] ||
-      letters.rhs.find(letters.lhs[0]) != std::string::npos) {
+      has_letter(letters.rhs, letters.lhs[0])) {
     return {};
   }
   const std::string rows = std::string("ABCDEFGHIJKLMNOPQRSTUVWXYZuvwxyz").substr(0, x.rank() - 1);

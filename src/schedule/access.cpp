@@ -16,7 +16,7 @@ std::optional<ops::Subscripts> as_matrix_product(const Node& node) {
   const auto* matmul = node.op.as<ops::MatMul>();
   if (matmul == nullptr || node.output().dtype() != DType::F32 || node.output().rank() == 0) return std::nullopt;
   ops::Subscripts letters = ops::Subscripts::parse(matmul->equation);
-  const bool is_product = letters.lhs.find(letters.result.back()) == std::string::npos && !letters.contracted().empty();
+  const bool is_product = !ops::has_letter(letters.lhs, letters.result.back()) && !letters.contracted().empty();
   return is_product && !node.output().dim(-1).is(1) ? std::optional(std::move(letters)) : std::nullopt;
 }
 

@@ -42,8 +42,8 @@ class AttentionWriter {
         // The extra cache line keeps the rows of a tile out of each other's cache sets.
         row_stride_(loop::simplify(keys_.padded_columns() + 16)) {
     for (int64_t axis = 0; axis + 1 < scores_.rank(); ++axis) {
-      const bool is_head = first_.batch.find(first_.letters.result[axis]) != std::string::npos ||
-                           second_.batch.find(second_.letters.lhs[axis]) != std::string::npos;
+      const bool is_head = ops::has_letter(first_.batch, first_.letters.result[axis]) ||
+                           ops::has_letter(second_.batch, second_.letters.lhs[axis]);
       (is_head ? head_axes_ : query_axes_).push_back(axis);
     }
   }

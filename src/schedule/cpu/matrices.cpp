@@ -7,8 +7,7 @@ namespace ferrule::cpu {
 namespace {
 
 using loop::Expr;
-
-bool has(const std::string& letters, char letter) { return letters.find(letter) != std::string::npos; }
+using ops::has_letter;
 
 Strided in_memory(KernelWriter& kernel, const Operand& operand) {
   const std::optional<Strided> found = in_place(operand);
@@ -20,7 +19,7 @@ Strided in_memory(KernelWriter& kernel, const Operand& operand) {
 Axes axes_of(const std::string& wanted, const std::string& letters) {
   Axes axes;
   for (const char letter : wanted) {
-    if (has(letters, letter)) axes.push_back(static_cast<int64_t>(letters.find(letter)));
+    if (has_letter(letters, letter)) axes.push_back(static_cast<int64_t>(letters.find(letter)));
   }
   return axes;
 }
@@ -30,13 +29,13 @@ Matrices::Matrices(const Node& matmul)
       right(matmul.inputs[1]),
       letters(ops::Subscripts::parse(matmul.op.as<ops::MatMul>()->equation)),
       column(letters.result.back()) {
-  if (has(letters.lhs, column)) {
+  if (has_letter(letters.lhs, column)) {
     std::swap(left, right);
     std::swap(letters.lhs, letters.rhs);
   }
   steps = letters.contracted();
   for (const char letter : letters.result) {
-    if (letter != column) (has(letters.rhs, letter) ? batch : rows) += letter;
+    if (letter != column) (has_letter(letters.rhs, letter) ? batch : rows) += letter;
   }
 }
 
@@ -45,7 +44,7 @@ bool Matrices::suit(const Node& node) {
   const Value result = node.output();
   if (result.dtype() != DType::F32 || result.rank() == 0 || result.dim(-1).is(1)) return false;
   const Matrices matrices(node);
-  return !has(matrices.letters.lhs, matrices.column) && !matrices.steps.empty();
+  return !has_letter(matrices.letters.lhs, matrices.column) && !matrices.steps.empty();
 }
 
 Dim Matrices::depth() const { return product(sizes_of(left.shape(), axes_of(steps, letters.lhs))); }

@@ -12,8 +12,6 @@ namespace {
 constexpr std::string_view alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 constexpr std::string_view ellipsis = "...";
 
-bool has(std::string_view letters, char letter) { return letters.find(letter) != std::string_view::npos; }
-
 /// A tensor with one letter for each axis.
 struct Factor {
   Value value;
@@ -43,7 +41,7 @@ Equation parse(std::string text, const Values& operands) {
   }
   // The axes under an ellipsis get letters that the equation leaves free, aligned at the end as in broadcasting.
   std::string spare(alphabet);
-  std::erase_if(spare, [&](char letter) { return has(text, letter); });
+  std::erase_if(spare, [&](char letter) { return ops::has_letter(text, letter); });
   int64_t widest = 0;
 
   Equation equation;
@@ -64,7 +62,8 @@ Equation parse(std::string text, const Values& operands) {
   std::string result = arrow == std::string::npos ? std::string(ellipsis) : text.substr(arrow + 2);
   for (const char letter : alphabet) {
     if (arrow == std::string::npos && std::ranges::count(terms, letter) == 1) result += letter;
-    if (has(result, letter) && (!has(terms, letter) || std::ranges::count(result, letter) > 1)) {
+    if (ops::has_letter(result, letter) &&
+        (!ops::has_letter(terms, letter) || std::ranges::count(result, letter) > 1)) {
       throw model_error("in \"{}\", the result's {} must come once, from an operand", text, letter);
     }
   }
@@ -97,15 +96,15 @@ Factor without_repeats(Factor factor) {
 
 Factor summed_down_to(Factor factor, std::string_view kept) {
   Axes axes = all_axes(factor.value.rank());
-  std::erase_if(axes, [&](int64_t axis) { return has(kept, factor.letters[axis]); });
-  std::erase_if(factor.letters, [&](char letter) { return !has(kept, letter); });
+  std::erase_if(axes, [&](int64_t axis) { return ops::has_letter(kept, factor.letters[axis]); });
+  std::erase_if(factor.letters, [&](char letter) { return !ops::has_letter(kept, letter); });
   return {ops::squeeze(ops::reduce_sum(factor.value, axes), axes), factor.letters};
 }
 
 Value broadcast_against(const Factor& factor, const Factor& other) {
   Shape shape = factor.value.shape();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!has(other.letters, factor.letters[axis])) continue;
+    if (!ops::has_letter(other.letters, factor.letters[axis])) continue;
     shape[axis] = ops::broadcast_shape({shape[axis]}, {other.value.dim(other.axis_of(factor.letters[axis]))}).front();
   }
   return ops::broadcast(factor.value, std::move(shape));
@@ -117,7 +116,7 @@ Factor multiply(Factor a, Factor b, const std::string& needed) {
   b = summed_down_to(b, a.letters + needed);
   std::string letters;
   for (const char letter : needed) {
-    if (has(a.letters + b.letters, letter) && !has(letters, letter)) letters += letter;
+    if (ops::has_letter(a.letters + b.letters, letter) && !ops::has_letter(letters, letter)) letters += letter;
   }
   const Value lhs = broadcast_against(a, b);
   return {ops::contract({a.letters, b.letters, letters}, lhs, broadcast_against(b, a)), letters};
