@@ -1,4 +1,5 @@
 #include "arrays.h"
+#include "base/log.h"
 #include "bindings.h"
 
 namespace ferrule::python {
@@ -28,6 +29,12 @@ void raise(const Error& error) {
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 
+void issue_warning(const std::string& message) {
+  const nb::gil_scoped_acquire gil;
+  // Level 2 is the caller of the package's function. A filter may turn the warning into an exception.
+  if (PyErr_WarnFormat(PyExc_RuntimeWarning, 2, "%s", message.c_str()) != 0) throw error_from(nb::python_error());
+}
+
 }  // namespace
 
 Error error_from(const nb::python_error& exception) {
@@ -44,6 +51,7 @@ Error error_from(const nb::python_error& exception) {
 }
 
 void bind_errors() {
+  set_warning_handler(issue_warning);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);

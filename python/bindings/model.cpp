@@ -113,8 +113,8 @@ nb::dict report(const BoundModel& bound) {
   const runtime::Description description = variant ? variant->description() : runtime::Description();
   nb::list nodes;
   for (const runtime::SourceNode& node : description.nodes) {
-    nodes.append(
-        dict("name"_a = text_from(node.name), "op"_a = text_from(node.op), "backend"_a = "native", "reason"_a = ""));
+    nodes.append(dict("name"_a = text_from(node.name), "op"_a = text_from(node.op),
+                      "backend"_a = text_from(node.backend), "reason"_a = text_from(node.reason)));
   }
   nb::list kernels;
   for (const runtime::Step& step : description.steps) {
@@ -144,7 +144,17 @@ void bind_model(nb::module_& module) {
       .def_rw("threads", &Options::threads)
       .def_rw("recompile", &Options::recompile)
       .def_rw("kernels", &Options::kernels)
-      .def_rw("seed", &Options::seed);
+      .def_rw("seed", &Options::seed)
+      .def_rw("precision", &Options::precision)
+      .def_rw("keep_float32", &Options::keep_float32)
+      .def_rw("backends", &Options::backends)
+      .def_rw("min_subgraph_size", &Options::min_subgraph_size)
+      .def_rw("keep_native", &Options::keep_native)
+      .def_rw("strict", &Options::strict)
+      .def_rw("backend_options", &Options::backend_options)
+      .def_rw("cache", &Options::cache)
+      .def_rw("cache_folder", &Options::cache_folder)
+      .def_rw("memory_limit", &Options::memory_limit);
   nb::class_<ModelSource>(module, "Source")
       .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })
       .def_static("from_bytes", source_from_bytes);

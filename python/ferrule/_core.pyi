@@ -34,6 +34,16 @@ class Options:
     recompile: bool
     seed: int | None
     kernels: list[KernelFile]
+    precision: str
+    keep_float32: list[str]
+    backends: list[str]
+    min_subgraph_size: int
+    keep_native: list[str]
+    strict: bool
+    backend_options: dict[str, dict[str, str]]
+    cache: bool
+    cache_folder: str
+    memory_limit: int | None
 
 class Source:
     @staticmethod

@@ -90,6 +90,15 @@ def load(
     threads: int | None = None,
     recompile: bool = True,
     seed: int | None = None,
+    precision: str = "float32",
+    keep_float32: Sequence[str] = (),
+    backends: Sequence[str] = (),
+    min_subgraph_size: int = 3,
+    keep_native: Sequence[str] = (),
+    strict: bool = False,
+    backend_options: Mapping[str, Mapping[str, str]] | None = None,
+    cache: bool | str | os.PathLike[str] = True,
+    memory_limit: int | None = None,
 ) -> Model:
     """Compiles an ONNX model or program text, given as a path, as bytes or as a ModelProto.
 
@@ -106,6 +115,15 @@ def load(
         threads: The most threads that one run uses. By default FERRULE_THREADS, or else every usable processor.
         recompile: Whether `run` may compile again for inputs that break an assumption. If not, it raises InputError.
         seed: For random operators that have no seed of their own.
+        precision: "float32", or "bf16" for matrix products and convolutions in bfloat16.
+        keep_float32: Operator types and node names that a lower precision leaves alone.
+        backends: Vendor libraries to offload to, in order of preference, or ["auto"] to keep whichever is faster.
+        min_subgraph_size: The fewest nodes that are worth offloading as a group.
+        keep_native: Operator types and node names that are never offloaded.
+        strict: Whether a fallback from a backend to native code is an error.
+        backend_options: For a backend, its own options, such as {"openvino": {"device": "GPU"}}.
+        cache: Whether to keep compiled models on disk, or the folder to keep them in.
+        memory_limit: The most bytes that the model's runs may hold at once. Past it a run raises ResourceError.
     """
     load_plugins(plugins)
     options = _core.Options()
@@ -119,6 +137,16 @@ def load(
         "threads": threads,
         "recompile": bool(recompile),
         "seed": seed,
+        "precision": precision,
+        "keep_float32": keep_float32,
+        "backends": backends,
+        "min_subgraph_size": min_subgraph_size,
+        "keep_native": keep_native,
+        "strict": bool(strict),
+        "backend_options": backend_options,
+        "cache": bool(cache),
+        "cache_folder": os.fspath(cache) if isinstance(cache, str | os.PathLike) else None,
+        "memory_limit": memory_limit,
     }
     for name, value in settings.items():
         try:

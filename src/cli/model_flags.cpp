@@ -39,6 +39,94 @@ std::vector<std::string>& started(std::optional<std::vector<std::string>>& names
   return names ? *names : names.emplace();
 }
 
+bool parse_boolean(const std::string& text) {
+  if (text != "true" && text != "false") throw UsageError("expected true or false, got \"" + text + "\"");
+  return text == "true";
+}
+
+int parse_count(const std::string& text) {
+  return static_cast<int>(std::min<int64_t>(parse_integer(text, 1), INT_MAX));
+}
+
+/// "1048576", "1024K" or "1M".
+int64_t parse_bytes(const std::string& text) {
+  const size_t unit = text.empty() ? text.npos : std::string_view("KMGT").find(text.back());
+  if (unit == text.npos) return parse_integer(text, 1);
+  const size_t shift = 10 * (unit + 1);
+  return std::min(parse_integer(text.substr(0, text.size() - 1), 1), INT64_MAX >> shift) << shift;
+}
+
+void add_backend_option(driver::Options& options, const std::string& text) {
+  const size_t dot = text.find('.');
+  const size_t equals = text.find('=');
+  if (equals == text.npos || dot > equals) {
+    throw UsageError("expected a form like openvino.device=GPU, got \"" + text + "\"");
+  }
+  options.backend_options[text.substr(0, dot)][text.substr(dot + 1, equals - dot - 1)] = text.substr(equals + 1);
+}
+
+using Text = const std::string&;
+
+void declare_names(Command& command, const std::string& flag, std::vector<std::string>& names, Text help) {
+  command.option(flag, "A,B", [&names](Text text) { add_names(names, text); }, help);
+}
+
+void declare_compiling(Command& command, driver::Options& options) {
+  command.option(
+      "--shapes", "NAME=AxB", [&](Text text) { add_shapes(options, text); },
+      "Constrain an input; each axis is SIZE, MIN:MAX, MIN:TYPICAL:MAX or ?");
+  command.option(
+      "--fetch", "NAME", [&](Text text) { started(options.fetch).push_back(text); },
+      "A value to return in place of the model's outputs; may be repeated");
+  command.option("--target", "CPU", [&](Text text) { options.target = text; }, "The CPU to generate code for");
+  command.option(
+      "--passes", "A,B", [&](Text text) { add_names(started(options.passes), text); },
+      "The passes to run; \"\" gives the plain reference pipeline");
+  declare_names(command, "--disable-passes", options.disable_passes, "Passes to leave out");
+  declare_plugins(command);
+  command.option(
+      "--kernels", "FILE", [&](Text text) { options.kernels.push_back(driver::read_kernel_file(text)); },
+      "A kernel script with custom operators; may be repeated");
+  command.option(
+      "--seed", "N", [&](Text text) { options.seed = parse_integer(text); }, "For random operators and sample inputs");
+  command.option(
+      "--cache", "true|false|FOLDER",
+      [&](Text text) {
+        options.cache = text != "false";
+        options.cache_folder = text == "true" || text == "false" ? "" : text;
+      },
+      "Whether to keep compiled models on disk, or where");
+}
+
+void declare_precision(Command& command, driver::Options& options) {
+  command.option(
+      "--precision", "float32|bf16", [&](Text text) { options.precision = text; },
+      "The arithmetic of matrix products and convolutions");
+  declare_names(command, "--keep-float32", options.keep_float32, "Operator types and nodes that stay in float32");
+}
+
+void declare_offloading(Command& command, driver::Options& options) {
+  declare_names(command, "--backends", options.backends, "Vendor libraries in order of preference, or auto");
+  command.option(
+      "--min-subgraph-size", "N", [&](Text text) { options.min_subgraph_size = parse_count(text); },
+      "The fewest nodes to offload as a group");
+  declare_names(command, "--keep-native", options.keep_native, "Operator types and nodes that are never offloaded");
+  command.flag("--strict", options.strict, "Make any fallback from a backend an error");
+  command.option(
+      "--backend-options", "BACKEND.NAME=VALUE", [&](Text text) { add_backend_option(options, text); },
+      "An option of a backend; may be repeated");
+}
+
+void declare_running(Command& command, driver::Options& options) {
+  command.option("--threads", "N", [&](Text text) { options.threads = parse_count(text); }, "The most threads to use");
+  command.option(
+      "--memory-limit", "BYTES", [&](Text text) { options.memory_limit = parse_bytes(text); },
+      "The most memory that runs may hold; K, M, G or T may follow the number");
+  command.option(
+      "--recompile", "true|false", [&](Text text) { options.recompile = parse_boolean(text); },
+      "Whether inputs that break an assumption may cause another compile");
+}
+
 }  // namespace
 
 void declare_plugins(Command& command) {
@@ -47,37 +135,11 @@ void declare_plugins(Command& command) {
 }
 
 void ModelFlags::declare(Command& command) {
-  using Text = const std::string&;
-  command.positional("MODEL", path, "An ONNX file, a Paddle model's file or folder, or program text");
-  command.option(
-      "--shapes", "NAME=AxB", [this](Text text) { add_shapes(options, text); },
-      "Constrain an input; each axis is SIZE, MIN:MAX, MIN:TYPICAL:MAX or ?");
-  command.option(
-      "--fetch", "NAME", [this](Text text) { started(options.fetch).push_back(text); },
-      "A value to return in place of the model's outputs; may be repeated");
-  command.option("--target", "CPU", [this](Text text) { options.target = text; }, "The CPU to generate code for");
-  command.option(
-      "--passes", "A,B", [this](Text text) { add_names(started(options.passes), text); },
-      "The passes to run; \"\" gives the plain reference pipeline");
-  command.option(
-      "--disable-passes", "A,B", [this](Text text) { add_names(options.disable_passes, text); }, "Passes to leave out");
-  declare_plugins(command);
-  command.option(
-      "--kernels", "FILE", [this](Text text) { options.kernels.push_back(driver::read_kernel_file(text)); },
-      "A kernel script with custom operators; may be repeated");
-  command.option(
-      "--threads", "N", [this](Text text) { options.threads = std::min<int64_t>(parse_integer(text, 1), INT_MAX); },
-      "The most threads to use");
-  command.option(
-      "--recompile", "true|false",
-      [this](Text text) {
-        if (text != "true" && text != "false") throw UsageError("expected true or false, got \"" + text + "\"");
-        options.recompile = text == "true";
-      },
-      "Whether inputs that break an assumption may cause another compile");
-  command.option(
-      "--seed", "N", [this](Text text) { options.seed = parse_integer(text); },
-      "For random operators and sample inputs");
+  command.positional("MODEL", path, "An ONNX file, a Paddle model's file or folder, a .frl file, or program text");
+  declare_compiling(command, options);
+  declare_precision(command, options);
+  declare_offloading(command, options);
+  declare_running(command, options);
 }
 
 }  // namespace ferrule::cli

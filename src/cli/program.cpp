@@ -3,12 +3,14 @@
 #include <cstdio>
 
 #include "base/descriptor.h"
+#include "base/log.h"
 #include "cli/commands.h"
 #include "ffi/function.h"
 
 namespace ferrule::cli {
 
 int run_program(int count, const char* const* arguments) {
+  set_warning_handler([](const std::string& message) { std::fprintf(stderr, "warning: %s\n", message.c_str()); });
   try {
     const int status = parse_and_run(count, arguments, [](Command& program) {
       add_run(program);

@@ -22,6 +22,12 @@ void check(const Options& options) {
   if (options.threads && (*options.threads < 1 || *options.threads > runtime::max_threads)) {
     throw input_error("threads must be from 1 to {}, and is {}", runtime::max_threads, *options.threads);
   }
+  if (options.min_subgraph_size < 1) {
+    throw input_error("min_subgraph_size must be at least 1, and is {}", options.min_subgraph_size);
+  }
+  if (options.memory_limit && *options.memory_limit < 1) {
+    throw input_error("memory_limit must be a positive number of bytes, and is {}", *options.memory_limit);
+  }
   for (const auto& [input, ranges] : options.shapes) {
     for (size_t axis = 0; axis < ranges.size(); ++axis) {
       if (ranges[axis]) check_range(input, axis, *ranges[axis]);

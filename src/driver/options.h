@@ -29,6 +29,24 @@ struct Options {
   bool recompile = true;
   std::optional<int64_t> seed;
   std::vector<KernelFile> kernels;
+
+  std::string precision = "float32";
+  /// Operator types and node names that a lower precision leaves alone.
+  std::vector<std::string> keep_float32;
+
+  /// In order of preference.
+  std::vector<std::string> backends;
+  int min_subgraph_size = 3;
+  /// Operator types and node names that no backend is offered.
+  std::vector<std::string> keep_native;
+  /// Whether a fallback to native code is an error.
+  bool strict = false;
+  /// By backend, and then by the name that it gives each.
+  std::map<std::string, std::map<std::string, std::string>> backend_options;
+
+  bool cache = true;
+  std::string cache_folder;             ///< Empty for the usual one.
+  std::optional<int64_t> memory_limit;  ///< In bytes.
 };
 
 /// Throws an input error for what is wrong whatever the model.

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "base/tensor.h"
+#include "ffi/function.h"
 #include "runtime/guard.h"
 
 namespace ferrule::runtime {
@@ -12,6 +14,8 @@ namespace ferrule::runtime {
 struct SourceNode {
   std::string name;
   std::string op;
+  std::string backend = "native";
+  std::string reason;  ///< Why the backends that were asked for did not take it.
 };
 
 /// One kernel or library call of the entry function.
@@ -39,6 +43,8 @@ struct Artifact {
   std::string code;  ///< An ELF shared object that follows abi.h.
   Description description;
   std::vector<Tensor> weights;
+  /// Those of `Description::functions` that exist for this artifact alone, and so are in no registry.
+  std::map<std::string, ffi::Function> own_functions;
 };
 
 }  // namespace ferrule::runtime

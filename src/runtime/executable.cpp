@@ -12,8 +12,10 @@ Executable::Executable(Artifact artifact, int threads)
     if (reinterpret_cast<uintptr_t>(weight.data()) % buffer_alignment != 0) weight = weight.copy();
     weight_addresses_.push_back(weight.data());
   }
-  for (const std::string& name : description().functions)
-    shared_.functions.push_back(ffi::process_registry().get(name));
+  for (const std::string& name : description().functions) {
+    const auto own = artifact_.own_functions.find(name);
+    shared_.functions.push_back(own == artifact_.own_functions.end() ? ffi::process_registry().get(name) : own->second);
+  }
 }
 
 Executable::~Executable() {

@@ -98,8 +98,9 @@ Error Run::attributed(const Error& error, int64_t step) const {
   if (step < 0 || step >= std::ssize(description_.steps) || description_.steps[step].nodes.empty()) return error;
   std::vector<std::string> nodes;
   for (const int place : description_.steps[step].nodes) {
-    const auto& [name, op] = description_.nodes[place];
-    nodes.push_back(name.empty() ? fmt::format("{} (node {})", op, place) : fmt::format("{} \"{}\"", op, name));
+    const SourceNode& node = description_.nodes[place];
+    nodes.push_back(node.name.empty() ? fmt::format("{} (node {})", node.op, place)
+                                      : fmt::format("{} \"{}\"", node.op, node.name));
   }
   return error.at(fmt::to_string(fmt::join(nodes, ", ")));
 }
