@@ -104,10 +104,10 @@ Measurement measure(const ProfileFlags& flags) {
 
   runtime::Profile profile;
   // The first run finds out how much memory is needed, and the second touches it.
-  for (int i = 0; i < 2; ++i) variant->run(inputs, &profile);
+  for (int i = 0; i < 2; ++i) variant->run(inputs, {.profile = &profile});
   std::vector<std::vector<double>> seconds(description.steps.size());
   flags.timing.repeat([&] {
-    variant->run(inputs, &profile);
+    variant->run(inputs, {.profile = &profile});
     for (std::vector<double>& times : seconds) times.push_back(0);
     for (const runtime::StepCall& call : profile) seconds[call.step].back() += call.seconds();
   });

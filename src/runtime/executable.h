@@ -1,24 +1,21 @@
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <memory>
 
 #include "runtime/artifact.h"
 #include "runtime/library_calls.h"
 #include "runtime/loader.h"
-#include "runtime/profile.h"
+#include "runtime/settings.h"
 
 namespace ferrule::runtime {
 
-class Run;
+class RunPool;
 
 /// An artifact that is loaded and ready. Any number of threads may run it at once.
 class Executable {
  public:
-  /// Each run uses up to `threads` threads, the caller's included. The packed functions that the artifact calls are
-  /// looked up now, in the process's registry.
-  Executable(Artifact artifact, int threads);
+  /// The packed functions that the artifact calls are looked up now, in the process's registry.
+  Executable(Artifact artifact, Settings settings);
   ~Executable();
 
   const Artifact& artifact() const { return artifact_; }
@@ -26,19 +23,14 @@ class Executable {
 
   /// Takes a value for each input of the description, in order, and checks them against its ports and guards. The
   /// outputs are fresh and the caller's. A failure names the nodes of the step that was running.
-  std::vector<ffi::Any> run(std::span<ffi::Any> inputs, Profile* profile = nullptr) const;
+  std::vector<ffi::Any> run(std::span<ffi::Any> inputs, const RunOptions& options = {}) const;
 
  private:
-  std::unique_ptr<Run> take_run() const;
-  void keep_run(std::unique_ptr<Run> run) const;
-
   Artifact artifact_;
   LoadedCode code_;
   std::vector<const void*> weight_addresses_;
-  int threads_;
   mutable SharedState shared_;
-  /// Runs that have finished, with their memory. These are swapped in and out, so running takes no lock.
-  mutable std::array<std::atomic<Run*>, 64> idle_runs_ = {};
+  std::unique_ptr<RunPool> runs_;
 };
 
 }  // namespace ferrule::runtime
