@@ -1,64 +1,147 @@
 #include "base/target.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
+#include "base/cpu.h"
 #include "base/error.h"
 
 namespace ferrule {
 namespace {
 
-constexpr std::string_view x86_triple = "x86_64-unknown-linux-gnu";
-constexpr std::string_view arm_triple = "aarch64-unknown-linux-gnu";
-
-/// A level of an instruction set. Code is generated for a level and never for one model of CPU, so an artifact runs on
-/// every machine of that level.
+/// A level of an instruction set. LLVM is told a level and never a model of CPU, for which it would use extensions that
+/// nothing checks for.
 struct Level {
-  std::string_view name;
   std::string_view triple;
   std::string_view cpu;
-  std::string_view features;
+  const Level* below;
+  std::string_view features;  ///< Those that the level below lacks.
   int vector_bytes;
   int vector_registers;
-  bool has_fma;
-  int64_t l2_bytes;
 };
 
-// For each architecture, the least capable first.
-constexpr auto levels = std::to_array<Level>({
-    {"x86-64-v2", x86_triple, "x86-64-v2", "+sse4.2", 16, 16, false, 256 << 10},
-    {"x86-64-v3", x86_triple, "x86-64-v3", "+avx2,+fma,+f16c", 32, 16, true, 512 << 10},
-    {"x86-64-v4", x86_triple, "x86-64-v4", "+avx2,+fma,+f16c,+avx512f", 64, 32, true, 1 << 20},
-    {"armv8-a", arm_triple, "generic", "+neon", 16, 32, true, 512 << 10},
+constexpr Level x86_v2{x86_triple, "x86-64-v2", nullptr, "+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+sahf", 16, 16};
+constexpr Level x86_v3{x86_triple, "x86-64-v3", &x86_v2, "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe,+xsave",
+                       32,         16};
+constexpr Level x86_v4{x86_triple, "x86-64-v4", &x86_v3, "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl", 64, 32};
+constexpr Level arm_v8{arm_triple, "generic", nullptr, "+neon", 16, 32};
+
+/// A named target: a level, the dot products beyond it, and the caches of one core.
+struct Entry {
+  std::string_view name;
+  const Level* level;
+  std::string_view extensions;
+  int64_t l1_kib;
+  int64_t l2_kib;
+};
+
+constexpr auto entries = std::to_array<Entry>({
+    {"x86-64-v2", &x86_v2, "", 32, 256},
+    {"x86-64-v3", &x86_v3, "", 32, 512},
+    {"x86-64-v4", &x86_v4, "", 32, 1024},
+    {"armv8-a", &arm_v8, "", 32, 512},
+
+    {"nehalem", &x86_v2, "", 32, 256},
+    {"westmere", &x86_v2, "", 32, 256},
+    {"sandybridge", &x86_v2, "", 32, 256},
+    {"ivybridge", &x86_v2, "", 32, 256},
+    {"haswell", &x86_v3, "", 32, 256},
+    {"broadwell", &x86_v3, "", 32, 256},
+    {"skylake", &x86_v3, "", 32, 256},
+    {"alderlake", &x86_v3, "+avxvnni", 48, 1280},
+    {"raptorlake", &x86_v3, "+avxvnni", 48, 2048},
+    {"meteorlake", &x86_v3, "+avxvnni", 48, 2048},
+    {"skylake-avx512", &x86_v4, "", 32, 1024},
+    {"cascadelake", &x86_v4, "+avx512vnni", 32, 1024},
+    {"cooperlake", &x86_v4, "+avx512vnni,+avx512bf16", 32, 1024},
+    {"icelake-client", &x86_v4, "+avx512vnni", 48, 512},
+    {"icelake-server", &x86_v4, "+avx512vnni", 48, 1280},
+    {"tigerlake", &x86_v4, "+avx512vnni", 48, 1280},
+    {"sapphirerapids", &x86_v4, "+avx512vnni,+avx512bf16", 48, 2048},
+    {"emeraldrapids", &x86_v4, "+avx512vnni,+avx512bf16", 48, 2048},
+    {"graniterapids", &x86_v4, "+avx512vnni,+avx512bf16", 48, 2048},
+
+    {"znver1", &x86_v3, "", 32, 512},
+    {"znver2", &x86_v3, "", 32, 512},
+    {"znver3", &x86_v3, "", 32, 512},
+    {"znver4", &x86_v4, "+avx512vnni,+avx512bf16", 32, 1024},
+    {"znver5", &x86_v4, "+avx512vnni,+avx512bf16", 48, 1024},
+
+    // The maker of a chip chooses an Arm core's caches. These are common sizes.
+    {"cortex-a53", &arm_v8, "", 32, 256},
+    {"cortex-a55", &arm_v8, "+dotprod", 32, 128},
+    {"cortex-a57", &arm_v8, "", 32, 512},
+    {"cortex-a72", &arm_v8, "", 32, 512},
+    {"cortex-a76", &arm_v8, "+dotprod", 64, 512},
+    {"cortex-a78", &arm_v8, "+dotprod", 64, 512},
+    {"neoverse-n1", &arm_v8, "+dotprod", 64, 1024},
+    {"neoverse-n2", &arm_v8, "+dotprod,+bf16", 64, 1024},
+    {"neoverse-v1", &arm_v8, "+dotprod,+bf16", 64, 1024},
+    {"neoverse-v2", &arm_v8, "+dotprod,+bf16", 64, 1024},
 });
 
-Target target_of(const Level& level) {
-  return {.name = std::string(level.name),
-          .triple = std::string(level.triple),
-          .cpu = std::string(level.cpu),
-          .features = std::string(level.features),
-          .vector_bytes = level.vector_bytes,
-          .vector_registers = level.vector_registers,
-          .has_fma = level.has_fma,
-          .l2_bytes = level.l2_bytes};
+std::string all_features(const Level& level) {
+  if (level.below == nullptr) return std::string(level.features);
+  return fmt::format("{},{}", all_features(*level.below), level.features);
 }
 
-bool host_has(const Level& level) {
-#if defined(__x86_64__)
-  if (level.name == "x86-64-v2") return __builtin_cpu_supports("x86-64-v2") != 0;
-  if (level.name == "x86-64-v3") return __builtin_cpu_supports("x86-64-v3") != 0;
-  return level.name == "x86-64-v4" && __builtin_cpu_supports("x86-64-v4") != 0;
-#else
-  return level.triple == arm_triple;
-#endif
+Target target_of(const Entry& entry) {
+  const Level& level = *entry.level;
+  Target target{.name = std::string(entry.name),
+                .triple = std::string(level.triple),
+                .cpu = std::string(level.cpu),
+                .features = all_features(level),
+                .vector_bytes = level.vector_bytes,
+                .vector_registers = level.vector_registers,
+                .l1_bytes = entry.l1_kib << 10,
+                .l2_bytes = entry.l2_kib << 10};
+  if (!entry.extensions.empty()) target.features += fmt::format(",{}", entry.extensions);
+  const auto has = [&](std::string_view feature) { return has_feature(target, feature); };
+  target.has_fma = has("fma") || has("neon");
+  target.has_bf16_dot = has("avx512bf16") || has("bf16");
+  if (has("avx512vnni") || has("avxvnni")) target.byte_dot = ByteDot::UnsignedBySigned;
+  if (has("dotprod")) target.byte_dot = ByteDot::SignedBySigned;
+  return target;
 }
 
-Target host_target() {
-  const auto best = std::find_if(levels.rbegin(), levels.rend(), host_has);
-  if (best == levels.rend()) throw unsupported_error("this CPU lacks SSE4.2, which generated code needs");
-  Target target = target_of(*best);
+std::vector<std::string> missing_features(const Target& target) {
+  std::vector<std::string> features = features_of(target);
+  std::erase_if(features, host_has);
+  return features;
+}
+
+std::string_view architecture_of(std::string_view triple) { return triple.substr(0, triple.find('-')); }
+
+std::string why_it_cannot_run(const Target& target) {
+  if (target.triple != host_triple()) {
+    return fmt::format("code for the target '{}' needs an {} CPU, and this one is {}", target.name,
+                       architecture_of(target.triple), architecture_of(host_triple()));
+  }
+  return fmt::format("code for the target '{}' needs features that this CPU lacks: {}", target.name,
+                     fmt::join(missing_features(target), ", "));
+}
+
+/// Each level adds more features than a level's dot products do, so their number ranks targets.
+std::optional<size_t> find_best_runnable(std::span<const Target> targets) {
+  std::optional<size_t> best;
+  const auto rank = [&](size_t place) { return features_of(targets[place]).size(); };
+  for (size_t place = 0; place < targets.size(); ++place) {
+    if (can_run(targets[place]) && (!best || rank(place) > rank(*best))) best = place;
+  }
+  return best;
+}
+
+/// The features of the best named target that runs here, with this machine's own caches.
+Target find_host_target() {
+  std::vector<Target> targets;
+  for (const Entry& entry : entries) targets.push_back(target_of(entry));
+  const std::optional<size_t> best = find_best_runnable(targets);
+  if (!best) throw unsupported_error("{}", why_it_cannot_run(targets.front()));
+  Target target = targets[*best];
   target.name = "host";
   // Arm systems do not report these.
   if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
@@ -69,25 +152,45 @@ Target host_target() {
 }  // namespace
 
 Target target_named(std::string_view name) {
-  if (name == "host") return host_target();
-  std::string choices = "host";
-  for (const Level& level : levels) {
-    if (level.name == name) return target_of(level);
-    choices += fmt::format(", {}", level.name);
+  if (name == "host") {
+    static const Target host = find_host_target();
+    return host;
   }
-  throw input_error("there is no target named '{}'", name).with_help("choose one of " + choices);
+  for (const Entry& entry : entries) {
+    if (entry.name == name) return target_of(entry);
+  }
+  throw input_error("there is no target named '{}'", name)
+      .with_help(fmt::format("choose one of {}", fmt::join(target_names(), ", ")));
 }
 
 std::vector<std::string> target_names() {
   std::vector<std::string> names = {"host"};
-  for (const Level& level : levels) names.emplace_back(level.name);
+  for (const Entry& entry : entries) names.emplace_back(entry.name);
   return names;
 }
 
-bool can_run(const Target& target) {
-  return std::any_of(levels.begin(), levels.end(), [&](const Level& level) {
-    return level.triple == target.triple && level.features == target.features && host_has(level);
-  });
+std::vector<std::string> features_of(const Target& target) {
+  std::vector<std::string> names;
+  for (std::string_view rest = target.features; !rest.empty();) {
+    const std::string_view item = rest.substr(0, rest.find(','));
+    names.emplace_back(item.substr(item.starts_with('+') ? 1 : 0));
+    rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+  }
+  return names;
+}
+
+bool has_feature(const Target& target, std::string_view feature) {
+  return std::ranges::count(features_of(target), feature) > 0;
+}
+
+bool can_run(const Target& target) { return target.triple == host_triple() && missing_features(target).empty(); }
+
+size_t best_runnable(std::span<const Target> targets) {
+  if (const std::optional<size_t> best = find_best_runnable(targets)) return *best;
+  std::vector<std::string> reasons;
+  for (const Target& target : targets) reasons.push_back(why_it_cannot_run(target));
+  throw unsupported_error("{}", fmt::join(reasons, "; "))
+      .with_help("compile the model for a target that this CPU has; `--target a,b` puts several in one file");
 }
 
 }  // namespace ferrule

@@ -1,22 +1,35 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace ferrule {
 
+/// An instruction that adds the products of four pairs of bytes to each 32-bit lane, without saturating.
+enum class ByteDot : uint8_t {
+  None,
+  UnsignedBySigned,  ///< vpdpbusd, of AVX-512 VNNI or AVX-VNNI.
+  SignedBySigned,    ///< Arm's sdot.
+};
+
 /// The machine that code is generated for: what LLVM must be told, and the figures that tile sizes follow from.
 struct Target {
-  std::string name;      ///< As the user spells it: "host", "x86-64-v3".
-  std::string triple;    ///< "x86_64-unknown-linux-gnu"
-  std::string cpu;       ///< LLVM's name for the baseline CPU.
-  std::string features;  ///< The vector extensions, as LLVM spells them: "+avx2,+fma".
+  std::string name;    ///< As the user spells it: "host", "x86-64-v3", "znver4".
+  std::string triple;  ///< "x86_64-unknown-linux-gnu"
+  std::string cpu;     ///< LLVM's name for a level of the instruction set. It implies nothing beyond `features`.
+  /// Every extension of the architecture that the code may use, as LLVM spells them: "+sse3,+ssse3,+sse4.1".
+  std::string features;
 
   int vector_bytes = 16;
   int vector_registers = 16;
   bool has_fma = false;
+  ByteDot byte_dot = ByteDot::None;  ///< It works on vectors of 16 bytes up to `vector_bytes`.
+  /// Whether an instruction adds the products of two pairs of bfloat16 to each float32 lane: vdpbf16ps or bfdot.
+  bool has_bf16_dot = false;
   int64_t l1_bytes = 32 << 10;  ///< Of data, for one core.
   int64_t l2_bytes = 512 << 10;
 };
@@ -25,7 +38,18 @@ struct Target {
 Target target_named(std::string_view name);
 std::vector<std::string> target_names();
 
-/// Whether this machine has every instruction that code for `target` may use. Only `triple` and `features` are read.
+// The functions below read only `name`, `triple` and `features`, so those three are all that a file must store.
+
+/// The names in `features`: "sse3", "ssse3", "sse4.1".
+std::vector<std::string> features_of(const Target& target);
+bool has_feature(const Target& target, std::string_view feature);
+
+/// Whether this machine has every instruction that code for `target` may use. A feature with an unknown name is
+/// lacking.
 bool can_run(const Target& target);
+
+/// The place of the most capable of `targets` that this machine can run, and of equals the first. If there is none, it
+/// throws an unsupported error that names what the machine lacks for each.
+size_t best_runnable(std::span<const Target> targets);
 
 }  // namespace ferrule

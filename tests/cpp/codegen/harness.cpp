@@ -45,9 +45,7 @@ constexpr std::array<abi::Service, 3> services = {sum_service<0>, sum_service<1>
 
 std::vector<Target> all_targets() {
   std::vector<Target> targets;
-  for (const std::string& name : target_names()) {
-    if (name != "host") targets.push_back(target_named(name));
-  }
+  for (const char* level : {"x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a"}) targets.push_back(target_named(level));
   return targets;
 }
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+
+namespace ferrule {
+
+inline constexpr std::string_view x86_triple = "x86_64-unknown-linux-gnu";
+inline constexpr std::string_view arm_triple = "aarch64-unknown-linux-gnu";
+
+std::string_view host_triple();
+
+/// Whether this machine's CPU has the extension that LLVM calls `feature`, and the kernel saves its registers.
+/// It knows the extensions that targets use, and answers false for any other.
+bool host_has(std::string_view feature);
+
+}  // namespace ferrule
