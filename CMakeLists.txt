@@ -19,6 +19,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-
 
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/sanitizers.cmake)
 include(cmake/layers.cmake)
 
 # The layers, bottom up. A layer sees the headers of those it uses and no others.
@@ -46,4 +47,8 @@ endif()
 if(FERRULE_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+endif()
+
+if(FERRULE_SANITIZE MATCHES fuzzer)
+  add_subdirectory(tests/fuzz)
 endif()

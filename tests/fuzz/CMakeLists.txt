@@ -1,0 +1,16 @@
+# One libFuzzer program for each parser: fuzz_onnx from onnx.cpp, and so on.
+function(ferrule_fuzzer name layer)
+  add_executable(fuzz_${name} ${name}.cpp main.cpp ${ARGN})
+  target_link_libraries(fuzz_${name} PRIVATE ferrule_${layer})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+endfunction()
+
+add_custom_target(fuzzers)
+ferrule_fuzzer(onnx importers)
+ferrule_fuzzer(paddle importers)
+ferrule_fuzzer(script script)
+ferrule_fuzzer(text ops)
+# Taking these two files spares building the whole compiler, on which the rest of the command rests.
+ferrule_fuzzer(npy runtime ${PROJECT_SOURCE_DIR}/src/cli/npy.cpp ${PROJECT_SOURCE_DIR}/src/cli/utf8.cpp)
+target_include_directories(fuzz_npy PRIVATE ${PROJECT_BINARY_DIR}/layers/cli)

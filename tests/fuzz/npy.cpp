@@ -1,0 +1,5 @@
+#include "cli/npy.h"
+
+#include "fuzz.h"
+
+void parse(std::string_view bytes) { ferrule::cli::format_npy(ferrule::cli::parse_npy(bytes)); }
