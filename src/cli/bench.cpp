@@ -18,7 +18,7 @@ void bench(const BenchFlags& flags) {
   const driver::Model model = flags.model.load();
   const double load_ms = loading.seconds() * 1e3;
 
-  std::vector<ffi::Any> inputs = arrange_inputs(model, given, flags.model.options);
+  std::vector<ffi::Any> inputs = arrange_inputs(model.inputs(), given, flags.model.options);
   const auto time_run = [&] {
     const Stopwatch running;
     model.run(inputs);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "cli/npy.h"
+#include "cli/utf8.h"
 
 namespace ferrule::cli {
 namespace {
@@ -60,7 +61,7 @@ std::vector<ffi::Any> sample_inputs(const std::vector<runtime::Port>& ports, int
     if (!ports[i].is_required()) continue;
     const Tensor sample = sample_tensor(ports[i], random);
     inputs[i] = ports[i].is_sequence ? ffi::Any::list({sample}) : ffi::Any(sample);
-    described.push_back(fmt::format("{}: {}", ports[i].name, type_text(sample)));
+    described.push_back(fmt::format("{}: {}", printable(ports[i].name), type_text(sample)));
   }
   if (!described.empty()) {
     fmt::print(stderr, "no -i was given, so these are sample inputs (seed {}): {}\n", seed, fmt::join(described, ", "));
@@ -82,12 +83,35 @@ NamedTensors InputFlags::read() const {
   return tensors;
 }
 
-std::vector<ffi::Any> arrange_inputs(const driver::Model& model, const NamedTensors& given,
+std::vector<ffi::Any> arrange_inputs(const std::vector<runtime::Port>& ports, const NamedTensors& given,
                                      const driver::Options& options) {
-  if (given.empty()) return sample_inputs(model.inputs(), options.seed.value_or(0));
-  std::vector<ffi::Any> inputs(model.inputs().size());
-  for (const auto& [name, tensor] : given) inputs[runtime::find_input(model.inputs(), name)] = tensor;
+  if (given.empty()) return sample_inputs(ports, options.seed.value_or(0));
+  std::vector<ffi::Any> inputs(ports.size());
+  for (const auto& [name, tensor] : given) inputs[runtime::find_input(ports, name)] = tensor;
   return inputs;
+}
+
+bool make_typical(driver::Options& options, std::span<const runtime::Port> ports, std::span<const ffi::Any> inputs) {
+  bool has_changed = false;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!ports[i].shape || inputs[i].tag() != FERRULE_TENSOR) continue;
+    const std::vector<int64_t>& sizes = inputs[i].tensor().shape();
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis] == (*ports[i].shape)[axis].typical) continue;
+      std::optional<SizeRange>& range = options.shapes.try_emplace(ports[i].name, sizes.size()).first->second[axis];
+      range = range.value_or(SizeRange());
+      range->typical = sizes[axis];
+      has_changed = true;
+    }
+  }
+  return has_changed;
+}
+
+void add_tensors(NamedTensors& tensors, const std::string& name, const ffi::Any& value) {
+  if (value.tag() == FERRULE_TENSOR) tensors.emplace_back(name, value.tensor());
+  if (value.tag() != FERRULE_LIST) return;
+  for (size_t i = 0; i < value.items().size(); ++i)
+    add_tensors(tensors, fmt::format("{}.{}", name, i), value.items()[i]);
 }
 
 std::string type_text(const Tensor& tensor) {

@@ -37,6 +37,18 @@ void Command::option(const std::string& names, const std::string& placeholder, S
 
 void Command::action(std::function<void()> run) { app_->callback(std::move(run)); }
 
+std::vector<std::vector<std::string>> Command::options_used() const {
+  std::vector<std::vector<std::string>> used;
+  for (const CLI::Option* option : app_->get_options()) {
+    if (option->get_positional()) continue;
+    for (const std::string& value : option->results()) {
+      used.push_back({option->get_name()});
+      if (option->get_expected_min() > 0) used.back().push_back(value);
+    }
+  }
+  return used;
+}
+
 int parse_and_run(int count, const char* const* arguments, void (*declare)(Command& program)) {
   CLI::App app("Compiles trained neural networks to native code.", "ferrule");
   app.set_version_flag("--version", FERRULE_VERSION);

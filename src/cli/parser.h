@@ -32,6 +32,8 @@ class Command {
   void option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help);
   /// Runs if this command was chosen, once all the arguments are read.
   void action(std::function<void()> run);
+  /// The options that were used, each as its long name and then its value if it takes one.
+  std::vector<std::vector<std::string>> options_used() const;
 
  private:
   CLI::App* app_;

@@ -8,6 +8,7 @@
 #include "cli/json.h"
 #include "cli/timing.h"
 #include "cli/trace.h"
+#include "cli/utf8.h"
 #include "driver/limits.h"
 
 namespace ferrule::cli {
@@ -54,23 +55,6 @@ struct Measurement {
   double memory_share(const Cost& cost) const { return cost.billions_per_second(cost.bytes) / most_bytes; }
 };
 
-/// Makes the sizes of `inputs` the typical ones, and returns whether any was not.
-bool make_typical(driver::Options& options, std::span<const runtime::Port> ports, std::span<const ffi::Any> inputs) {
-  bool has_changed = false;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (!ports[i].shape || inputs[i].tag() != FERRULE_TENSOR) continue;
-    const std::vector<int64_t>& sizes = inputs[i].tensor().shape();
-    for (size_t axis = 0; axis < sizes.size(); ++axis) {
-      if (sizes[axis] == (*ports[i].shape)[axis].typical) continue;
-      std::optional<SizeRange>& range = options.shapes.try_emplace(ports[i].name, sizes.size()).first->second[axis];
-      range = range.value_or(SizeRange());
-      range->typical = sizes[axis];
-      has_changed = true;
-    }
-  }
-  return has_changed;
-}
-
 /// A step's work is counted at the typical sizes, so the code that is measured must have these inputs as typical.
 driver::Variant variant_to_measure(const driver::Model& model, ModelFlags flags, std::span<ffi::Any> inputs) {
   runtime::conform_inputs(model.inputs(), inputs);
@@ -98,7 +82,7 @@ std::vector<Kernel> kernels_of(const runtime::Description& description, const ru
 Measurement measure(const ProfileFlags& flags) {
   const NamedTensors given = flags.inputs.read();
   const driver::Model model = flags.model.load();
-  std::vector<ffi::Any> inputs = arrange_inputs(model, given, flags.model.options);
+  std::vector<ffi::Any> inputs = arrange_inputs(model.inputs(), given, flags.model.options);
   const driver::Variant variant = variant_to_measure(model, flags.model, inputs);
   const runtime::Description& description = variant->description();
 
@@ -156,7 +140,7 @@ std::string nodes_text(std::span<const runtime::SourceNode> nodes) {
     ops.back() = "...";
   }
   // Escaped, since a name may hold line breaks or a terminal's control codes.
-  return fmt::format("{:?} ({})", nodes.front().name, fmt::join(ops, " "));
+  return fmt::format("{:?} ({})", nodes.front().name, printable(fmt::to_string(fmt::join(ops, " "))));
 }
 
 void print_as_table(const Measurement& measurement) {
@@ -167,10 +151,10 @@ void print_as_table(const Measurement& measurement) {
   size_t width = 5;
   for (const auto& [kind, cost] : kinds) width = std::max(width, kind.size());
   const auto print_row = [&](std::string_view kind, const Cost& cost, const std::string& note) {
-    fmt::print("{:{}} {:9.3f} {:5.1f}% {:8.1f} {:4.0f}% {:7.1f} {:4.0f}%  {}\n", kind, width, cost.seconds * 1e3,
-               total.seconds > 0 ? 100 * cost.seconds / total.seconds : 0, cost.billions_per_second(cost.flops),
-               100 * measurement.arithmetic_share(cost), cost.billions_per_second(cost.bytes),
-               100 * measurement.memory_share(cost), note);
+    fmt::print("{:{}} {:9.3f} {:5.1f}% {:8.1f} {:4.0f}% {:7.1f} {:4.0f}%  {}\n", printable(kind), width,
+               cost.seconds * 1e3, total.seconds > 0 ? 100 * cost.seconds / total.seconds : 0,
+               cost.billions_per_second(cost.flops), 100 * measurement.arithmetic_share(cost),
+               cost.billions_per_second(cost.bytes), 100 * measurement.memory_share(cost), note);
   };
   fmt::print("{:{}} {:>9} {:>6} {:>8} limit {:>7} limit  nodes\n", "kind", width, "ms", "time", "GFLOP/s", "GB/s");
   for (const auto& [kind, nodes, cost] : kernels) print_row(kind, cost, nodes_text(nodes));

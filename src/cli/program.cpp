@@ -5,12 +5,14 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/utf8.h"
 #include "ffi/function.h"
 
 namespace ferrule::cli {
 
 int run_program(int count, const char* const* arguments) {
-  set_warning_handler([](const std::string& message) { std::fprintf(stderr, "warning: %s\n", message.c_str()); });
+  set_warning_handler(
+      [](const std::string& message) { std::fprintf(stderr, "warning: %s\n", printable_lines(message).c_str()); });
   try {
     const int status = parse_and_run(count, arguments, [](Command& program) {
       add_run(program);
@@ -22,7 +24,7 @@ int run_program(int count, const char* const* arguments) {
     if (std::fflush(stdout) != 0) throw resource_error("cannot write the results: {}", system_failure());
     return status;
   } catch (...) {
-    std::fprintf(stderr, "error: %s\n", ffi::current_error().what());
+    std::fprintf(stderr, "error: %s\n", printable_lines(ffi::current_error().what()).c_str());
     return 1;
   }
 }

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/utf8.h"
 #include "loop/printer.h"
 
 namespace ferrule::cli {
@@ -25,22 +26,14 @@ std::string preview(const Tensor& tensor) {
   return fmt::format("{} = [{}]", type_text(tensor), fmt::join(elements, ", "));
 }
 
-/// The items of a sequence are named "y.0", "y.1" and so on. An empty optional gives nothing.
-void add_tensors(NamedTensors& tensors, const std::string& name, const ffi::Any& value) {
-  if (value.tag() == FERRULE_TENSOR) tensors.emplace_back(name, value.tensor());
-  if (value.tag() != FERRULE_LIST) return;
-  for (size_t i = 0; i < value.items().size(); ++i)
-    add_tensors(tensors, fmt::format("{}.{}", name, i), value.items()[i]);
-}
-
 void run(const RunFlags& flags) {
   const NamedTensors given = flags.inputs.read();
   const driver::Model model = flags.model.load();
-  std::vector<ffi::Any> inputs = arrange_inputs(model, given, flags.model.options);
+  std::vector<ffi::Any> inputs = arrange_inputs(model.inputs(), given, flags.model.options);
   const std::vector<ffi::Any> outputs = model.run(inputs);
   NamedTensors tensors;
   for (size_t i = 0; i < outputs.size(); ++i) add_tensors(tensors, model.outputs()[i].name, outputs[i]);
-  for (const auto& [name, tensor] : tensors) fmt::print("{}: {}\n", name, preview(tensor));
+  for (const auto& [name, tensor] : tensors) fmt::print("{}: {}\n", printable(name), printable(preview(tensor)));
   if (!flags.output_path.empty()) write_npz(flags.output_path, tensors);
 }
 

@@ -1,5 +1,7 @@
 #include "cli/utf8.h"
 
+#include <fmt/format.h>
+
 #include <bit>
 #include <cstdint>
 
@@ -28,6 +30,25 @@ std::u32string decode_utf8(std::string_view text) {
     code_points.push_back(is_whole ? code_point : U'\uFFFD');
   }
   return code_points;
+}
+
+std::string printable(std::string_view text) {
+  // fmt escapes quotes and backslashes too, which are harmless here.
+  const std::string quoted = fmt::format("{:?}", text);
+  std::string shown;
+  for (size_t i = 1; i + 1 < quoted.size(); ++i) {
+    if (quoted[i] == '\\' && (quoted[i + 1] == '"' || quoted[i + 1] == '\\')) ++i;
+    shown += quoted[i];
+  }
+  return shown;
+}
+
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (size_t end = 0; (end = text.find('\n')) != text.npos; text.remove_prefix(end + 1)) {
+    shown += printable(text.substr(0, end)) + '\n';
+  }
+  return shown + printable(text);
 }
 
 }  // namespace ferrule::cli

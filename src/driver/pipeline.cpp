@@ -62,13 +62,15 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
 
 /// An artifact that lacks its weights, and the table that they come from.
 std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& model, std::span<const runtime::Port> ports,
-                                                       const Options& options, int threads) {
+                                                       const Options& options, int threads,
+                                                       const ScheduleObserver& observe) {
   // The passes and the schedule use one thread, so another loads LLVM meanwhile. A failure shows when it is needed.
   const std::future<void> loading = threads > 1 ? std::async(codegen::load) : std::future<void>();
   const Target target = target_named(options.target);
   Dump dump;
   const Program program = apply_passes(*model.program, passes_for_compiling(options), options, dump);
   Schedule loops = schedule(program, target, schedule_options(options));
+  if (observe) observe(program, loops);
   return {{generate_code(loops.module, target, threads, dump), describe(model, ports, program, loops)},
           std::move(loops.weights)};
 }
@@ -97,8 +99,8 @@ Program apply_passes(Program program, std::span<const std::string> names, const 
 }
 
 runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
-                          int threads) {
-  auto [artifact, weights] = compile_code(model, ports, options, threads);
+                          int threads, const ScheduleObserver& observe) {
+  auto [artifact, weights] = compile_code(model, ports, options, threads, observe);
   // The compiler's memory goes before the weights come, so that the peak is not their sum.
   trim_heap();
   artifact.weights = std::move(weights).pack(threads);

@@ -6,6 +6,10 @@
 #include "passes/passes.h"
 #include "runtime/artifact.h"
 
+namespace ferrule {
+struct Schedule;
+}
+
 /// The way from an imported model to machine code.
 namespace ferrule::driver {
 
@@ -20,9 +24,12 @@ std::vector<std::string> chosen_passes(const Options& options);
 Program apply_passes(Program program, std::span<const std::string> names, const Options& options, Dump& dump,
                      const passes::Instruments& instruments = {});
 
+/// Sees the program that the passes left, and the loops that were written for it.
+using ScheduleObserver = std::function<void(const Program& program, const Schedule& loops)>;
+
 /// For a model that has a program. `ports` are its inputs, and `threads` is for the compiler's own use.
 runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
-                          int threads);
+                          int threads, const ScheduleObserver& observe = {});
 
 /// The `passes::Evaluator`.
 std::vector<Tensor> evaluate(const Program& program);

@@ -53,7 +53,7 @@ Schedule EntryWriter::write() && {
 
   loop::Module module{frame_.finish()};
   std::ranges::move(kernels_, std::back_inserter(module.functions));
-  return {std::move(module), std::move(weights_), std::move(steps_), std::move(functions_)};
+  return {std::move(module), std::move(weights_), std::move(steps_), std::move(functions_), storage_.planned_bytes()};
 }
 
 void EntryWriter::bind_inputs() {
@@ -134,6 +134,8 @@ void EntryWriter::call_kernel(const Group& group) {
     kernels_.push_back(std::move(kernel.function));
   }
 
+  kernel.step.root = &group.root();
+  kernel.step.kernel = name->second;
   enter_step(std::move(kernel.step));
   const Value result = group.root().output();
   storage_.reserve(storage_.place(result), result.type());

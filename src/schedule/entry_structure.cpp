@@ -155,7 +155,7 @@ void EntryWriter::write_library_call(const Node& node) {
   const int64_t function = std::ranges::find(functions_, call.function) - functions_.begin();
   if (function == std::ssize(functions_)) functions_.push_back(call.function);
 
-  enter_step({.kind = call.function, .origin = node.origin});
+  enter_step({.kind = call.function, .origin = node.origin, .root = &node});
   frame_.in_parts(node.inputs.size(), [&](size_t i) {
     code_.call_service("pass_tensor", frame_.with_type({storage_.address(node.inputs[i])}, node.inputs[i].type()));
   });
@@ -190,7 +190,7 @@ void EntryWriter::write_script_call(const Node& node) {
   kernel.function.name = name->second;
   if (is_new) kernels_.push_back(kernel.function);
 
-  enter_step({.kind = "script", .origin = node.origin});
+  enter_step({.kind = "script", .origin = node.origin, .root = &node, .kernel = name->second});
   std::vector<Expr> addresses;
   for (const Value input : node.inputs) addresses.push_back(storage_.address(input));
   for (const Value output : node.outputs) {

@@ -58,6 +58,12 @@ void MemoryPlan::release(Slot slot) {
   if (--slots_[slot].holders == 0) free_slots_.push_back(slot);
 }
 
+int64_t MemoryPlan::typical_bytes() const {
+  int64_t bytes = 0;
+  for (const SlotState& slot : slots_) bytes += slot.typical_bytes;
+  return bytes;
+}
+
 bool MemoryPlan::must_reserve(Slot slot, const TensorType& type) {
   const Dim bytes = bytes_in(type);
   std::vector<Dim>& reserved = slots_[slot].reserved_bytes;

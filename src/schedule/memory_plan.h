@@ -25,6 +25,8 @@ class MemoryPlan {
   void conditionally(FunctionRef<void()> plan);
 
   int64_t slot_count() const { return std::ssize(slots_); }
+  /// Of all the slots together.
+  int64_t typical_bytes() const;
 
  private:
   struct SlotState {

@@ -26,6 +26,9 @@ struct Step {
   // At the typical sizes.
   int64_t flops = 0;
   int64_t bytes = 0;
+
+  const Node* root = nullptr;  ///< The node whose results it writes, if any. It lives as long as the program.
+  std::string kernel;          ///< The function of the module that it calls, if any.
 };
 
 /// A whole model as loop IR. The module's first function is the entry point of runtime/abi.h.
@@ -34,6 +37,7 @@ struct Schedule {
   WeightTable weights;  ///< Best packed once the program is gone, which frees the constants that passes made.
   std::vector<Step> steps;
   std::vector<std::string> functions;  ///< The packed functions that the service "call" knows by position.
+  int64_t planned_bytes = 0;           ///< For the values between the steps, at the typical sizes.
 };
 
 /// For a program of primitives.

@@ -53,6 +53,8 @@ class Storage {
   loop::Expr address(Value value);
   std::optional<Place> place_of(Value value) const { return locations_[value.id()].place; }
 
+  int64_t planned_bytes() const { return plan_.typical_bytes(); }
+
   /// For code that may not run.
   void conditionally(FunctionRef<void()> write);
 
