@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "loop/bounds.h"
 #include "loop/fold.h"
+#include "loop/packed.h"
 #include "loop/typing.h"
 
 namespace ferrule::loop {
@@ -90,6 +91,8 @@ Expr rebuild(const Expr& original, std::vector<Expr> operands) {
     case Ramp: return ramp(operands[0], operands[1], original.lanes());
     case Splat: return splat(operands[0], original.lanes());
     case Shuffle: return shuffle(std::move(operands), original->lane_order);
+    case Repack: return repack(original.dtype(), operands[0]);
+    case DotProduct: return dot_product(operands[0], operands[1], operands[2]);
     case SumLanes: case MinLanes: case MaxLanes: return combine_lanes(operation, operands[0]);
     default: return apply(operation, std::move(operands));
   }

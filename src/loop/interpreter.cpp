@@ -6,6 +6,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "loop/packed.h"
+
 namespace ferrule::loop {
 namespace {
 
@@ -118,6 +120,8 @@ class Interpreter {
         const auto [vector, position] = std::div(expr->lane_order[index], expr.operand(0).lanes());
         return lane(expr.operand(vector), position);
       }
+      case Repack: return repacked(expr.operand(0), dtype, index);
+      case DotProduct: return lane(expansion_of(expr), index);
       case SumLanes: return combine(Add, expr.operand(0), 0, 1);
       case MinLanes: return combine(Min, expr.operand(0), 0, 1);
       case MaxLanes: return combine(Max, expr.operand(0), 0, 1);
@@ -127,6 +131,24 @@ class Interpreter {
         return evaluate(expr.operation(), std::span(values).first(expr->operands.size()));
       }
     }
+  }
+
+  Scalar repacked(const Expr& vector, DType dtype, int index) {
+    const int from = bits_of(vector.dtype());
+    const int first_bit = index * bits_of(dtype);
+    if (from > bits_of(dtype))
+      return Scalar::from_bits(dtype, lane(vector, first_bit / from).bits() >> first_bit % from);
+    uint64_t bits = 0;
+    for (int bit = 0; bit < bits_of(dtype); bit += from) {
+      bits |= (lane(vector, (first_bit + bit) / from).bits() & ((uint64_t{1} << from) - 1)) << bit;
+    }
+    return Scalar::from_bits(dtype, bits);
+  }
+
+  const Expr& expansion_of(const Expr& dot_product) {
+    Expr& expansion = expansions_[dot_product.get()];
+    if (!expansion.defined()) expansion = expand_dot_product(dot_product);
+    return expansion;
   }
 
   /// Lane `index` of what is left when halving has brought `vector` down to `width` lanes.
@@ -146,6 +168,7 @@ class Interpreter {
   std::unordered_map<const ExprNode*, Lanes> variables_;
   std::unordered_map<const Allocate*, std::vector<std::byte>> stack_;
   std::map<std::pair<const ExprNode*, int>, Scalar> known_;
+  std::unordered_map<const ExprNode*, Expr> expansions_;
 };
 
 }  // namespace

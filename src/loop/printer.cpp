@@ -107,7 +107,9 @@ class ExprPrinter {
   void write_call(const Expr& expr) {
     const Operation operation = expr.operation();
     add("{}{}(", prefix_, name_of(operation));
-    if (operation == Cast || operation == Bitcast || operation == Load) add("\"{}\", ", long_name_of(expr.dtype()));
+    if (operation == Cast || operation == Bitcast || operation == Repack || operation == Load) {
+      add("\"{}\", ", long_name_of(expr.dtype()));
+    }
     for (const Expr& operand : expr->operands) {
       if (&operand != expr->operands.data()) text_ += ", ";
       write(operand, Precedence::Or);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "loop/packed.h"
 #include "loop/typing.h"
 #include "script/operators.h"
 #include "script/script.h"
@@ -141,17 +142,18 @@ class FunctionReader {
       if (!number) throw syntax[1].error("expected a number");
       return number->cast(type_in(syntax[0]).dtype);
     }
-    const bool names_type =
-        operation == Operation::Cast || operation == Operation::Bitcast || operation == Operation::Load;
+    const bool names_type = operation == Operation::Cast || operation == Operation::Bitcast ||
+                            operation == Operation::Repack || operation == Operation::Load;
     const bool ends_in_lanes = operation >= Operation::Ramp && operation <= Operation::Shuffle;
     return node(*operation, values(syntax, names_type ? 2 : 1, ends_in_lanes ? 1 : 0), syntax);
   }
 
   static Expr node(Operation operation, std::vector<Expr> operands, const Syntax& syntax) {
     using enum Operation;
-    const size_t least = is_lanewise(operation) || operation == IfThenElse ? arity_of(operation)
-                         : operation >= Load && operation <= Ramp          ? 2
-                                                                           : 1;
+    const size_t least = is_lanewise(operation) || operation == IfThenElse || operation == DotProduct
+                             ? arity_of(operation)
+                         : operation >= Load && operation <= Ramp ? 2
+                                                                  : 1;
     if (operation <= Variable || operands.size() < least)
       throw syntax.error("{} needs more operands", name_of(operation));
     loop::Type type = operands[operation == Offset ? 0 : operation == Load ? 1 : operands.size() - 1].type();
@@ -159,6 +161,7 @@ class FunctionReader {
     if (operation == Cast || operation == Bitcast || operation == Load) type.dtype = type_in(syntax[1]).dtype;
     // A NaN is printed as its bits.
     if (operation == Bitcast && operands[0].constant()) return loop::bitcast(type.dtype, operands[0]);
+    if (operation == Repack) return loop::repack(type_in(syntax[1]).dtype, operands[0]);
     if (is_comparison(operation)) type.dtype = DType::Bool;
     if (operation == Ramp || operation == Splat) type.lanes = static_cast<int>(integer_in(syntax.children.back()));
     if (operation >= SumLanes) type.lanes = 1;

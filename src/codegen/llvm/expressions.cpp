@@ -7,10 +7,12 @@
 #include "base/error.h"
 #include "codegen/llvm/addresses.h"
 #include "codegen/llvm/casts.h"
+#include "codegen/llvm/dot_products.h"
 #include "codegen/llvm/lanewise.h"
 #include "codegen/llvm/memory.h"
 #include "loop/arithmetic.h"
 #include "loop/maths/expand.h"
+#include "loop/packed.h"
 
 namespace ferrule::codegen {
 
@@ -67,6 +69,7 @@ void ExprEmitter::in_loop(BasicBlock before, FunctionRef<void()> body) {
 }
 
 Value ExprEmitter::emit_here(const Expr& expr) {
+  if (expr.operation() == DotProduct && !has_dot_instruction(ir_.target(), expr)) return emit(expand_dot_product(expr));
   const Expr simpler = loop::expand(expr, ir_.has_half_conversion());
   return simpler.defined() ? emit(simpler) : emit_node(expr);
 }
@@ -97,9 +100,11 @@ Value ExprEmitter::emit_node(const Expr& node) {
     case Ramp: return emit_ramp(node);
     case Splat: return ir_.splat(operand(0), node.lanes());
     case Shuffle: return emit_shuffle(node);
+    case Repack: return ir_.convert(LLVMBitCast, operand(0), node.type());
     default: {
       std::array<Value, 3> operands{};
       for (size_t i = 0; i < node->operands.size(); ++i) operands.at(i) = operand(i);
+      if (node.operation() == DotProduct) return emit_dot_product(ir_, node, operands[0], operands[1], operands[2]);
       return emit_lanewise(ir_, node, std::span(operands).first(node->operands.size()));
     }
   }
