@@ -5,6 +5,8 @@
 #   make build            only build: build/ferrule, and the Python package in build/python
 #   make test             the C++ and Python tests
 #   make test-all         also those of real models, which download several GB
+#   make wheel            a self-contained wheel, in dist/
+#   make deb              a Debian package, in dist/
 #   make lint             clang-format, clang-tidy, ruff and mypy
 #   make bench            race ONNX Runtime and OpenVINO; ARGS="--help" lists the models and options
 
@@ -13,11 +15,13 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 PYTHON := $(abspath $(VENV))/bin/python
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libpolly-19-dev libprotozero-dev libfmt-dev \
-  libcli11-dev nlohmann-json3-dev libxxhash-dev libzip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
+  libcli11-dev nlohmann-json3-dev libxxhash-dev libzip-dev libminizip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
   python3-venv python3-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 # espeak-ng speaks for the sound models; the rest is for OpenCV, which rapidocr imports.
 MODEL_TEST_PACKAGES := espeak-ng libgl1 libglib2.0-0
+PACKAGING_PACKAGES := dpkg-dev file git pkg-config
+EMULATION_PACKAGES := qemu-user $(if $(filter aarch64,$(shell uname -m)),g++-x86-64-linux-gnu,g++-aarch64-linux-gnu)
 
 FIND_SOURCES := find . \( -path './.*' -o -path './build*' -o -path './$(VENV)' \) -prune -o -type f
 
@@ -27,7 +31,7 @@ export MODEL
 export PYTHONPATH := $(CURDIR)/build/python
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run build test test-all lint bench build-packages
+.PHONY: run build test test-all wheel deb lint bench build-packages
 .NOTPARALLEL:
 
 run: build
@@ -45,9 +49,17 @@ test: build/build.ninja $(VENV)/.has-test
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
 	"$(PYTHON)" -m pytest tests/python
 
-test-all: test $(VENV)/.has-bench
-	@scripts/install-debian-packages $(MODEL_TEST_PACKAGES)
+test-all: test $(VENV)/.has-bench $(VENV)/.has-ray $(VENV)/.has-wheel
+	@scripts/install-debian-packages $(MODEL_TEST_PACKAGES) $(PACKAGING_PACKAGES) $(EMULATION_PACKAGES)
 	"$(PYTHON)" -m pytest tests/models
+
+wheel: $(VENV)/.has-build $(VENV)/.has-wheel
+	"$(PYTHON)" scripts/build_wheel.py dist
+
+deb: build/build.ninja
+	@scripts/install-debian-packages $(PACKAGING_PACKAGES)
+	@cmake --build build --target installables >&2
+	cpack --config build/CPackConfig.cmake -B dist
 
 lint: build/build.ninja $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	@scripts/install-debian-packages $(LINT_PACKAGES)

@@ -28,7 +28,11 @@ target_include_directories(ferrule_codegen_llvm PRIVATE
 target_include_directories(ferrule_codegen_llvm SYSTEM PRIVATE ${llvm_includedir})
 target_link_directories(ferrule_codegen_llvm PRIVATE ${llvm_libdir})
 target_link_libraries(ferrule_codegen_llvm PRIVATE
-                      ferrule_loop lldELF lldCommon ${llvm_libraries} z zstd Threads::Threads)
-target_link_options(ferrule_codegen_llvm PRIVATE LINKER:--gc-sections LINKER:-z,pack-relative-relocs
-                    LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/codegen/llvm/exports.map)
+                      ferrule_loop lldELF lldCommon ${llvm_libraries} z libzstd.a Threads::Threads)
+target_link_options(ferrule_codegen_llvm PRIVATE LINKER:--gc-sections LINKER:--no-undefined
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/codegen/llvm/exports.map)
+# Packed relocations save a few megabytes and need glibc 2.36, which is too much to ask of a wheel's users.
+if(NOT SKBUILD)
+  target_link_options(ferrule_codegen_llvm PRIVATE LINKER:-z,pack-relative-relocs)
+endif()
 add_dependencies(ferrule_codegen ferrule_codegen_llvm)

@@ -8,8 +8,11 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)
 ferrule_provide_codegen(${package})
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/ferrule ${package}/ferrule SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule ferrule/*.py ferrule/*.pyi ferrule/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule
+     ferrule/*.py ferrule/*.pyi ferrule/py.typed)
 foreach(module IN LISTS modules)
+  cmake_path(GET module PARENT_PATH subpackage)
+  file(MAKE_DIRECTORY ${package}/${subpackage})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 
@@ -19,7 +22,3 @@ set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT
 set_property(SOURCE bindings/module.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ferrule_python PRIVATE ferrule_cli Python::NumPy)
 target_link_options(ferrule_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map)
-
-# The wheel's build takes the .py files from the source tree.
-install(TARGETS ferrule_python ferrule ferrule_codegen_llvm DESTINATION ferrule COMPONENT python EXCLUDE_FROM_ALL)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION ferrule COMPONENT python EXCLUDE_FROM_ALL)

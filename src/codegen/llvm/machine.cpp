@@ -41,6 +41,12 @@ void collect_diagnostic(LLVMDiagnosticInfoRef diagnostic, void* errors) {
   *static_cast<std::string*>(errors) += take_message(LLVMGetDiagInfoDescription(diagnostic));
 }
 
+/// Early Cortex-A53s miscompute a 64-bit multiply-add that directly follows a load. They have no dot product.
+std::string llvm_features(const Target& target) {
+  const bool may_be_a53 = has_feature(target, "neon") && !has_feature(target, "dotprod");
+  return may_be_a53 ? target.features + ",+fix-cortex-a53-835769" : target.features;
+}
+
 void verify(const Ir& ir) {
   char* message = nullptr;
   const bool is_broken = LLVMVerifyModule(ir.module(), LLVMReturnStatusAction, &message) != 0;
@@ -60,7 +66,7 @@ Machine::Machine(const Target& target, bool is_cold) : is_cold_(is_cold) {
     throw unsupported_error("cannot generate code for {}: {}", target.name, take_message(message));
   }
   machine_ =
-      LLVMCreateTargetMachine(architecture, target.triple.c_str(), target.cpu.c_str(), target.features.c_str(),
+      LLVMCreateTargetMachine(architecture, target.triple.c_str(), target.cpu.c_str(), llvm_features(target).c_str(),
                               is_cold ? LLVMCodeGenLevelNone : LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
 }
 
