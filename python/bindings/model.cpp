@@ -109,7 +109,7 @@ nb::dict metadata(const BoundModel& bound) {
 nb::dict report(const BoundModel& bound) {
   using namespace nb::literals;
   const nb::handle dict(reinterpret_cast<PyObject*>(&PyDict_Type));
-  const driver::Variant variant = bound.model->variants().representative();
+  const runtime::Variant variant = bound.model->representative();
   const runtime::Description description = variant ? variant->description() : runtime::Description();
   nb::list nodes;
   for (const runtime::SourceNode& node : description.nodes) {
@@ -123,7 +123,7 @@ nb::dict report(const BoundModel& bound) {
     if (!step.kind.empty()) kernels.append(dict("kind"_a = step.kind, "nodes"_a = names));
   }
   return nb::cast<nb::dict>(
-      dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model->variants().count()));
+      dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model->compiles()));
 }
 
 ModelSource source_from_bytes(const nb::bytes& bytes) { return {{bytes.c_str(), bytes.size()}, share(bytes)}; }

@@ -56,10 +56,10 @@ struct Measurement {
 };
 
 /// A step's work is counted at the typical sizes, so the code that is measured must have these inputs as typical.
-driver::Variant variant_to_measure(const driver::Model& model, ModelFlags flags, std::span<ffi::Any> inputs) {
+runtime::Variant variant_to_measure(const driver::Model& model, ModelFlags flags, std::span<ffi::Any> inputs) {
   runtime::conform_inputs(model.inputs(), inputs);
-  return make_typical(flags.options, model.inputs(), inputs) ? flags.load().variant_for(inputs)
-                                                             : model.variant_for(inputs);
+  if (model.is_precompiled() || !make_typical(flags.options, model.inputs(), inputs)) return model.variant_for(inputs);
+  return flags.load().variant_for(inputs);
 }
 
 /// The kernels that `profile` called, given the seconds that each step took in each run.
@@ -83,7 +83,7 @@ Measurement measure(const ProfileFlags& flags) {
   const NamedTensors given = flags.inputs.read();
   const driver::Model model = flags.model.load();
   std::vector<ffi::Any> inputs = arrange_inputs(model.inputs(), given, flags.model.options);
-  const driver::Variant variant = variant_to_measure(model, flags.model, inputs);
+  const runtime::Variant variant = variant_to_measure(model, flags.model, inputs);
   const runtime::Description& description = variant->description();
 
   runtime::Profile profile;
@@ -97,7 +97,7 @@ Measurement measure(const ProfileFlags& flags) {
   });
   if (flags.trace) write_trace(*flags.trace, description, profile);
 
-  const Target target = target_named(flags.model.options.target);
+  const Target target = model.is_precompiled() ? target_named("host") : variant->artifact().target;
   Measurement measurement{.kernels = kernels_of(description, profile, seconds),
                           .threads = model.threads(),
                           .most_flops = driver::measure_arithmetic_limit(target, model.threads()) * 1e-9,

@@ -11,7 +11,6 @@ namespace ferrule::driver {
 namespace {
 
 ffi::Registry& with_builtins(ffi::Registry& registry) {
-  runtime::add_library(registry);
   onnx::add_importer(registry);
   paddle::add_importer(registry);
   registry.add("importer.text", import_text);
@@ -23,7 +22,7 @@ ffi::Registry& with_builtins(ffi::Registry& registry) {
 }  // namespace
 
 ffi::Registry& registry() {
-  static ffi::Registry& filled = with_builtins(ffi::process_registry());
+  static ffi::Registry& filled = with_builtins(runtime::registry_with_library());
   return filled;
 }
 

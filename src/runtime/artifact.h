@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/target.h"
 #include "base/tensor.h"
 #include "ffi/function.h"
 #include "runtime/guard.h"
@@ -27,7 +28,7 @@ struct Step {
   int64_t bytes = 0;
 };
 
-/// What the runtime must know about a piece of generated code.
+/// What the runtime must know about a piece of generated code. format/schema.h says how a file holds each field.
 struct Description {
   std::vector<Port> inputs;
   std::vector<Guard> guards;
@@ -45,6 +46,7 @@ struct Artifact {
   std::vector<Tensor> weights;
   /// Those of `Description::functions` that exist for this artifact alone, and so are in no registry.
   std::map<std::string, ffi::Function> own_functions;
+  Target target;  ///< A file keeps only its name, triple and features.
 };
 
 }  // namespace ferrule::runtime

@@ -26,9 +26,26 @@ bool holds(const HasValue& guard, Inputs inputs) {
 
 bool holds(const IsGiven& guard, Inputs inputs) { return inputs[guard.input].is_none() != guard.is_given; }
 
+std::string shape_text(const FitsShape& guard, Ports ports) {
+  return type_text({.dtype = ports[guard.input].dtype, .shape = guard.shape});
+}
+
+std::string element_text(const Tensor& tensor, int64_t i) {
+  if (tensor.dtype() == DType::String) return fmt::format("{:?}", tensor.string_at(i));
+  return is_float(tensor.dtype()) ? fmt::format("{:g}", tensor.at(i).real()) : fmt::to_string(tensor.at(i).integer());
+}
+
+std::string value_text(const Tensor& tensor) {
+  constexpr int64_t most_shown = 16;
+  if (tensor.shape().empty()) return element_text(tensor, 0);
+  std::vector<std::string> elements;
+  for (int64_t i = 0; i < std::min(tensor.size(), most_shown); ++i) elements.push_back(element_text(tensor, i));
+  if (tensor.size() > most_shown) elements.emplace_back("...");
+  return fmt::format("[{}]", fmt::join(elements, ", "));
+}
+
 std::string breach(const FitsShape& guard, Ports ports, Inputs inputs) {
-  const Port assumed{.dtype = ports[guard.input].dtype, .shape = guard.shape};
-  return fmt::format("the model was compiled for {}, and the shape is [{}]", type_text(assumed),
+  return fmt::format("the model was compiled for {}, and the shape is [{}]", shape_text(guard, ports),
                      fmt::join(sizes_of(inputs, guard.input), ", "));
 }
 
@@ -38,12 +55,37 @@ std::string breach(const EqualSizes& guard, Ports ports, Inputs inputs) {
                      sizes_of(inputs, guard.input)[guard.axis], sizes_of(inputs, guard.other_input)[guard.other_axis]);
 }
 
-std::string breach(const HasValue& /*guard*/, Ports /*ports*/, Inputs /*inputs*/) {
-  return "the model was compiled for another value of it";
+std::string breach(const HasValue& guard, Ports /*ports*/, Inputs /*inputs*/) {
+  return fmt::format("the model was compiled for another value of it, {}", value_text(guard.value));
 }
 
 std::string breach(const IsGiven& guard, Ports /*ports*/, Inputs /*inputs*/) {
   return fmt::format("the model was compiled for it to be {}", guard.is_given ? "given" : "left out");
+}
+
+// Each is empty if the port says as much.
+
+std::string assumption(const FitsShape& guard, Ports ports) {
+  // The compiler takes an axis with no bound to end at INT32_MAX.
+  const auto is_as_wide = [](const Axis& assumed, const Axis& declared) {
+    return assumed.min <= declared.min && assumed.max >= std::min<int64_t>(declared.max, INT32_MAX);
+  };
+  const Port& port = ports[guard.input];
+  if (port.shape && std::ranges::equal(guard.shape, *port.shape, is_as_wide)) return "";
+  return fmt::format("{:?} is {}", port.name, shape_text(guard, ports));
+}
+
+std::string assumption(const EqualSizes& guard, Ports ports) {
+  return fmt::format("axis {} of {:?} matches axis {} of {:?}", guard.axis, ports[guard.input].name, guard.other_axis,
+                     ports[guard.other_input].name);
+}
+
+std::string assumption(const HasValue& guard, Ports ports) {
+  return fmt::format("{:?} is {}", ports[guard.input].name, value_text(guard.value));
+}
+
+std::string assumption(const IsGiven& guard, Ports ports) {
+  return fmt::format("{:?} is {}", ports[guard.input].name, guard.is_given ? "given" : "left out");
 }
 
 }  // namespace
@@ -61,6 +103,15 @@ Error guard_error(const Guard& guard, Ports ports, Inputs inputs) {
         return input_error("input \"{}\": {}", ports[kind.input].name, breach(kind, ports, inputs));
       },
       guard);
+}
+
+std::vector<std::string> assumptions_of(std::span<const Guard> guards, Ports ports) {
+  std::vector<std::string> phrases;
+  for (const Guard& guard : guards) {
+    std::string phrase = std::visit([&](const auto& kind) { return assumption(kind, ports); }, guard);
+    if (!phrase.empty()) phrases.push_back(std::move(phrase));
+  }
+  return phrases;
 }
 
 }  // namespace ferrule::runtime

@@ -39,4 +39,7 @@ const Guard* first_broken(std::span<const Guard> guards, std::span<const ffi::An
 /// The error for inputs that break `guard` when nothing else can be compiled for them.
 Error guard_error(const Guard& guard, std::span<const Port> ports, std::span<const ffi::Any> inputs);
 
+/// Each guard that says more than the ports do, as a phrase: `"axes" is [0, 1]`.
+std::vector<std::string> assumptions_of(std::span<const Guard> guards, std::span<const Port> ports);
+
 }  // namespace ferrule::runtime

@@ -8,4 +8,7 @@ namespace ferrule::runtime {
 
 void add_library(ffi::Registry& registry);
 
+/// The process's registry, with those functions in it.
+ffi::Registry& registry_with_library();
+
 }  // namespace ferrule::runtime

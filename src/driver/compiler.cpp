@@ -1,0 +1,96 @@
+#include "driver/compiler.h"
+
+#include <algorithm>
+
+#include "driver/formats.h"
+#include "driver/interface.h"
+#include "driver/pipeline.h"
+#include "runtime/distinct_weights.h"
+#include "runtime/thread_pool.h"
+
+namespace ferrule::driver {
+namespace {
+
+using runtime::Port;
+
+std::map<std::string, ffi::Any> by_name(std::span<const Port> ports, std::span<const ffi::Any> inputs) {
+  std::map<std::string, ffi::Any> named;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!inputs[i].is_none()) named.emplace(ports[i].name, inputs[i]);
+  }
+  return named;
+}
+
+runtime::Builds compile_for_each_target(const ImportedModel& model, std::span<const Port> ports,
+                                        const Options& options) {
+  runtime::Builds builds;
+  for (const Target& target : targets_of(options)) {
+    Options for_target = options;
+    for_target.target = target.name;
+    builds.push_back(compile(model, ports, for_target, threads_of(options)));
+    builds.back().target = target;
+    if (builds.size() > 1) runtime::DistinctWeights().share(builds);
+  }
+  return builds;
+}
+
+}  // namespace
+
+std::vector<Target> targets_of(const Options& options) {
+  std::vector<Target> targets;
+  const std::string_view list = options.target;
+  for (size_t start = 0; start <= list.size();) {
+    const std::string_view name = list.substr(start, list.find(',', start) - start);
+    if (std::ranges::find(targets, name, &Target::name) == targets.end()) targets.push_back(target_named(name));
+    start += name.size() + 1;
+  }
+  return targets;
+}
+
+int threads_of(const Options& options) { return options.threads ? *options.threads : runtime::default_threads(); }
+
+runtime::Bundle compile_model(const ModelSource& source, const Options& options) {
+  const ImportedModel imported = import_model(source, options);
+  runtime::Bundle bundle{.signature = {.inputs = input_ports(imported, options), .metadata = imported.metadata}};
+  if (imported.program) {
+    bundle.variants.push_back(compile_for_each_target(imported, bundle.signature.inputs, options));
+    bundle.signature.outputs = bundle.variants.front().front().description.outputs;
+  } else {
+    bundle.waiting_for = imported.waiting_for;
+    bundle.signature.outputs = declared_output_ports(imported, options);
+  }
+  return bundle;
+}
+
+runtime::Builds compile_variant(const ModelSource& source, const Options& options, std::span<const Port> ports,
+                                std::span<const ffi::Any> inputs) {
+  source.files->require_unchanged();
+  try {
+    const ImportedModel imported = import_model(source, options, by_name(ports, inputs));
+    if (!imported.program) throw unsupported_error("the model cannot be compiled: {}", imported.waiting_for);
+    // Some assumptions are the model's own rules, which no variant lifts.
+    const std::vector<runtime::Guard> guards = guards_of(imported, ports);
+    if (const runtime::Guard* broken = runtime::first_broken(guards, inputs)) {
+      throw runtime::guard_error(*broken, ports, inputs);
+    }
+    return compile_for_each_target(imported, ports, options);
+  } catch (const Error& error) {
+    // The model was sound until it met these inputs.
+    if (error.kind() == ErrorKind::Model) throw Error(ErrorKind::Input, error.what());
+    throw;
+  }
+}
+
+void add_variant(runtime::Bundle& bundle, const ModelSource& source, const Options& options,
+                 std::span<ffi::Any> inputs) {
+  runtime::conform_inputs(bundle.signature.inputs, inputs);
+  const auto serves = [&](const runtime::Builds& builds) {
+    return runtime::first_broken(builds.front().description.guards, inputs) == nullptr;
+  };
+  if (std::ranges::any_of(bundle.variants, serves)) return;
+  bundle.variants.push_back(compile_variant(source, options, bundle.signature.inputs, inputs));
+  runtime::DistinctWeights weights;
+  for (runtime::Builds& builds : bundle.variants) weights.share(builds);
+}
+
+}  // namespace ferrule::driver

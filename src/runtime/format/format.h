@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "base/function_ref.h"
+#include "runtime/bundle.h"
+
+/// Writing and reading .frl files, which docs/format.md specifies.
+namespace ferrule::runtime {
+
+/// Whether the bytes start as a .frl file does.
+bool is_frl(std::string_view bytes);
+
+/// Hands the file to `write` piece by piece. Throws, having written nothing, for a model that no file can hold.
+void write_frl(const Bundle& bundle, FunctionRef<void(std::string_view piece)> write);
+std::string frl_bytes(const Bundle& bundle);
+
+struct SaveOptions {
+  mode_t permissions = 0666;  ///< For a new file, less the umask.
+  bool is_durable = true;     ///< Whether to wait until the disk has it.
+};
+
+/// The path leads to the old file or the whole new one at every moment, and models loaded from the old one carry on.
+void save_frl(const Bundle& bundle, const std::filesystem::path& path, const SaveOptions& options = {});
+
+// The readers are safe on any bytes. They check all but the weights, which they do not touch, and load no code.
+
+/// The weights are mapped read-only, and so shared between processes.
+Bundle read_frl(const std::filesystem::path& path);
+/// If `owner` is given and `bytes` are aligned, the weights view them. Otherwise the weights are copied.
+Bundle read_frl_bytes(std::string_view bytes, std::shared_ptr<const void> owner = nullptr);
+
+/// Reads the whole file, and throws a model error unless the weights match their checksum.
+void check_frl_weights(std::string_view bytes);
+
+}  // namespace ferrule::runtime

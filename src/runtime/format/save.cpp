@@ -1,0 +1,91 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <random>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "runtime/format/format.h"
+
+namespace ferrule::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Linux caches a file in pieces as large as the writes that made it, and can map one of this size as a huge page.
+constexpr size_t write_bytes = 2 << 20;
+
+fs::path temporary_beside(const fs::path& path) {
+  std::random_device random;
+  return path.parent_path() / fmt::format(".ferrule-{:08x}{:08x}.tmp", random(), random());
+}
+
+/// A new file that takes the place of `path` once it is whole, and otherwise leaves nothing behind.
+class Replacement {
+ public:
+  Replacement(fs::path path, mode_t permissions)
+      : path_(std::move(path)),
+        temporary_(temporary_beside(path_)),
+        file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
+    require(static_cast<bool>(file_));
+  }
+  ~Replacement() { ::unlink(temporary_.c_str()); }
+
+  void append(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::string_view taken = bytes.substr(0, write_bytes - pending_.size());
+      pending_ += taken;
+      bytes.remove_prefix(taken.size());
+      if (pending_.size() == write_bytes) flush();
+    }
+  }
+
+  void finish(bool is_durable) {
+    flush();
+    struct stat old = {};
+    if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
+    require(!is_durable || ::fsync(file_.number()) == 0);
+    require(::rename(temporary_.c_str(), path_.c_str()) == 0);
+  }
+
+ private:
+  void flush() {
+    for (std::string_view left = pending_; !left.empty();) {
+      const ssize_t written = ::write(file_.number(), left.data(), left.size());
+      require(written >= 0 || errno == EINTR);
+      if (written > 0) left.remove_prefix(written);
+    }
+    pending_.clear();
+  }
+
+  void require(bool has_worked) const {
+    if (has_worked) return;
+    const bool is_paths_fault = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ENAMETOOLONG;
+    throw(is_paths_fault ? input_error : resource_error)("cannot write \"{}\": {}", path_.native(), system_failure());
+  }
+
+  fs::path path_;
+  fs::path temporary_;
+  Descriptor file_;
+  std::string pending_;
+};
+
+/// Renaming replaces whatever has the name, so it must not be a link or a device.
+fs::path file_behind(const fs::path& path) {
+  if (path.native().find('\0') != std::string::npos) throw input_error("a path cannot hold a null character");
+  std::error_code failure;
+  const fs::path file = fs::canonical(path, failure);
+  if (failure && !fs::exists(path, failure)) return path;
+  if (!fs::is_regular_file(file, failure)) throw input_error("cannot write \"{}\": it is not a regular file", path.native());
+  return file;
+}
+
+}  // namespace
+
+void save_frl(const Bundle& bundle, const fs::path& path, const SaveOptions& options) {
+  Replacement file(file_behind(path), options.permissions);
+  write_frl(bundle, [&](std::string_view piece) { file.append(piece); });
+  file.finish(options.is_durable);
+}
+
+}  // namespace ferrule::runtime

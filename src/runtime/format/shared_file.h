@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.h"
+
+namespace ferrule::runtime::frl {
+
+/// A .frl file, mapped read-only, that can tell whether it has been overwritten since.
+///
+/// Deleting it, or renaming another over it, leaves the mapping as it was. Writing to it, as `cp` does, changes the
+/// weights under the model, and reading past a new end would kill the process.
+class SharedFile {
+ public:
+  explicit SharedFile(const std::filesystem::path& path);
+  ~SharedFile();
+
+  std::string_view bytes() const { return bytes_; }
+  /// It costs one system call.
+  void require_intact() const;
+
+ private:
+  std::filesystem::path path_;
+  Descriptor file_;
+  std::string_view bytes_;
+  std::string header_;  ///< As it was at first. Its checksums stand for the whole file.
+};
+
+}  // namespace ferrule::runtime::frl

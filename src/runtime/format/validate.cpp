@@ -1,0 +1,51 @@
+#include "runtime/format/validate.h"
+
+#include <algorithm>
+
+#include "runtime/format/header.h"
+
+namespace ferrule::runtime::frl {
+namespace {
+
+void require(bool condition, std::string_view part) {
+  if (!condition) throw damaged(fmt::format("its description of {} makes no sense", part));
+}
+
+bool is_sound_input(const Port& port) {
+  const auto is_sound = [](const Axis& axis) { return 0 <= axis.min && axis.min <= axis.max; };
+  return port.dtype != DType::Handle && (!port.shape || std::ranges::all_of(*port.shape, is_sound));
+}
+
+bool is_same_kind(const Port& a, const Port& b) {
+  return a.dtype == b.dtype && a.is_sequence == b.is_sequence && a.is_optional == b.is_optional;
+}
+
+void validate_guards(std::span<const Guard> guards, size_t input_count) {
+  // A guard may name an axis only once an earlier one has made sure of the rank.
+  std::vector<size_t> ranks(input_count);
+  const auto has_axis = [&](size_t input, size_t axis) { return input < input_count && axis < ranks[input]; };
+  for (const Guard& guard : guards) {
+    require(std::visit([&](const auto& kind) { return kind.input < input_count; }, guard), "a guard");
+    if (const auto* fits = std::get_if<FitsShape>(&guard)) ranks[fits->input] = fits->shape.size();
+    if (const auto* has = std::get_if<HasValue>(&guard)) require(static_cast<bool>(has->value), "a guard");
+    if (const auto* equal = std::get_if<EqualSizes>(&guard)) {
+      require(has_axis(equal->input, equal->axis) && has_axis(equal->other_input, equal->other_axis), "a guard");
+    }
+  }
+}
+
+}  // namespace
+
+void validate(const Signature& signature) { require(std::ranges::all_of(signature.inputs, is_sound_input), "an input"); }
+
+void validate(const Description& description, const Signature& signature) {
+  require(std::ranges::equal(description.inputs, signature.inputs, is_same_kind), "the inputs");
+  require(description.outputs.size() == signature.outputs.size(), "the outputs");
+  validate_guards(description.guards, description.inputs.size());
+  for (const size_t place : description.arguments) require(place < description.inputs.size(), "an argument");
+  for (const Step& step : description.steps) {
+    for (const int place : step.nodes) require(0 <= place && place < std::ssize(description.nodes), "a step");
+  }
+}
+
+}  // namespace ferrule::runtime::frl

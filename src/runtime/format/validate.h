@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/bundle.h"
+
+/// The runtime uses the numbers in a description as indices. These throw a model error unless all are in range.
+namespace ferrule::runtime::frl {
+
+void validate(const Signature& signature);
+void validate(const Description& description, const Signature& signature);
+
+}  // namespace ferrule::runtime::frl

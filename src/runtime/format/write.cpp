@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "runtime/distinct_weights.h"
+#include "runtime/format/checksum.h"
+#include "runtime/format/format.h"
+#include "runtime/format/header.h"
+#include "runtime/format/records.h"
+
+namespace ferrule::runtime {
+namespace {
+
+using namespace frl;
+using Sink = FunctionRef<void(std::string_view)>;
+
+/// The weights section. Each weight is there once, in the order of its first use.
+class WeightSection {
+ public:
+  WeightPlace place(const Tensor& weight) {
+    if (weight.dtype() == DType::String) return {.strings = weight};
+    const Tensor& first = distinct_.first_like(weight);
+    const auto [entry, is_new] = offsets_.try_emplace(&first, bytes_);
+    if (is_new) {
+      pieces_.emplace_back(reinterpret_cast<const char*>(first.data()), first.bytes());
+      bytes_ += room_for(first.bytes());
+    }
+    return {entry->second, first.bytes()};
+  }
+
+  size_t bytes() const { return bytes_; }
+
+  void write(Sink sink) const {
+    constexpr std::array<char, buffer_alignment> zeros = {};
+    for (const std::string_view piece : pieces_) {
+      sink(piece);
+      sink({zeros.data(), room_for(piece.size()) - piece.size()});
+    }
+  }
+
+ private:
+  DistinctWeights distinct_;
+  std::unordered_map<const Tensor*, size_t> offsets_;
+  std::vector<std::string_view> pieces_;
+  size_t bytes_ = 0;
+};
+
+void require_self_contained(const Artifact& artifact) {
+  if (artifact.own_functions.empty()) return;
+  const std::vector<SourceNode>& nodes = artifact.description.nodes;
+  const auto offloaded = std::ranges::find_if(nodes, [](const SourceNode& node) { return node.backend != "native"; });
+  throw unsupported_error("the model cannot be saved: parts of it are offloaded to {}, whose engines exist only in "
+                          "this process",
+                          offloaded == nodes.end() ? "a backend" : fmt::format("the backend \"{}\"", offloaded->backend))
+      .with_help("compile it without the option backends");
+}
+
+Contents contents_of(const Bundle& bundle, WeightSection& weights) {
+  if (bundle.variants.empty()) {
+    throw input_error("the model cannot be saved, since nothing has been compiled yet: {}", bundle.waiting_for)
+        .with_help("give sample inputs to `ferrule compile` with -i, or run the model on them before `save`");
+  }
+  Contents contents{bundle.signature};
+  for (const Builds& builds : bundle.variants) {
+    EncodedVariant& variant = contents.variants.emplace_back();
+    for (const Artifact& artifact : builds) {
+      require_self_contained(artifact);
+      Build build{artifact.target, artifact.code, abi::service_names.size(), abi::maths_names.size(),
+                  artifact.description};
+      for (const Tensor& weight : artifact.weights) build.weights.push_back(weights.place(weight));
+      variant.builds.push_back(encode(build));
+    }
+  }
+  return contents;
+}
+
+/// A file that is laid out and not yet written.
+struct Layout {
+  explicit Layout(const Bundle& bundle) {
+    if (bundle.require_intact) bundle.require_intact();
+    description = encode(contents_of(bundle, weights));
+    header.description_bytes = description.size();
+    header.weights_offset = (sizeof(Header) + description.size() + page_bytes - 1) / page_bytes * page_bytes;
+    header.file_bytes = header.weights_offset + weights.bytes();
+    description.resize(header.weights_offset - sizeof(Header));
+
+    RunningChecksum of_weights;
+    weights.write([&](std::string_view piece) { of_weights.add(piece); });
+    header.description_checksum = checksum(description);
+    header.weights_checksum = of_weights.value();
+    header.header_checksum = header.own_checksum();
+  }
+
+  void write(Sink sink) const {
+    sink(header.bytes());
+    sink(description);
+    weights.write(sink);
+  }
+
+  Header header;
+  std::string description;  ///< With zeros after it, up to the weights.
+  WeightSection weights;
+};
+
+}  // namespace
+
+void write_frl(const Bundle& bundle, Sink write) { Layout(bundle).write(write); }
+
+std::string frl_bytes(const Bundle& bundle) {
+  const Layout layout(bundle);
+  std::string bytes;
+  bytes.reserve(layout.header.file_bytes);
+  layout.write([&](std::string_view piece) { bytes += piece; });
+  return bytes;
+}
+
+}  // namespace ferrule::runtime
