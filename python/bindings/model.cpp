@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "gil.h"
+#include "runtime/format/format.h"
 
 namespace ferrule::python {
 namespace {
@@ -122,8 +123,21 @@ nb::dict report(const BoundModel& bound) {
     for (const int place : step.nodes) names.append(text_from(description.nodes[place].name));
     if (!step.kind.empty()) kernels.append(dict("kind"_a = step.kind, "nodes"_a = names));
   }
-  return nb::cast<nb::dict>(
-      dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model->compiles()));
+  return nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model->compiles()));
+}
+
+void save(const BoundModel& bound, const nb::bytes& path) {
+  const std::filesystem::path file = bytes_from(path);
+  const ReleasedGil no_gil;
+  runtime::save_frl(bound.model->bundle(), file);
+}
+
+nb::bytes to_bytes(const BoundModel& bound) {
+  const std::string bytes = [&] {
+    const ReleasedGil no_gil;
+    return runtime::frl_bytes(bound.model->bundle());
+  }();
+  return nb::bytes(bytes.data(), bytes.size());
 }
 
 ModelSource source_from_bytes(const nb::bytes& bytes) { return {{bytes.c_str(), bytes.size()}, share(bytes)}; }
@@ -164,6 +178,8 @@ void bind_model(nb::module_& module) {
       .def("outputs", [](const BoundModel& bound) { return describe(bound.model->outputs()); })
       .def("metadata", metadata)
       .def("report", report)
+      .def("save", save)
+      .def("to_bytes", to_bytes)
       .def("run", run);
 }
 

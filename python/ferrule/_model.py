@@ -72,6 +72,12 @@ class Model:
         """The file's "nodes", the "kernels" that they became, and the number of "compiles" so far."""
         return self._native.report()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a .frl file with the variants that the model has now. `load` and the C runtime run it as it is."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"expected a path, got {type(path).__name__}")
+        self._native.save(os.fsencode(path))
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
         return f"<ferrule.Model ({inputs}) -> ({outputs})>"
@@ -103,6 +109,7 @@ def load(
     """Compiles an ONNX model or program text, given as a path, as bytes or as a ModelProto.
 
     A Paddle model is given as the path of its .json or .pdmodel file, or of its folder.
+    A .frl file, or its bytes, is loaded with no compile and takes only threads, memory_limit, recompile and plugins.
 
     Args:
         shapes: For an input, a constraint on each axis: a size, (min, max), (min, typical, max), or None for any.

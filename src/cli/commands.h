@@ -6,6 +6,7 @@
 namespace ferrule::cli {
 
 void add_run(Command& program);
+void add_compile(Command& program);
 void add_bench(Command& program);
 void add_profile(Command& program);
 void add_opt(Command& program);

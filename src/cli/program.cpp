@@ -16,6 +16,7 @@ int run_program(int count, const char* const* arguments) {
   try {
     const int status = parse_and_run(count, arguments, [](Command& program) {
       add_run(program);
+      add_compile(program);
       add_bench(program);
       add_profile(program);
       add_opt(program);

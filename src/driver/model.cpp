@@ -52,7 +52,8 @@ Model::Model(Start start)
 
 runtime::Builds Model::compile_for(std::span<const ffi::Any> inputs) const {
   if (is_precompiled()) return runtime::Model::compile_for(inputs);
-  if (!options_.recompile) throw miss_error(inputs).with_help("turn the option recompile on to compile for such inputs");
+  if (!options_.recompile)
+    throw miss_error(inputs).with_help("turn the option recompile on to compile for such inputs");
   runtime::Builds builds = compile_variant(*source_, options_, this->inputs(), inputs);
   ++compiles_;
   return builds;

@@ -53,7 +53,8 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
   runtime::Description description{.inputs = {ports.begin(), ports.end()},
                                    .guards = guards_of(model, ports),
                                    .outputs = output_ports(program, model.outputs),
-                                   .functions = loops.functions};
+                                   .functions = loops.functions,
+                                   .planned_bytes = loops.planned_bytes};
   for (const Value input : program.inputs()) description.arguments.push_back(find_input(ports, input.name()));
   for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
   for (const Step& step : loops.steps) description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});

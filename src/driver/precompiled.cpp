@@ -27,7 +27,8 @@ void refuse_compiler_options(const Options& options) {
   for (const auto& [name, is_given] : is_set) {
     if (!is_given) continue;
     throw input_error("the option {} does not apply to a .frl file, which is already compiled", name)
-        .with_help("give it when compiling the original model; a .frl takes threads, memory_limit, recompile and plugins");
+        .with_help(
+            "give it when compiling the original model; a .frl takes threads, memory_limit, recompile and plugins");
   }
 }
 

@@ -26,6 +26,7 @@ struct Step {
   // At the typical sizes.
   int64_t flops = 0;
   int64_t bytes = 0;
+  std::string backend = "native";
 };
 
 /// What the runtime must know about a piece of generated code. format/schema.h says how a file holds each field.
@@ -37,6 +38,7 @@ struct Description {
   std::vector<SourceNode> nodes;
   std::vector<Step> steps;
   std::vector<std::string> functions;  ///< The packed functions that the code calls.
+  int64_t planned_bytes = 0;           ///< For the values between the steps, at the typical sizes.
 };
 
 /// A compiled program.

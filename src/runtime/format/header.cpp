@@ -39,7 +39,8 @@ Header Header::of(std::string_view file) {
   std::memcpy(&header, file.data(), sizeof(Header));
   // A later version may lay out the rest differently.
   if (header.version > frl::version) {
-    throw TooNew(fmt::format("it has format version {}, and this release reads up to {}", header.version, frl::version));
+    throw TooNew(
+        fmt::format("it has format version {}, and this release reads up to {}", header.version, frl::version));
   }
   if (header.own_checksum() != header.header_checksum) throw damaged("the header does not match its checksum");
   if (file.size() < header.file_bytes) throw truncated(file.size(), std::to_string(header.file_bytes));

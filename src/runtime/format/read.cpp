@@ -29,7 +29,8 @@ struct WeightSection {
     if (place.strings) return *place.strings;
     const bool fits = place.offset <= bytes.size() && place.bytes < bytes.size() &&
                       room_for(place.bytes) <= bytes.size() - place.offset;
-    if (!fits || place.offset % buffer_alignment != 0) throw damaged("a weight lies outside the file, or is not aligned");
+    if (!fits || place.offset % buffer_alignment != 0)
+      throw damaged("a weight lies outside the file, or is not aligned");
     return {DType::U8, {static_cast<int64_t>(place.bytes)}, bytes.data() + place.offset, owner};
   }
 };

@@ -69,7 +69,8 @@ class Encoder {
     if constexpr (Number<T>) {
       protozero::pbf_writer(bytes_).add_int64(number, static_cast<int64_t>(value));
     } else if constexpr (std::same_as<T, std::string>) {
-      if (value.size() > INT32_MAX) throw resource_error("the model's code and description are past the limit of 2 GiB");
+      if (value.size() > INT32_MAX)
+        throw resource_error("the model's code and description are past the limit of 2 GiB");
       protozero::pbf_writer(bytes_).add_bytes(number, value);
     } else if constexpr (std::same_as<T, Tensor>) {
       put(number, inlined(value));

@@ -76,7 +76,8 @@ fs::path file_behind(const fs::path& path) {
   std::error_code failure;
   const fs::path file = fs::canonical(path, failure);
   if (failure && !fs::exists(path, failure)) return path;
-  if (!fs::is_regular_file(file, failure)) throw input_error("cannot write \"{}\": it is not a regular file", path.native());
+  if (!fs::is_regular_file(file, failure))
+    throw input_error("cannot write \"{}\": it is not a regular file", path.native());
   return file;
 }
 

@@ -58,7 +58,10 @@ void fields(auto& field, Is<Contents> auto& x) {
   field(3, x.signature.metadata);
   field(4, x.variants);
 }
-void fields(auto& field, Is<Metadata::value_type> auto& x) { field(1, x.first); field(2, x.second); }
+void fields(auto& field, Is<Metadata::value_type> auto& x) {
+  field(1, x.first);
+  field(2, x.second);
+}
 void fields(auto& field, Is<Port> auto& x) {
   field(1, x.name);
   field(2, x.dtype);
@@ -69,7 +72,12 @@ void fields(auto& field, Is<Port> auto& x) {
 }
 /// A shape that may be absent is a record, so that it differs from one with no axes.
 void fields(auto& field, Is<std::vector<Axis>> auto& x) { field(1, x); }
-void fields(auto& field, Is<Axis> auto& x) { field(1, x.min); field(2, x.max); field(3, x.name); field(4, x.typical); }
+void fields(auto& field, Is<Axis> auto& x) {
+  field(1, x.min);
+  field(2, x.max);
+  field(3, x.name);
+  field(4, x.typical);
+}
 
 void fields(auto& field, Is<EncodedVariant> auto& x) { field(1, x.builds); }
 void fields(auto& field, Is<Build> auto& x) {
@@ -85,9 +93,18 @@ void fields(auto& field, Is<Build> auto& x) {
   field(10, x.description.nodes);
   field(11, x.description.steps);
   field(12, x.description.functions);
+  field(13, x.description.planned_bytes);
 }
-void fields(auto& field, Is<Target> auto& x) { field(1, x.name); field(2, x.triple); field(3, x.features); }
-void fields(auto& field, Is<WeightPlace> auto& x) { field(1, x.offset); field(2, x.bytes); field(3, x.strings); }
+void fields(auto& field, Is<Target> auto& x) {
+  field(1, x.name);
+  field(2, x.triple);
+  field(3, x.features);
+}
+void fields(auto& field, Is<WeightPlace> auto& x) {
+  field(1, x.offset);
+  field(2, x.bytes);
+  field(3, x.strings);
+}
 void fields(auto& field, Is<InlineTensor> auto& x) {
   field(1, x.dtype);
   field(2, x.shape);
@@ -100,7 +117,12 @@ void fields(auto& field, Is<SourceNode> auto& x) {
   field(3, x.backend);
   field(4, x.reason);
 }
-void fields(auto& field, Is<Step> auto& x) { field(1, x.kind); field(2, x.nodes); field(3, x.flops); field(4, x.bytes); }
+void fields(auto& field, Is<Step> auto& x) {
+  field(1, x.kind);
+  field(2, x.nodes);
+  field(3, x.flops);
+  field(4, x.bytes);
+}
 
 /// A guard has just one of these.
 void fields(auto& field, Is<Guard> auto& x) {
@@ -109,15 +131,24 @@ void fields(auto& field, Is<Guard> auto& x) {
   field.template choice<HasValue>(3, x);
   field.template choice<IsGiven>(4, x);
 }
-void fields(auto& field, Is<FitsShape> auto& x) { field(1, x.input); field(2, x.shape); }
+void fields(auto& field, Is<FitsShape> auto& x) {
+  field(1, x.input);
+  field(2, x.shape);
+}
 void fields(auto& field, Is<EqualSizes> auto& x) {
   field(1, x.input);
   field(2, x.axis);
   field(3, x.other_input);
   field(4, x.other_axis);
 }
-void fields(auto& field, Is<HasValue> auto& x) { field(1, x.input); field(2, x.value); }
-void fields(auto& field, Is<IsGiven> auto& x) { field(1, x.input); field(2, x.is_given); }
+void fields(auto& field, Is<HasValue> auto& x) {
+  field(1, x.input);
+  field(2, x.value);
+}
+void fields(auto& field, Is<IsGiven> auto& x) {
+  field(1, x.input);
+  field(2, x.is_given);
+}
 
 /// The bytes that a weight takes in the file. As in memory, there are always some to spare.
 constexpr size_t room_for(size_t bytes) { return (bytes / buffer_alignment + 1) * buffer_alignment; }

@@ -36,7 +36,9 @@ void validate_guards(std::span<const Guard> guards, size_t input_count) {
 
 }  // namespace
 
-void validate(const Signature& signature) { require(std::ranges::all_of(signature.inputs, is_sound_input), "an input"); }
+void validate(const Signature& signature) {
+  require(std::ranges::all_of(signature.inputs, is_sound_input), "an input");
+}
 
 void validate(const Description& description, const Signature& signature) {
   require(std::ranges::equal(description.inputs, signature.inputs, is_same_kind), "the inputs");

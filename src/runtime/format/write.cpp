@@ -48,9 +48,10 @@ void require_self_contained(const Artifact& artifact) {
   if (artifact.own_functions.empty()) return;
   const std::vector<SourceNode>& nodes = artifact.description.nodes;
   const auto offloaded = std::ranges::find_if(nodes, [](const SourceNode& node) { return node.backend != "native"; });
-  throw unsupported_error("the model cannot be saved: parts of it are offloaded to {}, whose engines exist only in "
-                          "this process",
-                          offloaded == nodes.end() ? "a backend" : fmt::format("the backend \"{}\"", offloaded->backend))
+  throw unsupported_error(
+      "the model cannot be saved: parts of it are offloaded to {}, whose engines exist only in "
+      "this process",
+      offloaded == nodes.end() ? "a backend" : fmt::format("the backend \"{}\"", offloaded->backend))
       .with_help("compile it without the option backends");
 }
 

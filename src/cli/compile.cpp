@@ -1,0 +1,106 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/utf8.h"
+#include "driver/compiler.h"
+#include "driver/precompiled.h"
+#include "runtime/format/format.h"
+
+namespace ferrule::cli {
+namespace {
+
+struct CompileFlags {
+  ModelFlags model;
+  InputFlags inputs;
+  std::string output_path;
+};
+
+/// The arguments of -i in turn make up samples, and one that names an input again starts the next.
+std::vector<NamedTensors> read_samples(const InputFlags& flags) {
+  std::vector<NamedTensors> samples;
+  for (const std::string& argument : flags.files) {
+    const NamedTensors given = InputFlags{{argument}}.read();
+    const auto is_named_again = [&](const auto& input) {
+      return std::ranges::count(samples.back(), input.first, &NamedTensors::value_type::first) > 0;
+    };
+    if (samples.empty() || std::ranges::any_of(given, is_named_again)) samples.emplace_back();
+    samples.back().insert(samples.back().end(), given.begin(), given.end());
+  }
+  return samples;
+}
+
+runtime::Bundle compile_for_samples(const ModelFlags& flags, std::span<const NamedTensors> samples) {
+  const ModelSource source = driver::source_from_file(flags.path);
+  if (driver::is_precompiled(source)) {
+    throw input_error("\"{}\" is already compiled", flags.path).with_help("give the model that it was made from");
+  }
+  driver::check(flags.options);
+  runtime::Bundle bundle = driver::compile_model(source, flags.options);
+  const std::vector<runtime::Port> ports = bundle.signature.inputs;
+  std::vector<ffi::Any> inputs(ports.size());
+  for (const NamedTensors& sample : samples) {
+    // A sample that lacks an input which the model needs has it from the one before.
+    for (size_t i = 0; i < ports.size(); ++i) {
+      if (!ports[i].is_required()) inputs[i] = {};
+    }
+    for (const auto& [name, tensor] : sample) inputs[runtime::find_input(ports, name)] = tensor;
+    driver::add_variant(bundle, source, flags.options, inputs);
+  }
+  return bundle;
+}
+
+void print_needs(const runtime::Bundle& bundle) {
+  for (const runtime::Artifact& build : bundle.variants.front()) {
+    const Target& target = build.target;
+    fmt::print("target {} needs these CPU features ({}): {}\n", target.name,
+               target.triple.substr(0, target.triple.find('-')), fmt::join(features_of(target), ", "));
+  }
+  std::vector<std::string> functions;
+  for (const runtime::Builds& builds : bundle.variants) {
+    for (const std::string& name : builds.front().description.functions) {
+      if (!name.starts_with("library.") && std::ranges::count(functions, name) == 0) functions.push_back(name);
+    }
+  }
+  for (const std::string& name : functions) fmt::print("needs the packed function {}\n", printable(name));
+}
+
+void print_guards(const runtime::Bundle& bundle) {
+  for (size_t i = 0; i < bundle.variants.size(); ++i) {
+    const runtime::Description& description = bundle.variants[i].front().description;
+    const std::vector<std::string> assumptions = runtime::assumptions_of(description.guards, description.inputs);
+    fmt::print("variant {} has {}\n", i + 1, assumptions.empty() ? "no guards" : "these guards:");
+    for (const std::string& assumption : assumptions) fmt::print("  {}\n", printable(assumption));
+  }
+}
+
+void compile(const CompileFlags& flags) {
+  if (flags.output_path.empty()) throw UsageError("-o OUT.frl is required");
+  std::error_code ignored;
+  if (std::filesystem::equivalent(flags.model.path, flags.output_path, ignored)) {
+    throw input_error("\"{}\" is the model itself", flags.output_path).with_help("give -o another name");
+  }
+  const runtime::Bundle bundle = compile_for_samples(flags.model, read_samples(flags.inputs));
+  runtime::save_frl(bundle, flags.output_path);
+  fmt::print("wrote {} ({} bytes)\n", printable(flags.output_path), std::filesystem::file_size(flags.output_path));
+  print_needs(bundle);
+  print_guards(bundle);
+}
+
+}  // namespace
+
+void add_compile(Command& program) {
+  const auto flags = std::make_shared<CompileFlags>();
+  Command command = program.subcommand("compile", "Compile a model to a .frl file, which runs without the compiler");
+  command.option(
+      "-o,--output", "OUT.frl", [flags](const std::string& path) { flags->output_path = path; }, "The file to write");
+  command.option(
+      "-i,--input", "NAME=FILE.npy|FILE.npz", [flags](const std::string& text) { flags->inputs.files.push_back(text); },
+      "Sample inputs to add a variant for; naming an input again starts another sample");
+  flags->model.declare(command);
+  command.action([flags] { compile(*flags); });
+}
+
+}  // namespace ferrule::cli
