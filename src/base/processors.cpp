@@ -8,6 +8,8 @@
 #include <string>
 #include <thread>
 
+#include "base/cgroups.h"
+
 namespace ferrule {
 namespace {
 
@@ -31,20 +33,15 @@ int cgroup_v1_limit() {
   return processors_in_quota(quota, period);
 }
 
-/// The process's own group and each one above it may set a quota.
 int cgroup_v2_limit() {
-  std::ifstream groups("/proc/self/cgroup");
-  std::string group;
-  for (std::string line; std::getline(groups, line);) {
-    if (line.starts_with("0::/")) group = line.substr(3);
-  }
-  for (int limit = INT_MAX;; group.resize(group.rfind('/'))) {
+  int limit = INT_MAX;
+  for (const std::string& folder : cgroup_folders()) {
     int64_t quota = 0;
     int64_t period = 0;
-    std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period;
+    std::ifstream(folder + "/cpu.max") >> quota >> period;
     limit = std::min(limit, processors_in_quota(quota, period));
-    if (group.empty()) return limit;
   }
+  return limit;
 }
 
 }  // namespace

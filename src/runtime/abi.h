@@ -83,6 +83,10 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "pass_number",
     // (dtype) -> number: the result of the last call, which must be one that the type holds.
     "take_number",
+    // (): fails if the run has been told to stop. So does "enter_step", and so may a parallel loop.
+    "check_for_stop",
+    // (address, dtype, sizes...): as "pass_tensor", but the memory stays mapped for as long as the tensor is held.
+    "lend_tensor",
 });
 
 }  // namespace ferrule::abi

@@ -4,20 +4,32 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/guard_pages.h"
 #include "base/pages.h"
 #include "base/tensor.h"
 
 namespace ferrule::runtime {
 
-std::byte* Block::extend(size_t bytes) {
+std::byte* Block::extend(size_t bytes, Demand& demand) {
   if (bytes + spare_bytes <= capacity_) return data();
+  const auto held = static_cast<int64_t>(std::min(size(), bytes));
+  demand.add(held);  // For a moment there are two copies.
   Block larger;
-  std::copy_n(data(), capacity_, larger.reserve(std::max(bytes, 2 * capacity_)));
-  *this = std::move(larger);
+  std::copy_n(data(), held, larger.reserve(std::max(bytes, 2 * capacity_)));
+  memory_ = std::move(larger.memory_);
+  capacity_ = larger.capacity_;
+  guarded_bytes_ = larger.guarded_bytes_;
+  demand.add(-held);
   return data();
 }
 
 void Block::grow(size_t bytes) {
+  if (has_guard_pages()) {
+    // With no capacity to speak of, the block comes here for every request and fits each exactly.
+    if (!memory_ || bytes != guarded_bytes_) memory_ = allocate_guarded(bytes);
+    guarded_bytes_ = bytes;
+    return;
+  }
   // A block that has grown once is likely to again, as with a key/value cache that gains a row in each run.
   const size_t headroom = memory_ ? bytes / 8 : 0;
   const size_t capacity = (bytes + headroom + spare_bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
@@ -29,8 +41,8 @@ void Block::grow(size_t bytes) {
 
 void Arena::settle() {
   constexpr size_t least_worth_moving = 512 << 10;
-  size_t bytes = 0;
-  for (const Block& slot : slots_) bytes += slot.capacity_;
+  for (Block& slot : slots_) slot.forget_claims();
+  const size_t bytes = capacity();
   if (bytes == settled_bytes_ || bytes < least_worth_moving) return;
 
   const std::shared_ptr<std::byte> region = allocate_pages(bytes);
@@ -40,6 +52,19 @@ void Arena::settle() {
     slot.memory_ = std::shared_ptr<std::byte>(region, region.get() + settled_bytes_);
     settled_bytes_ += slot.capacity_;
   }
+}
+
+size_t Arena::capacity() const {
+  size_t bytes = 0;
+  for (const Block& slot : slots_) bytes += slot.capacity_;
+  return bytes;
+}
+
+std::shared_ptr<const void> Arena::owner_of(const std::byte* address) const {
+  for (const Block& slot : slots_) {
+    if (slot.data() <= address && address < slot.data() + slot.size()) return slot.memory_;
+  }
+  return nullptr;
 }
 
 }  // namespace ferrule::runtime

@@ -2,7 +2,10 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
+
+#include "runtime/memory_budget.h"
 
 namespace ferrule::runtime {
 
@@ -18,7 +21,15 @@ class Block {
     return memory_.get();
   }
   /// Room for `bytes`, keeping what the block holds. Its size doubles, so that many small steps take linear time.
-  std::byte* extend(size_t bytes);
+  std::byte* extend(size_t bytes, Demand& demand);
+  /// Adds to `demand` however much `bytes` is above the most that this run has asked of the block.
+  Block& claim(size_t bytes, Demand& demand) {
+    if (bytes > claimed_) demand.add(static_cast<int64_t>(bytes - std::exchange(claimed_, bytes)));
+    return *this;
+  }
+  /// For the end of a run.
+  void forget_claims() { claimed_ = 0; }
+
   std::byte* data() const { return memory_.get(); }
   size_t capacity() const { return capacity_; }
 
@@ -26,9 +37,12 @@ class Block {
   friend class Arena;
 
   void grow(size_t bytes);
+  size_t size() const { return capacity_ + guarded_bytes_; }
 
   std::shared_ptr<std::byte> memory_;
   size_t capacity_ = 0;
+  size_t guarded_bytes_ = 0;  ///< In place of a capacity, where there are guard pages.
+  size_t claimed_ = 0;
 };
 
 /// The memory of a run's intermediate values: numbered slots, which keep their blocks from one run to the next.
@@ -41,6 +55,10 @@ class Arena {
   /// For the end of a run, as what the slots hold is lost. If any has grown, they all move to one piece of memory,
   /// where they share huge pages.
   void settle();
+
+  size_t capacity() const;
+  /// What keeps the slot around `address` in memory, or null if it is in none.
+  std::shared_ptr<const void> owner_of(const std::byte* address) const;
 
  private:
   std::vector<Block> slots_;

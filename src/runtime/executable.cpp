@@ -1,5 +1,6 @@
 #include "runtime/executable.h"
 
+#include "base/guard_pages.h"
 #include "ffi/registry.h"
 #include "runtime/run_pool.h"
 
@@ -12,6 +13,7 @@ Executable::Executable(Artifact artifact, Settings settings)
   for (Tensor& weight : artifact_.weights) {
     // A weight may still be a view of the model's file, where nothing aligns it.
     if (reinterpret_cast<uintptr_t>(weight.data()) % buffer_alignment != 0) weight = weight.copy();
+    if (has_guard_pages()) weight = guarded_copy(weight);
     weight_addresses_.push_back(weight.data());
   }
   for (const std::string& name : description().functions) {
@@ -26,11 +28,23 @@ std::vector<ffi::Any> Executable::run(std::span<ffi::Any> inputs, const RunOptio
   conform_inputs(description().inputs, inputs);
   if (const Guard* broken = first_broken(description().guards, inputs))
     throw guard_error(*broken, description().inputs, inputs);
-  // A run that fails is dropped, which also frees whatever memory a bad input made it take.
-  std::unique_ptr<Run> run = runs_->take();
-  std::vector<ffi::Any> outputs = run->execute(code_.entry(), inputs, weight_addresses_.data(), options.profile);
-  runs_->keep(std::move(run));
-  return outputs;
+  if (!has_guard_pages()) return execute(inputs, options);
+  std::vector<ffi::Any> copies;
+  for (const ffi::Any& input : inputs) copies.push_back(input.tag() == FERRULE_TENSOR ? guarded_copy(input.tensor()) : input);
+  return execute(copies, options);
+}
+
+std::vector<ffi::Any> Executable::execute(std::span<const ffi::Any> inputs, const RunOptions& options) const {
+  std::unique_ptr<Run> run = runs_->take(bytes_in(inputs));
+  try {
+    std::vector<ffi::Any> outputs = run->execute(code_.entry(), inputs, weight_addresses_.data(), options);
+    runs_->keep(std::move(run));
+    return outputs;
+  } catch (...) {
+    // Along with whatever memory a bad input made it take.
+    RunPool::discard(std::move(run));
+    throw;
+  }
 }
 
 }  // namespace ferrule::runtime

@@ -26,6 +26,8 @@ class Executable {
   std::vector<ffi::Any> run(std::span<ffi::Any> inputs, const RunOptions& options = {}) const;
 
  private:
+  std::vector<ffi::Any> execute(std::span<const ffi::Any> inputs, const RunOptions& options) const;
+
   Artifact artifact_;
   LoadedCode code_;
   std::vector<const void*> weight_addresses_;

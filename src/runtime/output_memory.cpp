@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/guard_pages.h"
 #include "runtime/arena.h"
 
 namespace ferrule::runtime {
@@ -21,6 +22,10 @@ struct OutputMemory::Spare {
 
 Tensor OutputMemory::allocate(DType dtype, std::vector<int64_t> shape) {
   const size_t bytes = byte_size(dtype, shape);
+  if (has_guard_pages()) {
+    const std::shared_ptr<std::byte> memory = allocate_guarded(bytes);
+    return {dtype, std::move(shape), memory.get(), memory};
+  }
   if (bytes < least_kept_bytes) return Tensor::allocate(dtype, std::move(shape));
 
   if (!spare_) spare_ = std::make_shared<Spare>();
@@ -28,6 +33,7 @@ Tensor OutputMemory::allocate(DType dtype, std::vector<int64_t> shape) {
   // The caller may keep the tensor for long, so it must not hold much more than it needs.
   if (!block || block->capacity() > 2 * bytes) block = std::make_unique<Block>();
   const std::byte* data = block->reserve(bytes);
+  capacity_ = block->capacity();
   const auto give_back = [home = std::weak_ptr(spare_)](Block* used) {
     std::unique_ptr<Block> unwanted(used);
     if (const std::shared_ptr<Spare> spare = home.lock()) unwanted = spare->exchange(unwanted.release());

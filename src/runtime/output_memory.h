@@ -13,11 +13,14 @@ namespace ferrule::runtime {
 class OutputMemory {
  public:
   Tensor allocate(DType dtype, std::vector<int64_t> shape);
+  /// The most that may be waiting here.
+  size_t capacity() const { return capacity_; }
 
  private:
   struct Spare;
 
   std::shared_ptr<Spare> spare_;
+  size_t capacity_ = 0;
 };
 
 }  // namespace ferrule::runtime

@@ -6,13 +6,30 @@
 #include "runtime/services.h"
 
 namespace ferrule::runtime {
+namespace {
 
-Run::Run(const Description& description, SharedState& shared, int threads)
+/// No kernel takes long over less data than this, so its loop need not be cut up to be stopped promptly.
+constexpr int64_t least_bytes_for_slices = 256 << 10;
+
+}  // namespace
+
+int64_t bytes_in(std::span<const ffi::Any> values) {
+  int64_t bytes = 0;
+  for (const ffi::Any& value : values) {
+    if (value.tag() == FERRULE_TENSOR) bytes += static_cast<int64_t>(value.tensor().bytes());
+    if (value.tag() == FERRULE_LIST) bytes += bytes_in(value.items());
+  }
+  return bytes;
+}
+
+Run::Run(const Description& description, SharedState& shared, Settings settings)
     : description_(description),
       shared_(shared),
+      settings_(std::move(settings)),
+      demand_(*settings_.budget()),
       output_memory_(description.outputs.size()),
-      team_(threads),
-      contexts_(threads) {
+      team_(settings_.threads()),
+      contexts_(settings_.threads()) {
   for (ThreadContext& context : contexts_) {
     static_cast<abi::Context&>(context) = runtime_functions();
     context.run = this;
@@ -20,12 +37,15 @@ Run::Run(const Description& description, SharedState& shared, int threads)
 }
 
 std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> inputs, const void* const* weights,
-                                   Profile* profile) {
+                                   const RunOptions& options) {
+  watcher_.start(options);
+  inputs_ = inputs;
+  input_bytes_ = bytes_in(inputs);
   arguments_.clear();
   for (const size_t place : description_.arguments) pass_input(description_.inputs[place], inputs[place]);
   outputs_.resize(description_.outputs.size());
-  profile_ = profile;
-  if (profile != nullptr) profile->clear();
+  profile_ = options.profile;
+  if (profile_ != nullptr) profile_->clear();
   has_failed_.store(false, std::memory_order_relaxed);
 
   const abi::Status status = entry(contexts_.data(), arguments_.data(), weights);
@@ -33,6 +53,7 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
   const int64_t last_step = step_;
   enter_step(no_step);
   team_.disband();
+  close_accounts();
   std::vector<ffi::Any> outputs = std::move(outputs_);
   if (status != 0) {
     throw attributed(has_failed_ ? *failure_ : internal_error("the model's code failed with no message"), last_step);
@@ -49,6 +70,41 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
   calls_.clear();
   arena_.settle();
   return outputs;
+}
+
+void Run::close_accounts() {
+  needed_bytes_ = demand_.bytes();
+  demand_.clear();
+  call_bytes_ = 0;
+  size_t kept = arena_.capacity();
+  for (const OutputMemory& memory : output_memory_) kept += memory.capacity();
+  for (ThreadContext& context : contexts_) {
+    kept += context.scratch.capacity();
+    context.scratch.forget_claims();
+  }
+  kept_bytes_ = static_cast<int64_t>(kept);
+}
+
+void Run::claim_for_call(int64_t bytes) {
+  call_bytes_ += bytes;
+  demand_.add(bytes);
+}
+
+std::shared_ptr<const void> Run::owner_of(const std::byte* address) const {
+  for (const std::span<const ffi::Any> values : {inputs_, std::span<const ffi::Any>(outputs_)}) {
+    for (const ffi::Any& value : values) {
+      if (value.tag() != FERRULE_TENSOR) continue;
+      const Tensor& tensor = value.tensor();
+      if (tensor.data() <= address && address < tensor.data() + tensor.bytes()) return tensor.owner();
+    }
+  }
+  return arena_.owner_of(address);
+}
+
+void Run::check_for_stop(const ThreadContext& context) {
+  // The failure that is reported is the other thread's.
+  if (has_failed_.load(std::memory_order_relaxed)) throw Error(ErrorKind::Cancelled, "another thread has failed");
+  watcher_.check(&context == contexts_.data());
 }
 
 void Run::pass_input(const Port& port, const ffi::Any& value) {
@@ -72,13 +128,19 @@ void Run::enter_step(int64_t step) {
 
 abi::Status Run::parallel_for(ThreadContext& caller, abi::Task task, const void* closure, int64_t extent) {
   if (extent <= 0) return 0;
-  if (extent == 1 || contexts_.size() == 1 || caller.is_in_parallel_loop) return task(&caller, closure, 0, extent);
+  if (extent == 1 || caller.is_in_parallel_loop) return task(&caller, closure, 0, extent);
+  const bool is_sliced = watcher_.is_watching() && input_bytes_ + demand_.bytes() >= least_bytes_for_slices;
+  const Loop loop{task, closure, extent, ++loop_count_};
+  const auto run_range = [=, this](ThreadContext& context, int64_t begin, int64_t end) {
+    return is_sliced ? run_in_slices(context, loop, begin, end) : loop.task(&context, loop.closure, begin, end);
+  };
+  if (contexts_.size() == 1) return run_range(caller, 0, extent);
   std::atomic<abi::Status> status = 0;
   try {
-    team_.parallel_for(extent, [&, task, closure](int member, int64_t begin, int64_t end) {
+    team_.parallel_for(extent, [&, run_range](int member, int64_t begin, int64_t end) {
       ThreadContext& context = contexts_[member];
       context.is_in_parallel_loop = true;
-      const abi::Status result = task(&context, closure, begin, end);
+      const abi::Status result = run_range(context, begin, end);
       context.is_in_parallel_loop = false;
       if (result != 0) status = result;
       return result == 0;
@@ -87,6 +149,21 @@ abi::Status Run::parallel_for(ThreadContext& caller, abi::Task task, const void*
     return fail(ffi::current_error());
   }
   return status;
+}
+
+abi::Status Run::run_in_slices(ThreadContext& context, const Loop& loop, int64_t begin, int64_t end) try {
+  if (std::exchange(context.sliced_loop, loop.number) != loop.number) context.slice = SliceLength(loop.extent);
+  for (Deadline start = coarse_now(); begin < end;) {
+    const int64_t length = std::min(context.slice.iterations(), end - begin);
+    if (const abi::Status status = loop.task(&context, loop.closure, begin, begin + length)) return status;
+    begin += length;
+    const Deadline now = coarse_now();
+    if (length == context.slice.iterations()) context.slice.adapt(now - start);
+    if (std::exchange(start, now) != now) check_for_stop(context);
+  }
+  return 0;
+} catch (...) {
+  return fail(ffi::current_error());
 }
 
 abi::Status Run::fail(const Error& error) {

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "ffi/function.h"
+#include "runtime/calling_run.h"
 #include "runtime/run.h"
 
 // To add a service: append its name in abi.h, write it as a function that may throw, and append it to `services`.
@@ -21,15 +22,17 @@ std::byte* memory_at(int64_t address) { return std::bit_cast<std::byte*>(address
 
 int64_t enter_step(ThreadContext& context, Arguments arguments) {
   context.run->enter_step(arguments[0]);
+  context.run->check_for_stop();
   return 0;
 }
 
 int64_t reserve(ThreadContext& context, Arguments arguments) {
   const int64_t bytes = byte_size(static_cast<DType>(arguments[1]), arguments.subspan(2));
-  return address_of(context.run->arena().slot(arguments[0]).reserve(bytes));
+  return address_of(context.run->arena().slot(arguments[0]).claim(bytes, context.run->demand()).reserve(bytes));
 }
 
 int64_t make_output(ThreadContext& context, Arguments arguments) {
+  context.run->demand().add(byte_size(static_cast<DType>(arguments[1]), arguments.subspan(2)));
   OutputMemory& memory = context.run->output_memory(arguments[0]);
   Tensor output = memory.allocate(static_cast<DType>(arguments[1]), {arguments.begin() + 2, arguments.end()});
   const int64_t address = address_of(output.data());
@@ -38,7 +41,8 @@ int64_t make_output(ThreadContext& context, Arguments arguments) {
 }
 
 int64_t scratch(ThreadContext& context, Arguments arguments) {
-  return address_of(context.scratch.reserve(byte_size(DType::U8, arguments.first(1))));
+  const int64_t bytes = byte_size(DType::U8, arguments.first(1));
+  return address_of(context.scratch.claim(bytes, context.run->demand()).reserve(bytes));
 }
 
 int64_t reshape_output(ThreadContext& context, Arguments arguments) {
@@ -54,7 +58,8 @@ int64_t copy(ThreadContext& /*context*/, Arguments arguments) {
 
 int64_t append(ThreadContext& context, Arguments arguments) {
   const int64_t bytes = byte_size(DType::U8, std::array{arguments[1] + 1, arguments[3]});
-  std::byte* items = context.run->arena().slot(arguments[0]).extend(bytes);
+  Demand& demand = context.run->demand();
+  std::byte* items = context.run->arena().slot(arguments[0]).claim(bytes, demand).extend(bytes, demand);
   std::memcpy(items + bytes - arguments[3], memory_at(arguments[2]), arguments[3]);
   return address_of(items);
 }
@@ -73,12 +78,16 @@ int64_t pass_tensor(ThreadContext& context, Arguments arguments) {
 }
 
 int64_t call(ThreadContext& context, Arguments arguments) {
+  context.run->release_last_call();
+  const CallingRun calling(*context.run);
   context.run->calls().call(context.run->shared().functions.at(arguments[0]), arguments[1], arguments.subspan(2));
   return 0;
 }
 
 int64_t view_result(ThreadContext& context, Arguments arguments) {
-  context.run->calls().view_result(arguments[0], static_cast<DType>(arguments[1]), arguments[2],
+  const auto dtype = static_cast<DType>(arguments[1]);
+  if (dtype == DType::Handle || dtype == DType::String) context.run->hold_last_call();
+  context.run->calls().view_result(arguments[0], dtype, arguments[2],
                                    std::bit_cast<int64_t*>(arguments[3]));
   return 0;
 }
@@ -101,6 +110,18 @@ int64_t take_number(ThreadContext& context, Arguments arguments) {
     throw input_error("the function returned {}, which does not fit in {}", value, long_name_of(dtype));
   }
   return value;
+}
+
+int64_t check_for_stop(ThreadContext& context, Arguments /*arguments*/) {
+  context.run->check_for_stop(context);
+  return 0;
+}
+
+int64_t lend_tensor(ThreadContext& context, Arguments arguments) {
+  const std::byte* data = memory_at(arguments[0]);
+  const auto dtype = static_cast<DType>(arguments[1]);
+  context.run->calls().pass(Tensor(dtype, {arguments.begin() + 2, arguments.end()}, data, context.run->owner_of(data)));
+  return 0;
 }
 
 /// Exceptions cannot pass through generated code, so they become a status here.
@@ -134,6 +155,8 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"view_result", guarded<view_result>},
     {"pass_number", guarded<pass_number>},
     {"take_number", guarded<take_number>},
+    {"check_for_stop", guarded<check_for_stop>},
+    {"lend_tensor", guarded<lend_tensor>},
 });
 
 template <double (*function)(double)>

@@ -1,6 +1,7 @@
 #include "runtime/settings.h"
 
 #include "base/error.h"
+#include "runtime/memory_budget.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime {
@@ -9,8 +10,10 @@ Settings::Settings(int threads, std::optional<int64_t> memory_limit) : threads_(
   if (threads < 1 || threads > max_threads) {
     throw input_error("threads must be from 1 to {}, and is {}", max_threads, threads);
   }
-  if (!memory_limit) return;
-  if (*memory_limit < 1) throw input_error("memory_limit must be at least 1 byte, and is {}", *memory_limit);
+  if (memory_limit && *memory_limit < 1) {
+    throw input_error("memory_limit must be at least 1 byte, and is {}", *memory_limit);
+  }
+  budget_ = memory_limit ? std::make_shared<MemoryBudget>(*memory_limit, "memory_limit") : MemoryBudget::of_machine();
 }
 
 Deadline deadline_after(double seconds) {

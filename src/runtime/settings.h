@@ -21,7 +21,6 @@ class Settings {
   Settings(int threads, std::optional<int64_t> memory_limit = {});  // NOLINT(google-explicit-constructor)
 
   int threads() const { return threads_; }
-  /// Null when there is no limit.
   const std::shared_ptr<MemoryBudget>& budget() const { return budget_; }
 
  private:

@@ -3,10 +3,14 @@
 #include <iterator>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
 namespace {
+
+/// Three numbers, which are gathered and then copied to the result.
+constexpr int64_t bytes_for_each_row = 6 * sizeof(int64_t);
 
 struct Box {
   float top, left, bottom, right;
@@ -29,7 +33,8 @@ float intersection_over_union(const Box& a, const Box& b) {
 
 /// The boxes that no better one overlaps by more than `max_overlap`, best first. A `min_score` of NaN admits all.
 std::vector<int64_t> choose_boxes(std::span<const Box> boxes, std::span<const float> scores, int64_t limit,
-                                  float max_overlap, float min_score) {
+                                  float max_overlap, float min_score, Progress& progress) {
+  progress.add(std::ssize(scores));
   std::vector<int64_t> candidates;
   for (int64_t i = 0; i < std::ssize(scores); ++i) {
     if (!std::isnan(scores[i]) && !(scores[i] <= min_score)) candidates.push_back(i);
@@ -43,6 +48,7 @@ std::vector<int64_t> choose_boxes(std::span<const Box> boxes, std::span<const fl
     const auto overlaps = [&](int64_t i) {
       return intersection_over_union(boxes[i], boxes[candidates.back()]) > max_overlap;
     };
+    progress.add(1 + std::ssize(chosen));
     if (std::ranges::none_of(chosen, overlaps)) chosen.push_back(candidates.back());
   }
   return chosen;
@@ -59,6 +65,8 @@ Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tens
   const auto threshold = expect(min_score, DType::F32, 0).get<float>(0);
   const std::span<const float> coordinates = elements<float>(boxes, DType::F32);
 
+  claim_memory(count, sizeof(Box) + 2 * sizeof(int64_t));
+  Progress progress;
   std::vector<int64_t> rows;
   std::vector<Box> image_boxes(count);
   for (int64_t image = 0; image < batch && count > 0; ++image) {
@@ -68,9 +76,9 @@ Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tens
     }
     for (int64_t kind = 0; kind < classes; ++kind) {
       const auto class_scores = elements<float>(scores, DType::F32).subspan((image * classes + kind) * count, count);
-      for (const int64_t box : choose_boxes(image_boxes, class_scores, limit, overlap, threshold)) {
-        rows.insert(rows.end(), {image, kind, box});
-      }
+      const std::vector<int64_t> chosen = choose_boxes(image_boxes, class_scores, limit, overlap, threshold, progress);
+      claim_memory(std::ssize(chosen), bytes_for_each_row);
+      for (const int64_t box : chosen) rows.insert(rows.end(), {image, kind, box});
     }
   }
   return Tensor::of_integers(rows).reshaped({std::ssize(rows) / 3, 3});
@@ -109,6 +117,8 @@ struct MulticlassSuppression {
   }
 
   std::vector<Detection> of_class(int64_t kind, const float* boxes, std::span<const float> scores) const {
+    check_for_stop();
+    Progress progress;
     std::vector<Detection> candidates;
     for (int64_t box = 0; box < std::ssize(scores); ++box) {
       if (scores[box] > min_score) candidates.push_back({kind, box, scores[box]});
@@ -120,6 +130,7 @@ struct MulticlassSuppression {
       const auto is_apart = [&](const Detection& better) {
         return overlap(boxes + 4 * candidate.box, boxes + 4 * better.box) <= allowed;
       };
+      progress.add(1 + std::ssize(kept));
       if (!std::ranges::all_of(kept, is_apart)) continue;
       kept.push_back(candidate);
       if (decay < 1 && allowed > 0.5F) allowed *= decay;
@@ -153,11 +164,13 @@ Tensor multiclass_nms(const Tensor& boxes, const Tensor& scores, const Tensor& t
   const MulticlassSuppression suppression{given[0],        given[1],    given[2],        given[3],
                                           candidate_limit, image_limit, background_class};
 
+  claim_memory(count, sizeof(MulticlassSuppression::Detection));
   std::vector<int64_t> rows;
   for (int64_t image = 0; image < batch && image_size > 0; ++image) {
     const float* image_boxes = elements<float>(boxes, DType::F32).data() + image * count * 4;
     const auto image_scores = elements<float>(scores, DType::F32).subspan(image * image_size, image_size);
     for (const auto& kept : suppression.of_image(image_boxes, image_scores, count)) {
+      claim_memory(bytes_for_each_row);
       rows.insert(rows.end(), {image, kept.kind, kept.box});
     }
   }

@@ -4,6 +4,8 @@
 #include <bit>
 #include <unordered_map>
 
+#include "runtime/calling_run.h"
+
 namespace ferrule::runtime {
 namespace {
 
@@ -16,11 +18,15 @@ uint64_t key_of(Scalar value) {
 
 template <typename Key>
 std::vector<int64_t> find_each(const std::vector<Key>& keys, const std::vector<Key>& wanted) {
+  claim_memory(std::ssize(keys), sizeof(Key) + 4 * sizeof(int64_t));
+  claim_memory(std::ssize(wanted), 2 * sizeof(int64_t));
+  Progress progress;
   std::unordered_map<Key, int64_t> positions(keys.size());
-  for (int64_t i = 0; i < std::ssize(keys); ++i) positions[keys[i]] = i;
+  for (int64_t i = 0; i < std::ssize(keys); ++i, progress.add()) positions[keys[i]] = i;
   std::vector<int64_t> found;
   found.reserve(wanted.size());
   for (const Key& key : wanted) {
+    progress.add();
     const auto entry = positions.find(key);
     found.push_back(entry == positions.end() ? std::ssize(keys) : entry->second);
   }
@@ -40,7 +46,8 @@ Tensor expect(const Tensor& tensor, DType dtype, int64_t rank) {
 }
 
 std::vector<std::string_view> strings_of(const Tensor& tensor) {
-  std::vector<std::string_view> strings(expect(tensor, DType::String).size());
+  claim_memory(expect(tensor, DType::String).size(), sizeof(std::string_view));
+  std::vector<std::string_view> strings(tensor.size());
   for (int64_t i = 0; i < tensor.size(); ++i) strings[i] = tensor.string_at(i);
   return strings;
 }
@@ -48,16 +55,21 @@ std::vector<std::string_view> strings_of(const Tensor& tensor) {
 const std::string& only_string(const Tensor& tensor) { return expect(tensor, DType::String, 0).string_at(0); }
 
 std::vector<uint64_t> sort_keys(const Tensor& tensor) {
+  claim_memory(tensor.size(), sizeof(uint64_t));
   std::vector<uint64_t> keys(tensor.size());
+  Progress progress;
   if (tensor.dtype() == DType::String) {
     const std::vector<std::string_view> strings = strings_of(tensor);
     std::vector<std::string_view> sorted = strings;
-    std::ranges::sort(sorted);
-    for (size_t i = 0; i < keys.size(); ++i) keys[i] = std::ranges::lower_bound(sorted, strings[i]) - sorted.begin();
+    const auto is_less = progress.counting(std::less());
+    std::ranges::sort(sorted, is_less);
+    for (size_t i = 0; i < keys.size(); ++i) {
+      keys[i] = std::ranges::lower_bound(sorted, strings[i], is_less) - sorted.begin();
+    }
   } else if (tensor.dtype() == DType::F32) {
     for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = sort_key(tensor.get<float>(i));
   } else {
-    for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = key_of(tensor.at(i));
+    for (int64_t i = 0; i < tensor.size(); ++i, progress.add()) keys[i] = key_of(tensor.at(i));
   }
   return keys;
 }

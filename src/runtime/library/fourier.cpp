@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
@@ -25,15 +26,18 @@ Complex root_of_unity(uint64_t part, uint64_t whole) {
 class RadixTwo {
  public:
   explicit RadixTwo(size_t length) : roots_(length / 2) {
-    for (size_t i = 0; i < roots_.size(); ++i) roots_[i] = root_of_unity(i, length);
+    Progress progress;
+    for (size_t i = 0; i < roots_.size(); ++i, progress.add()) roots_[i] = root_of_unity(i, length);
   }
 
   void transform(std::span<Complex> x) const {
-    for (size_t i = 1, reversed = 0; i < x.size(); ++i) {
+    Progress progress;
+    for (size_t i = 1, reversed = 0; i < x.size(); ++i, progress.add()) {
       reversed ^= x.size() - (x.size() >> (std::countr_zero(i) + 1));
       if (i < reversed) std::swap(x[i], x[reversed]);
     }
     for (size_t half = 1; half < x.size(); half *= 2) {
+      progress.add(std::ssize(x));
       const size_t stride = roots_.size() / half;
       for (size_t start = 0; start < x.size(); start += 2 * half) {
         for (size_t k = 0; k < half; ++k) {
@@ -54,7 +58,9 @@ class Bluestein {
  public:
   explicit Bluestein(size_t length)
       : chirp_(length), filter_(std::bit_ceil(2 * length - 1)), work_(filter_.size()), padded_(filter_.size()) {
+    Progress progress;
     for (size_t i = 0, square = 0; i < length; square = (square + 2 * i + 1) % (2 * length), ++i) {
+      progress.add();
       chirp_[i] = root_of_unity(square, 2 * length);
       filter_[i] = filter_[(filter_.size() - i) % filter_.size()] =
           std::conj(chirp_[i]) / static_cast<double>(filter_.size());
@@ -82,17 +88,21 @@ class Bluestein {
 /// The forward transform of each row of float64[rows, length, 2], which holds real and imaginary parts.
 Tensor fft(const Tensor& signals) {
   if (expect(signals, DType::F64, 3).shape()[2] != 2) throw input_error("a complex number has two parts");
+  claim_memory(signals.size(), sizeof(double));
   Tensor spectra = signals.copy();
   if (spectra.size() == 0) return spectra;
   const auto length = static_cast<size_t>(signals.shape()[1]);
   const auto transform_rows = [&](auto method) {
-    for (int64_t row = 0; row < signals.shape()[0]; ++row) {
+    Progress progress;
+    for (int64_t row = 0; row < signals.shape()[0]; ++row, progress.add(signals.shape()[1])) {
       method.transform({spectra.mutable_data<Complex>() + row * length, length});
     }
   };
   if (std::has_single_bit(length)) {
+    claim_memory(signals.shape()[1] / 2, sizeof(Complex));
     transform_rows(RadixTwo(length));
   } else {
+    claim_memory(static_cast<int64_t>(3 * std::bit_ceil(2 * length)), sizeof(Complex));
     transform_rows(Bluestein(length));
   }
   return spectra;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
@@ -34,12 +35,15 @@ Tensor count_ngrams(const Tensor& tokens, const Tensor& edges, const Tensor& col
   const std::span<const int64_t> column_of = integers_of(columns);
   if (std::ssize(column_of) != trie.size()) throw input_error("each n-gram needs a column");
 
+  claim_memory(byte_size(DType::F32, std::array{rows, width}));
+  Progress progress;
   Tensor counts = Tensor::filled({rows, width}, Scalar::of_real(DType::F32, 0));
   for (int64_t row = 0; row < rows; ++row) {
     const std::span<const int64_t> text = integers_of(tokens).subspan(row * length, length);
     for (int64_t skip = 0; skip <= std::min(max_skip, length); ++skip) {
       for (int64_t start = 0; start < length; ++start) {
         for (int64_t at = start, node = 0; at < length; at += skip + 1) {
+          progress.add();
           node = trie.child(node, text[at]);
           if (node == 0) break;
           const bool is_repeat = at == start && skip > 0;  // A single token has no gaps.

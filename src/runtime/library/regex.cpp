@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
@@ -11,6 +12,8 @@ namespace {
 
 /// The parser recurses along the pattern.
 constexpr size_t max_pattern_bytes = 2048;
+
+constexpr int64_t work_per_character = 64;
 
 /// Reads the part of RE2's syntax that ECMAScript shares, after a leading "(?i)".
 std::wregex compile(std::string_view pattern) {
@@ -42,7 +45,9 @@ std::wregex compile(std::string_view pattern) {
 Tensor full_match(const Tensor& x, const Tensor& pattern) {
   const std::wregex expression = compile(only_string(pattern));
   Tensor matches = Tensor::allocate(DType::Bool, expect(x, DType::String).shape());
+  Progress progress;
   for (int64_t i = 0; i < x.size(); ++i) {
+    progress.add((1 + std::ssize(x.string_at(i))) * work_per_character);
     matches.mutable_data<bool>()[i] = std::regex_match(decode_utf8(x.string_at(i)), expression);
   }
   return matches;

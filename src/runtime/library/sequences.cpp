@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
 namespace {
 
 using ffi::Any;
+
+/// About what a tensor takes beside its elements.
+constexpr int64_t bytes_for_each_tensor = 256;
 
 /// The first `count` of some tensors. Appending to the longest sequence that shares them copies nothing, so a loop
 /// builds a sequence in linear time although no sequence ever changes.
@@ -55,9 +59,19 @@ void check_axis(int64_t axis, size_t rank) {
 /// For a tensor whose strings, if it has any, are still someone else's.
 Tensor with_own_strings(const Tensor& tensor) { return tensor.dtype() == DType::String ? tensor.copy() : tensor; }
 
+Tensor allocate(DType dtype, const std::vector<int64_t>& shape) {
+  claim_memory(byte_size(dtype, shape) + bytes_for_each_tensor);
+  return Tensor::allocate(dtype, shape);
+}
+
+Tensor copy_of(const Tensor& tensor) {
+  claim_memory(static_cast<int64_t>(tensor.bytes()) + bytes_for_each_tensor);
+  return tensor.copy();
+}
+
 Any construct(ffi::Arguments tensors) {
   std::vector<Any> copies;
-  for (const Any& tensor : tensors) copies.emplace_back(tensor.tensor().copy());
+  for (const Any& tensor : tensors) copies.emplace_back(copy_of(tensor.tensor()));
   return sequence_of(std::move(copies));
 }
 
@@ -67,12 +81,13 @@ Any insert(const Any& sequence, const Tensor& tensor, int64_t position) {
   if (sequence.tag() == FERRULE_OPAQUE) {
     const Sequence& own = ffi::unpack<Sequence>(sequence);
     if (position == std::ssize(*own.shared)) {
-      own.shared->emplace_back(tensor.copy());
+      own.shared->emplace_back(copy_of(tensor));
       return ffi::pack(Sequence{own.shared, own.count + 1});
     }
   }
+  claim_memory(std::ssize(tensors), sizeof(Any));
   std::vector<Any> longer(tensors.begin(), tensors.end());
-  longer.insert(longer.begin() + position, tensor.copy());
+  longer.insert(longer.begin() + position, copy_of(tensor));
   return sequence_of(std::move(longer));
 }
 
@@ -82,6 +97,7 @@ Any append(const Any& sequence, const Tensor& tensor) { return insert(sequence, 
 
 Any erase(const Any& sequence, int64_t position) {
   const std::span<const Any> tensors = tensors_in(sequence);
+  claim_memory(std::ssize(tensors), sizeof(Any));
   std::vector<Any> shorter(tensors.begin(), tensors.end());
   shorter.erase(shorter.begin() + checked_position(position, std::ssize(tensors), std::ssize(tensors) - 1));
   return sequence_of(std::move(shorter));
@@ -110,11 +126,12 @@ Tensor concatenate(const Any& sequence, int64_t axis, int64_t is_new_axis) {
   }
   shape[axis] = total;
 
-  const Tensor whole = Tensor::allocate(first.dtype(), shape);
+  const Tensor whole = allocate(first.dtype(), shape);
   if (whole.size() == 0) return whole;
   const Rows rows(whole, axis);
   std::byte* start = whole.mutable_data();
   for (const Any& item : tensors_in(sequence)) {
+    check_for_stop();
     const int64_t bytes = Rows(item.tensor(), axis).bytes;
     for (int64_t row = 0; row < rows.count; ++row) {
       std::copy_n(item.tensor().data() + row * bytes, bytes, start + row * rows.bytes);
@@ -137,9 +154,10 @@ Any split(const Tensor& whole, const Tensor& lengths, int64_t axis, int64_t keep
   for (const int64_t part_length : integers_of(lengths)) {
     if (part_length < 0 || part_length > left) throw mismatch();
     left -= part_length;
+    check_for_stop();
     std::vector<int64_t> shape = whole.shape();
     shape[axis] = part_length;
-    const Tensor part = Tensor::allocate(whole.dtype(), shape);
+    const Tensor part = allocate(whole.dtype(), shape);
     const int64_t bytes = Rows(part, axis).bytes;
     for (int64_t row = 0; row < rows.count && bytes > 0; ++row) {
       std::copy_n(start + row * rows.bytes, bytes, part.mutable_data() + row * bytes);
@@ -155,9 +173,9 @@ Any split(const Tensor& whole, const Tensor& lengths, int64_t axis, int64_t keep
 /// The value as a caller is given it: a tensor, a list of tensors or none, in memory of its own.
 Any detach(const Any& value) {
   if (value.is_none()) return value;
-  if (value.tag() == FERRULE_TENSOR) return value.tensor().copy();
+  if (value.tag() == FERRULE_TENSOR) return copy_of(value.tensor());
   std::vector<Any> copies;
-  for (const Any& tensor : tensors_in(value)) copies.emplace_back(tensor.tensor().copy());
+  for (const Any& tensor : tensors_in(value)) copies.emplace_back(copy_of(tensor.tensor()));
   return Any::list(std::move(copies));
 }
 

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
@@ -11,12 +12,17 @@ namespace {
 void find_least(const Tensor& positions, int64_t length, const auto& key_at) {
   const int64_t k = positions.shape()[1];
   std::vector<std::pair<uint64_t, int64_t>> best;
+  claim_memory(std::min(2 * k, length), sizeof best[0]);
+  best.reserve(std::min(2 * k, length));
+  Progress progress;
+  const auto is_less = progress.counting(std::less());
   const auto keep_best = [&] {
-    std::nth_element(best.begin(), best.begin() + k - 1, best.end());
+    std::nth_element(best.begin(), best.begin() + k - 1, best.end(), is_less);
     best.resize(k);
   };
   for (int64_t row = 0; row < positions.shape()[0]; ++row) {
     best.clear();
+    progress.add(length);
     // Most elements are turned away by one comparison with the worst that is still kept.
     uint64_t bar = UINT64_MAX;
     for (int64_t i = 0; i < length; ++i) {
@@ -28,7 +34,7 @@ void find_least(const Tensor& positions, int64_t length, const auto& key_at) {
       bar = best.back().first;
     }
     keep_best();
-    std::ranges::sort(best);
+    std::ranges::sort(best, is_less);
     for (int64_t i = 0; i < k; ++i) positions.mutable_data<int64_t>()[row * k + i] = best[i].second;
   }
 }
@@ -38,6 +44,7 @@ Tensor top_k(const Tensor& x, int64_t k, int64_t wants_largest) {
   const int64_t length = expect(x, x.dtype(), 2).shape()[1];
   if (k < 0 || k > length) throw input_error("k is {}, and the axis has {} elements", k, length);
   const uint64_t flip = wants_largest != 0 ? UINT64_MAX : 0;
+  claim_memory(x.shape()[0] * k, sizeof(int64_t));
   Tensor positions = Tensor::allocate(DType::I64, {x.shape()[0], k});
   if (positions.size() == 0) return positions;
   if (x.dtype() == DType::F32) {
@@ -55,24 +62,28 @@ std::vector<Tensor> unique(const Tensor& x, int64_t wants_sorted) {
   const int64_t length = x.shape()[1];
   const std::vector<uint64_t> keys = sort_keys(x);
   const auto row = [&](int64_t r) { return std::span(keys).subspan(r * length, length); };
+  claim_memory(rows, 10 * sizeof(int64_t));  // The order, the groups and the results, were all rows to differ.
+  Progress progress;
   std::vector<int64_t> order(rows);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::ranges::lexicographical_compare, row);
+  std::ranges::stable_sort(order, progress.counting(std::ranges::lexicographical_compare), row);
 
   std::vector<std::span<const int64_t>> groups;
   for (auto first = order.begin(); first != order.end();) {
     const auto end =
         std::find_if(first, order.end(), [&](int64_t r) { return !std::ranges::equal(row(r), row(*first)); });
     groups.emplace_back(first, end);
+    progress.add(end - first);
     first = end;
   }
-  if (wants_sorted == 0) std::ranges::sort(groups, {}, [](std::span<const int64_t> group) { return group.front(); });
+  if (wants_sorted == 0) std::ranges::sort(groups, progress.counting(std::less()), [](std::span<const int64_t> group) { return group.front(); });
 
   std::vector<int64_t> firsts;
   std::vector<int64_t> group_of_row(rows);
   std::vector<int64_t> counts;
   for (const std::span<const int64_t> group : groups) {
     for (const int64_t r : group) group_of_row[r] = std::ssize(firsts);
+    progress.add(std::ssize(group));
     firsts.push_back(group.front());
     counts.push_back(std::ssize(group));
   }

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
@@ -14,6 +15,9 @@ namespace {
 using Strings = std::vector<std::string>;
 
 constexpr std::string_view white_space = " \t\n\v\f\r";
+
+/// In a tensor, beside its characters.
+constexpr int64_t bytes_for_each_string = sizeof(std::string) + sizeof(void*);
 
 void check_same_shape(const Tensor& a, const Tensor& b) {
   if (expect(a, DType::String).shape() != expect(b, DType::String).shape()) throw input_error("the shapes differ");
@@ -28,8 +32,12 @@ Tensor equal(const Tensor& a, const Tensor& b) {
 
 Tensor join(const Tensor& a, const Tensor& b) {
   check_same_shape(a, b);
+  int64_t characters = 0;
+  for (int64_t i = 0; i < a.size(); ++i) characters += std::ssize(a.string_at(i)) + std::ssize(b.string_at(i));
+  claim_memory(characters + a.size() * bytes_for_each_string);
   Strings joined(a.size());
-  for (int64_t i = 0; i < a.size(); ++i) joined[i] = a.string_at(i) + b.string_at(i);
+  Progress progress;
+  for (int64_t i = 0; i < a.size(); ++i, progress.add()) joined[i] = a.string_at(i) + b.string_at(i);
   return Tensor::of_strings(a.shape(), std::move(joined));
 }
 
@@ -54,12 +62,16 @@ std::vector<Tensor> split(const Tensor& x, const Tensor& delimiter, int64_t max_
   std::vector<Strings> rows;
   std::vector<int64_t> counts;
   for (const std::string_view text : strings_of(x)) {
+    check_for_stop();
+    claim_memory(std::ssize(text));
     counts.push_back(std::ssize(rows.emplace_back(split_one(text, only_string(delimiter), max_splits))));
   }
   std::vector<int64_t> shape = x.shape();
   shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
+  claim_memory(x.size() * shape.back(), 2 * bytes_for_each_string);
   Strings parts;
   for (Strings& row : rows) {
+    check_for_stop();
     row.resize(shape.back());
     std::ranges::move(row, std::back_inserter(parts));
   }
@@ -87,6 +99,8 @@ Tensor normalise(const Tensor& x, const Tensor& stop_words, int64_t is_case_sens
   for (const std::string_view word : strings_of(stop_words)) stops.insert(in_case(word, compared));
   Strings kept;
   for (const std::string_view word : strings_of(x)) {
+    check_for_stop();
+    claim_memory(std::ssize(word) + bytes_for_each_string);
     if (!stops.contains(in_case(word, compared))) kept.push_back(in_case(word, static_cast<Case>(wanted_case)));
   }
   if (kept.empty()) kept.emplace_back();
@@ -104,8 +118,10 @@ std::string text_of(Scalar number) {
 }
 
 Tensor format(const Tensor& numbers) {
+  claim_memory(numbers.size(), bytes_for_each_string);
   Strings texts(numbers.size());
-  for (int64_t i = 0; i < numbers.size(); ++i) texts[i] = text_of(numbers.at(i));
+  Progress progress;
+  for (int64_t i = 0; i < numbers.size(); ++i, progress.add()) texts[i] = text_of(numbers.at(i));
   return Tensor::of_strings(numbers.shape(), std::move(texts));
 }
 
@@ -134,7 +150,8 @@ Scalar number_in(const std::string& text, DType dtype) {
 Tensor parse(const Tensor& texts, const Tensor& like) {
   if (like.dtype() == DType::String) throw input_error("text can be parsed only to numbers");
   Tensor numbers = Tensor::allocate(like.dtype(), expect(texts, DType::String).shape());
-  for (int64_t i = 0; i < texts.size(); ++i) numbers.set(i, number_in(texts.string_at(i), like.dtype()));
+  Progress progress;
+  for (int64_t i = 0; i < texts.size(); ++i, progress.add()) numbers.set(i, number_in(texts.string_at(i), like.dtype()));
   return numbers;
 }
 

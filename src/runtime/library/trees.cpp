@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ffi/registry.h"
+#include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {
@@ -58,10 +59,13 @@ Tensor find_leaves(const Tensor& features, const Tensor& roots, const Tensor& ta
   const int64_t rows = expect(features, DType::F64, 2).shape()[0];
   const int64_t width = features.shape()[1];
   const std::span nodes(reinterpret_cast<const Decision*>(integers_of(table).data()), table.bytes() / sizeof(Decision));
+  claim_memory(byte_size(DType::I64, std::array{rows, roots.size()}));
+  Progress progress;
   Tensor leaves = Tensor::allocate(DType::I64, {rows, roots.size()});
   auto* next = leaves.mutable_data<int64_t>();
   for (int64_t row = 0; row < rows; ++row) {
     for (const int64_t root : integers_of(roots)) {
+      progress.add();
       *next++ = find_leaf(nodes, doubles_of(values), root, doubles_of(features).subspan(row * width, width));
     }
   }

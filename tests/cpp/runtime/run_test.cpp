@@ -47,7 +47,7 @@ const Description doubling{.inputs = {{"x"}},
 
 Tensor doubled(runtime::Run& run, const Tensor& x, Profile* profile = nullptr) {
   const ffi::Any input = x;
-  return run.execute(double_elements, {&input, 1}, nullptr, profile)[0].tensor();
+  return run.execute(double_elements, {&input, 1}, nullptr, {.profile = profile})[0].tensor();
 }
 
 TEST(Run, NamesTheFailingNodeAndWorksAgain) {
@@ -71,7 +71,7 @@ TEST(Run, RefusesASizeThatOverflows) {
     int64_t address = 0;
     return serve(context, "reserve", {0, static_cast<int64_t>(DType::F32), INT64_MAX, 4}, address);
   };
-  EXPECT_THAT([&] { runtime::Run(Description(), shared, 1).execute(entry, {}, nullptr, nullptr); },
+  EXPECT_THAT([&] { runtime::Run(Description(), shared, 1).execute(entry, {}, nullptr); },
               fails_with("past the limit"));
 }
 
