@@ -10,6 +10,7 @@
 #include "ops/script_call.h"
 #include "ops/sources.h"
 #include "schedule/entry.h"
+#include "schedule/stop_checks.h"
 
 namespace ferrule {
 
@@ -94,6 +95,7 @@ void EntryWriter::write_loop(const Node& node) {
 
   const Expr limit = frame_.evaluate(node.op.as<ops::Loop>()->limit);
   code_.repeat_while(state.goes_on.value() && state.trip.value() < limit, [&] {
+    code_.call_service("check_for_stop", {});  // A trip may have no step.
     storage_.conditionally([&] { write_trip(node, state); });
     frame_.store(state.trip, state.trip.value() + 1);
   });
@@ -184,6 +186,7 @@ void EntryWriter::write_script_call(const Node& node) {
     if (value.constant()) known[variable->name] = value;
   }
   script::Kernel kernel = script::read_kernel(script, definition, known, functions_);
+  add_stop_checks(kernel.function);
   const loop::Substitution given = call.bind(kernel, node.inputs);
   const auto [name, is_new] =
       kernel_names_.try_emplace(loop::to_string(kernel.function), fmt::format("kernel_{}", kernels_.size()));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/guard_pages.h"
 #include "base/tensor.h"
 #include "loop/simplify.h"
 
@@ -65,6 +66,7 @@ int64_t MemoryPlan::typical_bytes() const {
 }
 
 bool MemoryPlan::must_reserve(Slot slot, const TensorType& type) {
+  if (has_guard_pages()) return true;  // The slot must then fit each value exactly.
   const Dim bytes = bytes_in(type);
   std::vector<Dim>& reserved = slots_[slot].reserved_bytes;
   const auto latest = std::span(reserved).last(std::min<size_t>(reserved.size(), max_reservations_considered));

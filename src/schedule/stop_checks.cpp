@@ -40,7 +40,7 @@ int64_t most_trips_in(const loop::Block& block) {
 /// One sweep along an axis ends soon enough, and a check in it would slow the code that matters most.
 bool is_sweep(const loop::For& loop) {
   const Expr trips = trips_of(loop);
-  return !trips.integer() && trips->bounds.max <= loop::max_size && most_trips_in(loop.body) <= most_trips_in_tile;
+  return !trips.integer() && !trips->is_data && trips->bounds.max <= loop::max_size && most_trips_in(loop.body) <= most_trips_in_tile;
 }
 
 void count_trips(loop::Block& block, const Expr& count);
