@@ -19,6 +19,13 @@ std::shared_ptr<const MappedFile> ModelFiles::open(const std::filesystem::path& 
   return files_.at(path).second;
 }
 
+std::vector<std::filesystem::path> ModelFiles::paths() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::filesystem::path> paths;
+  for (const auto& [path, file] : files_) paths.push_back(path);
+  return paths;
+}
+
 void ModelFiles::require_unchanged() const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [path, file] : files_) {

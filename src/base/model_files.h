@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "base/mapped_file.h"
 
@@ -14,6 +15,8 @@ namespace ferrule {
 class ModelFiles {
  public:
   std::shared_ptr<const MappedFile> open(const std::filesystem::path& path);
+  /// Of those that have been opened, sorted.
+  std::vector<std::filesystem::path> paths() const;
   /// Throws if one has since been written to in place, which changes its mapping or cuts it short.
   void require_unchanged() const;
 

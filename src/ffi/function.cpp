@@ -2,6 +2,8 @@
 
 #include <new>
 
+#include "ffi/plugin.h"
+
 namespace ferrule::ffi {
 namespace {
 
@@ -75,6 +77,12 @@ Any Function::call_packed(Arguments arguments) const {
   Any result = Any::adopt(raw);
   if (status != FERRULE_OK) throw error_from(status, result);
   return result;
+}
+
+std::pair<FerruleCallback, void*> parts_of(const Function& function) {
+  if (!function) return {};
+  const auto& object = *static_cast<const FunctionObject*>(function.value().raw().as.object);
+  return {object.callback, object.state};
 }
 
 void detail::check_count(size_t given, size_t expected) {

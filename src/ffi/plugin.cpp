@@ -42,6 +42,15 @@ void start(void* library) {
   Function(call, reinterpret_cast<void*>(entry_point<Start>(library, "ferrule_plugin_start")), nullptr).call();
 }
 
+/// By their handles. A plugin that is rebuilt leaves the old code in the process, and the old file mapped here.
+std::map<const void*, std::shared_ptr<const MappedFile>> plugin_files;
+std::mutex plugin_files_mutex;
+
+void remember_file(const void* library, const std::filesystem::path& path) {
+  const std::scoped_lock lock(plugin_files_mutex);
+  plugin_files.emplace(library, MappedFile::open(path));
+}
+
 void load_library(const std::filesystem::path& path) {
   // A plugin may load another.
   static std::recursive_mutex mutex;
@@ -54,7 +63,10 @@ void load_library(const std::filesystem::path& path) {
   if (library == nullptr) throw input_error("{}", dlerror());
   const auto [entry, is_new] = failures.try_emplace(library);
   try {
-    if (is_new) start(library);
+    if (is_new) {
+      remember_file(library, path);
+      start(library);
+    }
   } catch (const Error& error) {
     entry->second = error;
   }
@@ -62,6 +74,15 @@ void load_library(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+std::shared_ptr<const MappedFile> plugin_file_with(FerruleCallback code) {
+  Dl_info ignored;
+  void* library = nullptr;  // A library's link map is its handle.
+  if (dladdr1(reinterpret_cast<void*>(code), &ignored, &library, RTLD_DL_LINKMAP) == 0) return nullptr;
+  const std::scoped_lock lock(plugin_files_mutex);
+  const auto found = plugin_files.find(library);
+  return found == plugin_files.end() ? nullptr : found->second;
+}
 
 void load_plugin(const std::string& name) try {
   if (is_shared_library(name)) return load_library(name);

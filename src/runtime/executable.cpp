@@ -30,7 +30,8 @@ std::vector<ffi::Any> Executable::run(std::span<ffi::Any> inputs, const RunOptio
     throw guard_error(*broken, description().inputs, inputs);
   if (!has_guard_pages()) return execute(inputs, options);
   std::vector<ffi::Any> copies;
-  for (const ffi::Any& input : inputs) copies.push_back(input.tag() == FERRULE_TENSOR ? guarded_copy(input.tensor()) : input);
+  for (const ffi::Any& input : inputs)
+    copies.push_back(input.tag() == FERRULE_TENSOR ? guarded_copy(input.tensor()) : input);
   return execute(copies, options);
 }
 

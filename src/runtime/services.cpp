@@ -87,8 +87,7 @@ int64_t call(ThreadContext& context, Arguments arguments) {
 int64_t view_result(ThreadContext& context, Arguments arguments) {
   const auto dtype = static_cast<DType>(arguments[1]);
   if (dtype == DType::Handle || dtype == DType::String) context.run->hold_last_call();
-  context.run->calls().view_result(arguments[0], dtype, arguments[2],
-                                   std::bit_cast<int64_t*>(arguments[3]));
+  context.run->calls().view_result(arguments[0], dtype, arguments[2], std::bit_cast<int64_t*>(arguments[3]));
   return 0;
 }
 

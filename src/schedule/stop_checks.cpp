@@ -40,7 +40,8 @@ int64_t most_trips_in(const loop::Block& block) {
 /// One sweep along an axis ends soon enough, and a check in it would slow the code that matters most.
 bool is_sweep(const loop::For& loop) {
   const Expr trips = trips_of(loop);
-  return !trips.integer() && !trips->is_data && trips->bounds.max <= loop::max_size && most_trips_in(loop.body) <= most_trips_in_tile;
+  return !trips.integer() && !trips->is_data && trips->bounds.max <= loop::max_size &&
+         most_trips_in(loop.body) <= most_trips_in_tile;
 }
 
 void count_trips(loop::Block& block, const Expr& count);
@@ -71,7 +72,8 @@ void count_trips(loop::Block& block, const Expr& count) {
       if (loop->kind == loop::LoopKind::Parallel) {
         count_afresh(loop->body);
       } else if (most_trips_of(stmt) < many_trips || is_sweep(*loop)) {
-        code.assign(count, count + loop::cast(DType::I64, trips_of(*loop)) * std::max<int64_t>(most_trips_in(loop->body), 1));
+        code.assign(count,
+                    count + loop::cast(DType::I64, trips_of(*loop)) * std::max<int64_t>(most_trips_in(loop->body), 1));
       } else {
         check_in_each_trip(loop->body, count);
       }

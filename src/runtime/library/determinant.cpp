@@ -41,7 +41,8 @@ Tensor determinants(const Tensor& matrices) {
   const Tensor work = matrices.copy();
   Tensor result = Tensor::allocate(DType::F64, {shape[0]});
   for (int64_t i = 0; i < shape[0]; ++i) {
-    result.mutable_data<double>()[i] = eliminate(work.mutable_data<double>() + i * shape[1] * shape[1], shape[1], progress);
+    result.mutable_data<double>()[i] =
+        eliminate(work.mutable_data<double>() + i * shape[1] * shape[1], shape[1], progress);
   }
   return result;
 }

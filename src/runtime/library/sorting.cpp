@@ -76,7 +76,9 @@ std::vector<Tensor> unique(const Tensor& x, int64_t wants_sorted) {
     progress.add(end - first);
     first = end;
   }
-  if (wants_sorted == 0) std::ranges::sort(groups, progress.counting(std::less()), [](std::span<const int64_t> group) { return group.front(); });
+  if (wants_sorted == 0)
+    std::ranges::sort(groups, progress.counting(std::less()),
+                      [](std::span<const int64_t> group) { return group.front(); });
 
   std::vector<int64_t> firsts;
   std::vector<int64_t> group_of_row(rows);

@@ -151,7 +151,8 @@ Tensor parse(const Tensor& texts, const Tensor& like) {
   if (like.dtype() == DType::String) throw input_error("text can be parsed only to numbers");
   Tensor numbers = Tensor::allocate(like.dtype(), expect(texts, DType::String).shape());
   Progress progress;
-  for (int64_t i = 0; i < texts.size(); ++i, progress.add()) numbers.set(i, number_in(texts.string_at(i), like.dtype()));
+  for (int64_t i = 0; i < texts.size(); ++i, progress.add())
+    numbers.set(i, number_in(texts.string_at(i), like.dtype()));
   return numbers;
 }
 
