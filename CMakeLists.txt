@@ -21,13 +21,13 @@ if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
 
-find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/sanitizers.cmake)
 include(cmake/layers.cmake)
 
 # The layers, bottom up. A layer sees the headers of those it uses and no others.
-ferrule_layer(base LIBRARIES fmt::fmt)
+ferrule_layer(base)
+target_compile_definitions(ferrule_base PUBLIC FMT_SHARED)  # All layers share base's one copy of fmt.
 ferrule_layer(ffi USES base LIBRARIES ${CMAKE_DL_LIBS})
 ferrule_layer(runtime USES ffi LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 ferrule_layer(loop USES base)
