@@ -19,9 +19,13 @@ COMMAND = Path(ferrule.__file__).with_name("ferrule")
 random = np.random.default_rng(0)
 
 
-def kernel(body, more="", options=""):
+def kernel_text(body, more="", options=""):
     lines = "".join(f"    {line}\n" for line in body.split("\n"))
-    return ferrule.compile_kernel(f'@T.prim_func{options}\ndef f(A: T.Buffer("n"), B: T.Buffer("n"){more}):\n{lines}')
+    return f'@T.prim_func{options}\ndef f(A: T.Buffer("n"), B: T.Buffer("n"){more}):\n{lines}'
+
+
+def kernel(*parts, **options):
+    return ferrule.compile_kernel(kernel_text(*parts, **options))
 
 
 def run(body, size=37, **options):
@@ -33,42 +37,42 @@ def run(body, size=37, **options):
 X = np.arange(37, dtype="f")
 
 
-@pytest.mark.parametrize(
-    ("body", "expected"),
-    [
-        ("for i in T.vectorized(n): B[i] = A[i] * 2 + i", X * 3),
-        ("for i in T.vectorized(n):\n  t = A[i]\n  t += 1\n  B[i] = t", X + 1),
-        ("for i in T.vectorized(n): B[i] = A[i + 1] if i + 1 < n else -1", [*X[1:], -1]),
-        ("for i in T.vectorized(n):\n  if i % 2 == 1: B[i] = 1", X % 2),
-        ("for i in T.vectorized(5): B[0] += 1", [5] + [0] * 36),
-        (
-            "for k in range(1, 4):\n  with T.block():\n    vk = T.axis.reduce(T.Range(1, 4), k)\n"
-            "    with T.init(): B[0] = 5\n    B[0] += 1",
-            [8] + [0] * 36,
-        ),
-        ("for i in range(n): B[i] = T.log2(T.float32(1 << i))", X),
-        ("B[0:4] = T.sum_lanes(A[0:8]) if A[0:4] > 1 else 0", [0, 0, 28, 28] + [0] * 33),
-        ("B[0:4] = A[4:8][0] if A[0:4] > 1 else 0", [0, 0, 4, 4] + [0] * 33),
-        ("B[0:4] = T.Shuffle([A[4:8]], [3, 2, 1, 0]) if A[0:4] > 1 else 0", [0, 0, 5, 4] + [0] * 33),
-        ("for i in T.vectorized(7): B[i] = A[A[i].astype('int32') * 2]", [*X[:14:2]] + [0] * 30),
-        ("t = 0.0\nfor i in range(n - 1, -1, -1):\n  t += A[i]; B[i] = t", X[::-1].cumsum()[::-1]),
-        ("i: T.int64 = 0\nwhile i < n and A[i] < 99:\n  B[i] = 2\n  i += 1", [2] * 37),
-        ("a, b = 0, 1\nfor i in T.unroll(3):\n  a, b = b, a + b\n  B[i] = b", [1, 2, 3] + [0] * 34),
-        ("for i in range(n):\n  if i < 1: B[i] = 7\n  elif i < 2: B[i] = 8\n  else: pass", [7, 8] + [0] * 35),
-        ("C = T.alloc_buffer((n, 2))\nfor i in range(n): C[i, 1] = A[i]\nfor i in range(n): B[i] = C[i, 1]", X),
-        (
-            "for i in T.parallel(n):\n  C = T.alloc_buffer(n); D = T.alloc_buffer(n)\n"
-            "  for j in T.parallel(n): C[j] = i; D[j] = j\n  B[i] = C[0] + D[1]",
-            X + 1,
-        ),
-        ("V = T.alloc_buffer(2, 'float32x4')\nV[1] = A[4:8]\nB[0:8:2] = V[1]", [4, 0, 5, 0, 6, 0, 7] + [0] * 30),
-        (
-            "for i, k in T.grid(n, 3):\n  with T.block('b'):\n    vi, vk = T.axis.remap('SR', [i, k])\n"
-            "    with T.init(): B[vi] = 1\n    B[vi] += A[vi]",
-            X * 3 + 1,
-        ),
-    ],
-)
+STATEMENTS = [
+    ("for i in T.vectorized(n): B[i] = A[i] * 2 + i", X * 3),
+    ("for i in T.vectorized(n):\n  t = A[i]\n  t += 1\n  B[i] = t", X + 1),
+    ("for i in T.vectorized(n): B[i] = A[i + 1] if i + 1 < n else -1", [*X[1:], -1]),
+    ("for i in T.vectorized(n):\n  if i % 2 == 1: B[i] = 1", X % 2),
+    ("for i in T.vectorized(5): B[0] += 1", [5] + [0] * 36),
+    (
+        "for k in range(1, 4):\n  with T.block():\n    vk = T.axis.reduce(T.Range(1, 4), k)\n"
+        "    with T.init(): B[0] = 5\n    B[0] += 1",
+        [8] + [0] * 36,
+    ),
+    ("for i in range(n): B[i] = T.log2(T.float32(1 << i))", X),
+    ("B[0:4] = T.sum_lanes(A[0:8]) if A[0:4] > 1 else 0", [0, 0, 28, 28] + [0] * 33),
+    ("B[0:4] = A[4:8][0] if A[0:4] > 1 else 0", [0, 0, 4, 4] + [0] * 33),
+    ("B[0:4] = T.Shuffle([A[4:8]], [3, 2, 1, 0]) if A[0:4] > 1 else 0", [0, 0, 5, 4] + [0] * 33),
+    ("for i in T.vectorized(7): B[i] = A[A[i].astype('int32') * 2]", [*X[:14:2]] + [0] * 30),
+    ("t = 0.0\nfor i in range(n - 1, -1, -1):\n  t += A[i]; B[i] = t", X[::-1].cumsum()[::-1]),
+    ("i: T.int64 = 0\nwhile i < n and A[i] < 99:\n  B[i] = 2\n  i += 1", [2] * 37),
+    ("a, b = 0, 1\nfor i in T.unroll(3):\n  a, b = b, a + b\n  B[i] = b", [1, 2, 3] + [0] * 34),
+    ("for i in range(n):\n  if i < 1: B[i] = 7\n  elif i < 2: B[i] = 8\n  else: pass", [7, 8] + [0] * 35),
+    ("C = T.alloc_buffer((n, 2))\nfor i in range(n): C[i, 1] = A[i]\nfor i in range(n): B[i] = C[i, 1]", X),
+    (
+        "for i in T.parallel(n):\n  C = T.alloc_buffer(n); D = T.alloc_buffer(n)\n"
+        "  for j in T.parallel(n): C[j] = i; D[j] = j\n  B[i] = C[0] + D[1]",
+        X + 1,
+    ),
+    ("V = T.alloc_buffer(2, 'float32x4')\nV[1] = A[4:8]\nB[0:8:2] = V[1]", [4, 0, 5, 0, 6, 0, 7] + [0] * 30),
+    (
+        "for i, k in T.grid(n, 3):\n  with T.block('b'):\n    vi, vk = T.axis.remap('SR', [i, k])\n"
+        "    with T.init(): B[vi] = 1\n    B[vi] += A[vi]",
+        X * 3 + 1,
+    ),
+]
+
+
+@pytest.mark.parametrize(("body", "expected"), STATEMENTS)
 def test_statements(body, expected):
     np.testing.assert_array_equal(run(body), expected)
 
