@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "base/error.h"
+#include "base/lookalike.h"
 #include "cli/npy.h"
 
 namespace ferrule::cli {
@@ -43,6 +43,7 @@ bool add_member(zip_t* archive, const std::string& name, const std::string& cont
 }  // namespace
 
 NamedTensors parse_npz(std::string_view contents) {
+  if (!contents.starts_with("PK")) refuse_lookalike(contents, "a .npz file", ErrorKind::Input);
   OpeningError failure;
   zip_source_t* source = zip_source_buffer_create(contents.data(), contents.size(), 0, &failure);
   const Archive archive(zip_open_from_source(source, ZIP_RDONLY, &failure), zip_discard);

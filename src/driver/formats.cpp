@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/lookalike.h"
 #include "driver/builtins.h"
 #include "driver/kernels.h"
 #include "graph/text/text.h"
+#include "importers/limits.h"
 #include "importers/paddle/import.h"
 #include "loop/printer.h"
 #include "ops/ops.h"
@@ -20,6 +22,7 @@ bool is_program_text(std::string_view bytes) {
 }
 
 std::string importer_for(const ModelSource& source) {
+  refuse_lookalike(source.bytes, "a model that Ferrule can read");
   if (paddle::is_program(source)) return "importer.paddle";
   return is_program_text(source.bytes) ? "importer.text" : "importer.onnx";
 }
@@ -40,6 +43,7 @@ ImportedModel import_model(const ModelSource& source, const Options& options,
 }
 
 ImportedModel import_text(const ModelSource& source, const ImportOptions& /*options*/) {
+  check_node_count(std::ranges::count(source.bytes, '\n'));
   const Program program = parse_program(source.bytes, ops::builtin_ops());
   ImportedModel model{.metadata = program.info().metadata, .program = program};
   for (const Value input : program.inputs()) model.inputs.push_back(declare(input.name(), input.type()));

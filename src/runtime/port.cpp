@@ -43,23 +43,15 @@ void check_shape(const Port& port, const Tensor& tensor) {
   }
 }
 
-/// A narrowing that happens to be exact on test data would fail later on real data. It is tried only between integers,
-/// and for the floats that a .npy file cannot hold.
-bool may_convert(const Tensor& tensor, DType to) {
-  const DType from = tensor.dtype();
-  if (tensor.size() == 0 || (is_narrow_float(to) && to != DType::F16)) return true;
-  return is_float(to) ? bits_of(from) < bits_of(to) : !is_float(from);
-}
-
 void conform_tensor(const Port& port, ffi::Any& value) {
   if (value.tag() != FERRULE_TENSOR) value.refuse(type_text(port));
   const Tensor& tensor = value.tensor();
   check_shape(port, tensor);
   if (tensor.dtype() != port.dtype) {
     std::optional<Tensor> converted =
-        may_convert(tensor, port.dtype) ? convert_exactly(tensor, port.dtype) : std::nullopt;
+        convert_exactly(tensor, port.dtype);
     if (!converted) {
-      throw mismatch(port, tensor, "converting it could change its values")
+      throw mismatch(port, tensor, "converting it would change its values")
           .with_help(fmt::format("convert it to {} yourself", long_name_of(port.dtype)));
     }
     value = *std::move(converted);

@@ -19,7 +19,7 @@ def functions_in(text):
 
 def onnx():
     yield (REPOSITORY / "examples/digits/digits.onnx").read_bytes()
-    yield from (random_model(seed, steps=3)[0].SerializeToString() for seed in range(100))
+    yield from (random_model(seed)[0].SerializeToString() for seed in range(100))
     yield from (case.model.SerializeToString() for case in collect_testcases(None) if "expanded" not in case.name)
 
 

@@ -54,8 +54,10 @@ def one_node(op, inputs, opset=22, outputs=("y",), **attributes):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
-def onnx_runtime(model):
+def onnx_runtime(model, optimise=True):
     options = onnxruntime.SessionOptions()
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options)

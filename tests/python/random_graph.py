@@ -48,7 +48,8 @@ class Value:
 
 
 class Graph:
-    def __init__(self, seed):
+    def __init__(self, seed, has_specials=False):
+        self.has_specials = has_specials
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.nodes, self.inputs, self.constants = [], [], []
@@ -97,6 +98,13 @@ class Graph:
         names = [item.name if isinstance(item, Value) else item for item in inputs]
         self.nodes.append(helper.make_node(op, names, [f"v{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
+
+    def add_specials(self):
+        """Puts a NaN or an infinity into some inputs of the last two runs."""
+        for feed in self.feeds[-2:]:
+            for x in feed.values():
+                if x.size > 0 and self.chance():
+                    x.flat[self.random.randrange(x.size)] = self.pick(np.nan, np.inf, -np.inf)
 
     def model(self, outputs):
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]

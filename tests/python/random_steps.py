@@ -224,7 +224,7 @@ def window(g, x, is_pool):
     return {"kernel_shape": taps, "strides": strides, "dilations": dilations, "pads": before + after}, sizes
 
 
-def convolve(g, x, values):
+def convolve(g, x, values, weights=None):
     if not 3 <= x.rank <= 5 or not is_fixed(x.shape[1]) or (channels := x.shape[1][0]) not in range(1, 100):
         return None
     settings, sizes = window(g, x, is_pool=False)
@@ -233,7 +233,7 @@ def convolve(g, x, values):
     groups = g.pick(1, 1, channels, g.pick(*[n for n in range(1, channels + 1) if channels % n == 0]))
     features = groups * (g.pick(*FIXED_SIZES, 32, 40) if groups == 1 else g.pick(1, 1, 2, 3))
     taps = [channels // groups, *settings["kernel_shape"]]
-    operands = [g.weights([fixed(n) for n in (features, *taps)], math.prod(taps) ** -0.5)]
+    operands = [(weights or g.weights)([fixed(n) for n in (features, *taps)], math.prod(taps) ** -0.5)]
     if g.chance(0.7):
         operands.append(g.weights([fixed(features)]))
     return Value(g.add("Conv", x, *operands, group=groups, **settings), [x.shape[0], fixed(features), *sizes])
@@ -281,10 +281,58 @@ def pool(g, x, values):
     return Value(g.add("AveragePool", x, count_include_pad=g.pick(0, 1), **settings), x.shape[:2] + sizes)
 
 
+def dequantised_weights(g, shape, axis, spread):
+    """With a scale for the whole tensor, or one for each position along `axis`."""
+    dtype = g.pick(np.int8, np.uint8)
+    limits = np.iinfo(dtype)
+    each = g.pick((), (shape[axis],))
+    codes = g.numbers.integers(limits.min, limits.max + 1, shape)
+    zero = g.numbers.integers(-3, 4, each) * g.pick(0, 1) + (limits.min + 128)
+    step = g.numbers.uniform(0.5, 1, each) * spread / 64
+    return g.add("DequantizeLinear", g.constant(codes, dtype), number(g, step), g.constant(zero, dtype), axis=axis)
+
+
+def narrow_product(g, x, values):
+    """Rounding is discontinuous, so what is quantised is a new input of the same shape, by a power of two."""
+    if x.rank < 2 or g.has_specials:
+        return None
+    if g.chance(0.7):
+        zero = g.pick(g.constant(g.pick(128, 0, 99), np.uint8), g.constant(g.pick(0, -128, 5), np.int8))
+        step = number(g, 2**-5)
+        x = Value(g.add("DequantizeLinear", g.add("QuantizeLinear", g.input(x.shape), step, zero), step, zero), x.shape)
+
+    def weights(shape, axis, spread):
+        sizes = [size[0] for size in shape]
+        if g.chance(0.8):
+            return dequantised_weights(g, sizes, axis, spread)
+        return g.add("Cast", g.constant(g.numbers.standard_normal(sizes) * spread, np.float16), to=TensorProto.FLOAT)
+
+    if g.chance():
+        return convolve(g, x, values, lambda shape, spread: weights(shape, 0, spread))
+    if not is_fixed(depth := x.shape[-1]) or depth[0] == 0:
+        return None
+    columns = fixed(g.pick(*FIXED_SIZES))
+    return Value(g.add("MatMul", x, weights([depth, columns], 1, depth[0] ** -0.5)), [*x.shape[:-1], columns])
+
+
+def integers(g, x, values):
+    """Whole numbers come from a new input, for the same reason."""
+    if g.has_specials:
+        return None
+    to = g.pick(TensorProto.INT32, TensorProto.INT64)
+    a, b = (
+        g.add("Cast", g.add("Mul", g.input(narrowed(g, x.shape)), number(g, 4)), to=to) for _ in range(2)
+    )
+    op = g.pick("Add", "Sub", "Mul", "Max", "Min", "Div", "Mod", "Equal", "Less")
+    if op in ("Div", "Mod"):
+        b = g.add("Cast", number(g, g.pick(3, -3, 4, 7)), to=to)
+    return Value(g.add("Add", x, g.add("Cast", g.add(op, a, b), to=TensorProto.FLOAT)), x.shape)
+
+
 STEPS = {
     unary: 4, binary: 6, scale: 1, transpose: 3, reshape: 3, expand: 1, cut: 2, concat: 2, gather: 1,
     cumulative_sum: 0.3, pad: 1.5, reduce: 3, normalise: 2, matmul: 3, attend: 1.5, convolve: 4, pool: 2,
-    convolve_transposed: 0.7, enlarge: 0.7,
+    convolve_transposed: 0.7, enlarge: 0.7, narrow_product: 2, integers: 0.7,
 }  # fmt: skip
 
 
@@ -292,15 +340,19 @@ def is_small(shape):
     return len(shape) <= 5 and max(product(shape)) <= MOST_ELEMENTS
 
 
-def random_model(seed, steps=None):
-    """The model and a feed for each run. With fewer `steps`, it is the start of the same graph."""
-    g = Graph(seed)
+def has_specials(seed):
+    return seed % 4 == 3
+
+
+def random_model(seed):
+    """The model and a feed for each run."""
+    g = Graph(seed, has_specials(seed))
     while not is_small(shape := [g.size() for _ in range(g.pick(0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5))]):
         pass
     values = [g.input(shape)]
     outputs = set()
     length = g.random.randint(1, 14)
-    while len(values) <= min(length, steps or length):
+    while len(values) <= length:
         [step] = g.random.choices(list(STEPS), list(STEPS.values()))
         x = values[-1] if g.chance(0.8) else g.pick(*values)
         if (value := step(g, x, values)) is not None and is_small(value.shape):
@@ -309,4 +361,6 @@ def random_model(seed, steps=None):
                 outputs.add(value.name)
     read = {name for node in g.nodes for name in node.input}
     outputs |= {values[-1].name} | {value.name for value in values[1:] if value.name not in read}
+    if g.has_specials:
+        g.add_specials()
     return g.model(sorted(outputs)), g.feeds

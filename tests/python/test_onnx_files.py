@@ -161,15 +161,11 @@ def test_external_data_needs_a_path(tmp_path):
 @pytest.mark.parametrize(
     ("contents", "words"),
     [
-        (b"", "empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "git lfs pull"),
-        (b"<!DOCTYPE html><html></html>", "web page"),
-        (b"PK\x03\x04" + bytes(30), "zip archive"),
         (b"\x08\x0a", "holds no graph"),
         (b"\x08\x0a\x38\x01", "damaged"),
     ],
 )
-def test_files_that_are_no_models(tmp_path, contents, words):
+def test_protobuf_that_is_no_model(tmp_path, contents, words):
     (tmp_path / "model.onnx").write_bytes(contents)
     refuses(tmp_path / "model.onnx", ferrule.ModelError, words)
 

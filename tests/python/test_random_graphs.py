@@ -5,52 +5,78 @@ FERRULE_SEEDS=1000:5000 tries other seeds, and FERRULE_SEEDS=1234 only that one.
 
 import os
 
+import numpy as np
 import onnx
 import pytest
 from kernel_check import OTHER_TARGETS, assert_close, fenced
 from one_node import onnx_runtime
-from random_steps import random_model
+from random_steps import has_specials, random_model
+from shrink import shrink
 
 import ferrule
 
 BOUNDS = [int(bound) for bound in os.environ.get("FERRULE_SEEDS", "0:150").split(":")]
 SEEDS = range(*BOUNDS) if len(BOUNDS) == 2 else BOUNDS
+TARGETS = ["host", "host", "x86-64-v3" if OTHER_TARGETS else "host", "host", *OTHER_TARGETS]
 
 
 def compare(seed, model, feeds):
     source = model.SerializeToString()
-    targets = ["host", "host", *OTHER_TARGETS]
-    fast = ferrule.load(source, target=targets[seed % len(targets)], threads=2)
-    plain = ferrule.load(source, passes=[], threads=1)
-    peer = onnx_runtime(source)
+    # Winograd may spread a value that is not finite.
+    disabled = ["winograd"] if has_specials(seed) else []
+    fast = ferrule.load(source, target=TARGETS[seed // 4 % len(TARGETS)], disable_passes=disabled, threads=2, cache=False)
+    plain = ferrule.load(source, passes=[], threads=1, cache=False)
+    peer = onnx_runtime(source, optimise=False)
     for run, feed in enumerate(feeds):
         shapes = {name: x.shape for name, x in feed.items()}
         results = fast.run({name: fenced(x, "end" if run % 2 else "start") for name, x in feed.items()})
         expected = plain.run(feed)
         for name in expected:
             assert_close(results[name], expected[name], f"{name} against the plain pipeline at {shapes}", 2e-4)
-        for name, theirs in zip(expected, peer(feed), strict=True):
-            assert_close(expected[name], theirs, f"{name} against ONNX Runtime at {shapes}", 2e-4)
+        for (name, ours), theirs in zip(expected.items(), peer(feed), strict=True):
+            if not all(np.isfinite(x).all() for x in feed.values()):
+                # Some of ONNX Runtime's kernels drop a NaN or clamp an infinity.
+                are_finite = np.isfinite(ours) & np.isfinite(theirs) & (np.abs(theirs) < 1e30)
+                ours, theirs = ours[are_finite], theirs[are_finite]
+            assert_close(ours, theirs, f"{name} against ONNX Runtime at {shapes}", 2e-4)
     assert fast.report()["compiles"] <= 1
 
 
-def shortest_failure(seed):
-    for steps in range(1, 100):
-        model, feeds = random_model(seed, steps)
+def smallest_failure(seed):
+    def fails(model, feeds):
         try:
             compare(seed, model, feeds)
-        except Exception:
-            break
-    return model
+        except (AssertionError, ferrule.Error):
+            return True
+        return False
+
+    return shrink(*random_model(seed), fails)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph(seed, tmp_path_factory):
     try:
         compare(seed, *random_model(seed))
-    except Exception:
-        model = shortest_failure(seed)
-        path = tmp_path_factory.mktemp("graph") / "model.onnx"
-        onnx.save(model, path)
-        print(f"FERRULE_SEEDS={seed} first fails on {path}:\n{onnx.printer.to_text(model)[-3000:]}")
+    except (AssertionError, ferrule.Error):
+        model, feeds = smallest_failure(seed)
+        folder = tmp_path_factory.mktemp("graph")
+        onnx.save(model, folder / "model.onnx")
+        for run, feed in enumerate(feeds):
+            np.savez(folder / f"inputs-{run}.npz", **feed)
+        print(f"FERRULE_SEEDS={seed} shrinks to {folder}:\n{onnx.printer.to_text(model)[-3000:]}")
         raise
+
+
+def test_a_failure_shrinks_to_the_guilty_node():
+    def operators(model):
+        return [node.op_type for node in model.graph.node]
+
+    def drop_tanh(builder, node):
+        return node.inputs[0] if node.op == "tanh" else None
+
+    seed = next(s for s in range(0, 999, 4) if "Tanh" in (ops := operators(random_model(s)[0]))[3:-3] and len(ops) < 14)
+    ferrule.register_pass("drop-tanh", lambda program, fetch, target: program.rewrite(drop_tanh), before="decompose")
+    try:
+        assert operators(smallest_failure(seed)[0]) == ["Tanh"]
+    finally:
+        ferrule.remove_func("pass.drop-tanh")

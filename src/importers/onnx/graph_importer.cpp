@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "importers/limits.h"
 #include "importers/onnx/custom_operators.h"
-#include "importers/onnx/reader.h"
 #include "importers/onnx/regions.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"

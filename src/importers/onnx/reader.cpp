@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "importers/limits.h"
 #include "importers/onnx/node_order.h"
 #include "importers/onnx/tensor_reader.h"
 #include "importers/wire.h"
@@ -130,21 +131,20 @@ class Reader {
     for (Fields field(message); field.next();) {
       has_graph |= field.number() == 7;
       switch (field.number()) {
-        case 7: model.graph = read_graph(field.bytes(), 0); break;
+        case 7: model.graph = read_graph(field.bytes()); break;
         case 8: read_opset(field.bytes(), model.opsets); break;
         case 14: model.metadata.push_back(read_entry(field.bytes())); break;
         case 25: add_function(model, read_function(field.bytes())); break;
         default: break;
       }
     }
-    if (has_graph && model.opsets.empty()) throw model_error("the model names no opset, so it may have been cut short");
+    if (has_graph && model.opsets.empty()) throw model_error("the model names no opset, so it may have been cut short (truncated) in a download");
     for (auto& [key, function] : model.functions) function.opsets.insert(model.opsets.begin(), model.opsets.end());
     return has_graph ? std::optional(std::move(model)) : std::nullopt;
   }
 
  private:
-  Graph read_graph(std::string_view message, int depth) {
-    check_nesting(depth);
+  Graph read_graph(std::string_view message) {
     Graph graph;
     const auto add_initializer = [&](NamedTensor named) {
       if (!graph.initializers.emplace(named.name, std::move(named.tensor)).second) {
@@ -153,7 +153,7 @@ class Reader {
     };
     for (Fields field(message); field.next();) {
       switch (field.number()) {
-        case 1: graph.nodes.push_back(read_node(field.bytes(), depth)); break;
+        case 1: graph.nodes.push_back(read_node(field.bytes())); break;
         case 5: add_initializer(tensors_.read(field.bytes())); break;
         case 11: graph.inputs.push_back(read_value_info(field.bytes())); break;
         case 12: graph.outputs.push_back(read_value_info(field.bytes())); break;
@@ -173,10 +173,10 @@ class Reader {
         case 1: function.name = field.text(); break;
         case 4: function.body.inputs.emplace_back().name = field.text(); break;
         case 5: function.body.outputs.emplace_back().name = field.text(); break;
-        case 7: function.body.nodes.push_back(read_node(field.bytes(), 0)); break;
+        case 7: function.body.nodes.push_back(read_node(field.bytes())); break;
         case 9: read_opset(field.bytes(), function.opsets); break;
         case 10: function.domain = canonical_domain(field.bytes()); break;
-        case 11: read_attribute(field.bytes(), function.defaults, 0); break;
+        case 11: read_attribute(field.bytes(), function.defaults); break;
         case 13: function.overload = field.text(); break;
         default: break;
       }
@@ -185,7 +185,7 @@ class Reader {
     return function;
   }
 
-  GraphNode read_node(std::string_view message, int depth) {
+  GraphNode read_node(std::string_view message) {
     GraphNode node;
     for (Fields field(message); field.next();) {
       switch (field.number()) {
@@ -193,7 +193,7 @@ class Reader {
         case 2: node.outputs.push_back(field.text()); break;
         case 3: node.name = field.text(); break;
         case 4: node.op = field.text(); break;
-        case 5: read_attribute(field.bytes(), node.attributes, depth); break;
+        case 5: read_attribute(field.bytes(), node.attributes); break;
         case 7: node.domain = canonical_domain(field.bytes()); break;
         case 8: node.overload = field.text(); break;
         default: break;
@@ -202,7 +202,7 @@ class Reader {
     return node;
   }
 
-  void read_attribute(std::string_view message, Attributes& attributes, int depth) {
+  void read_attribute(std::string_view message, Attributes& attributes) {
     std::string name;
     std::string reference;
     int64_t type = 0;
@@ -214,7 +214,7 @@ class Reader {
         case 3: value = field.integer(); break;
         case 4: value = field.text(); break;
         case 5: value = tensors_.read(field.bytes()).tensor; break;
-        case 6: value = std::make_shared<const Graph>(read_graph(field.bytes(), depth + 1)); break;
+        case 6: value = std::make_shared<const Graph>(read_graph(field.bytes())); break;
         case 7: field.append_to(list_in<float>(value)); break;
         case 8: field.append_to(list_in<int64_t>(value)); break;
         case 9: list_in<std::string>(value).push_back(field.text()); break;
@@ -232,44 +232,53 @@ class Reader {
   TensorReader tensors_;
 };
 
-/// Files that are often taken for models, by how they start.
-struct Lookalike {
-  std::string_view start;
-  std::string_view what;
-  std::string_view remedy;
+/// Where the messages that can hold nodes hold one another.
+enum class Holder : uint8_t { Model, Graph, Function, Node, Attribute };
+struct Holding {
+  Holder outer;
+  uint32_t field;
+  Holder inner;
 };
-
-constexpr auto lookalikes = std::to_array<Lookalike>({
-    {"version https://git-lfs", "a Git LFS pointer", "fetch the file that it stands for with `git lfs pull`"},
-    {"<", "a web page or other markup", "download the raw file, not the page that shows it"},
-    {"PK\x03\x04", "a zip archive", "unpack it or, if it is a PyTorch checkpoint, export that to ONNX"},
-    {"\x1f\x8b", "a gzip archive", "unpack it"},
-    {"\x89HDF", "an HDF5 file", "export the model to ONNX"},
-    {"GGUF", "a GGUF file", "export the model to ONNX"},
+constexpr auto holdings = std::to_array<Holding>({
+    {Holder::Model, 7, Holder::Graph},
+    {Holder::Model, 25, Holder::Function},
+    {Holder::Graph, 1, Holder::Node},
+    {Holder::Function, 7, Holder::Node},
+    {Holder::Function, 11, Holder::Attribute},
+    {Holder::Node, 5, Holder::Attribute},
+    {Holder::Attribute, 6, Holder::Graph},
 });
 
-Error not_a_model(std::string_view bytes, std::string_view cause) {
-  for (const auto& [start, what, remedy] : lookalikes) {
-    if (bytes.starts_with(start)) return model_error("this is {}, not an ONNX model", what).with_help(remedy);
+/// A node takes far more memory once it is read, so a file with too many, or nested too deep, is refused first.
+void count_nodes(std::string_view message, Holder holder, int depth, int64_t& count) {
+  check_nesting(depth);
+  for (Fields field(message); field.next();) {
+    for (const auto& [outer, number, inner] : holdings) {
+      if (outer != holder || number != field.number()) continue;
+      if (inner == Holder::Node) check_node_count(++count);
+      count_nodes(field.bytes(), inner, depth + (holder == Holder::Attribute ? 1 : 0), count);
+    }
   }
-  return model_error("this is not a valid ONNX model: {}", cause);
 }
+
+Error not_a_model(std::string_view cause) { return model_error("this is not a valid ONNX model: {}", cause); }
 
 }  // namespace
 
 Model read_model(const ModelSource& source) {
-  if (source.bytes.empty()) throw not_a_model(source.bytes, "it is empty");
   if (source.bytes.size() > UINT32_MAX) {
-    throw not_a_model(source.bytes, "it is over 4 GiB").with_help("save a model this large with external data");
+    throw not_a_model("it is over 4 GiB").with_help("save a model this large with external data");
   }
   try {
+    int64_t nodes = 0;
+    count_nodes(source.bytes, Holder::Model, 0, nodes);
     if (std::optional<Model> model = Reader(source).read_model(source.bytes)) return *std::move(model);
   } catch (const protozero::end_of_buffer_exception&) {
-    throw not_a_model(source.bytes, "it ends in the middle of a field, so it may have been cut short");
+    throw not_a_model("it ends in the middle of a field, so it may have been cut short (truncated) in a download");
   } catch (const protozero::exception&) {
-    throw not_a_model(source.bytes, "it is damaged or in another format");
+    throw not_a_model("it is damaged or in another format");
   }
-  throw not_a_model(source.bytes, "it holds no graph");
+  throw not_a_model("it holds no graph");
 }
 
 }  // namespace ferrule::onnx

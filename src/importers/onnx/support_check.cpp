@@ -5,15 +5,15 @@
 #include <algorithm>
 #include <array>
 
+#include "importers/limits.h"
 #include "importers/onnx/custom_operators.h"
-#include "importers/onnx/reader.h"
 
 namespace ferrule::onnx {
 namespace {
 
 /// A later version may change what an operator means.
 constexpr auto newest_opsets = std::to_array<std::pair<std::string_view, int64_t>>({{"", 29}, {"ai.onnx.ml", 5}});
-constexpr int64_t max_inlined_nodes = 2'000'000;
+
 constexpr size_t max_listed_nodes = 5;
 
 void check_opset(const std::string& domain, int64_t opset) {
@@ -77,8 +77,8 @@ class SupportCheck {
     if (depth + extent.depth > max_nesting) {
       throw unsupported_error("subgraphs and functions are nested more than {} deep", max_nesting);
     }
-    if (extent.nodes > max_inlined_nodes) {
-      throw unsupported_error("with its functions inlined, the model is past the limit of {} nodes", max_inlined_nodes);
+    if (extent.nodes > max_nodes) {
+      throw unsupported_error("with its functions inlined, the model is past the limit of {} nodes", max_nodes);
     }
   }
 

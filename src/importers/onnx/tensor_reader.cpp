@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/lookalike.h"
 #include "importers/onnx/model.h"
 #include "importers/wire.h"
 
@@ -210,9 +211,14 @@ TensorReader::Bytes TensorReader::external_bytes(const std::map<std::string, std
   try {
     file = source_.files->open(source_.path.parent_path() / location);
   } catch (const Error& error) {
-    throw model_error("{}", error.what()).with_help("keep the model's data files beside it");
+    throw model_error("its external data is missing: {}", error.what()).with_help("keep the model's data files beside it");
   }
   const std::string_view contents = file->text();
+  try {
+    refuse_placeholder(contents, "the model's external data");
+  } catch (const Error& error) {
+    throw error.at(location);
+  }
   const uint64_t offset = number_in(entries, "offset").value_or(0);
   const uint64_t length = number_in(entries, "length").value_or(needed);
   if (offset > contents.size() || length > contents.size() - offset) {

@@ -191,6 +191,12 @@ DType element_type(std::string_view name) {
 }
 
 Model read_json(std::string_view text) {
+  // Each operation has this key once. Parsed, the text takes many times its size.
+  constexpr std::string_view results_key = "\"O\"";
+  int64_t operations = 0;
+  for (size_t at = text.find(results_key); at != text.npos; at = text.find(results_key, at + 1)) {
+    check_node_count(++operations);
+  }
   try {
     return Reader().read(Json::parse(text));
   } catch (const Json::exception& error) {

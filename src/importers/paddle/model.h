@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "importers/limits.h"
 
 /// A Paddle program as plain data, in one form for both of its file formats.
 namespace ferrule::paddle {
@@ -59,8 +60,6 @@ struct Model {
   std::vector<Variable> parameters;
   std::map<std::string, Variable> declared;  ///< Every tensor of a .pdmodel file.
 };
-
-inline constexpr int max_nesting = 64;
 
 Model read_json(std::string_view text);
 Model read_pdmodel(std::string_view bytes);

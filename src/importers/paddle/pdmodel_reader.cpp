@@ -80,8 +80,12 @@ int64_t index_in(const Operation& operation, const std::string& attribute) {
 class Reader {
  public:
   explicit Reader(std::string_view program) {
+    int64_t operations = 0;
     for (Fields field(program); field.next();) {
-      if (field.number() == 1) unread_blocks_.emplace(std::ssize(unread_blocks_), field.bytes());
+      if (field.number() != 1) continue;
+      const std::string_view block = field.bytes();
+      for (Fields part(block); part.next();) check_node_count(operations += part.number() == 4 ? 1 : 0);
+      unread_blocks_.emplace(std::ssize(unread_blocks_), block);
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/lookalike.h"
 #include "base/mapped_file.h"
 #include "importers/wire.h"
 
@@ -18,7 +19,9 @@ std::string type_text(const Variable& variable) {
 /// The file is one record after another, with no names and no count.
 class Records {
  public:
-  explicit Records(std::shared_ptr<const MappedFile> file) : file_(std::move(file)), rest_(file_->text()) {}
+  explicit Records(std::shared_ptr<const MappedFile> file) : file_(std::move(file)), rest_(file_->text()) {
+ refuse_placeholder(rest_, "the weights");
+}
 
   size_t bytes_left() const { return rest_.size(); }
 
