@@ -18,9 +18,9 @@ TOO_MANY = 2_000_001
 COMMAND = Path(ferrule.__file__).with_name("ferrule")
 
 
-def graph_of(nodes: list[onnx.NodeProto], shape: list[int | str], **constants: np.ndarray) -> onnx.GraphProto:
+def graph_of(nodes: list[onnx.NodeProto], sizes: list[int | str], **constants: np.ndarray) -> onnx.GraphProto:
     """Its input is v0, and its output that of the last node."""
-    inputs = [helper.make_tensor_value_info("v0", TensorProto.FLOAT, shape)] if shape else []
+    inputs = [helper.make_tensor_value_info("v0", TensorProto.FLOAT, sizes)] if sizes else []
     outputs = [helper.make_empty_tensor_value_info(nodes[-1].output[0])]
     return helper.make_graph(nodes, "g", inputs, outputs, [numpy_helper.from_array(x, n) for n, x in constants.items()])
 
@@ -48,7 +48,7 @@ FILL = helper.make_node("ConstantOfShape", ["shape"], ["v1"])
 # The file's name, its contents, and words of the refusal.
 PAST_THE_LIMITS: dict[str, tuple[str, Callable[[], bytes], str]] = {
     "rank": ("m.onnx", lambda: file_of(graph_of([NEGATE], [1] * 33)), "32"),
-    "rank of a result": ("m.onnx", lambda: file_of(graph_of([FILL], [], shape=np.ones(10**6, np.int64))), "32"),
+    "rank of a result": ("m.onnx", lambda: file_of(graph_of([FILL], [], shape=np.ones(10_000, np.int64))), "32"),
     "nodes": ("m.onnx", lambda: field(7, field(1, NEGATE.SerializeToString()) * TOO_MANY), "2000000 nodes"),
     "nodes of .pdmodel": ("m.pdmodel", lambda: field(1, field(4, field(3, b"relu")) * TOO_MANY), "2000000 nodes"),
     "nodes of .json": ("m.json", lambda: b'{"ops": [' + b'{"O": []},' * TOO_MANY + b"{}]}", "2000000 nodes"),

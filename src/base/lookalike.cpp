@@ -55,7 +55,8 @@ bool is_markup(std::string_view bytes) {
 /// The first member of the archive that torch.save writes is "NAME/data.pkl". In TorchScript's it is "NAME/data/0".
 bool is_pytorch_archive(std::string_view bytes) {
   const std::string_view start = bytes.substr(0, 300);
-  return start.starts_with("PK\x03\x04") && (start.find("/data.pkl") != start.npos || start.find("/data/0") != start.npos);
+  return start.starts_with("PK\x03\x04") &&
+         (start.find("/data.pkl") != start.npos || start.find("/data/0") != start.npos);
 }
 
 }  // namespace

@@ -72,8 +72,9 @@ std::vector<int64_t> parse_sizes(std::string_view text) {
 
 Header take_header(std::string_view& contents) {
   if (!contents.starts_with(magic)) {
-refuse_lookalike(contents, "a .npy file", ErrorKind::Input);
-throw input_error("it is not a .npy file");}
+    refuse_lookalike(contents, "a .npy file", ErrorKind::Input);
+    throw input_error("it is not a .npy file");
+  }
   const char major_version = take(contents, magic.size() + 2)[magic.size()];
   const std::string_view length_bytes = take(contents, major_version == 1 ? 2 : 4);
   uint32_t length = 0;

@@ -22,7 +22,11 @@ bool is_program_text(std::string_view bytes) {
 }
 
 std::string importer_for(const ModelSource& source) {
-  refuse_lookalike(source.bytes, "a model that Ferrule can read");
+  try {
+    refuse_lookalike(source.bytes, "a model that Ferrule can read");
+  } catch (const Error& error) {
+    throw source.path.empty() ? error : error.at(source.path.string());
+  }
   if (paddle::is_program(source)) return "importer.paddle";
   return is_program_text(source.bytes) ? "importer.text" : "importer.onnx";
 }

@@ -48,8 +48,7 @@ void conform_tensor(const Port& port, ffi::Any& value) {
   const Tensor& tensor = value.tensor();
   check_shape(port, tensor);
   if (tensor.dtype() != port.dtype) {
-    std::optional<Tensor> converted =
-        convert_exactly(tensor, port.dtype);
+    std::optional<Tensor> converted = convert_exactly(tensor, port.dtype);
     if (!converted) {
       throw mismatch(port, tensor, "converting it would change its values")
           .with_help(fmt::format("convert it to {} yourself", long_name_of(port.dtype)));

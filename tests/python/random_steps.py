@@ -320,9 +320,7 @@ def integers(g, x, values):
     if g.has_specials:
         return None
     to = g.pick(TensorProto.INT32, TensorProto.INT64)
-    a, b = (
-        g.add("Cast", g.add("Mul", g.input(narrowed(g, x.shape)), number(g, 4)), to=to) for _ in range(2)
-    )
+    a, b = (g.add("Cast", g.add("Mul", g.input(narrowed(g, x.shape)), number(g, 4)), to=to) for _ in range(2))
     op = g.pick("Add", "Sub", "Mul", "Max", "Min", "Div", "Mod", "Equal", "Less")
     if op in ("Div", "Mod"):
         b = g.add("Cast", number(g, g.pick(3, -3, 4, 7)), to=to)

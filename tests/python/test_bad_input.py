@@ -99,9 +99,9 @@ X = np.float32([[1, 2], [3, 4]])
 PIPELINES = pytest.mark.parametrize("passes", [None, []], ids=["optimised", "plain"])
 
 
-def with_integers(body, passes):
+def with_integers(body, passes, **options):
     """A model of a 2x2 matrix x and two integers i."""
-    return ferrule.load(parse(f"g (float[2,2] x, int64[2] i) => (float y) {{ {body} }}"), passes=passes)
+    return ferrule.load(parse(f"g (float[2,2] x, int64[2] i) => (float y) {{ {body} }}"), passes=passes, **options)
 
 
 ROW = "row = Constant<value_ints=[1, 2]>() \n i2 = Reshape(i, row) \n x2 = Constant<value = float[1,2] {9, 9}>()"
@@ -141,7 +141,8 @@ SIZING = {
 @PIPELINES
 @pytest.mark.parametrize("op", SIZING)
 def test_a_size_that_overflows_or_does_not_fit_is_an_error(op, passes):
-    model = with_integers(SIZING[op], passes)
+    # Resize first makes tables of positions, which could fit and would then fill the machine.
+    model = with_integers(SIZING[op], passes, memory_limit=2**28 if op == "Resize" else None)
     before = model.run({"x": X, "i": [2, 2]})["y"]
     for size in (300_000, 2**31, 2**32 + 2**10, 2**62, 2**63 - 1):
         with pytest.raises((ferrule.ResourceError, ferrule.InputError)):

@@ -109,7 +109,7 @@ def test_inputs_that_are_declared_alike_may_differ(path):
         (pdiparams(WEIGHTS)[:-1], r'"w2" from .*inference\.pdiparams: the file is cut short'),
         (pdiparams(WEIGHTS | {"w2": WEIGHTS["w2"].T}), r'"w2" from .*pdiparams: .*float32\[5, 3\] .*float32\[3, 5\]'),
         (pdiparams(WEIGHTS | {"w3": np.zeros(1)}), r'inference\.pdiparams has 28 bytes after .*"w2"'),
-        (b"version https://git-lfs", r'"w10" from .*inference\.pdiparams: the file holds no tensor'),
+        (b"text that is no tensor at all", r'"w10" from .*inference\.pdiparams: the file holds no tensor'),
     ],
     ids=["missing", "empty", "truncated", "mismatched", "longer", "text"],
 )

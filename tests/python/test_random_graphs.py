@@ -24,7 +24,9 @@ def compare(seed, model, feeds):
     source = model.SerializeToString()
     # Winograd may spread a value that is not finite.
     disabled = ["winograd"] if has_specials(seed) else []
-    fast = ferrule.load(source, target=TARGETS[seed // 4 % len(TARGETS)], disable_passes=disabled, threads=2, cache=False)
+    fast = ferrule.load(
+        source, target=TARGETS[seed // 4 % len(TARGETS)], disable_passes=disabled, threads=2, cache=False
+    )
     plain = ferrule.load(source, passes=[], threads=1, cache=False)
     peer = onnx_runtime(source, optimise=False)
     for run, feed in enumerate(feeds):

@@ -138,7 +138,8 @@ class Reader {
         default: break;
       }
     }
-    if (has_graph && model.opsets.empty()) throw model_error("the model names no opset, so it may have been cut short (truncated) in a download");
+    if (has_graph && model.opsets.empty())
+      throw model_error("the model names no opset, so it may have been cut short (truncated) in a download");
     for (auto& [key, function] : model.functions) function.opsets.insert(model.opsets.begin(), model.opsets.end());
     return has_graph ? std::optional(std::move(model)) : std::nullopt;
   }

@@ -4,8 +4,6 @@
 
 namespace ferrule::onnx {
 
-
-
 /// Throws a model error that says what is wrong with the file.
 Model read_model(const ModelSource& source);
 

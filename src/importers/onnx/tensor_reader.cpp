@@ -211,7 +211,8 @@ TensorReader::Bytes TensorReader::external_bytes(const std::map<std::string, std
   try {
     file = source_.files->open(source_.path.parent_path() / location);
   } catch (const Error& error) {
-    throw model_error("its external data is missing: {}", error.what()).with_help("keep the model's data files beside it");
+    throw model_error("its external data is missing: {}", error.what())
+        .with_help("keep the model's data files beside it");
   }
   const std::string_view contents = file->text();
   try {

@@ -20,8 +20,8 @@ std::string type_text(const Variable& variable) {
 class Records {
  public:
   explicit Records(std::shared_ptr<const MappedFile> file) : file_(std::move(file)), rest_(file_->text()) {
- refuse_placeholder(rest_, "the weights");
-}
+    refuse_placeholder(rest_, "the weights");
+  }
 
   size_t bytes_left() const { return rest_.size(); }
 
