@@ -3,6 +3,7 @@
 #   make run              build Ferrule and run the example
 #   make run MODEL=path   run your own model on sample inputs
 #   make build            only build: build/ferrule, and the Python package in build/python
+#   make backends         build, with oneDNN and OpenVINO installed for their backends
 #   make test             the C++ and Python tests
 #   make test-all         also those of real models, which download several GB
 #   make wheel            a self-contained wheel, in dist/
@@ -31,7 +32,7 @@ export MODEL
 export PYTHONPATH := $(CURDIR)/build/python
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run build test test-all wheel deb lint bench build-packages
+.PHONY: run build backends test test-all wheel deb lint bench build-packages
 .NOTPARALLEL:
 
 run: build
@@ -44,12 +45,18 @@ endif
 build: build/build.ninja
 	@cmake --build build --target ferrule ferrule_python >&2
 
+# CMake looks for oneDNN only when it configures.
+backends: build/build.ninja $(VENV)/.has-openvino
+	@scripts/install-debian-packages libdnnl-dev
+	@cmake build >&2
+	@cmake --build build --target ferrule ferrule_python ferrule_onednn >&2
+
 test: build/build.ninja $(VENV)/.has-test
 	@cmake --build build >&2
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
 	"$(PYTHON)" -m pytest tests/python
 
-test-all: test $(VENV)/.has-bench $(VENV)/.has-ray $(VENV)/.has-wheel
+test-all: backends test $(VENV)/.has-bench $(VENV)/.has-ray $(VENV)/.has-wheel
 	@scripts/install-debian-packages $(MODEL_TEST_PACKAGES) $(PACKAGING_PACKAGES) $(EMULATION_PACKAGES)
 	"$(PYTHON)" -m pytest tests/models
 
@@ -61,7 +68,7 @@ deb: build/build.ninja
 	@cmake --build build --target installables >&2
 	cpack --config build/CPackConfig.cmake -B dist
 
-lint: build/build.ninja $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
+lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	@scripts/install-debian-packages $(LINT_PACKAGES)
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m ruff format --check

@@ -5,6 +5,7 @@ Importing an engine is a step of its own, so that it is timed apart from loading
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +32,19 @@ def import_ferrule(target: str = "host") -> Engine:
         return lambda feed: list(model.run(feed).values())
 
     return Engine(ferrule.__version__, load, partial(measure_arithmetic_limit, target))
+
+
+def import_offloading(backend: str) -> Engine:
+    """Ferrule, with all that a vendor's library can take given to it."""
+    import ferrule
+
+    warnings.simplefilter("error", RuntimeWarning)  # or a fallback to native code would be timed in the library's name
+
+    def load(path: Path, threads: int) -> Run:
+        model = ferrule.load(path, threads=threads, backends=[backend], cache=False)
+        return lambda feed: list(model.run(feed).values())
+
+    return Engine(ferrule.__version__, load)
 
 
 def import_onnxruntime() -> Engine:
@@ -90,9 +104,10 @@ ENGINES: dict[str, Callable[[], Engine]] = {
     "onnxruntime": import_onnxruntime,
     "openvino": import_openvino,
 }
+OFFLOADING = {f"ferrule+{backend}": partial(import_offloading, backend) for backend in ("onednn", "openvino")}
 REFERENCE = "onnxruntime"  # whose outputs and load time the others are compared with
 
 
 def importer(engine: str, target: str) -> Callable[[], Engine]:
     """Only Ferrule takes a target: the peers always use the best instructions that the machine has."""
-    return partial(import_ferrule, target) if engine == "ferrule" else ENGINES[engine]
+    return partial(import_ferrule, target) if engine == "ferrule" else (ENGINES | OFFLOADING)[engine]
