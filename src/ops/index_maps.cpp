@@ -196,6 +196,16 @@ Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& size, const
 Value concat(Values parts, int64_t axis) {
   if (parts.empty()) throw model_error("it needs at least one input");
   axis = normalise_axis(axis, parts.front().rank());
+  // A kernel has loops for each part, and LLVM's time grows faster than a function does.
+  constexpr size_t most_parts = 128;
+  while (parts.size() > most_parts) {
+    Values joined;
+    for (size_t first = 0; first < parts.size(); first += most_parts) {
+      joined.push_back(
+          concat({parts.begin() + first, parts.begin() + std::min(first + most_parts, parts.size())}, axis));
+    }
+    parts = std::move(joined);
+  }
   return parts.size() == 1 ? parts.front() : add_node(Concat{axis}, std::move(parts));
 }
 

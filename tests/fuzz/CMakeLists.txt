@@ -2,7 +2,7 @@
 function(ferrule_fuzzer name layer)
   add_executable(fuzz_${name} ${name}.cpp main.cpp ${ARGN})
   target_link_libraries(fuzz_${name} PRIVATE ferrule_${layer})
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer -static-libsan)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 

@@ -13,6 +13,7 @@ void parse(std::string_view bytes) {
 
   // Weights come only from a file.
   std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("fuzz-{}.pdiparams", ::getpid());
+  std::filesystem::remove(path);  // Writing over a file would wait for the disk.
   std::ofstream(path, std::ios::binary) << bytes;
   ferrule::paddle::import_model(
       {program, nullptr, path.replace_extension(program.starts_with('{') ? "json" : "pdmodel")}, {});
