@@ -12,6 +12,7 @@ void add_index_map_ops(OpTable& table);
 void add_indexing_ops(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_matmul_ops(OpTable& table);
+void add_packed_matmul_ops(OpTable& table);
 void add_window_ops(OpTable& table);
 void add_require_ops(OpTable& table);
 void add_log_scan_ops(OpTable& table);
@@ -39,6 +40,7 @@ const OpTable& builtin_ops() {
     add_indexing_ops(table);
     add_reduction_ops(table);
     add_matmul_ops(table);
+    add_packed_matmul_ops(table);
     add_window_ops(table);
     add_require_ops(table);
     add_log_scan_ops(table);

@@ -6,14 +6,13 @@
 #include "ops/reduction.h"
 #include "ops/window.h"
 #include "passes/builtin.h"
+#include "passes/half.h"
 
 namespace ferrule::passes {
 namespace {
 
 using namespace ops;
 using loop::Operation;
-
-bool is_half(Value value) { return value.dtype() == DType::F16 || value.dtype() == DType::BF16; }
 
 bool rounds(Operation combine) { return combine == Operation::Add || combine == Operation::Mul; }
 
@@ -66,9 +65,7 @@ Values widen(const Node& node) {
 }  // namespace
 
 Program compute_half_in_float32(const Program& program) {
-  bool has_half = false;
-  for_each_node(program.body(), [&](const Node& node) { has_half |= std::ranges::any_of(node.inputs, is_half); });
-  return has_half ? rewrite(program, widen) : program;
+  return has_half(program) ? rewrite(program, widen) : program;
 }
 
 }  // namespace ferrule::passes

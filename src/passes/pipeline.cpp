@@ -20,6 +20,7 @@ void register_passes(ffi::Registry& registry, const Evaluator& evaluator) {
                    return pass(fetching(program, fetch));
                  });
   };
+  add("carry-float32", carry_float32);
   add("collapse-casts", collapse_casts);
   add("collapse-transposes", collapse_transposes);
   add("compute-half-in-float32", compute_half_in_float32);
@@ -30,6 +31,7 @@ void register_passes(ffi::Registry& registry, const Evaluator& evaluator) {
   add("fold-shape-arithmetic", fold_shape_arithmetic);
   add("make-broadcasts-explicit", make_broadcasts_explicit);
   add("merge-common-subexpressions", merge_common_subexpressions);
+  add("pack-quantized-weights", pack_quantized_weights);
   add("raise-softmax", raise_softmax);
   add("remove-dead-code", [](const Program& program) { return rewrite(program, {}); });
   add("remove-identities", remove_identities);
@@ -40,6 +42,8 @@ Names default_pipeline() {
   return {
       "fold-shape-arithmetic",  // First, as half the nodes of an exported model may be this.
       "raise-softmax",
+      "pack-quantized-weights",
+      "carry-float32",
       "compute-half-in-float32",  // While a softmax is still one node.
       "decompose",
       "remove-identities",

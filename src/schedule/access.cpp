@@ -4,6 +4,7 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
+#include "ops/packed_matmul.h"
 #include "ops/reduction.h"
 #include "ops/sources.h"
 #include "ops/window.h"
@@ -47,7 +48,9 @@ Access access_to(Value input, const Node& reader, Access access) {
 }
 
 bool is_lanewise(const Node& node) { return is_any<ops::Elementwise, ops::Cast, ops::Bitcast, ops::Identity>(node); }
-bool is_reduction(const Node& node) { return is_any<ops::Reduce, ops::ReduceWindow, ops::MatMul, ops::Convolve>(node); }
+bool is_reduction(const Node& node) {
+  return is_any<ops::Reduce, ops::ReduceWindow, ops::MatMul, ops::PackedMatMul, ops::Convolve>(node);
+}
 
 bool reduces_last_axis(const Node& node) {
   const auto* reduce = node.op.as<ops::Reduce>();

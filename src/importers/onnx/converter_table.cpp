@@ -26,6 +26,7 @@ void add_gguf_converters(ConverterTable& table);
 void add_indexing_converters(ConverterTable& table);
 void add_microsoft_attention_converters(ConverterTable& table);
 void add_microsoft_layers_converters(ConverterTable& table);
+void add_microsoft_weights_converters(ConverterTable& table);
 void add_ngram_converters(ConverterTable& table);
 void add_nn_activation_converters(ConverterTable& table);
 void add_nn_attention_converters(ConverterTable& table);
@@ -66,6 +67,7 @@ const ConverterTable& builtin_converters() {
     add_indexing_converters(table);
     add_microsoft_attention_converters(table);
     add_microsoft_layers_converters(table);
+    add_microsoft_weights_converters(table);
     add_ngram_converters(table);
     add_nn_activation_converters(table);
     add_nn_attention_converters(table);

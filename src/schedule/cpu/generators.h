@@ -17,6 +17,7 @@ struct Generator {
 // One file each.
 extern const Generator attention_generator;
 extern const Generator matmul_generator;
+extern const Generator packed_matmul_generator;
 extern const Generator winograd_generator;
 extern const Generator convolution_generator;
 extern const Generator windows_generator;

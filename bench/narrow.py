@@ -1,0 +1,29 @@
+"""Models whose weights are narrower than float32, made from the float ones by ONNX Runtime's own tools."""
+
+import logging
+from pathlib import Path
+
+
+def write_4_bit(source: Path, destination: Path, accuracy_level: int | None = None) -> None:
+    """With the quantiser's defaults: blocks of 128 with zero points, and float32 activations unless a level is given."""
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from onnxruntime.quantization.onnx_model import ONNXModel
+
+    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
+    model = ONNXModel(onnx.load(source))
+    model.replace_gemm_with_matmul()  # The quantiser passes over Gemm, which is every layer of GPT-2 but the last.
+    quantiser = MatMulNBitsQuantizer(model.model, accuracy_level=accuracy_level)
+    quantiser.process()
+    quantiser.model.save_model_to_file(str(destination))
+
+
+def write_float16(source: Path, destination: Path) -> None:
+    """Weights and activations in float16, between inputs and outputs that stay float32."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = OnnxModel(convert_float_to_float16(onnx.load(source), keep_io_types=True))
+    model.topological_sort()
+    onnx.save(model.model, destination)

@@ -1,0 +1,193 @@
+// A matmul whose weights are codes of a few bits. A few rows multiply them straight from registers, so that memory is
+// read once and only the codes cross it. More rows share a panel that is unpacked into the cache.
+
+#include <algorithm>
+#include <cmath>
+
+#include "loop/simplify.h"
+#include "schedule/cpu/epilogue.h"
+#include "schedule/cpu/generators.h"
+#include "schedule/cpu/packed_panels.h"
+#include "schedule/cpu/panels.h"
+#include "schedule/cpu/product.h"
+#include "schedule/cpu/threads.h"
+#include "schedule/cpu/window_input.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Buffer;
+using loop::Expr;
+
+// Up to here, converting the codes again for each row costs less than writing them out for a whole tile.
+constexpr int64_t max_thin_rows = 5;
+constexpr int64_t cache_line_words = 16;
+constexpr int64_t words_to_fetch_ahead = 512;
+// A code is converted where it lies in its half of the word, and so counts as up to 4096 times its value.
+constexpr int max_places = 4;
+// Below this, such sums cannot overflow.
+constexpr double largest_thin_input = 0x1p100;
+
+/// A panel is as wide as leaves room in the registers for a sum at each place.
+TileShape tile_for(const Target& target) {
+  return {target.has_fma ? 6 : 5, target.vector_registers / 8, target.vector_bytes / bytes_of(DType::F32)};
+}
+
+class PackedWriter {
+ public:
+  explicit PackedWriter(KernelWriter& kernel)
+      : kernel_(kernel),
+        code_(kernel.code),
+        tile_(tile_for(kernel.target)),
+        x_(with_channels_last(kernel, kernel.operand(kernel.group.anchor->inputs[0]))),
+        weights_(kernel, tile_),
+        epilogue_(kernel),
+        row_axes_(all_axes(kernel.result.rank() - 1)),
+        rows_(product(sizes_of(kernel.result.shape, row_axes_))),
+        depth_(x_.shape.back()),
+        columns_(kernel.result.dim(-1)) {}
+
+  void write() {
+    const Expr are_few = loop::simplify(rows_ <= max_thin_rows);
+    if (are_few.is(0)) return write_tiled();
+    thin_rows_ = kernel_.temporary({DType::F32, {Dim(max_thin_rows * weights_.padded_depth())}}).buffer();
+    run_sums_ = kernel_.temporary({DType::F32, {Dim(max_thin_rows * weights_.runs)}}).buffer();
+    const Expr is_thin = code_.local("is_thin", false);
+    // An infinite input would cancel against its own zero point, so it too takes the long way.
+    code_.when(are_few, [&] { code_.assign(is_thin, copy_rows() < largest_thin_input); });
+    code_.when(is_thin, [&] { write_thin(); }, [&] { write_tiled(); });
+  }
+
+ private:
+  Buffer row_of_x(const Expr& row) const {
+    return {code_.let("start", x_.origin.advanced(loop::simplify(x_.offset_of(row_axes_, row))).pointer)};
+  }
+
+  void store(const Expr& row, const Lanes& columns, const Expr& sum) const {
+    epilogue_.store({epilogue_.bind(row_axes_, row), epilogue_.at().back(), columns}, sum);
+  }
+
+  void write_tiled() {
+    const auto locate = [&](const Index&, std::span<const Expr> rows) -> Product::Walk {
+      std::vector<Buffer> starts;
+      for (const Expr& row : rows) starts.push_back(row_of_x(row));
+      return [this, starts](RegisterTile& tile) { tile.accumulate(starts, 1, 0, depth_); };
+    };
+    write_product(kernel_, {.rows = rows_,
+                            .columns = columns_,
+                            .depth = depth_,
+                            .tile = tile_,
+                            .panel = [&](const Index&, const Expr& number) { return weights_.unpack(number); },
+                            .locate = locate,
+                            .store = [&](const Index&, const Expr& row, const Lanes& columns,
+                                         const Expr& sum) { store(row, columns, sum); },
+                            .store_cycles = epilogue_.cycles()});
+  }
+
+  /// Pads the rows to whole runs and sums each run. Returns the sum of all their magnitudes.
+  Expr copy_rows() {
+    const int lanes = tile_.lanes;
+    const Expr magnitude = code_.local("magnitude", loop::constant({DType::F32, lanes}, 0));
+    code_.grid({rows_, weights_.runs}, [&](const Index& at) {
+      const Buffer source = row_of_x(at[0]);
+      const Expr sum = code_.local("sum", loop::constant({DType::F32, lanes}, 0));
+      code_.range("step", at[1] * weights_.run_length, (at[1] + 1) * weights_.run_length, lanes, [&](const Expr& step) {
+        const Expr steps = loop::ramp(step, 1, lanes);
+        const Expr mask = depth_.is(weights_.padded_depth()) ? Expr() : steps < depth_;
+        const Expr values = code_.let("values", source.load(steps, mask));
+        code_.store(thin_rows_, steps + at[0] * weights_.padded_depth(), values);
+        code_.assign(sum, sum + values);
+        code_.assign(magnitude, magnitude + loop::abs(values));
+      });
+      code_.store(run_sums_, at[0] * weights_.runs + at[1], loop::combine_lanes(loop::Operation::SumLanes, sum));
+    });
+    return loop::combine_lanes(loop::Operation::SumLanes, magnitude);
+  }
+
+  void write_thin() {
+    const Dim panels = loop::simplify(loop::ceil_div(columns_, tile_.columns()));
+    spread(kernel_, {panels}, weights_.padded_depth() * tile_.vectors, [&](const Index& task) {
+      const Expr& panel = task[0];
+      code_.repeat("row", rows_, [&](const Expr& row) {
+        const std::vector<Expr> totals = new_sums(tile_.vectors);
+        code_.repeat("run", weights_.runs, [&](const Expr& run) { add_run(totals, panel, row, run); });
+        for (int v = 0; v < tile_.vectors; ++v) {
+          const Expr first = panel * tile_.columns() + v * tile_.lanes;
+          const bool is_whole = loop::simplify(columns_ % tile_.columns()).is(0);
+          const Lanes columns = is_whole ? Lanes{first, tile_.lanes} : Lanes::before(first, tile_.lanes, columns_);
+          code_.when(is_whole || first < columns_, [&] { store(row, columns, code_.let("total", totals[v])); });
+        }
+      });
+    });
+  }
+
+  /// total += scale * (sum of x * code - zero_point * sum of x), which leaves a mask, a conversion and a multiply-add
+  /// for each vector of weights. To spare a shift as well, each place in the word has a sum of its own.
+  void add_run(const std::vector<Expr>& totals, const Expr& panel, const Expr& row, const Expr& run) {
+    const int bits = weights_.bits;
+    const int places = std::min(16 / bits, max_places);
+    const std::vector<Expr> sums = new_sums(tile_.vectors * places);
+    const Buffer words = weights_.words(panel, run);
+    const Expr position = code_.let("position", row * weights_.runs + run);
+    const Buffer inputs{code_.let("inputs", thin_rows_.advanced(position * weights_.run_length).pointer)};
+
+    code_.repeat("word", weights_.words_per_run(), [&](const Expr& number) {
+      const Expr first = number * tile_.columns();
+      for (int64_t line = 0; line < tile_.columns(); line += cache_line_words) {
+        code_.prefetch(words, first + line + words_to_fetch_ahead, 1);
+      }
+      std::vector<Expr> shifted(tile_.vectors);
+      for (int v = 0; v < tile_.vectors; ++v) {
+        shifted[v] = code_.let("word", words[loop::ramp(first + v * tile_.lanes, 1, tile_.lanes)]);
+      }
+      for (int i = 0; i < weights_.codes_per_word; ++i) {
+        const int place = i % places;
+        const Expr x = code_.let("x", loop::splat(inputs[number * weights_.codes_per_word + i], tile_.lanes));
+        for (int v = 0; v < tile_.vectors; ++v) {
+          if (i > 0 && place == 0) shifted[v] = code_.let("word", shifted[v] >> (places * bits));
+          const Expr codes = loop::cast(DType::F32, shifted[v] & (((1 << bits) - 1) << (place * bits)));
+          code_.assign(sums[v * places + place], loop::multiply_add(x, codes, sums[v * places + place]));
+        }
+      }
+    });
+
+    const Expr run_sum = code_.let("run_sum", loop::splat(run_sums_[position], tile_.lanes));
+    for (int v = 0; v < tile_.vectors; ++v) {
+      Expr sum = loop::multiply_add(-weights_.zero_point(panel, run, v), run_sum, sums[v * places]);
+      for (int place = 1; place < places; ++place) {
+        sum = loop::multiply_add(sums[v * places + place], std::ldexp(1.0, -place * bits), sum);
+      }
+      code_.assign(totals[v], loop::multiply_add(sum, weights_.scale(panel, run, v), totals[v]));
+    }
+  }
+
+  std::vector<Expr> new_sums(int count) const {
+    std::vector<Expr> sums(count);
+    for (Expr& sum : sums) sum = code_.local("sum", loop::constant({DType::F32, tile_.lanes}, 0));
+    return sums;
+  }
+
+  KernelWriter& kernel_;
+  loop::Builder& code_;
+  const TileShape tile_;
+  const Strided x_;
+  const PackedPanels weights_;
+  const Epilogue epilogue_;
+  const Axes row_axes_;
+  const Dim rows_;
+  const Dim depth_;
+  const Dim columns_;
+  Buffer thin_rows_;
+  Buffer run_sums_;
+};
+
+bool accepts(const KernelWriter& kernel) {
+  return kernel.group.anchor != nullptr && PackedPanels::suit(*kernel.group.anchor);
+}
+
+}  // namespace
+
+const Generator packed_matmul_generator{"packed_matmul", accepts,
+                                        [](KernelWriter& kernel) { PackedWriter(kernel).write(); }};
+
+}  // namespace ferrule::cpu
