@@ -39,6 +39,7 @@ ferrule_layer(passes USES ops runtime)
 ferrule_layer(schedule USES ops)
 include(cmake/codegen.cmake)
 ferrule_layer(driver USES importers passes schedule codegen)
+include(cmake/build_digest.cmake)
 include(cmake/cli.cmake)
 
 add_executable(packed_call bench/packed_call.cpp)

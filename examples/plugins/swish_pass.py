@@ -16,4 +16,4 @@ def harden_swish(program: Program, fetch: list[str], target: Target) -> Program:
     return program.rewrite(harden)
 
 
-ferrule.register_pass("harden-swish", harden_swish, before="decompose")
+ferrule.register_pass("harden-swish", harden_swish, before="decompose", version=1)

@@ -6,9 +6,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "base/pages.h"
 #include "bindings.h"
 #include "gil.h"
 #include "runtime/format/format.h"
+#include "stopping.h"
 
 namespace ferrule::python {
 namespace {
@@ -17,19 +19,34 @@ using driver::Model;
 using runtime::Port;
 
 /// A model, with its port names as Python strings so that a run need not make them.
-struct BoundModel {
+class BoundModel {
+ public:
   BoundModel(ModelSource source, const driver::Options& options) {
     {
       const ReleasedGil no_gil;
-      model = std::make_unique<Model>(std::move(source), options);
+      model_ = std::make_shared<Model>(std::move(source), options);
     }
-    for (size_t i = 0; i < model->inputs().size(); ++i) input_places[text_from(model->inputs()[i].name)] = i;
-    for (const Port& output : model->outputs()) output_names.push_back(text_from(output.name));
+    for (size_t i = 0; i < model_->inputs().size(); ++i) input_places[text_from(model_->inputs()[i].name)] = i;
+    for (const Port& output : model_->outputs()) output_names.push_back(text_from(output.name));
   }
 
-  std::unique_ptr<Model> model;
+  /// Call it with the GIL. The model then lives as long as the pointer, even if another thread closes it.
+  std::shared_ptr<const Model> model() const {
+    if (!model_) throw input_error("the model has been closed").with_help("load it again");
+    return model_;
+  }
+
+  void close() {
+    if (std::exchange(model_, nullptr) == nullptr) return;
+    const ReleasedGil no_gil;
+    trim_heap();
+  }
+
   nb::dict input_places;
   std::vector<nb::str> output_names;
+
+ private:
+  std::shared_ptr<const Model> model_;
 };
 
 ffi::Any input_from(nb::handle object, const Port& port) {
@@ -60,20 +77,22 @@ size_t place_of(const BoundModel& bound, nb::handle name) {
     throw input_error("an input's name must be a string, not {}", nb::repr(name).c_str());
   if (PyObject* place = PyDict_GetItem(bound.input_places.ptr(), name.ptr()))
     return nb::cast<size_t>(nb::handle(place));
-  return runtime::find_input(bound.model->inputs(), bytes_from(name));
+  return runtime::find_input(bound.model()->inputs(), bytes_from(name));
 }
 
-nb::dict run(const BoundModel& bound, const nb::dict& feeds) {
-  const std::vector<Port>& ports = bound.model->inputs();
+nb::dict run(const BoundModel& bound, const nb::dict& feeds, std::optional<double> timeout,
+             const runtime::CancelToken* cancel) {
+  const runtime::Deadline deadline = timeout ? runtime::deadline_after(*timeout) : runtime::no_deadline;
+  const std::shared_ptr<const Model> model = bound.model();
+  const std::vector<Port>& ports = model->inputs();
   std::vector<ffi::Any> inputs(ports.size());
   for (const auto [name, object] : feeds) {
     const size_t place = place_of(bound, name);
     inputs[place] = input_from(object, ports[place]);
   }
-  const std::vector<ffi::Any> outputs = [&] {
-    const ReleasedGil no_gil;
-    return bound.model->run(inputs);
-  }();
+  std::vector<ffi::Any> outputs;
+  run_interruptibly({deadline, cancel},
+                    [&](const runtime::RunOptions& options) { outputs = model->run(inputs, options); });
   nb::dict results;
   for (size_t i = 0; i < outputs.size(); ++i) results[bound.output_names[i]] = output_from(outputs[i]);
   return results;
@@ -103,14 +122,14 @@ nb::list describe(const std::vector<Port>& ports) {
 
 nb::dict metadata(const BoundModel& bound) {
   nb::dict pairs;
-  for (const auto& [key, value] : bound.model->metadata()) pairs[text_from(key)] = text_from(value);
+  for (const auto& [key, value] : bound.model()->metadata()) pairs[text_from(key)] = text_from(value);
   return pairs;
 }
 
 nb::dict report(const BoundModel& bound) {
   using namespace nb::literals;
   const nb::handle dict(reinterpret_cast<PyObject*>(&PyDict_Type));
-  const runtime::Variant variant = bound.model->representative();
+  const runtime::Variant variant = bound.model()->representative();
   const runtime::Description description = variant ? variant->description() : runtime::Description();
   nb::list nodes;
   for (const runtime::SourceNode& node : description.nodes) {
@@ -123,21 +142,29 @@ nb::dict report(const BoundModel& bound) {
     for (const int place : step.nodes) names.append(text_from(description.nodes[place].name));
     if (!step.kind.empty()) kernels.append(dict("kind"_a = step.kind, "nodes"_a = names));
   }
-  return nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model->compiles()));
+  return nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model()->compiles()));
 }
 
 void save(const BoundModel& bound, const nb::bytes& path) {
   const std::filesystem::path file = bytes_from(path);
+  const std::shared_ptr<const Model> model = bound.model();
   const ReleasedGil no_gil;
-  runtime::save_frl(bound.model->bundle(), file);
+  runtime::save_frl(model->bundle(), file);
 }
 
 nb::bytes to_bytes(const BoundModel& bound) {
+  const std::shared_ptr<const Model> model = bound.model();
   const std::string bytes = [&] {
     const ReleasedGil no_gil;
-    return runtime::frl_bytes(bound.model->bundle());
+    return runtime::frl_bytes(model->bundle());
   }();
   return nb::bytes(bytes.data(), bytes.size());
+}
+
+std::string source_digest(const BoundModel& bound) {
+  const std::shared_ptr<const Model> model = bound.model();
+  const ReleasedGil no_gil;
+  return model->source_digest();
 }
 
 ModelSource source_from_bytes(const nb::bytes& bytes) { return {{bytes.c_str(), bytes.size()}, share(bytes)}; }
@@ -167,20 +194,25 @@ void bind_model(nb::module_& module) {
       .def_rw("strict", &Options::strict)
       .def_rw("backend_options", &Options::backend_options)
       .def_rw("cache", &Options::cache)
-      .def_rw("cache_folder", &Options::cache_folder)
+      .def_prop_rw(
+          "cache_folder", [](const Options& options) { return nb::bytes(options.cache_folder.c_str()); },
+          [](Options& options, const nb::bytes& path) { options.cache_folder = bytes_from(path); })
       .def_rw("memory_limit", &Options::memory_limit);
   nb::class_<ModelSource>(module, "Source")
       .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })
       .def_static("from_bytes", source_from_bytes);
   nb::class_<BoundModel>(module, "Model")
       .def(nb::init<ModelSource, const Options&>())
-      .def("inputs", [](const BoundModel& bound) { return describe(bound.model->inputs()); })
-      .def("outputs", [](const BoundModel& bound) { return describe(bound.model->outputs()); })
+      .def("inputs", [](const BoundModel& bound) { return describe(bound.model()->inputs()); })
+      .def("outputs", [](const BoundModel& bound) { return describe(bound.model()->outputs()); })
       .def("metadata", metadata)
       .def("report", report)
       .def("save", save)
       .def("to_bytes", to_bytes)
-      .def("run", run);
+      .def("source_digest", source_digest)
+      .def("close", &BoundModel::close)
+      .def("run", run, nb::arg(), nb::arg().none(), nb::arg().none());
+  bind_cancel_token(module);
 }
 
 }  // namespace ferrule::python

@@ -5,6 +5,7 @@
 """
 
 from ferrule import graph, script
+from ferrule._core import CancelToken
 from ferrule._core import version as _version
 from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
 from ferrule._functions import get_func, list_funcs, register_func, remove_func
@@ -14,6 +15,7 @@ from ferrule._plugins import get_include, register_kernels, register_op, registe
 
 __version__ = _version
 __all__ = [
+    "CancelToken",
     "Cancelled",
     "Error",
     "InputError",

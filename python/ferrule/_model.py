@@ -1,11 +1,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from numbers import Real
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from ferrule import _core
+from ferrule import _core, _pickling
 from ferrule._errors import InputError
 from ferrule._kernels import KernelSource, kernel_file
 from ferrule._plugins import Plugin, load_plugins
@@ -50,6 +51,7 @@ class Model:
     """The inputs for which the model holds a value of its own. `run` accepts them and does not need them."""
     outputs: list[Port]
     metadata: dict[str, str]
+    _origin: _pickling.Origin
 
     def __init__(self, native: _core.Model) -> None:
         self._native = native
@@ -59,14 +61,33 @@ class Model:
         self.outputs = [_port(*row[:-1]) for row in native.outputs()]
         self.metadata = native.metadata()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the outputs by name, in the model's order. The arrays are fresh, writable and the caller's."""
+    def run(
+        self, inputs: Mapping[str, Any], *, timeout: float | None = None, cancel: _core.CancelToken | None = None
+    ) -> dict[str, Any]:
+        """Returns the outputs by name, in the model's order. The arrays are fresh, writable and the caller's.
+
+        The run stops and raises Cancelled after `timeout` seconds, or when the CancelToken `cancel` is cancelled.
+        """
+        if timeout is not None and not isinstance(timeout, float | Real):
+            raise InputError(f"timeout must be a number of seconds, not {timeout!r}")
+        if cancel is not None and not isinstance(cancel, _core.CancelToken):
+            raise InputError(f"cancel must be a ferrule.CancelToken, not {cancel!r}")
         if type(inputs) is not dict:
             if not isinstance(inputs, Mapping):
                 names = [port.name for port in self.inputs]
                 raise InputError(f"expected a dict with the keys {names}, got {type(inputs).__name__}")
             inputs = dict(inputs)
-        return self._native.run(inputs)
+        return self._native.run(inputs, timeout, cancel)
+
+    def close(self) -> None:
+        """Frees the model. Runs in progress finish first, without being waited for, and later ones raise InputError."""
+        self._native.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def report(self) -> dict[str, Any]:
         """The file's "nodes", the "kernels" that they became, and the number of "compiles" so far."""
@@ -77,6 +98,9 @@ class Model:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"expected a path, got {type(path).__name__}")
         self._native.save(os.fsencode(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickling.reduce(self)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
@@ -132,6 +156,9 @@ def load(
         cache: Whether to keep compiled models on disk, or the folder to keep them in.
         memory_limit: The most bytes that the model's runs may hold at once. Past it a run raises ResourceError.
     """
+    arguments = {name: value for name, value in locals().items() if name != "model"}
+    if not isinstance(cache, bool | str | os.PathLike):
+        raise InputError(f"the option cache must be True, False or a folder, not {cache!r}")
     load_plugins(plugins)
     options = _core.Options()
     settings = {
@@ -152,7 +179,7 @@ def load(
         "strict": bool(strict),
         "backend_options": backend_options,
         "cache": bool(cache),
-        "cache_folder": os.fspath(cache) if isinstance(cache, str | os.PathLike) else None,
+        "cache_folder": os.fsencode(cache) if isinstance(cache, str | os.PathLike) else None,
         "memory_limit": memory_limit,
     }
     for name, value in settings.items():
@@ -161,7 +188,9 @@ def load(
                 setattr(options, name, value)
         except TypeError:
             raise InputError(f"the option {name} cannot be {value!r}\n help: see help(ferrule.load)") from None
-    return Model(_core.Model(_source(model), options))
+    loaded = Model(_core.Model(_source(model), options))
+    loaded._origin = _pickling.Origin.of(model, arguments)
+    return loaded
 
 
 def _port(name: str, dtype: np.dtype[Any], shape: tuple[int | str | None, ...] | None, *flags: bool) -> Port:

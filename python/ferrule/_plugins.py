@@ -1,5 +1,6 @@
 """Loading plugins, and what a Python plugin registers its passes and operators with."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -7,6 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +19,8 @@ from ferrule._kernels import KernelSource, kernel_file
 from ferrule.graph import Builder, Program, Target, Value, _Result, _unwrap
 
 Plugin = str | os.PathLike[str] | ModuleType
+
+_GROUP = "ferrule.plugins"
 
 _files: dict[Path, ModuleType] = {}
 _files_lock = threading.RLock()
@@ -29,30 +33,39 @@ def register_pass(
     before: str | None = None,
     after: str | None = None,
     override: bool = False,
+    version: str | int | None = None,
 ) -> None:
     """Adds the pass `fn(program, fetch, target)`, whose result is verified.
 
     It runs when `passes=` names it. With `before` or `after`, a built-in pass, it is also in the default pipeline.
+    Change `version` whenever the pass changes. Without one, the disk cache is off while the pass is registered.
     """
 
     def packed(program: object, fetch: list[str], target: object) -> object:
         return _unwrap(fn(Program(program), fetch, Target(**dict(call("target.fields", target)))))
 
     _require_callable(fn)
-    call("plugin.add_pass", name, packed, before, after, bool(override))
+    call("plugin.add_pass", name, _versioned(packed, version), before, after, bool(override))
 
 
 def register_op(
-    name: str, convert: Callable[[Builder, list[Any], dict[str, Any], int], _Result], *, override: bool = False
+    name: str,
+    convert: Callable[[Builder, list[Any], dict[str, Any], int], _Result],
+    *,
+    override: bool = False,
+    version: str | int | None = None,
 ) -> None:
-    """Adds the operator "domain::Name", which `convert(builder, inputs, attributes, output_count)` makes of nodes."""
+    """Adds the operator "domain::Name", which `convert(builder, inputs, attributes, output_count)` makes of nodes.
+
+    Change `version` whenever `convert` changes. Without one, the disk cache is off while the operator is registered.
+    """
 
     def packed(builder: object, inputs: list[object], attributes: list[Any], output_count: int) -> object:
         values = [None if value is None else Value(value) for value in inputs]
         return _unwrap(convert(Builder(builder), values, dict(attributes), output_count))
 
     _require_callable(convert)
-    call("plugin.add_op", name, packed, bool(override))
+    call("plugin.add_op", name, _versioned(packed, version), bool(override))
 
 
 def register_kernels(source: KernelSource, *, override: bool = False) -> None:
@@ -81,10 +94,33 @@ def load_plugins(plugins: Sequence[Plugin]) -> None:
 
 @functools.cache
 def _load_installed() -> None:
-    from importlib import metadata  # Slow to import, and `import ferrule` does not need it.
+    if not any(map(_may_hold_plugins, sys.path)) and not _has_other_finders():
+        return
+    from importlib import metadata  # This takes longer than loading a small model.
 
-    for entry in metadata.entry_points(group="ferrule.plugins"):
+    for entry in metadata.entry_points(group=_GROUP):
         call("plugin.load", entry.module)
+
+
+def _may_hold_plugins(place: str) -> bool:
+    """A quick look at one item of `sys.path`, which errs only towards yes."""
+    try:
+        names = os.listdir(place or ".")  # noqa: PTH208
+    except NotADirectoryError:
+        return True
+    except OSError:
+        return False
+    for name in names:
+        if name.lower().endswith((".dist-info", "egg-info")):
+            with contextlib.suppress(OSError), open(f"{place or '.'}/{name}/entry_points.txt", "rb") as file:  # noqa: PTH123
+                if _GROUP.encode() in file.read():
+                    return True
+    return False
+
+
+def _has_other_finders() -> bool:
+    """Whether installed packages may be found elsewhere than on `sys.path`."""
+    return any(hasattr(finder, "find_distributions") and finder is not PathFinder for finder in sys.meta_path)
 
 
 def _load_module(name: str) -> None:
@@ -113,6 +149,12 @@ def _run_file(path: Path) -> None:
     except BaseException:
         del _files[path], sys.modules[name]
         raise
+
+
+def _versioned(fn: Callable[..., object], version: str | int | None) -> object:
+    if not isinstance(version, str | int | None):
+        raise InputError(f"a version must be a string or a whole number, not {version!r}")
+    return fn if version is None else call("plugin.with_version", fn, str(version))
 
 
 def _require_callable(fn: object) -> None:

@@ -80,11 +80,21 @@ class SessionOptions:
 @dataclass(eq=False)
 class RunOptions:
     terminate: bool = False
-    """While this is set, no run that is given these options starts."""
+    """While this is set, the runs that are given these options stop, or do not start."""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _token: ferrule.CancelToken = field(init=False, repr=False)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name != "terminate":
+            return
+        if not hasattr(self, "_token") or self._token.cancelled:
+            self._token = ferrule.CancelToken()
+        if value:
+            self._token.cancel()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -131,13 +141,11 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        if run_options is not None and run_options.terminate:
-            raise ferrule.Cancelled("the run was not started, since its options have terminate set")
         feed = dict(input_feed)
         for name in self.__scalar_inputs:
             if name in feed:
                 feed[name] = _as_scalar(feed[name])
-        outputs = self.ferrule_model.run(feed)
+        outputs = self.ferrule_model.run(feed, cancel=None if run_options is None else run_options._token)
         try:
             return [outputs[name] for name in output_names or self.__output_names]
         except KeyError as name:

@@ -11,15 +11,26 @@ namespace ferrule::driver {
 namespace {
 
 ffi::Registry& with_builtins(ffi::Registry& registry) {
-  onnx::add_importer(registry);
-  paddle::add_importer(registry);
-  registry.add("importer.text", import_text);
-  passes::register_passes(registry, evaluate);
+  for (const std::string& name : builtins().names()) registry.add(name, builtins().get(name));
   add_plugin_interface(registry);
   return registry;
 }
 
+ffi::Registry make_builtins() {
+  ffi::Registry registry;
+  onnx::add_importer(registry);
+  paddle::add_importer(registry);
+  registry.add("importer.text", import_text);
+  passes::register_passes(registry, evaluate);
+  return registry;
+}
+
 }  // namespace
+
+const ffi::Registry& builtins() {
+  static const auto* const made = new ffi::Registry(make_builtins());  // Never destroyed, as the registry is not.
+  return *made;
+}
 
 ffi::Registry& registry() {
   static ffi::Registry& filled = with_builtins(runtime::registry_with_library());

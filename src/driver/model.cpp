@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/mapped_file.h"
+#include "driver/cache/caching_compiler.h"
+#include "driver/cache/keys.h"
 #include "driver/compiler.h"
 #include "driver/precompiled.h"
 #include "importers/paddle/import.h"
@@ -29,34 +31,47 @@ ModelSource source_from_file(const std::filesystem::path& file_or_folder) {
   return source;
 }
 
+struct Model::Start {
+  runtime::Settings settings;
+  bool may_recompile;
+  std::unique_ptr<CachingCompiler> compiler;
+  runtime::Bundle bundle;
+};
+
 Model::Start Model::start(ModelSource source, Options options) {
   check(options);
-  if (driver::is_precompiled(source)) return {read_precompiled(source, options), std::nullopt, std::move(options)};
+  Start start{{threads_of(options), options.memory_limit}, options.recompile};
+  if (driver::is_precompiled(source)) {
+    start.bundle = read_precompiled(source, options);
+    return start;
+  }
   require_runnable(options);
-  runtime::Bundle bundle = compile_model(source, options);
-  if (bundle.variants.empty() && !options.recompile) {
-    throw input_error("the model cannot be compiled before it is run: {}", bundle.waiting_for)
+  start.compiler = std::make_unique<CachingCompiler>(std::move(source), std::move(options));
+  start.bundle = start.compiler->compile_model();
+  if (start.bundle.variants.empty() && !start.may_recompile) {
+    throw input_error("the model cannot be compiled before it is run: {}", start.bundle.waiting_for)
         .with_help("leave the option recompile on");
   }
-  const auto compiles = static_cast<int>(bundle.variants.size());
-  return {std::move(bundle), std::move(source), std::move(options), compiles};
+  return start;
 }
 
 Model::Model(ModelSource source, Options options) : Model(start(std::move(source), std::move(options))) {}
 
 Model::Model(Start start)
-    : runtime::Model(std::move(start.bundle), {threads_of(start.options), start.options.memory_limit}),
-      source_(std::move(start.source)),
-      options_(std::move(start.options)),
-      compiles_(start.compiles) {}
+    : runtime::Model(std::move(start.bundle), start.settings),
+      compiler_(std::move(start.compiler)),
+      may_recompile_(start.may_recompile) {}
+
+Model::~Model() = default;
+
+std::string Model::source_digest() const { return compiler_ ? driver::source_digest(compiler_->source()) : ""; }
+
+int Model::compiles() const { return compiler_ ? compiler_->compiles() : 0; }
 
 runtime::Builds Model::compile_for(std::span<const ffi::Any> inputs) const {
   if (is_precompiled()) return runtime::Model::compile_for(inputs);
-  if (!options_.recompile)
-    throw miss_error(inputs).with_help("turn the option recompile on to compile for such inputs");
-  runtime::Builds builds = compile_variant(*source_, options_, this->inputs(), inputs);
-  ++compiles_;
-  return builds;
+  if (!may_recompile_) throw miss_error(inputs).with_help("turn the option recompile on to compile for such inputs");
+  return compiler_->compile_variant(bundle(), inputs);
 }
 
 }  // namespace ferrule::driver

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <atomic>
-
 #include "driver/options.h"
 #include "runtime/model.h"
 
 namespace ferrule::driver {
+
+class CachingCompiler;
 
 ModelSource source_from_file(const std::filesystem::path& file_or_folder);
 
@@ -15,28 +15,25 @@ class Model : public runtime::Model {
  public:
   /// From a model's file or program text, or from a .frl file, for which nothing is ever compiled.
   Model(ModelSource source, Options options);
+  ~Model() override;
 
-  bool is_precompiled() const { return !source_; }
-  /// How many variants this process has compiled for it.
-  int compiles() const { return compiles_; }
+  bool is_precompiled() const { return !compiler_; }
+  /// Of the contents of its files. It is empty for a .frl file.
+  std::string source_digest() const;
+  /// How many variants this process has compiled for it. Those found in the disk cache do not count.
+  int compiles() const;
 
  private:
   /// What a model has when it is loaded.
-  struct Start {
-    runtime::Bundle bundle;
-    std::optional<ModelSource> source;
-    Options options;
-    int compiles = 0;
-  };
+  struct Start;
 
   static Start start(ModelSource source, Options options);
   explicit Model(Start start);
 
   runtime::Builds compile_for(std::span<const ffi::Any> inputs) const override;
 
-  std::optional<ModelSource> source_;
-  Options options_;
-  mutable std::atomic<int> compiles_;
+  std::unique_ptr<CachingCompiler> compiler_;
+  bool may_recompile_;
 };
 
 }  // namespace ferrule::driver

@@ -173,13 +173,16 @@ abi::Status Run::fail(const Error& error) {
 
 Error Run::attributed(const Error& error, int64_t step) const {
   if (step < 0 || step >= std::ssize(description_.steps) || description_.steps[step].nodes.empty()) return error;
+  constexpr size_t most_named = 12;
+  const std::span<const int> places = description_.steps[step].nodes;
   std::vector<std::string> nodes;
-  for (const int place : description_.steps[step].nodes) {
+  for (const int place : places.first(std::min(places.size(), most_named))) {
     const SourceNode& node = description_.nodes[place];
     nodes.push_back(node.name.empty() ? fmt::format("{} (node {})", node.op, place)
                                       : fmt::format("{} \"{}\"", node.op, node.name));
   }
-  return error.at(fmt::to_string(fmt::join(nodes, ", ")));
+  const std::string rest = places.size() > most_named ? fmt::format(" and {} more", places.size() - most_named) : "";
+  return error.at(fmt::format("{}{}", fmt::join(nodes, ", "), rest));
 }
 
 }  // namespace ferrule::runtime

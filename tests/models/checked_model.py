@@ -7,7 +7,7 @@ from bench.engines import import_onnxruntime
 
 class CheckedModel:
     def __init__(self, path):
-        self.model = ferrule.load(path)
+        self.model = ferrule.load(path, cache=False)
         self.run_reference = import_onnxruntime().load(path, 1)
 
     def run_both(self, feed, reference_feed):

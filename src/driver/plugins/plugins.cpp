@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
+#include "driver/cache/digest.h"
+#include "driver/cache/extensions.h"
 #include "driver/kernels.h"
 #include "driver/plugins/handles.h"
 #include "ffi/plugin.h"
@@ -82,7 +84,8 @@ void add_pass(ffi::Registry& registry, const std::string& name, const ffi::Funct
     throw input_error("\"{}\" is a built-in pass", name).with_help("choose another name, and disable the built-in one");
   }
   const std::optional<int64_t> position = position_for(before, after);
-  registry.add(std::string(passes::prefix) + name, verified(name, pass), if_present(may_override));
+  registry.add(std::string(passes::prefix) + name, with_version(verified(name, pass), version_of(pass)),
+               if_present(may_override));
   registry.add(placement_prefix + name, [position] { return position; }, if_present(true));
 }
 
@@ -105,11 +108,13 @@ void add_op(ffi::Registry& registry, const std::string& name, const ffi::Functio
   if (name.empty()) throw input_error("an operator needs a name");
   if (name.starts_with("ai.onnx::") || name.starts_with("::"))
     throw input_error("\"{}\" is in the default domain", name).with_help("leave out the domain and the colons");
-  registry.add("op." + name, as_operator(converter), if_present(may_override));
+  registry.add("op." + name, with_version(as_operator(converter), version_of(converter)), if_present(may_override));
 }
 
 void add_kernels(ffi::Registry& registry, const KernelFile& file, bool may_override) {
-  for (const auto& [name, op] : operators_in(file)) registry.add("op." + name, op, if_present(may_override));
+  const std::string version = Digest().add(file.name, file.text).text();
+  for (const auto& [name, op] : operators_in(file))
+    registry.add("op." + name, with_version(op, version), if_present(may_override));
 }
 
 }  // namespace
@@ -120,6 +125,7 @@ void add_plugin_interface(ffi::Registry& registry) {
   registry.add("plugin.add_kernels", [&registry](const std::string& file, const std::string& text, bool may_override) {
     add_kernels(registry, {file, text}, may_override);
   });
+  registry.add("plugin.with_version", with_version);
   registry.add("plugin.load", ffi::load_plugin);
   registry.add("plugin.add_pass", [&registry](const std::string& name, const ffi::Function& pass, const Anchor& before,
                                               const Anchor& after, bool may_override) {

@@ -18,6 +18,8 @@ bool is_frl(std::string_view bytes);
 /// Hands the file to `write` piece by piece. Throws, having written nothing, for a model that no file can hold.
 void write_frl(const Bundle& bundle, FunctionRef<void(std::string_view piece)> write);
 std::string frl_bytes(const Bundle& bundle);
+/// How many bytes that would be. It is quick, as few weights are read.
+int64_t frl_size(const Bundle& bundle);
 
 struct SaveOptions {
   mode_t permissions = 0666;  ///< For a new file, less the umask.

@@ -83,15 +83,15 @@ struct Layout {
     header.weights_offset = (sizeof(Header) + description.size() + page_bytes - 1) / page_bytes * page_bytes;
     header.file_bytes = header.weights_offset + weights.bytes();
     description.resize(header.weights_offset - sizeof(Header));
+  }
 
+  void write(Sink sink) {
     RunningChecksum of_weights;
     weights.write([&](std::string_view piece) { of_weights.add(piece); });
     header.description_checksum = checksum(description);
     header.weights_checksum = of_weights.value();
     header.header_checksum = header.own_checksum();
-  }
 
-  void write(Sink sink) const {
     sink(header.bytes());
     sink(description);
     weights.write(sink);
@@ -106,8 +106,10 @@ struct Layout {
 
 void write_frl(const Bundle& bundle, Sink write) { Layout(bundle).write(write); }
 
+int64_t frl_size(const Bundle& bundle) { return static_cast<int64_t>(Layout(bundle).header.file_bytes); }
+
 std::string frl_bytes(const Bundle& bundle) {
-  const Layout layout(bundle);
+  Layout layout(bundle);
   std::string bytes;
   bytes.reserve(layout.header.file_bytes);
   layout.write([&](std::string_view piece) { bytes += piece; });

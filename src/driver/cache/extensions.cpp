@@ -1,0 +1,56 @@
+#include "driver/cache/extensions.h"
+
+#include "driver/builtins.h"
+#include "driver/cache/digest.h"
+#include "driver/plugins/plugins.h"
+#include "ffi/plugin.h"
+
+namespace ferrule::driver {
+namespace {
+
+struct Versioned {
+  ffi::Function function;
+  std::string version;
+
+  static FerruleStatus call(void* state, const FerruleValue* arguments, size_t count, FerruleValue* result) {
+    return ferrule_call(static_cast<Versioned*>(state)->function.value().raw(), arguments, count, result);
+  }
+};
+
+bool is_builtin(const std::string& name, const ffi::Function& function) {
+  const ffi::Function builtin = builtins().find(name);
+  return builtin && builtin.value().raw().as.object == function.value().raw().as.object;
+}
+
+}  // namespace
+
+ffi::Function with_version(ffi::Function function, std::optional<std::string> version) {
+  if (!version) return function;
+  return {Versioned::call, new Versioned{std::move(function), std::move(*version)},
+          [](void* state) { delete static_cast<Versioned*>(state); }};
+}
+
+std::optional<std::string> version_of(const ffi::Function& function) {
+  const auto [callback, state] = ffi::parts_of(function);
+  if (callback == Versioned::call) return static_cast<const Versioned*>(state)->version;
+  const std::shared_ptr<const MappedFile> file = ffi::plugin_file_with(callback);
+  if (!file) return std::nullopt;
+  return Digest().add_file(*file).text();
+}
+
+std::optional<std::string> extensions_digest() {
+  Digest digest;
+  digest.add(default_pipeline(registry()));
+  for (const std::string& name : registry().names()) {
+    if (!name.starts_with("pass.") && !name.starts_with("op.") && !name.starts_with("importer.")) continue;
+    const ffi::Function function = registry().find(name);
+    const std::optional<std::string> version = !function                    ? std::nullopt
+                                               : is_builtin(name, function) ? std::string(name)
+                                                                            : version_of(function);
+    if (!version) return std::nullopt;
+    digest.add(name, is_builtin(name, function), version);
+  }
+  return digest.text();
+}
+
+}  // namespace ferrule::driver

@@ -1,0 +1,163 @@
+#include "driver/cache/folder.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "driver/cache/digest.h"
+#include "driver/options.h"
+
+namespace ferrule::driver {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t default_size_limit = int64_t{4} << 30;
+/// A file that is still unfinished after this long belongs to a process that was killed.
+constexpr std::chrono::minutes longest_write{10};
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+fs::path usual_folder() {
+  if (fs::path folder = variable("FERRULE_CACHE_DIR"); !folder.empty()) return folder;
+  // The XDG specification has a relative path ignored.
+  if (const fs::path caches = variable("XDG_CACHE_HOME"); caches.is_absolute()) return caches / "ferrule";
+  if (const fs::path home = variable("HOME"); home.is_absolute()) return home / ".cache/ferrule";
+  throw resource_error("there is no cache folder").with_help("set FERRULE_CACHE_DIR, XDG_CACHE_HOME or HOME");
+}
+
+/// Returns a descriptor, or -1. The folders that it has to make are private.
+int open_folder(const fs::path& path) {
+  fs::path above;
+  for (const fs::path& part : path) ::mkdir((above /= part).c_str(), S_IRWXU);
+  return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/// Writing past the process's own limit would raise a signal, and filling the disk would hurt others.
+bool can_write(const fs::path& folder, int64_t bytes) {
+  rlimit file_size = {};
+  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && std::cmp_greater(bytes, file_size.rlim_cur)) return false;
+  std::error_code ignored;
+  return ::access(folder.c_str(), W_OK) == 0 && std::cmp_less(2 * bytes, fs::space(folder, ignored).available);
+}
+
+std::string seal_of(const std::string& key, std::string_view text) { return Digest().add(key, text).text(); }
+
+}  // namespace
+
+fs::path CacheFolder::location(const fs::path& chosen) {
+  if (chosen.native().find('\0') != std::string::npos) throw input_error("a path cannot hold a null character");
+  // Several users may be given the same folder.
+  return (chosen.empty() ? usual_folder() : chosen) / fmt::format("user-{}", ::geteuid());
+}
+
+int64_t CacheFolder::size_limit() {
+  const std::string text = variable("FERRULE_CACHE_SIZE");
+  if (text.empty()) return default_size_limit;
+  const size_t unit = std::string_view("KMGT").find(text.back());
+  const size_t shift = unit == std::string_view::npos ? 0 : 10 * (unit + 1);
+  const char* const end = text.data() + text.size() - (shift > 0 ? 1 : 0);
+  int64_t count = -1;
+  if (std::from_chars(text.data(), end, count).ptr != end || count < 0) {
+    throw input_error("FERRULE_CACHE_SIZE must be a number of bytes, as in 500M or 8G, and is \"{}\"", text);
+  }
+  return std::min(count, INT64_MAX >> shift) << shift;
+}
+
+CacheFolder::CacheFolder(const fs::path& location) : folder_(open_folder(location)), size_limit_(0) {
+  struct stat status = {};
+  if (!folder_ || ::fstat(folder_.number(), &status) != 0) {
+    throw resource_error("cannot use the cache folder \"{}\": {}", location.native(), system_failure());
+  }
+  if (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    throw resource_error("the cache folder \"{}\" is not used, since others can write to it", location.native())
+        .with_help("remove it");
+  }
+  size_limit_ = size_limit();
+}
+
+std::unique_ptr<CacheFolder> CacheFolder::open(const Options& options) try {
+  return options.cache ? std::make_unique<CacheFolder>(location(options.cache_folder)) : nullptr;
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::Input) throw;
+  return nullptr;
+}
+
+fs::path CacheFolder::path_of(const std::string& name) const {
+  return fmt::format("/proc/self/fd/{}/{}", folder_.number(), name);
+}
+
+void CacheFolder::mark_used(const std::string& name) const {
+  // The system's own stamp moves only once a tick, which would leave the order of quick uses to chance.
+  std::error_code ignored;
+  fs::last_write_time(path_of(name), fs::file_time_type::clock::now(), ignored);
+}
+
+bool CacheFolder::make_room(int64_t bytes) const {
+  const bool may_fit = bytes <= size_limit_;
+  const std::vector<File> present = files();
+  int64_t total = may_fit ? bytes : 0;
+  for (const File& file : present) total += file.bytes;
+  for (const File& file : present) {
+    const bool is_abandoned =
+        file.name.ends_with(".tmp") && fs::file_time_type::clock::now() - file.last_use > longest_write;
+    if (total <= size_limit_ && !is_abandoned) continue;
+    ::unlinkat(folder_.number(), file.name.c_str(), 0);
+    total -= file.bytes;
+  }
+  return may_fit && can_write(path_of(""), bytes);
+}
+
+std::vector<CacheFolder::File> CacheFolder::files() const {
+  std::vector<File> files;
+  std::error_code failure;
+  for (fs::directory_iterator entry(path_of(""), failure), end; entry != end; entry.increment(failure)) {
+    std::error_code is_gone;
+    const auto bytes = static_cast<int64_t>(entry->file_size(is_gone));
+    if (!is_gone) files.push_back({entry->path().filename(), bytes, entry->last_write_time(is_gone)});
+  }
+  std::ranges::sort(files, {}, &File::last_use);
+  return files;
+}
+
+void CacheFolder::remove(const std::string& name) const {
+  if (::unlinkat(folder_.number(), name.c_str(), 0) == 0 || errno == ENOENT) return;
+  throw resource_error("cannot remove \"{}\" from the cache: {}", name, system_failure());
+}
+
+std::optional<std::string> CacheFolder::read_record(const std::string& key) const {
+  const std::string name = key + ".record";
+  if (::faccessat(folder_.number(), name.c_str(), F_OK, 0) != 0) return std::nullopt;
+  try {
+    const std::shared_ptr<const MappedFile> file = MappedFile::open(path_of(name));
+    const std::string_view seal = file->text().substr(0, file->text().find('\n'));
+    const std::string_view text = file->text().substr(std::min(seal.size() + 1, file->text().size()));
+    if (seal != seal_of(key, text)) return std::nullopt;
+    mark_used(name);
+    return std::string(text);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void CacheFolder::write_record(const std::string& key, std::string_view text) const {
+  const std::string contents = fmt::format("{}\n{}", seal_of(key, text), text);
+  if (!make_room(std::ssize(contents))) return;
+  constexpr std::string_view suffix = ".tmp";
+  std::string temporary = path_of(fmt::format(".record-XXXXXX{}", suffix));
+  const Descriptor file(::mkostemps(temporary.data(), suffix.size(), O_CLOEXEC));
+  if (!file) return;
+  const bool is_whole = ::write(file.number(), contents.data(), contents.size()) == std::ssize(contents);
+  if (!is_whole || ::rename(temporary.c_str(), path_of(key + ".record").c_str()) != 0) ::unlink(temporary.c_str());
+}
+
+}  // namespace ferrule::driver

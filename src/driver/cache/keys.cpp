@@ -1,0 +1,72 @@
+#include "driver/cache/keys.h"
+
+#include "base/error.h"
+#include "base/guard_pages.h"
+#include "driver/cache/digest.h"
+#include "driver/compiler.h"
+
+namespace ferrule::driver {
+namespace {
+
+void add_target(Digest& digest, const Target& target) {
+  // The rest follows from these.
+  digest.add(target.name, target.triple, target.cpu, target.features, target.l1_bytes, target.l2_bytes);
+}
+
+}  // namespace
+
+std::string platform_digest() {
+  Digest digest;
+  add_target(digest, target_named("host"));
+  return digest.add(build_digest(), has_guard_pages()).text();
+}
+
+std::string options_digest(const Options& options) {
+  // A new option fails to compile here until it has been thought about.
+  const auto& [shapes, fetch, target, passes, disable_passes, threads, recompile, seed, kernels, precision,
+               keep_float32, backends, min_subgraph_size, keep_native, strict, backend_options, cache, cache_folder,
+               memory_limit] = options;
+  Digest digest;
+  digest.add(fetch, target, passes, disable_passes, seed, precision, keep_float32);
+  digest.add(backends, min_subgraph_size, keep_native, strict, backend_options);
+  for (const Target& each : targets_of(options)) add_target(digest, each);
+  digest.add(kernels.size());
+  for (const KernelFile& file : kernels) digest.add(file.name, file.text);
+  for (const auto& [input, ranges] : shapes) {
+    digest.add(input, ranges.size());
+    for (const std::optional<SizeRange>& range : ranges) {
+      digest.add(range.has_value());
+      if (range) digest.add(range->min, range->max, range->typical);
+    }
+  }
+  return digest.text();
+}
+
+std::string program_digest(const ModelSource& source) {
+  const MappedFile* file = MappedFile::behind(source.owner);
+  return file != nullptr ? Digest().add_file(*file).text() : Digest().add(source.bytes).text();
+}
+
+std::string source_digest(const ModelSource& source) {
+  source.files->require_unchanged();
+  Digest digest;
+  digest.add(program_digest(source));
+  for (const std::string& name : data_files(source)) digest.add(data_file_digest(source, name));
+  return digest.text();
+}
+
+std::vector<std::string> data_files(const ModelSource& source) {
+  std::vector<std::string> names;
+  const size_t folder_length = (source.path.parent_path() / "").native().size();
+  for (const std::filesystem::path& path : source.files->paths()) {
+    if (path != source.path) names.push_back(path.native().substr(folder_length));
+  }
+  return names;
+}
+
+std::string data_file_digest(const ModelSource& source, const std::string& name) {
+  if (source.path.empty()) throw input_error("a model given as bytes has no folder");
+  return Digest().add_file(*source.files->open(source.path.parent_path() / name)).text();
+}
+
+}  // namespace ferrule::driver
