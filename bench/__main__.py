@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from bench import report
 from bench.catalog import MODELS, SETS
 from bench.engines import ENGINES, REFERENCE
-from bench.race import run_race
+from bench.race import add_warm_starts, run_race
 
 
 def positive(text: str) -> int:
@@ -70,6 +70,8 @@ def main() -> int:
             races.append(
                 run_race(model, arguments.engines, threads, arguments.rounds, arguments.loads, arguments.target)
             )
+            if "ferrule" in races[-1].entries:
+                add_warm_starts(races[-1], arguments.loads, arguments.target)
             print(report.as_rows(races[-1]), end="\n\n", file=table, flush=True)
     data = report.as_data(races, arguments.target)
     print(report.as_summary(data), file=table)

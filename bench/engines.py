@@ -28,7 +28,7 @@ def import_ferrule(target: str = "host") -> Engine:
     from ferrule._core import measure_arithmetic_limit
 
     def load(path: Path, threads: int) -> Run:
-        model = ferrule.load(path, target=target, threads=threads)
+        model = ferrule.load(path, target=target, threads=threads, cache=False)
         return lambda feed: list(model.run(feed).values())
 
     return Engine(ferrule.__version__, load, partial(measure_arithmetic_limit, target))

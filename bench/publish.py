@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench.chart import bar_chart
-from bench.summary import Data, lead, load_growth, summarise
+from bench.precompiled import WAYS
+from bench.summary import Data, lead, load_growth, summarise, summarise_warm_starts
 
 START, END = "<!-- results: written by `python -m bench.publish` -->", "<!-- end of results -->"
 ENGINES = {"ferrule": "Ferrule", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
@@ -23,6 +24,8 @@ def results(runs: Sequence[Data], chart: str) -> str:
         f"![Ferrule's speed-up over the faster peer on each model]({chart})",
         _section("Time of one run, in milliseconds", _speed(main["races"])),
         _section("From import to first result", _start(main["races"])),
+        _section("From import to first result, already compiled", _warm_means(main["races"])),
+        _warm_starts(main["races"]),
         _section("Share of the arithmetic limit", _shares(runs)),
         _section("Load time against depth, in milliseconds", _growth(main["races"])),
     ]
@@ -81,12 +84,44 @@ def _start(races: list[Data]) -> str:
                 _name(race),
                 race["threads"],
                 f"{ours['first_result_ms']:.0f}",
-                _marked(ours["first_result_ratio"], is_loss=ours["first_result_ratio"] > 1),
+                _ratio(ours["first_result_ratio"]),
                 f"{ours['peak_mb']:.0f}",
-                _marked(ours["peak_ratio"], is_loss=ours["peak_ratio"] > 1),
+                _ratio(ours["peak_ratio"]),
             ]
             for race in _compared(races)
             if (ours := race["engines"].get("ferrule"))
+        ),
+    )
+
+
+def _warm_means(races: list[Data]) -> str:
+    return _table(
+        ["Geometric means", "Threads", "Time to first result", "Peak memory"],
+        (
+            [
+                f"{SETS[each.set]}, from {WAYS[each.way]}",
+                each.threads,
+                _ratio(each.first_result_ratio),
+                _ratio(each.peak_ratio),
+            ]
+            for each in summarise_warm_starts(races)
+        ),
+    )
+
+
+def _warm_starts(races: list[Data]) -> str:
+    def cells(figures: Data) -> list[str]:
+        return [
+            f"{figures['first_result_ms']:.0f} ({_ratio(figures['first_result_ratio'])})",
+            f"{figures['peak_mb']:.0f} ({_ratio(figures['peak_ratio'])})",
+        ]
+
+    return _table(
+        ["Model", "Threads", *(heading for way in WAYS.values() for heading in (f"From {way}, ms", "Peak MB"))],
+        (
+            [_name(race), race["threads"], *(cell for way in WAYS for cell in cells(race["warm_starts"][way]))]
+            for race in _compared(races)
+            if race["warm_starts"]
         ),
     )
 
@@ -123,6 +158,10 @@ def _name(race: Data) -> str:
 
 def _marked(ratio: float, is_loss: bool) -> str:
     return f"**{ratio:.2f}x**" if is_loss else f"{ratio:.2f}x"
+
+
+def _ratio(of_reference: float) -> str:
+    return _marked(of_reference, is_loss=of_reference > 1)
 
 
 def _section(heading: str, table: str) -> str:

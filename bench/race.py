@@ -9,7 +9,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
+from bench import precompiled
 from bench.agreement import DisagreementError, check_agreement
 from bench.catalog import MODELS
 from bench.contestant import Contestant, EngineError, Start
@@ -32,6 +34,8 @@ class Race:
     entries: dict[str, Entry]  # the engines that finished
     failures: dict[str, str] = field(default_factory=dict)  # the others, and why
     limits: list[float] = field(default_factory=list)  # in FLOP/s, after each of Ferrule's turns if they are wanted
+    # For each of Ferrule's ways to start without compiling: its starts, each paired with one of the reference's.
+    warm_starts: dict[str, list[tuple[Start, Start]]] = field(default_factory=dict)
 
     def speedup(self, engine: str, over: str) -> float:
         rounds = zip(self.entries[engine].turn_seconds, self.entries[over].turn_seconds, strict=True)
@@ -77,6 +81,22 @@ def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, load
                     if engine == "ferrule" and MODELS[model].gflop:
                         race.limits.append(contestants[engine].measure_limit())
     return race
+
+
+def add_warm_starts(race: Race, loads: int, target: str) -> None:
+    """Times `loads` starts of Ferrule in each way that needs no compile, each just after one of the reference."""
+    path, feed = MODELS[race.model].path(), MODELS[race.model].feed()
+    starts: dict[str, list[tuple[Start, Start]]] = {way: [] for way in precompiled.WAYS}
+    with TemporaryDirectory() as folder, race.disqualifying("ferrule"):
+        precompiled.prepare(Path(folder), path, feed, race.threads, target)
+        for _ in range(loads):
+            with closing(Contestant(importer(REFERENCE, target), path, feed, race.threads)) as reference:
+                theirs = reference.start()
+            for way, pairs in starts.items():
+                ours = precompiled.start(way, Path(folder), path, feed, race.threads, target)
+                check_agreement(ours.outputs, theirs.outputs)
+                pairs.append((ours, theirs))
+        race.warm_starts = starts
 
 
 def _read_into_page_cache(path: Path) -> None:

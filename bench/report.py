@@ -9,9 +9,11 @@ from pathlib import Path
 from statistics import median
 
 from bench.catalog import MODELS, SETS
+from bench.contestant import Start
 from bench.engines import REFERENCE
+from bench.precompiled import WAYS
 from bench.race import Race
-from bench.summary import Data, load_growth, summarise
+from bench.summary import Data, load_growth, summarise, summarise_warm_starts
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ class Figures:
         )
 
 
+def warm_start_figures(pairs: list[tuple[Start, Start]]) -> dict[str, float]:
+    """As in `Figures`, from pairs of Ferrule's start and the reference's."""
+    return {
+        "first_result_ms": 1e3 * median(ours.first_result_seconds for ours, _ in pairs),
+        "first_result_ratio": median(ours.first_result_seconds / theirs.first_result_seconds for ours, theirs in pairs),
+        "peak_mb": median(ours.peak_bytes for ours, _ in pairs) / 1e6,
+        "peak_ratio": median(ours.peak_bytes / theirs.peak_bytes for ours, theirs in pairs),
+    }
+
+
 def as_data(races: Sequence[Race], target: str) -> Data:
     rows = [
         {
@@ -55,6 +67,7 @@ def as_data(races: Sequence[Race], target: str) -> Data:
             "set": next(name for name, models in SETS.items() if race.model in models),
             "threads": race.threads,
             "engines": {engine: asdict(Figures.of(race, engine)) for engine in race.entries},
+            "warm_starts": {way: warm_start_figures(pairs) for way, pairs in race.warm_starts.items()},
             "failures": race.failures,
             "limit": _limit(race),
         }
@@ -93,6 +106,11 @@ def as_rows(race: Race) -> str:
                 f"{figures.difference:.0e}",
             )
         )
+    for way, pairs in race.warm_starts.items():
+        warm = warm_start_figures(pairs)
+        first_result = f"{warm['first_result_ms']:.0f} ({warm['first_result_ratio']:.2f}x)"
+        peak = f"{warm['peak_mb']:.0f} ({warm['peak_ratio']:.1f}x)"
+        rows.append(_ROW.format(race.model, race.threads, f"  from {way}", "", "", "", "", first_result, peak, ""))
     rows += [f"{race.model:<16}{race.threads:>8}  {engine:<12}failed: {why}" for engine, why in race.failures.items()]
     if limit := _limit(race):
         rows.append(f"Ferrule reaches {limit['share']:.0%} of the measured limit of {limit['gflops']:.0f} GFLOP/s")
@@ -111,6 +129,11 @@ def as_summary(data: Data) -> str:
         f"{each.first_result_ratio:.2f}x ONNX Runtime's time to first result "
         f"and {each.peak_ratio:.2f}x its peak memory (greatest {each.greatest_peak_ratio:.2f}x)"
         for each in summarise(data["races"])
+    ]
+    lines += [
+        f"Ferrule from {WAYS[each.way]}, {each.set} set, threads={each.threads}, geometric means: "
+        f"{each.first_result_ratio:.2f}x ONNX Runtime's time to first result and {each.peak_ratio:.2f}x its peak memory"
+        for each in summarise_warm_starts(data["races"])
     ]
     lines += [
         f"{engine}, threads={threads}: 120 layers take {deep / shallow:.1f}x as long to load as 12"

@@ -49,6 +49,32 @@ def summarise(races: list[Data]) -> list[Summary]:
     return summaries
 
 
+@dataclass(frozen=True)
+class WarmSummary:
+    """The same ratios, for one of Ferrule's ways to start without compiling."""
+
+    set: str
+    threads: int
+    way: str
+    first_result_ratio: float
+    peak_ratio: float
+
+
+def summarise_warm_starts(races: list[Data]) -> list[WarmSummary]:
+    groups: dict[tuple[str, int, str], list[Data]] = {}
+    for race in races:
+        for way, figures in race["warm_starts"].items() if race["set"] != "depth" else ():
+            groups.setdefault((race["set"], race["threads"], way), []).append(figures)
+    return [
+        WarmSummary(
+            *group,
+            first_result_ratio=geometric_mean(figures["first_result_ratio"] for figures in members),
+            peak_ratio=geometric_mean(figures["peak_ratio"] for figures in members),
+        )
+        for group, members in groups.items()
+    ]
+
+
 def load_growth(races: list[Data]) -> list[tuple[str, int, float, float]]:
     """For each engine and number of threads, the milliseconds to load 12 and 120 transformer layers."""
     engines = {(race["model"], race["threads"]): race["engines"] for race in races}

@@ -12,7 +12,8 @@ def race(model, speedups, group="tuning", load_ms=10.0):
         engines["ferrule"] = figures | {"load_ms": load_ms, "speedup_over": dict(enumerate(speedups))}
     failures = {} if speedups else {"ferrule": "no"}
     names = {"model": model, "description": model, "set": group}
-    return names | {"threads": 1, "engines": engines, "failures": failures, "limit": None}
+    ways = {"frl": figures | {"first_result_ratio": 0.25}, "cache": figures | {"peak_ratio": 1.5}} if speedups else {}
+    return names | {"warm_starts": ways, "threads": 1, "engines": engines, "failures": failures, "limit": None}
 
 
 RUN = {
@@ -37,6 +38,8 @@ def test_the_tables_keep_losses_and_failures():
     assert "| lost <&> | 1 | 1.000 | 1.000 |  | **0.50x** |" in page
     assert "| broken | 1 | failed |" in page
     assert "| Ferrule | 1 | 10 | 70 | 7.0x |" in page
+    assert "| Tuning set, from a `.frl` file | 1 | 0.25x | 1.00x |" in page
+    assert "| won | 1 | 1 (0.25x) | 1 (1.00x) | 1 (1.00x) | 1 (**1.50x**) |" in page
 
 
 def test_the_chart_labels_every_bar():
