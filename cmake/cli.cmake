@@ -1,10 +1,10 @@
 # The `ferrule` command.
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-# libzip's own CMake package insists on tools that Debian ships apart from it.
-find_library(ZIP_LIBRARY zip REQUIRED)
+# Statically, so that the wheel does not need it.
+find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip REQUIRED)
 
-ferrule_layer(cli USES driver LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json ${ZIP_LIBRARY})
+ferrule_layer(cli USES driver LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json ${MINIZIP_LIBRARY} z)
 set_property(SOURCE src/cli/parser.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 get_target_property(cli_sources ferrule_cli SOURCES)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")

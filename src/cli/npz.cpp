@@ -1,8 +1,13 @@
 #include "cli/npz.h"
 
-#include <zip.h>
+#include <minizip/unzip.h>
+#include <minizip/zip.h>
 
+#include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
 
 #include "base/lookalike.h"
 #include "cli/npy.h"
@@ -10,55 +15,75 @@
 namespace ferrule::cli {
 namespace {
 
-using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+using Reader = std::unique_ptr<void, decltype(&unzClose)>;
 constexpr std::string_view member_suffix = ".npy";
+constexpr size_t longest_name = UINT16_MAX;
 
-/// A failure of libzip for which there is no archive to ask.
-struct OpeningError : zip_error_t {
-  OpeningError() { zip_error_init(this); }
-  ~OpeningError() { zip_error_fini(this); }
-};
+/// Null if `contents` is no zip archive.
+Reader open_in_memory(std::string_view contents) {
+  zlib_filefunc64_def stdio;
+  fill_fopen64_filefunc(&stdio);
+  stdio.zopen64_file = [](void*, const void* name, int) -> void* {
+    const auto& bytes = *static_cast<const std::string_view*>(name);
+    return fmemopen(const_cast<char*>(bytes.data()), bytes.size(), "r");
+  };
+  return {unzOpen2_64(&contents, &stdio), unzClose};
+}
+
+void require_sound(int status) {
+  if (status < 0) throw input_error("the .npz file is damaged, or compressed in a way that NumPy does not write");
+}
+
+std::string member_name(unzFile archive) {
+  std::string name(longest_name, '\0');
+  unz_file_info64 info;
+  require_sound(unzGetCurrentFileInfo64(archive, &info, name.data(), name.size(), nullptr, 0, nullptr, 0));
+  return name.substr(0, info.size_filename);
+}
 
 /// Reads in pieces, since the size that the archive declares may be false.
-std::string read_member(zip_t* archive, int64_t index) {
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(zip_fopen_index(archive, index, 0), zip_fclose);
-  if (!member) throw input_error("{}", zip_strerror(archive));
+std::string read_member(unzFile archive) {
+  require_sound(unzOpenCurrentFile(archive));
   std::string contents;
   std::array<char, 1 << 16> piece;
-  while (const int64_t count = zip_fread(member.get(), piece.data(), piece.size())) {
-    if (count < 0) throw input_error("{}", zip_file_strerror(member.get()));
+  while (const int count = unzReadCurrentFile(archive, piece.data(), piece.size())) {
+    require_sound(count);
     contents.append(piece.data(), count);
   }
+  require_sound(unzCloseCurrentFile(archive));  // It compares the checksum.
   return contents;
 }
 
-/// `contents` is not read until the archive is closed.
-bool add_member(zip_t* archive, const std::string& name, const std::string& contents) {
-  zip_source_t* source = zip_source_buffer(archive, contents.data(), contents.size(), 0);
-  const int64_t index = zip_file_add(archive, name.c_str(), source, ZIP_FL_OVERWRITE);
-  if (index < 0) zip_source_free(source);
-  return index >= 0 && zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) == 0;
+bool add_member(zipFile archive, const std::string& name, std::string_view contents) {
+  constexpr int stored = 0;
+  constexpr uLong name_is_utf8 = 1 << 11;
+  constexpr size_t largest_piece = 1 << 30;
+  const zip_fileinfo info{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
+  int status = zipOpenNewFileInZip4_64(archive, name.c_str(), &info, nullptr, 0, nullptr, 0, nullptr, stored, 0, 0, 0,
+                                       0, 0, nullptr, 0, 0, name_is_utf8, /*zip64=*/1);
+  for (size_t done = 0; status == ZIP_OK && done < contents.size(); done += largest_piece) {
+    const std::string_view piece = contents.substr(done, largest_piece);
+    status = zipWriteInFileInZip(archive, piece.data(), piece.size());
+  }
+  return status == ZIP_OK && zipCloseFileInZip(archive) == ZIP_OK;
 }
 
 }  // namespace
 
 NamedTensors parse_npz(std::string_view contents) {
   if (!contents.starts_with("PK")) refuse_lookalike(contents, "a .npz file", ErrorKind::Input);
-  OpeningError failure;
-  zip_source_t* source = zip_source_buffer_create(contents.data(), contents.size(), 0, &failure);
-  const Archive archive(zip_open_from_source(source, ZIP_RDONLY, &failure), zip_discard);
-  if (!archive) {
-    zip_source_free(source);
-    throw input_error("it is not a .npz file: {}", zip_error_strerror(&failure));
-  }
+  if (contents.starts_with("PK\5\6")) return {};  // minizip refuses an archive with no members.
+  const Reader archive = open_in_memory(contents);
+  if (!archive) throw input_error("it is not a .npz file, or it is cut short");
   NamedTensors tensors;
-  for (int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
-    const char* member = zip_get_name(archive.get(), index, 0);
-    if (member == nullptr) throw input_error("{}", zip_strerror(archive.get()));
+  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
+       status = unzGoToNextFile(archive.get())) {
+    require_sound(status);
+    const std::string member = member_name(archive.get());
     std::string_view name = member;
     if (name.ends_with(member_suffix)) name.remove_suffix(member_suffix.size());
     try {
-      tensors.emplace_back(name, parse_npy(read_member(archive.get(), index)));
+      tensors.emplace_back(name, parse_npy(read_member(archive.get())));
     } catch (const Error& error) {
       throw error.at(member);
     }
@@ -68,23 +93,16 @@ NamedTensors parse_npz(std::string_view contents) {
 
 void write_npz(const std::string& path, const NamedTensors& tensors) {
   const auto cannot_write = [&](const char* cause) { return resource_error("cannot write \"{}\": {}", path, cause); };
-  OpeningError failure;
-  zip_source_t* source = zip_source_file_create(path.c_str(), 0, -1, &failure);
-  Archive archive(source == nullptr ? nullptr : zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, &failure),
-                  zip_discard);
-  if (!archive) {
-    zip_source_free(source);
-    throw cannot_write(zip_error_strerror(&failure));
-  }
-  std::vector<std::string> members;
-  members.reserve(tensors.size());
+  std::vector<std::pair<std::string, std::string>> members;
   for (const auto& [name, tensor] : tensors) {
-    if (!add_member(archive.get(), name + std::string(member_suffix), members.emplace_back(format_npy(tensor)))) {
-      throw cannot_write(zip_strerror(archive.get()));
-    }
+    members.emplace_back(name + std::string(member_suffix), format_npy(tensor));
+    if (members.back().first.size() > longest_name) throw cannot_write("an output's name is too long for a .npz file");
   }
-  if (zip_close(archive.get()) != 0) throw cannot_write(zip_strerror(archive.get()));
-  std::ignore = archive.release();  // Closing has freed it.
+  zipFile archive = zipOpen64(path.c_str(), APPEND_STATUS_CREATE);
+  if (archive == nullptr) throw cannot_write(std::strerror(errno));
+  const bool has_all = std::ranges::all_of(
+      members, [&](const auto& member) { return add_member(archive, member.first, member.second); });
+  if (zipClose(archive, nullptr) != ZIP_OK || !has_all) throw cannot_write(std::strerror(errno));
 }
 
 }  // namespace ferrule::cli
