@@ -11,6 +11,9 @@
 /* It goes up when the interface gains something. Ferrule loads plugins of its own version and of earlier ones. */
 #define FERRULE_ABI_VERSION 1
 
+/* What a backend's converter returns, as an int, if its work must be done again when the inputs' shapes change. */
+enum { FERRULE_SHAPE_SPECIFIC = 1 };
+
 #ifdef __cplusplus
 #define FERRULE_PLUGIN_EXPORT extern "C" FERRULE_API
 #else

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "gil.h"
 
 namespace ferrule::python {
 namespace {
@@ -136,8 +137,8 @@ nb::object array_from(const Tensor& tensor, Access access) {
 std::shared_ptr<PyObject> share(nb::object object) {
   return {object.release().ptr(), [](PyObject* held) {
             if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire gil;
-            Py_DECREF(held);
+            const HeldGil gil;
+            unless_exiting([held] { Py_DECREF(held); });
           }};
 }
 

@@ -1,6 +1,7 @@
 #include "arrays.h"
 #include "base/log.h"
 #include "bindings.h"
+#include "gil.h"
 
 namespace ferrule::python {
 namespace {
@@ -30,7 +31,7 @@ void raise(const Error& error) {
 }
 
 void issue_warning(const std::string& message) {
-  const nb::gil_scoped_acquire gil;
+  const HeldGil gil;
   // Level 2 is the caller of the package's function. A filter may turn the warning into an exception.
   if (PyErr_WarnFormat(PyExc_RuntimeWarning, 2, "%s", message.c_str()) != 0) throw error_from(nb::python_error());
 }

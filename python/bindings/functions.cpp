@@ -46,11 +46,14 @@ nb::object object_from(const Any& value) {
 ffi::Function function_from(nb::handle callable) {
   if (nb::isinstance<ffi::Function>(callable)) return nb::cast<ffi::Function>(callable);
   return ffi::Function::packed([held = share(nb::borrow(callable))](ffi::Arguments arguments) {
-    const nb::gil_scoped_acquire gil;
+    const HeldGil gil;
     try {
       nb::list objects;
       for (const Any& argument : arguments) objects.append(object_from(argument));
-      return value_from(nb::handle(held.get())(*objects));
+      const nb::tuple packed(objects);
+      PyObject* result = unless_exiting([&] { return PyObject_Call(held.get(), packed.ptr(), nullptr); });
+      if (result == nullptr) throw nb::python_error();
+      return value_from(nb::steal(result));
     } catch (const nb::python_error& exception) {
       throw error_from(exception);
     }
@@ -105,6 +108,8 @@ void bind_functions(nb::module_& module) {
   });
   module.def("get_func", [&registry](const std::string& name) { return object_from(registry.find(name).value()); });
   module.def("remove_func", [&registry](const std::string& name) { return registry.remove(name); });
+  // For an engine's outputs, which arrive read-only like every argument.
+  module.def("writable", [](nb::handle array) { return array_from(tensor_from(array), Access::Writable); });
   module.def("list_funcs", [&registry] { return registry.names(); });
 }
 

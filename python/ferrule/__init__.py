@@ -5,6 +5,7 @@
 """
 
 from ferrule import graph, script
+from ferrule._backend import Backend
 from ferrule._core import CancelToken
 from ferrule._core import version as _version
 from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
@@ -15,6 +16,7 @@ from ferrule._plugins import get_include, register_kernels, register_op, registe
 
 __version__ = _version
 __all__ = [
+    "Backend",
     "CancelToken",
     "Cancelled",
     "Error",

@@ -90,7 +90,7 @@ class Model:
         self.close()
 
     def report(self) -> dict[str, Any]:
-        """The file's "nodes", the "kernels" that they became, and the number of "compiles" so far."""
+        """The file's "nodes", the "kernels" that they became, and the "compiles" and "engine_builds" so far."""
         return self._native.report()
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ferrule._functions import call as _call
 
-__all__ = ["Builder", "Node", "Program", "Size", "Target", "Value"]
+__all__ = ["Builder", "Group", "Node", "Program", "Size", "Target", "Value"]
 
 _Result: TypeAlias = "Value | Sequence[Value] | None"
+_Profile: TypeAlias = tuple[int, int, int | None]
 
 
 class _Handle:
@@ -24,6 +25,11 @@ class _Handle:
 
 class Size(_Handle):
     """A size that is not known until run time. It has `+ - * // %`, with ints and other sizes."""
+
+    @property
+    def profile(self) -> _Profile:
+        """Its minimum, typical and maximum value. The last is None if there is no limit."""
+        return tuple(_call("graph.profile", self._native))
 
     def __add__(self, other: Size | int) -> Size | int:
         return _arithmetic("add", self, other)
@@ -78,6 +84,11 @@ class Value(_Handle):
     @property
     def shape(self) -> list[Size | int]:
         return [_wrap_sizes(size) for size in _call("graph.shape", self._native)]
+
+    @property
+    def profile(self) -> list[_Profile]:
+        """The minimum, typical and maximum size of each axis. The last is None if there is no limit."""
+        return [tuple(axis) for axis in _call("graph.profile", self._native)]
 
     @property
     def constant(self) -> np.ndarray[Any, Any] | None:
@@ -159,6 +170,21 @@ class Program(_Computation):
 
     def __str__(self) -> str:
         return str(_call("graph.text", self._native))
+
+
+class Group(Program):
+    """The nodes that a backend is given, as a program of their own, and what the model asks of the backend."""
+
+    sizes: list[Size]
+    """Each distinct symbolic size of its shapes and fields. The engine is passed their values, in this order."""
+    threads: int
+    options: dict[str, str]
+
+    def __init__(self, native: object, sizes: list[object], threads: int, options: dict[str, str]) -> None:
+        super().__init__(native)
+        self.sizes = [Size(size) for size in sizes]
+        self.threads = threads
+        self.options = options
 
 
 @dataclass(frozen=True)

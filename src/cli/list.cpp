@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "driver/builtins.h"
+#include "driver/offload_backends.h"
 #include "graph/op_table.h"
 #include "importers/onnx/import.h"
 #include "importers/paddle/import.h"
@@ -32,8 +33,22 @@ std::vector<std::string> operator_lines() {
   return lines;
 }
 
+/// Each with its library's version, or with why it cannot be used.
+std::vector<std::string> backend_lines() {
+  std::vector<std::string> lines = {fmt::format("{:14} built in", "native")};
+  for (const std::string& name : driver::backend_names()) {
+    try {
+      lines.push_back(fmt::format("{:14} {}", name, driver::backend_named(name).version()));
+    } catch (const Error& error) {
+      lines.push_back(fmt::format("{:14} unavailable: {}", name, error.what()));
+    }
+  }
+  return lines;
+}
+
 std::vector<std::string> lines_for(std::string_view subject) {
   if (subject == "ops") return operator_lines();
+  if (subject == "backends") return backend_lines();
   if (subject == "targets") return target_names();
   return driver::registry().names(subject == "passes" ? passes::prefix : "");
 }
@@ -43,7 +58,7 @@ std::vector<std::string> lines_for(std::string_view subject) {
 void add_list(Command& program) {
   const auto subject = std::make_shared<std::string>();
   Command command = program.subcommand("list", "List what Ferrule offers");
-  command.positional("SUBJECT", *subject, "What to list", {"ops", "passes", "functions", "targets"});
+  command.positional("SUBJECT", *subject, "What to list", {"ops", "passes", "backends", "functions", "targets"});
   declare_plugins(command);
   command.action([subject] {
     for (const std::string& line : lines_for(*subject)) fmt::print("{}\n", line);

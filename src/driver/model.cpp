@@ -46,6 +46,7 @@ Model::Start Model::start(ModelSource source, Options options) {
     return start;
   }
   require_runnable(options);
+  require_backends(options);
   start.compiler = std::make_unique<CachingCompiler>(std::move(source), std::move(options));
   start.bundle = start.compiler->compile_model();
   if (start.bundle.variants.empty() && !start.may_recompile) {
@@ -60,7 +61,9 @@ Model::Model(ModelSource source, Options options) : Model(start(std::move(source
 Model::Model(Start start)
     : runtime::Model(std::move(start.bundle), start.settings),
       compiler_(std::move(start.compiler)),
-      may_recompile_(start.may_recompile) {}
+      may_recompile_(start.may_recompile) {
+  if (const runtime::Variant first = representative()) engine_builds_.watch(first->artifact());
+}
 
 Model::~Model() = default;
 
@@ -71,7 +74,9 @@ int Model::compiles() const { return compiler_ ? compiler_->compiles() : 0; }
 runtime::Builds Model::compile_for(std::span<const ffi::Any> inputs) const {
   if (is_precompiled()) return runtime::Model::compile_for(inputs);
   if (!may_recompile_) throw miss_error(inputs).with_help("turn the option recompile on to compile for such inputs");
-  return compiler_->compile_variant(bundle(), inputs);
+  runtime::Builds builds = compiler_->compile_variant(bundle(), inputs);
+  for (const runtime::Artifact& artifact : builds) engine_builds_.watch(artifact);
+  return builds;
 }
 
 }  // namespace ferrule::driver

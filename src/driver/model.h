@@ -1,5 +1,6 @@
 #pragma once
 
+#include "driver/offload.h"
 #include "driver/options.h"
 #include "runtime/model.h"
 
@@ -22,6 +23,8 @@ class Model : public runtime::Model {
   std::string source_digest() const;
   /// How many variants this process has compiled for it. Those found in the disk cache do not count.
   int compiles() const;
+  /// How many engines its backends have built.
+  int64_t engine_builds() const { return engine_builds_.count(); }
 
  private:
   /// What a model has when it is loaded.
@@ -34,6 +37,7 @@ class Model : public runtime::Model {
 
   std::unique_ptr<CachingCompiler> compiler_;
   bool may_recompile_;
+  mutable EngineBuilds engine_builds_;
 };
 
 }  // namespace ferrule::driver

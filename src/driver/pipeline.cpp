@@ -7,6 +7,7 @@
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "driver/interface.h"
+#include "driver/offload.h"
 #include "driver/plugins/plugins.h"
 #include "graph/text/text.h"
 #include "loop/printer.h"
@@ -69,11 +70,13 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
   const std::future<void> loading = threads > 1 ? std::async(codegen::load) : std::future<void>();
   const Target target = target_named(options.target);
   Dump dump;
-  const Program program = apply_passes(*model.program, passes_for_compiling(options), options, dump);
+  Offloading offloading(options, threads);
+  const Program program = offloading.apply_passes(*model.program, passes_for_compiling(options), dump);
   Schedule loops = schedule(program, target, schedule_options(options));
   if (observe) observe(program, loops);
-  return {{generate_code(loops.module, target, threads, dump), describe(model, ports, program, loops)},
-          std::move(loops.weights)};
+  runtime::Artifact artifact{generate_code(loops.module, target, threads, dump), describe(model, ports, program, loops)};
+  offloading.complete(artifact);
+  return {std::move(artifact), std::move(loops.weights)};
 }
 
 }  // namespace

@@ -50,6 +50,9 @@ class EntryWriter {
   /// Binds those of `shape` that are new symbols to the sizes in `cells`, and checks the others against them.
   void settle_sizes(const Shape& shape, const Cells& cells, const Origin& origin);
 
+  // entry_engine.cpp
+  void write_engine_call(const Node& node);
+
   const Program& program_;
   const Target& target_;
   const ScheduleOptions& options_;

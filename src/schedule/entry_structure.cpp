@@ -5,6 +5,7 @@
 #include "loop/printer.h"
 #include "loop/simplify.h"
 #include "ops/control_flow.h"
+#include "ops/engine_call.h"
 #include "ops/library.h"
 #include "ops/random.h"
 #include "ops/script_call.h"
@@ -30,6 +31,7 @@ void EntryWriter::write_structural(const Node& node) {
   if (node.op.as<ops::If>() != nullptr) return write_if(node);
   if (node.op.as<ops::Loop>() != nullptr) return write_loop(node);
   if (node.op.as<ops::LibraryCall>() != nullptr) return write_library_call(node);
+  if (node.op.as<ops::EngineCall>() != nullptr) return write_engine_call(node);
   if (node.op.as<ops::ScriptCall>() != nullptr) return write_script_call(node);
   if (node.op.as<ops::Fail>() != nullptr) return write_failure(node);
   if (const auto* draw = node.op.as<ops::Draw>()) {

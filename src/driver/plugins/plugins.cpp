@@ -6,6 +6,7 @@
 #include "driver/cache/digest.h"
 #include "driver/cache/extensions.h"
 #include "driver/kernels.h"
+#include "driver/offload_backends.h"
 #include "driver/plugins/handles.h"
 #include "ffi/plugin.h"
 #include "graph/rewrite.h"
@@ -122,6 +123,7 @@ void add_kernels(ffi::Registry& registry, const KernelFile& file, bool may_overr
 void add_plugin_interface(ffi::Registry& registry) {
   add_walking_functions(registry);
   add_building_functions(registry);
+  add_backend_functions(registry);
   registry.add("plugin.add_kernels", [&registry](const std::string& file, const std::string& text, bool may_override) {
     add_kernels(registry, {file, text}, may_override);
   });

@@ -45,7 +45,8 @@ class WeightSection {
 };
 
 void require_self_contained(const Artifact& artifact) {
-  if (artifact.own_functions.empty()) return;
+  const auto is_own = [&](const std::string& function) { return artifact.own_functions.contains(function); };
+  if (std::ranges::none_of(artifact.description.functions, is_own)) return;
   const std::vector<SourceNode>& nodes = artifact.description.nodes;
   const auto offloaded = std::ranges::find_if(nodes, [](const SourceNode& node) { return node.backend != "native"; });
   throw unsupported_error(

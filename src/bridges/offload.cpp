@@ -1,0 +1,206 @@
+#include "bridges/offload.h"
+
+#include "base/log.h"
+#include "base/pages.h"
+#include "bridges/fold_batch_norm.h"
+#include "bridges/partition.h"
+#include "bridges/roles.h"
+#include "ops/engine_call.h"
+
+namespace ferrule::bridges {
+namespace {
+
+constexpr std::string_view strict_help = "name it in keep_native, or turn the option strict off";
+
+/// Engines may be built long after the model's file has changed, and libraries want aligned memory.
+class OwnedConstants {
+ public:
+  Tensor operator()(const Tensor& constant) {
+    if (constant.owner().get() == constant.data()) return constant;
+    auto& [original, copy] = copies_[{constant.data(), constant.dtype(), constant.shape()}];
+    if (copy) return copy;
+    original = constant;  // Holding it keeps its address from being used again.
+    copy = constant.copy();
+    release_pages(constant);
+    return copy;
+  }
+
+ private:
+  std::map<std::tuple<const std::byte*, DType, std::vector<int64_t>>, std::pair<Tensor, Tensor>> copies_;
+};
+
+/// What lasts from one backend's turn to the next.
+struct Progress {
+  const OffloadOptions& options;
+  KeepNative keep_native;
+  Ledger ledger;
+  OwnedConstants constants;
+  std::map<std::string, std::shared_ptr<Group>> groups;
+};
+
+/// One backend's turn: copies a program, with a call in the place of each group that the backend takes.
+class Turn {
+ public:
+  Turn(const Program& program, const std::shared_ptr<const Assignment>& assignment, Progress& progress)
+      : program_(program),
+        assignment_(assignment),
+        name_(assignment->backend.name()),
+        progress_(progress),
+        graph_(program),
+        copies_(program.value_count()) {}
+
+  Program take() && {
+    return graph_.finish(copy_region(program_.body()), program_.output_names(), GraphBuilder::DeadNodes::Drop);
+  }
+
+ private:
+  Values copy_region(const Region& region) {
+    for (const Value argument : region.arguments) copies_[argument.id()] = graph_.add_input(argument.name(), argument.type());
+    std::vector<bool> is_accepted;
+    for (const auto& node : region.nodes) is_accepted.push_back(accepts(*node));
+    const int min_size = progress_.options.min_subgraph_size;
+    const auto [parts, too_small] = partition(region, is_accepted, min_size);
+    for (const Nodes& nodes : too_small) {
+      refuse(sources_of(nodes), fmt::format("its group is too small: it has {}, and min_subgraph_size is {}",
+                                            size_in_model(nodes), min_size));
+    }
+    for (const Part& part : parts) {
+      if (part.is_group && offload(part.nodes)) continue;
+      for (const Node* node : part.nodes) copy_node(*node);
+    }
+    return copies_of(region.results);
+  }
+
+  bool accepts(const Node& node) {
+    if (node.op.as<ops::EngineCall>() != nullptr) return false;
+    const std::optional<std::string> reason = refusal_of(node);
+    if (reason && !is_bookkeeping(node)) refuse(node.origin, *reason);
+    return !reason;
+  }
+
+  std::optional<std::string> refusal_of(const Node& node) {
+    if (progress_.keep_native.holds(node)) return "it is named in keep_native";
+    if (std::optional<std::string> reason = why_never_offered(node)) return reason;
+    if (progress_.ledger.is_barred(node.origin)) return "a group that has failed to build stays native";
+    try {
+      assignment_->backend.try_converting(program_, node, assignment_->settings);
+      return std::nullopt;
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Cancelled) throw;
+      if (error.kind() == ErrorKind::Unsupported) return error.what();
+      // Not a refusal but a fault, which would go unnoticed. It is likely to be the same for many nodes.
+      if (!progress_.options.strict && !std::exchange(has_warned_, true)) {
+        const std::string source = program_.info().describe(node.origin);
+        announce_fallback(fmt::format("the backend \"{}\" failed to convert {}: {}", name_,
+                                      source.empty() ? node.op.name() : source, error.what()),
+                          false);
+      }
+      return fmt::format("the conversion failed: {}", error.what());
+    }
+  }
+
+  /// Returns whether the nodes have been replaced.
+  bool offload(const Nodes& nodes) {
+    Cut cut = cut_out(program_, nodes, std::ref(progress_.constants));
+    const auto group = std::make_shared<Group>(assignment_, std::move(cut.subgraph), sources_of(nodes));
+    if (!prepare(*group)) return false;
+
+    const Subgraph& subgraph = group->subgraph();
+    const Workload workload = workload_of(subgraph.program);
+    ops::EngineCall call{.function = fmt::format("{} group {}", name_, progress_.groups.size()),
+                         .integers = subgraph.symbols,
+                         .checks = workload.checks,
+                         .flops = workload.flops,
+                         .bytes = workload.bytes};
+    call.integers.insert(call.integers.end(), subgraph.sizes.begin(), subgraph.sizes.end());
+    for (const Value output : cut.outputs) call.results.push_back(output.type());
+    progress_.groups.emplace(call.function, group);
+    progress_.ledger.take(group->sources(), name_, workload);
+    graph_.set_origin(group->sources());
+    record(cut.outputs, ops::call_engine(graph_, std::move(call), copies_of(cut.inputs)));
+    return true;
+  }
+
+  bool prepare(Group& group) {
+    try {
+      const std::optional<std::string> reason = progress_.options.judge ? progress_.options.judge(group) : std::nullopt;
+      if (reason) {
+        refuse(group.sources(), *reason);
+        progress_.ledger.excuse(group.sources());
+        return false;
+      }
+      group.build_ahead();
+      return true;
+    } catch (const Error& error) {
+      const std::string reason = build_failure(error);
+      announce_fallback(fmt::format("the backend \"{}\" cannot run {}: {}", name_, group.describe(), reason),
+                        progress_.options.strict);
+      refuse(group.sources(), reason);
+      progress_.ledger.bar(group.sources());
+      return false;
+    }
+  }
+
+  void copy_node(const Node& node) {
+    std::vector<Region> regions;
+    for (const Region& inner : node.regions) regions.push_back(graph_.build_region([&] { return copy_region(inner); }));
+    graph_.set_origin(node.origin);
+    record(node.outputs, graph_.add_like(node, copies_of(node.inputs), std::move(regions)));
+  }
+
+  void refuse(const Origin& origin, const std::string& reason) { progress_.ledger.refuse(origin, name_, reason); }
+
+  void record(const Values& originals, const Values& copies) {
+    for (size_t i = 0; i < originals.size(); ++i) {
+      GraphBuilder::set_name(copies[i], originals[i].name());
+      copies_[originals[i].id()] = copies[i];
+    }
+  }
+
+  Values copies_of(Values values) const {
+    for (Value& value : values) value = copies_[value.id()];
+    return values;
+  }
+
+  const Program& program_;
+  const std::shared_ptr<const Assignment>& assignment_;
+  const std::string& name_;
+  Progress& progress_;
+  GraphBuilder graph_;
+  Values copies_;
+  bool has_warned_ = false;
+};
+
+void require_no_fallback(const Program& offloaded, const Progress& progress) {
+  Nodes native;
+  for_each_node(offloaded.body(), [&](const Node& node) {
+    if (node.op.as<ops::EngineCall>() != nullptr || is_bookkeeping(node)) return;
+    if (!progress.keep_native.holds(node) && !progress.ledger.is_excused(node.origin)) native.push_back(&node);
+  });
+  if (native.empty()) return;
+  const Node& first = *native.front();
+  const int others = size_in_model(native) - 1;
+  throw unsupported_error("{}{} would fall back to native code: {}",
+                          first.origin.empty() ? first.op.name() : offloaded.info().describe(first.origin),
+                          others > 0 ? fmt::format(" (and {} more)", others) : "",
+                          progress.ledger.reasons(first.origin))
+      .with_help(strict_help);
+}
+
+}  // namespace
+
+void announce_fallback(const std::string& what_happened, bool strict) {
+  if (strict) throw unsupported_error("{}", what_happened).with_help(strict_help);
+  warn(what_happened + "\n note: it runs as native code instead");
+}
+
+Offloaded offload(const Program& program, const OffloadOptions& options) {
+  Progress progress{options, KeepNative(program.info(), options.keep_native), Ledger(program.info())};
+  Program rest = fold_batch_norm(program, [&](const Node& node) { return progress.keep_native.holds(node); });
+  for (const auto& assignment : options.backends) rest = Turn(rest, assignment, progress).take();
+  if (options.strict) require_no_fallback(rest, progress);
+  std::vector<Placement> placements = progress.ledger.placements(rest);
+  return {std::move(rest), std::move(progress.groups), std::move(placements)};
+}
+
+}  // namespace ferrule::bridges

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "bridges/group.h"
+#include "bridges/ledger.h"
+
+/// Hands parts of a program to backends: docs/backends.md.
+namespace ferrule::bridges {
+
+struct OffloadOptions {
+  /// In order of preference.
+  std::vector<std::shared_ptr<const Assignment>> backends;
+  int min_subgraph_size = 3;
+  std::vector<std::string> keep_native;
+  bool strict = false;
+  /// If set, it sees each group and may give a reason why native code is the better choice.
+  std::function<std::optional<std::string>(Group&)> judge;
+};
+
+struct Offloaded {
+  /// With an `ops::EngineCall` in the place of each group.
+  Program program;
+  /// By the name of the function that the call has.
+  std::map<std::string, std::shared_ptr<Group>> groups;
+  /// For each node of the user's file.
+  std::vector<Placement> placements;
+};
+
+/// For a program whose composites are whole. Under `strict`, a fallback is an unsupported error.
+Offloaded offload(const Program& program, const OffloadOptions& options);
+
+/// Warns, or throws under `strict`.
+void announce_fallback(const std::string& what_happened, bool strict);
+
+}  // namespace ferrule::bridges

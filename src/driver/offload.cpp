@@ -1,0 +1,195 @@
+#include "driver/offload.h"
+
+#include <algorithm>
+
+#include "base/near_matches.h"
+#include "bridges/offload.h"
+#include "driver/interface.h"
+#include "driver/offload_auto.h"
+#include "driver/offload_backends.h"
+#include "driver/pipeline.h"
+#include "graph/text/text.h"
+#include "runtime/executable.h"
+
+namespace ferrule::driver {
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// An artifact that backends were asked about has a function of this name. No code calls it: it returns the `Record`.
+const std::string record_name = "offload record";
+
+struct Record {
+  std::vector<std::pair<size_t, std::shared_ptr<bridges::Group>>> groups_by_step;
+  std::shared_ptr<std::atomic<int64_t>> engine_builds;
+};
+
+std::shared_ptr<Record> record_of(const runtime::Artifact& artifact) {
+  const auto found = artifact.own_functions.find(record_name);
+  return found == artifact.own_functions.end() ? nullptr : found->second.call<std::shared_ptr<Record>>();
+}
+
+bool contains(std::span<const std::string> names, std::string_view name) { return std::ranges::count(names, name) > 0; }
+
+/// The option `backends` as far as "native", after which nothing is left to take.
+Names asked_for(const Options& options) {
+  return {options.backends.begin(), std::ranges::find(options.backends, bridges::native_name)};
+}
+
+std::vector<bridges::Backend> installed_backends() {
+  std::vector<bridges::Backend> backends;
+  for (const std::string& name : backend_names()) {
+    try {
+      backends.push_back(backend_named(name));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Cancelled) throw;
+    }
+  }
+  return backends;
+}
+
+std::vector<bridges::Backend> chosen_backends(const Options& options) {
+  const Names names = asked_for(options);
+  if (names == Names{"auto"}) return installed_backends();
+  std::vector<bridges::Backend> backends;
+  for (const std::string& name : names) {
+    if (std::ranges::count(names, name) > 1) throw input_error("backends names \"{}\" twice", name);
+    if (name != "auto") backends.push_back(backend_named(name));
+  }
+  return backends;
+}
+
+/// Those of the passes still to come that also work on composites, and spare a backend from work on constants.
+Names tidying_passes(std::span<const std::string> later) {
+  Names names = {"remove-identities", "collapse-casts", "simplify-algebra", "fold-constants", "merge-common-subexpressions"};
+  std::erase_if(names, [&](const std::string& name) { return !contains(later, name); });
+  return names;
+}
+
+/// Compiles a group with the passes that it has not had yet.
+auto native_compiler(Options options, std::span<const std::string> later, int threads) {
+  if (!options.passes || !options.passes->empty()) options.passes = Names(later.begin(), later.end());
+  options.backends.clear();
+  options.fetch.reset();
+  options.shapes.clear();
+  return [options = std::move(options), threads](const Program& program) -> bridges::NativeCode {
+    ImportedModel model{.program = program};
+    for (const Value input : program.inputs()) model.inputs.push_back({input.name(), input.dtype()});
+    const auto code = std::make_shared<runtime::Executable>(compile(model, input_ports(model, options), options, threads),
+                                                            runtime::Settings(threads, options.memory_limit));
+    return [code](std::vector<ffi::Any> inputs) { return code->run(inputs); };
+  };
+}
+
+auto fallback_announcer(const Options& options) {
+  return [strict = options.strict, may_compile = options.recompile](const std::string& what_happened) {
+    if (!strict && !may_compile) {
+      throw unsupported_error("{}", what_happened).with_help("turn the option recompile on to compile it natively");
+    }
+    bridges::announce_fallback(what_happened, strict);
+  };
+}
+
+}  // namespace
+
+void require_backends(const Options& options) {
+  if (asked_for(options).empty()) return;
+  chosen_backends(options);
+  const Names known = backend_names();
+  for (const auto& entry : options.backend_options) {
+    if (contains(known, entry.first)) continue;
+    throw input_error("backend_options: there is no backend named \"{}\"{}", entry.first, did_you_mean(entry.first, known));
+  }
+}
+
+Offloading::Offloading(const Options& options, int threads)
+    : options_(options), threads_(threads), engine_builds_(std::make_shared<std::atomic<int64_t>>()) {}
+
+Offloading::~Offloading() = default;
+
+Program Offloading::apply_passes(const Program& program, std::span<const std::string> names, Dump& dump) {
+  if (asked_for(options_).empty()) return driver::apply_passes(program, names, options_, dump);
+  const auto split = std::ranges::find(names, "decompose");
+  const std::span later(split, names.end());
+
+  bridges::OffloadOptions offload{
+      .min_subgraph_size = options_.min_subgraph_size, .keep_native = options_.keep_native, .strict = options_.strict};
+  for (bridges::Backend& backend : chosen_backends(options_)) {
+    bridges::Backend::Settings settings{threads_};
+    const auto given = options_.backend_options.find(backend.name());
+    if (given != options_.backend_options.end()) settings.options = given->second;
+    offload.backends.push_back(std::make_shared<bridges::Assignment>(std::move(backend), std::move(settings),
+                                                                     native_compiler(options_, later, threads_),
+                                                                     fallback_announcer(options_), engine_builds_));
+  }
+  if (contains(asked_for(options_), "auto")) {
+    offload.judge = [&](bridges::Group& group) { return why_native_is_better(group, options_); };
+  }
+
+  const Program whole = driver::apply_passes(program, {names.begin(), split}, options_, dump);
+  const Program tidied = driver::apply_passes(whole, tidying_passes(later), options_, dump);
+  offloaded_ = std::make_unique<bridges::Offloaded>(bridges::offload(tidied, offload));
+  // Where nothing was taken, the code is just what it would be without backends.
+  const Program rest = std::exchange(offloaded_->program, Program());
+  return driver::apply_passes(offloaded_->groups.empty() ? whole : rest, later, options_, dump);
+}
+
+void Offloading::complete(runtime::Artifact& artifact) const {
+  if (!offloaded_) return;
+  runtime::Description& description = artifact.description;
+  for (size_t i = 0; i < description.nodes.size(); ++i) {
+    description.nodes[i].backend = offloaded_->placements[i].backend;
+    description.nodes[i].reason = offloaded_->placements[i].reason;
+  }
+
+  const auto record = std::make_shared<Record>(Record{.engine_builds = engine_builds_});
+  for (size_t i = 0; i < description.steps.size(); ++i) {
+    runtime::Step& step = description.steps[i];
+    const auto found = offloaded_->groups.find(step.kind);
+    if (found == offloaded_->groups.end()) continue;
+    const std::shared_ptr<bridges::Group>& group = found->second;
+    artifact.own_functions[step.kind] = ffi::Function::packed([group](ffi::Arguments arguments) {
+      group->run(arguments);
+      return ffi::Any();
+    });
+    step.backend = group->assignment().backend.name();
+    step.kind = step.backend + " engine";
+    record->groups_by_step.emplace_back(i, group);
+  }
+  artifact.own_functions[record_name] = ffi::Function::typed([record] { return record; });
+}
+
+runtime::Description current_description(const runtime::Artifact& artifact) {
+  runtime::Description description = artifact.description;
+  const std::shared_ptr<Record> record = record_of(artifact);
+  if (!record) return description;
+  for (const auto& [place, group] : record->groups_by_step) {
+    const std::optional<bridges::Group::Fallback> fallback = group->fallback();
+    if (!fallback) continue;
+    runtime::Step& step = description.steps[place];
+    for (const int source : step.nodes) {
+      runtime::SourceNode& node = description.nodes[source];
+      node.reason += fmt::format("{}{}: {}", node.reason.empty() ? "" : "; ", step.backend, fallback->reason);
+      if (fallback->is_for_good) node.backend = bridges::native_name;
+    }
+    if (!fallback->is_for_good) continue;
+    step.backend = bridges::native_name;
+    step.kind = "native fallback";
+  }
+  return description;
+}
+
+void EngineBuilds::watch(const runtime::Artifact& artifact) {
+  const std::shared_ptr<Record> record = record_of(artifact);
+  const std::scoped_lock lock(mutex_);
+  if (record) counters_.push_back(record->engine_builds);
+}
+
+int64_t EngineBuilds::count() const {
+  const std::scoped_lock lock(mutex_);
+  int64_t total = 0;
+  for (const auto& counter : counters_) total += *counter;
+  return total;
+}
+
+}  // namespace ferrule::driver
