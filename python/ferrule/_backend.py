@@ -53,7 +53,13 @@ class Backend:
         def register(convert: _Converter) -> _Converter:
             _require_callable(convert)
             for op in ops:
-                call("plugin.add_converter", self.name, op, versions, lambda held, node: convert(held.network, Node(node)))
+                call(
+                    "plugin.add_converter",
+                    self.name,
+                    op,
+                    versions,
+                    lambda held, node: convert(held.network, Node(node)),
+                )
             return convert
 
         return register
