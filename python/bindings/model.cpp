@@ -130,7 +130,8 @@ nb::dict report(const BoundModel& bound) {
   using namespace nb::literals;
   const nb::handle dict(reinterpret_cast<PyObject*>(&PyDict_Type));
   const runtime::Variant variant = bound.model()->representative();
-  const runtime::Description description = variant ? driver::current_description(variant->artifact()) : runtime::Description();
+  const runtime::Description description =
+      variant ? driver::current_description(variant->artifact()) : runtime::Description();
   nb::list nodes;
   for (const runtime::SourceNode& node : description.nodes) {
     nodes.append(dict("name"_a = text_from(node.name), "op"_a = text_from(node.op),
@@ -142,7 +143,8 @@ nb::dict report(const BoundModel& bound) {
     for (const int place : step.nodes) names.append(text_from(description.nodes[place].name));
     if (!step.kind.empty()) kernels.append(dict("kind"_a = step.kind, "nodes"_a = names));
   }
-  return nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model()->compiles(), "engine_builds"_a = bound.model()->engine_builds()));
+  return nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model()->compiles(),
+                                 "engine_builds"_a = bound.model()->engine_builds()));
 }
 
 void save(const BoundModel& bound, const nb::bytes& path) {

@@ -36,7 +36,8 @@ std::shared_ptr<Group::Engine> Group::engine_for(const Operands& operands) {
     return engines_.front();
   }
   const Subgraph specific = specialise(subgraph_, operands.symbols);
-  engines_.push_front(std::make_shared<Engine>(operands.sizes, assignment_->backend.build(specific, assignment_->settings)));
+  engines_.push_front(
+      std::make_shared<Engine>(operands.sizes, assignment_->backend.build(specific, assignment_->settings)));
   ++*assignment_->engine_builds;
   if (engines_.size() > max_engines) engines_.pop_back();
   return engines_.front();
@@ -44,8 +45,8 @@ std::shared_ptr<Group::Engine> Group::engine_for(const Operands& operands) {
 
 std::optional<std::string> Group::call(Engine& engine, const Operands& operands) const try {
   const std::scoped_lock lock(engine.in_use);
-  const ffi::Any result =
-      engine.function.call(operands.inputs, operands.outputs, is_shape_specific_ ? std::vector<int64_t>() : operands.sizes);
+  const ffi::Any result = engine.function.call(operands.inputs, operands.outputs,
+                                               is_shape_specific_ ? std::vector<int64_t>() : operands.sizes);
   if (result.is_none()) return std::nullopt;
   if (result.tag() == FERRULE_STRING) return fmt::format("the engine declined a run: {}", result.string());
   throw input_error("an engine fills its outputs and returns none, and this one returned a {}", result.type_name());

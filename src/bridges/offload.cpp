@@ -55,7 +55,8 @@ class Turn {
 
  private:
   Values copy_region(const Region& region) {
-    for (const Value argument : region.arguments) copies_[argument.id()] = graph_.add_input(argument.name(), argument.type());
+    for (const Value argument : region.arguments)
+      copies_[argument.id()] = graph_.add_input(argument.name(), argument.type());
     std::vector<bool> is_accepted;
     for (const auto& node : region.nodes) is_accepted.push_back(accepts(*node));
     const int min_size = progress_.options.min_subgraph_size;

@@ -18,7 +18,8 @@ constexpr auto enough_time = std::chrono::milliseconds(20);
 ffi::Any sample_of(Value value) {
   std::vector<int64_t> shape;
   for (const Dim& size : value.shape()) shape.push_back(loop::estimate(size));
-  return Tensor::filled(std::move(shape), Scalar::of_real(DType::F64, is_float(value.dtype()) ? 0.5 : 0).cast(value.dtype()));
+  return Tensor::filled(std::move(shape),
+                        Scalar::of_real(DType::F64, is_float(value.dtype()) ? 0.5 : 0).cast(value.dtype()));
 }
 
 Operands samples_for(const Subgraph& subgraph) {

@@ -125,7 +125,8 @@ Cut cut_out(const Program& program, std::span<const Node* const> nodes,
 
 Subgraph specialise(const Subgraph& subgraph, std::span<const int64_t> symbols) {
   loop::Substitution values;
-  for (size_t i = 0; i < symbols.size(); ++i) values.emplace_back(subgraph.symbols[i], Scalar::of_integer(DType::I64, symbols[i]));
+  for (size_t i = 0; i < symbols.size(); ++i)
+    values.emplace_back(subgraph.symbols[i], Scalar::of_integer(DType::I64, symbols[i]));
   const auto fixed = [&](const Dim& dim) { return loop::simplify(loop::substitute(dim, values)); };
   GraphBuilder graph(subgraph.program);
   Values inputs;

@@ -8,7 +8,7 @@
 #include "driver/offload_auto.h"
 #include "driver/offload_backends.h"
 #include "driver/pipeline.h"
-#include "graph/text/text.h"
+#include "runtime/calling_run.h"
 #include "runtime/executable.h"
 
 namespace ferrule::driver {
@@ -61,7 +61,8 @@ std::vector<bridges::Backend> chosen_backends(const Options& options) {
 
 /// Those of the passes still to come that also work on composites, and spare a backend from work on constants.
 Names tidying_passes(std::span<const std::string> later) {
-  Names names = {"remove-identities", "collapse-casts", "simplify-algebra", "fold-constants", "merge-common-subexpressions"};
+  Names names = {"remove-identities", "collapse-casts", "simplify-algebra", "fold-constants",
+                 "merge-common-subexpressions"};
   std::erase_if(names, [&](const std::string& name) { return !contains(later, name); });
   return names;
 }
@@ -75,9 +76,11 @@ auto native_compiler(Options options, std::span<const std::string> later, int th
   return [options = std::move(options), threads](const Program& program) -> bridges::NativeCode {
     ImportedModel model{.program = program};
     for (const Value input : program.inputs()) model.inputs.push_back({input.name(), input.dtype()});
-    const auto code = std::make_shared<runtime::Executable>(compile(model, input_ports(model, options), options, threads),
-                                                            runtime::Settings(threads, options.memory_limit));
-    return [code](std::vector<ffi::Any> inputs) { return code->run(inputs); };
+    const auto code =
+        std::make_shared<runtime::Executable>(compile(model, input_ports(model, options), options, threads),
+                                              runtime::Settings(threads, options.memory_limit));
+    return
+        [code](std::vector<ffi::Any> inputs) { return code->run(inputs, {.poll_interrupt = runtime::check_for_stop}); };
   };
 }
 
@@ -98,7 +101,8 @@ void require_backends(const Options& options) {
   const Names known = backend_names();
   for (const auto& entry : options.backend_options) {
     if (contains(known, entry.first)) continue;
-    throw input_error("backend_options: there is no backend named \"{}\"{}", entry.first, did_you_mean(entry.first, known));
+    throw input_error("backend_options: there is no backend named \"{}\"{}", entry.first,
+                      did_you_mean(entry.first, known));
   }
 }
 

@@ -36,7 +36,8 @@ std::string key_for(const bridges::Group& group, const Options& options) {
 
   const bridges::Subgraph& subgraph = group.subgraph();
   add(to_text(subgraph.program, {.elide_constants = true, .origins = false}));
-  for (const Dim& symbol : subgraph.symbols) add(fmt::format("{} {} {}", symbol->bounds.min, symbol->typical, symbol->bounds.max));
+  for (const Dim& symbol : subgraph.symbols)
+    add(fmt::format("{} {} {}", symbol->bounds.min, symbol->typical, symbol->bounds.max));
   for (const auto& node : subgraph.program.body().nodes) {
     if (!bridges::is_constant(*node)) continue;
     const Tensor& weight = node->output().constant();

@@ -28,7 +28,8 @@ struct Shipped {
 
 constexpr auto shipped = std::to_array<Shipped>({
     {"onednn",
-     "install oneDNN 2.6 or later (on Debian: apt install libdnnl-dev), then build Ferrule again, or only the plugin in "
+     "install oneDNN 2.6 or later (on Debian: apt install libdnnl-dev), then build Ferrule again, or only the plugin "
+     "in "
      "backends/onednn; see docs/vendor-libraries.md"},
     {"openvino", "pip install openvino, and use Python or the command python -m ferrule"},
 });
@@ -134,7 +135,8 @@ std::optional<fs::path> file_of(const std::string& name) {
 }
 
 Error not_installed(const std::string& name, std::string_view cause) {
-  const Error error = unsupported_error("the backend \"{}\" is not installed: {}", name, cause.substr(0, cause.find("\n help: ")));
+  const Error error =
+      unsupported_error("the backend \"{}\" is not installed: {}", name, cause.substr(0, cause.find("\n help: ")));
   const auto* known = std::ranges::find(shipped, name, &Shipped::name);
   if (known != shipped.end()) return error.with_help(known->how_to_install);
   return unsupported_error("the backend \"{}\" cannot be loaded: {}", name, cause);
@@ -142,11 +144,13 @@ Error not_installed(const std::string& name, std::string_view cause) {
 
 void load_backend(const std::string& name) {
   const std::optional<fs::path> file = file_of(name);
-  if (!file && std::ranges::count(shipped, name, &Shipped::name) > 0) throw not_installed(name, "its plugin was not found");
+  if (!file && std::ranges::count(shipped, name, &Shipped::name) > 0)
+    throw not_installed(name, "its plugin was not found");
   if (!file) {
     throw input_error("there is no backend named \"{}\"{}", name, did_you_mean(name, backend_names()))
-        .with_help("`ferrule list backends` names them all; load a plugin that registers it, or add its folder to "
-                   "FERRULE_BACKEND_PATH");
+        .with_help(
+            "`ferrule list backends` names them all; load a plugin that registers it, or add its folder to "
+            "FERRULE_BACKEND_PATH");
   }
   try {
     ffi::load_plugin(file->string());
@@ -162,9 +166,10 @@ void add_backend_functions(ffi::Registry& registry) {
                [&registry](const std::string& name, const std::string& version, const ffi::Function& start,
                            const ffi::Function& build,
                            bool may_override) { add_backend(registry, name, version, start, build, may_override); });
-  registry.add("plugin.add_converter",
-               [&registry](const std::string& backend, const std::string& op, const std::optional<std::string>& versions,
-                           const ffi::Function& converter) { add_converter(registry, backend, op, versions, converter); });
+  registry.add(
+      "plugin.add_converter",
+      [&registry](const std::string& backend, const std::string& op, const std::optional<std::string>& versions,
+                  const ffi::Function& converter) { add_converter(registry, backend, op, versions, converter); });
   registry.add("graph.profile", profile);
 }
 

@@ -74,7 +74,8 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
   const Program program = offloading.apply_passes(*model.program, passes_for_compiling(options), dump);
   Schedule loops = schedule(program, target, schedule_options(options));
   if (observe) observe(program, loops);
-  runtime::Artifact artifact{generate_code(loops.module, target, threads, dump), describe(model, ports, program, loops)};
+  runtime::Artifact artifact{generate_code(loops.module, target, threads, dump),
+                             describe(model, ports, program, loops)};
   offloading.complete(artifact);
   return {std::move(artifact), std::move(loops.weights)};
 }

@@ -4,8 +4,8 @@
 
 namespace ferrule::ops {
 
-/// Stands for a group of nodes that a backend runs. The packed function is passed the inputs, then the results for it to
-/// fill, then the `integers`. Only offloading makes this operator, so it is in no table and its text does not parse.
+/// Stands for a group of nodes that a backend runs. The packed function is passed the inputs, then the results for it
+/// to fill, then the `integers`. Only offloading makes this operator, so it is in no table and its text does not parse.
 struct EngineCall {
   static constexpr std::string_view name = "engine_call";
   std::string function;
