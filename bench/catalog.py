@@ -7,9 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import samples
+from bench import narrow, samples
 from bench.samples import Array, Feed
-from bench.sources import PaddleFormat, from_hub, from_package, from_paddle, from_pytorch, generated_transformer
+from bench.sources import (
+    PaddleFormat,
+    converted,
+    from_hub,
+    from_package,
+    from_paddle,
+    from_pytorch,
+    generated_transformer,
+)
 
 RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
 RAPIDOCR_PADDLE = "rapidocr-paddle==1.4.5"
@@ -59,6 +67,10 @@ def piper_settings() -> Path:
     return from_hub("rhasspy/piper-voices", f"{PIPER_VOICE}.json")
 
 
+def gpt2_in_4_bits() -> Path:
+    return converted(from_pytorch("gpt2"), "gpt2-4bit", narrow.write_4_bit)
+
+
 def _noise(*shape: int) -> Array:
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
@@ -97,6 +109,10 @@ def _sentence() -> Feed:
 
 def _decode_step() -> Feed:
     return samples.gpt2_feed(np.array([[464]]), list(_noise(len(samples.GPT2_CACHE_ENTRIES), 1, 12, 127, 64)))
+
+
+def _prompt() -> Feed:
+    return samples.gpt2_feed(np.arange(1000, 1064)[None], list(_noise(len(samples.GPT2_CACHE_ENTRIES), 1, 12, 0, 64)))
 
 
 @dataclass(frozen=True)
@@ -143,6 +159,11 @@ _HELD_OUT = {
     ),
 }
 
+_FOUR_BIT = {
+    "gpt2-4bit": Model(gpt2_in_4_bits, _decode_step, "GPT-2 with 4-bit weights, one token after 127 cached ones"),
+    "gpt2-4bit-prompt": Model(gpt2_in_4_bits, _prompt, "GPT-2 with 4-bit weights, a prompt of 64 tokens"),
+}
+
 _DEPTH = {
     f"transformer-{layers}": Model(
         partial(generated_transformer, layers), _embeddings, f"{layers} narrow transformer layers, for the load time"
@@ -150,5 +171,5 @@ _DEPTH = {
     for layers in (12, 120)
 }
 
-SETS = {"tuning": _TUNING, "held-out": _HELD_OUT, "depth": _DEPTH}
-MODELS = _TUNING | _HELD_OUT | _DEPTH
+SETS = {"tuning": _TUNING, "held-out": _HELD_OUT, "4-bit": _FOUR_BIT, "depth": _DEPTH}
+MODELS = _TUNING | _HELD_OUT | _FOUR_BIT | _DEPTH

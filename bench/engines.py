@@ -1,4 +1,4 @@
-"""The engines behind one interface, all set to float32 and to the lowest latency.
+"""The engines behind one interface, set to float32 unless asked and to the lowest latency.
 
 Importing an engine is a step of its own, so that it is timed apart from loading a model.
 """
@@ -23,12 +23,14 @@ class Engine:
     measure_limit: Callable[[int], float] | None = None  # the most FLOP/s that its code can do on so many threads
 
 
-def import_ferrule(target: str = "host") -> Engine:
+def import_ferrule(target: str = "host", precision: str = "float32") -> Engine:
     import ferrule
     from ferrule._core import measure_arithmetic_limit
 
+    warnings.filterwarnings("error", ".*stays in float32")  # or float32 would be timed in bfloat16's name
+
     def load(path: Path, threads: int) -> Run:
-        model = ferrule.load(path, target=target, threads=threads, cache=False)
+        model = ferrule.load(path, target=target, precision=precision, threads=threads, cache=False)
         return lambda feed: list(model.run(feed).values())
 
     return Engine(ferrule.__version__, load, partial(measure_arithmetic_limit, target))
@@ -61,13 +63,17 @@ def import_onnxruntime() -> Engine:
     return Engine(onnxruntime.__version__, load)
 
 
-def import_openvino() -> Engine:
+def import_openvino(precision: str = "f32") -> Engine:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import reports itself to a server
     import openvino
 
     def load(path: Path, threads: int) -> Run:
         # Without the precision hint, OpenVINO computes in bfloat16 where the CPU can.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        settings = {
+            "INFERENCE_PRECISION_HINT": precision,
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": threads,
+        }
         request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
         return lambda feed: list(request.infer(feed, share_inputs=True, share_outputs=True).values())
 

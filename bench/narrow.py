@@ -5,14 +5,14 @@ from pathlib import Path
 
 
 def write_4_bit(source: Path, destination: Path, accuracy_level: int | None = None) -> None:
-    """With the quantiser's defaults: blocks of 128 with zero points, and float32 activations unless a level is given."""
+    """With the quantiser's defaults: blocks of 128, zero points, and float32 activations unless a level is given."""
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
     from onnxruntime.quantization.onnx_model import ONNXModel
 
-    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
+    logging.getLogger().setLevel(logging.WARNING)  # importing the quantiser has lowered it
     model = ONNXModel(onnx.load(source))
-    model.replace_gemm_with_matmul()  # The quantiser passes over Gemm, which is every layer of GPT-2 but the last.
+    model.replace_gemm_with_matmul()  # the quantiser passes over Gemm, which is every layer of GPT-2 but the last
     quantiser = MatMulNBitsQuantizer(model.model, accuracy_level=accuracy_level)
     quantiser.process()
     quantiser.model.save_model_to_file(str(destination))
@@ -27,3 +27,24 @@ def write_float16(source: Path, destination: Path) -> None:
     model = OnnxModel(convert_float_to_float16(onnx.load(source), keep_io_types=True))
     model.topological_sort()
     onnx.save(model.model, destination)
+
+
+def write_bfloat16(source: Path, destination: Path) -> None:
+    """ONNX Runtime has no converter to bfloat16, so this changes the type in its float16 model."""
+    import ml_dtypes
+    import onnx
+    from onnx import TensorProto, numpy_helper
+
+    write_float16(source, destination)
+    model = onnx.load(destination)
+    del model.graph.value_info[:]
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    for tensor in [*model.graph.initializer, *(attribute.t for attribute in attributes)]:
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(
+                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(ml_dtypes.bfloat16), tensor.name)
+            )
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
+            attribute.i = TensorProto.BFLOAT16
+    onnx.save(model, destination)

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -66,6 +66,16 @@ def generated_transformer(layers: int) -> Path:
     if not folder.exists():
         with _creating(folder) as draft:
             write_transformer(layers, draft / "model.onnx")
+    return folder / "model.onnx"
+
+
+def converted(source: Path, name: str, write: Callable[[Path, Path], None]) -> Path:
+    """What `write(source, destination)` makes of a model."""
+    folder = CACHE / "converted" / name
+    if not folder.exists():
+        _say(f"Making {name}")
+        with _creating(folder) as draft:
+            write(source, draft / "model.onnx")
     return folder / "model.onnx"
 
 
