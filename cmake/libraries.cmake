@@ -1,0 +1,35 @@
+# The libraries that programs link: libferrule_runtime, and libferrule, which has the compiler too.
+
+# The soname's number. It goes up only if something leaves the C interface or changes its meaning.
+set(FERRULE_SOVERSION 1)
+
+# Makes lib<name> from all the objects that follow.
+function(ferrule_library target kind name)
+  add_library(${target} ${kind} ${ARGN})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX
+                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/static)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  if(kind STREQUAL SHARED)
+    set(exports ${PROJECT_SOURCE_DIR}/src/runtime_api/exports.map)
+    set_target_properties(${target} PROPERTIES SOVERSION ${FERRULE_SOVERSION} LINK_DEPENDS ${exports}
+                          VERSION ${FERRULE_SOVERSION}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH})
+    # The thread pool's workers outlive every model, so the library must stay mapped after dlclose.
+    target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections
+                        LINKER:--no-undefined LINKER:-z,nodelete)
+  endif()
+endfunction()
+
+ferrule_layer(runtime_api USES runtime)
+set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
+
+set(runtime_objects $<TARGET_OBJECTS:ferrule_base> $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_runtime>)
+ferrule_library(ferrule_runtime_shared SHARED ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)
+ferrule_library(ferrule_runtime_static STATIC ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)
+
+if(FERRULE_COMPILER)
+  ferrule_layer(compiler_api USES driver runtime_api)
+  ferrule_library(ferrule_shared SHARED ferrule $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_compiler_api>
+                  $<FILTER:$<TARGET_OBJECTS:ferrule_runtime_api>,EXCLUDE,without_compiler>)
+  target_link_libraries(ferrule_shared PRIVATE ferrule_driver)
+endif()

@@ -1,0 +1,67 @@
+#include <ferrule/compiler.h>
+
+#include "base/log.h"
+#include "compiler_api/named_options.h"
+#include "driver/builtins.h"
+#include "driver/compiler.h"
+#include "driver/model.h"
+#include "runtime/format/format.h"
+#include "runtime_api/boundary.h"
+#include "runtime_api/model_handle.h"
+
+using namespace ferrule;
+using namespace ferrule::c_interface;
+
+ffi::Registry& c_interface::registry() { return driver::registry(); }
+
+namespace {
+
+FerruleStatus compile(FerruleValue options, FerruleModel** model, FerruleValue* error,
+                      FunctionRef<ModelSource()> source) {
+  return attempt(error, [&] {
+    *given(model, "model") = nullptr;
+    *model = new FerruleModel(std::make_unique<driver::Model>(source(), compiler_options(borrow(options))));
+  });
+}
+
+}  // namespace
+
+FerruleStatus ferrule_start_compiler(FerruleValue* error) {
+  return attempt(error, [] { registry(); });
+}
+
+FerruleStatus ferrule_set_warning_handler(FerruleValue function, FerruleValue* error) {
+  return attempt(error, [&] {
+    WarningHandler handler;
+    if (function.tag != FERRULE_NONE) {
+      handler = [callee = ffi::Function(borrow(function))](const std::string& message) { callee.call(message); };
+    }
+    set_warning_handler(std::move(handler));
+  });
+}
+
+FerruleStatus ferrule_compile(const char* path, FerruleValue options, FerruleModel** model, FerruleValue* error) {
+  return compile(options, model, error, [&] { return driver::source_from_file(given(path, "path")); });
+}
+
+FerruleStatus ferrule_compile_memory(const void* data, size_t size, FerruleValue options, FerruleModel** model,
+                                     FerruleValue* error) {
+  return compile(options, model, error, [&] {
+    const std::span bytes = given(static_cast<const char*>(data), size, "data");
+    const auto copy = std::make_shared<const std::string>(bytes.begin(), bytes.end());
+    return ModelSource{*copy, copy};
+  });
+}
+
+FerruleStatus ferrule_compile_to_file(const char* path, const char* output_path, FerruleValue options,
+                                      FerruleValue* error) {
+  return attempt(error, [&] {
+    const driver::Options chosen = compiler_options(borrow(options));
+    const ModelSource source = driver::source_from_file(given(path, "path"));
+    runtime::save_frl(driver::compile_model(source, chosen), given(output_path, "output_path"));
+  });
+}
+
+FerruleStatus ferrule_model_save(const FerruleModel* model, const char* path, FerruleValue* error) {
+  return attempt(error, [&] { runtime::save_frl(given(model, "model")->model->bundle(), given(path, "path")); });
+}
