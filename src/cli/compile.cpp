@@ -6,7 +6,6 @@
 #include "cli/inputs.h"
 #include "cli/utf8.h"
 #include "driver/compiler.h"
-#include "driver/precompiled.h"
 #include "runtime/format/format.h"
 
 namespace ferrule::cli {
@@ -34,11 +33,7 @@ std::vector<NamedTensors> read_samples(const InputFlags& flags) {
 
 runtime::Bundle compile_for_samples(const ModelFlags& flags, std::span<const NamedTensors> samples) {
   const ModelSource source = driver::source_from_file(flags.path);
-  if (driver::is_precompiled(source)) {
-    throw input_error("\"{}\" is already compiled", flags.path).with_help("give the model that it was made from");
-  }
-  driver::check(flags.options);
-  runtime::Bundle bundle = driver::compile_model(source, flags.options);
+  runtime::Bundle bundle = driver::compile_to_save(source, flags.options);
   const std::vector<runtime::Port> ports = bundle.signature.inputs;
   std::vector<ffi::Any> inputs(ports.size());
   for (const NamedTensors& sample : samples) {

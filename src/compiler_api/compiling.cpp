@@ -58,7 +58,7 @@ FerruleStatus ferrule_compile_to_file(const char* path, const char* output_path,
   return attempt(error, [&] {
     const driver::Options chosen = compiler_options(borrow(options));
     const ModelSource source = driver::source_from_file(given(path, "path"));
-    runtime::save_frl(driver::compile_model(source, chosen), given(output_path, "output_path"));
+    runtime::save_frl(driver::compile_to_save(source, chosen), given(output_path, "output_path"));
   });
 }
 

@@ -5,6 +5,7 @@
 #include "driver/formats.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
+#include "driver/precompiled.h"
 #include "runtime/distinct_weights.h"
 #include "runtime/thread_pool.h"
 
@@ -60,6 +61,15 @@ runtime::Bundle compile_model(const ModelSource& source, const Options& options)
     bundle.signature.outputs = declared_output_ports(imported, options);
   }
   return bundle;
+}
+
+runtime::Bundle compile_to_save(const ModelSource& source, const Options& options) {
+  if (is_precompiled(source)) {
+    throw input_error("\"{}\" is already compiled", source.path.native())
+        .with_help("give the model that it was made from");
+  }
+  check(options);
+  return compile_model(source, options);
 }
 
 runtime::Builds compile_variant(const ModelSource& source, const Options& options, std::span<const Port> ports,

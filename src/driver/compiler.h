@@ -14,6 +14,9 @@ int threads_of(const Options& options);
 /// The model with its variant for the usual inputs, or with none if compiling takes the value of an input.
 runtime::Bundle compile_model(const ModelSource& source, const Options& options);
 
+/// The same, for a caller that will not load the result. It checks the options, and refuses a .frl file.
+runtime::Bundle compile_to_save(const ModelSource& source, const Options& options);
+
 /// A variant for these inputs, which fit the model's `ports`.
 runtime::Builds compile_variant(const ModelSource& source, const Options& options, std::span<const runtime::Port> ports,
                                 std::span<const ffi::Any> inputs);

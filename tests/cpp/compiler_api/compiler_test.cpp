@@ -1,0 +1,52 @@
+#include <ferrule/compiler.h>
+#include <gmock/gmock.h>
+
+#include <fstream>
+
+namespace ferrule::api {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr std::string_view program = "def main(x: f32[n]):\n    a = neg(x)\n    y = relu(a)\n    return y\n";
+
+std::vector<float> run(const Model& model, const std::string& output = "y") {
+  return elements<float>(model.run({{"x", tensor<float>({2}, {-1, 2})}}).at(output));
+}
+
+TEST(Compiler, CompilesWithOptionsAndSaves) {
+  const CompileOptions options{.shapes = {{"x", {Size(1, 2, 4)}}}, .fetch = {{"a"}}, .threads = 1, .cache = false};
+  const Model model = compile_memory(program.data(), program.size(), options);
+  EXPECT_THAT(run(model, "a"), ElementsAre(1, -2));
+
+  const std::string path = testing::TempDir() + "ferrule-saved.frl";
+  save(model, path);
+  const Model loaded = Model::load(path);
+  std::remove(path.c_str());
+  EXPECT_THAT(run(loaded, "a"), ElementsAre(1, -2));
+  EXPECT_EQ(loaded.inputs().at(0).max_shape[0], 4);
+}
+
+TEST(Compiler, WritesAFileForOtherMachinesToo) {
+  const std::string path = testing::TempDir() + "ferrule-program";
+  std::ofstream(path) << program;
+  compile_to_file(path, path + ".frl", {.target = "armv8-a,x86-64-v2"});
+  EXPECT_THAT(run(compile(path + ".frl")), ElementsAre(1, 0));
+  EXPECT_THAT([&] { compile(path, {.target = "abacus"}); }, ThrowsMessage<Error>(HasSubstr("no target named")));
+  for (const std::string& file : {path, path + ".frl"}) std::remove(file.c_str());
+}
+
+TEST(Compiler, RunsAPassOfTheProgramsOwn) {
+  start_compiler();
+  int calls = 0;
+  const auto pass = [&calls](const Value& graph, const Value&, const Value&) { return ++calls, graph; };
+  get_function("plugin.add_pass")("count-calls", pass, Value(), Value(), false);
+  EXPECT_THAT(run(compile_memory(program.data(), program.size(), {.passes = {{"count-calls"}}, .cache = false})),
+              ElementsAre(1, 0));
+  EXPECT_EQ(calls, 1);
+}
+
+}  // namespace
+}  // namespace ferrule::api

@@ -1,0 +1,118 @@
+"""What the loader makes of old, new and damaged .frl files."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from frl_editing import HEADER, encode, put_together, take_apart, with_builds
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ferrule
+
+VERSION1 = Path(__file__).parents[1] / "data" / "version1"
+FILE = (VERSION1 / "numbers.frl").read_bytes()
+X = np.arange(15, dtype=np.float32).reshape(5, 3)
+SHIFT = np.linspace(-40, 40, 10, dtype=np.float32).reshape(5, 2)
+
+
+def check_numbers(model, axis=0, **bias):
+    outputs = model.run({"x": X, "shift": SHIFT, "axes": [axis], "trips": 2, **bias})
+    y = X @ np.float32([[1, 2], [3, 4], [5, 6]]) + SHIFT + bias.get("bias", [10, 20])
+    assert_allclose(outputs["y"], y, rtol=1e-6)
+    assert_allclose(outputs["total"], y.sum(axis), rtol=1e-6)
+    assert_array_equal(outputs["best"], y.argmax(1, keepdims=True))
+    assert_allclose(outputs["turned"], np.arctan(np.arctan(SHIFT)), rtol=1e-6)
+
+
+def with_field(number, value):
+    return with_builds(FILE, lambda builds: [build + encode((number, value)) for build in builds])
+
+
+def test_version_1_runs_numbers():
+    model = ferrule.load(VERSION1 / "numbers.frl")
+    assert [(port.name, port.shape) for port in model.inputs[:2]] == [("x", ("n", 3)), ("shift", ("n", 2))]
+    assert model.metadata == {"labels": "cat,dog", "format": "1"}
+    check_numbers(model, 0)
+    check_numbers(model, 1)
+    check_numbers(model, 1, bias=np.float32([100, 0]))
+
+
+def test_version_1_runs_strings_sequences_and_optionals():
+    model = ferrule.load(VERSION1 / "values.frl")
+    for maybe in None, np.float32([1, 2]):
+        outputs = model.run({"names": ["Zoë", ""], "items": [np.float32([1, 2])], "maybe": maybe})
+        assert outputs["greetings"].tolist() == ["hello, Zoë", "hello, "]
+        assert [item.tolist() for item in outputs["more"]] == [[1, 2], [7]]
+        assert outputs["has"] == (maybe is not None)
+
+
+def test_a_file_is_written_as_the_format_says(tmp_path):
+    ferrule.load(FILE).save(tmp_path / "again.frl")
+    for file in FILE, (tmp_path / "again.frl").read_bytes():
+        assert put_together(*take_apart(file)) == file
+
+
+def test_a_truncated_file_is_refused():
+    for size in 8, 20, 64, 100, len(FILE) // 2, len(FILE) - 1:
+        with pytest.raises(ferrule.ModelError, match=f"truncated: it has {size} bytes"):
+            ferrule.load(FILE[:size])
+
+
+def test_damage_to_any_byte_before_the_weights_is_refused(tmp_path):
+    end = len(FILE) - len(take_apart(FILE)[1])
+    for place in [*range(HEADER.size), *range(HEADER.size, end, 499), end - 1]:
+        (tmp_path / "damaged.frl").write_bytes(FILE[:place] + bytes([FILE[place] ^ 4]) + FILE[place + 1 :])
+        with pytest.raises(ferrule.Error, match="newer" if 8 <= place < 16 else r"damaged\.frl: .*damaged"):
+            ferrule.load(tmp_path / "damaged.frl")
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        FILE[:8] + b"\x02" + FILE[9:],
+        with_field(63, b"something essential"),
+        with_field(3, 1000),
+        with_field(9, encode((2, 200))),
+    ],
+    ids=["version", "field", "services", "element type"],
+)
+def test_what_only_a_later_release_understands_is_refused(file):
+    with pytest.raises(ferrule.UnsupportedError, match=r"newer Ferrule.*\n help: upgrade"):
+        ferrule.load(file)
+
+
+def test_optional_fields_and_builds_for_new_devices_are_passed_over():
+    check_numbers(ferrule.load(with_field(64, b"a note")))
+    gpu = encode((20, b"PTX"))
+    check_numbers(ferrule.load(with_builds(FILE, lambda builds: [gpu, *builds, gpu])))
+
+
+def test_a_cpu_feature_that_this_machine_lacks_is_named():
+    def needing_more(builds):
+        triples = b"x86_64-unknown-linux-gnu", b"aarch64-unknown-linux-gnu"
+        return [builds[0] + encode((1, encode((1, b"future"), (2, triple), (3, b"+avx9000")))) for triple in triples]
+
+    with pytest.raises(ferrule.UnsupportedError, match="avx9000"):
+        ferrule.load(with_builds(FILE, needing_more))
+
+
+@pytest.mark.parametrize(
+    ("number", "value"),
+    [
+        (5, encode((1, 64), (2, 2**64 - 1))),
+        (5, encode((1, 2**40))),
+        (5, encode((3, encode((1, 25), (2, 2**32), (2, 2**32))))),
+        (6, b""),
+        (7, encode((1, encode((1, 99))))),
+        (7, encode((2, encode((2, 7))))),
+        (7, encode((3, encode((2, encode((1, 6), (2, 3), (3, bytes(16)))))))),
+        (8, 99),
+        (9, b""),
+        (11, encode((2, 10**6))),
+        (2, 5),
+        (11, b"\x0a\x7f"),
+    ],
+)
+def test_a_description_that_makes_no_sense_is_refused_whatever_its_checksum(number, value):
+    with pytest.raises(ferrule.ModelError, match="damaged"):
+        ferrule.load(with_field(number, value))

@@ -1,0 +1,79 @@
+"""libferrule_runtime and libferrule as files. tests/cpp has the tests of their functions."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from c_runtime import BUILD, EXAMPLES, SHARED, STATIC, build_example, run_example
+from numpy.testing import assert_array_equal
+
+import ferrule
+
+COMMAND = Path(ferrule.__file__).with_name("ferrule")
+NUMBERS = Path(__file__).parents[1] / "data" / "version1" / "numbers.frl"
+WITH_A_PLUGIN = r"""
+#include <ferrule/runtime.h>
+#include <stdio.h>
+
+int main(void) {
+  FerruleModel* model;
+  FerruleValue error;
+  if (ferrule_model_load("model.frl", NULL, &model, &error) == FERRULE_OK) return 1;
+  puts(ferrule_message(error));
+  if (ferrule_load_plugin("running_max.so", NULL) || ferrule_model_load("model.frl", NULL, &model, NULL)) return 2;
+  float x[] = {3, 1, 4};
+  const FerruleTensor input = {"float32", 1, (int64_t[]){3}, x};
+  FerruleBuffer output = {x, sizeof x};
+  if (ferrule_model_run(model, &input, 1, &output, 1, NULL, NULL)) return 3;
+  printf("%g %g %g\n", x[0], x[1], x[2]);
+}"""
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def declared_functions(*headers):
+    text = "".join((Path(ferrule.get_include()) / "ferrule" / header).read_text() for header in headers)
+    return set(re.findall(r"^FERRULE_API .*?(ferrule_\w+)\(", text, re.MULTILINE))
+
+
+@pytest.mark.parametrize(("name", "headers"), [("libferrule_runtime.so.1", []), ("libferrule.so.1", ["compiler.h"])])
+def test_a_library_has_a_versioned_name_and_exports_just_what_its_headers_declare(name, headers):
+    assert re.search(rf"SONAME +{name}\n", output_of("objdump", "-p", BUILD / name))
+    exported = output_of("nm", "-D", "--defined-only", "--format=just-symbols", BUILD / name).split()
+    assert set(exported) == declared_functions("c_api.h", "runtime.h", *headers)
+
+
+def test_the_runtime_is_small_and_needs_only_the_standard_libraries(tmp_path):
+    needed = set(re.findall(r"NEEDED +(\S+)\.so", output_of("objdump", "-p", SHARED)))
+    assert {name for name in needed if not name.startswith("ld-linux")} <= {"libc", "libm", "libstdc++", "libgcc_s"}
+    output_of("strip", SHARED, "-o", tmp_path / "stripped")
+    assert (tmp_path / "stripped").stat().st_size < 1_000_000
+
+
+@pytest.mark.parametrize("library", [SHARED, STATIC], ids=["shared", "static"])
+def test_the_example_runs_a_model(tmp_path, library):
+    inputs = [np.ones((2, 3), np.float32), np.ones((2, 2), np.float32), np.int64([1]), np.int64(0)]
+    y, total, *_ = run_example(build_example(tmp_path, library), NUMBERS, inputs)
+    assert_array_equal(y, np.float32([[20, 33], [20, 33]]), strict=True)
+    assert_array_equal(total, [53, 53])
+
+
+def test_the_plugin_that_compiled_a_model_also_serves_the_runtime(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = """<ir_version: 10, opset_import: ["": 21, "com.example": 1]>
+        g (float[n] x) => (float[n] y) { y = com.example.RunningMax(x) }"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    Path("main.c").write_text(WITH_A_PLUGIN)
+    cc = ["cc", "-I", ferrule.get_include()]
+    output_of(*cc, "-shared", "-fPIC", EXAMPLES / "plugins" / "running_max.c", "-o", "running_max.so")
+    output_of(*cc, "main.c", SHARED, f"-Wl,-rpath,{BUILD}", "-o", "main")
+    report = output_of(COMMAND, "compile", "model.onnx", "-o", "model.frl", "--plugins", "running_max.so")
+    (function,) = re.findall(r"needs the packed function (.*)", report)
+    refusal, _help, result = output_of("./main").splitlines()
+    assert f'no function is named "{function}"' in refusal
+    assert result == "3 3 4"
