@@ -1,4 +1,4 @@
-# The libraries that programs link: libferrule_runtime, and libferrule, which has the compiler too.
+# libferrule_runtime, shared and static.
 
 # The soname's number. It goes up only if something leaves the C interface or changes its meaning.
 set(FERRULE_SOVERSION 1)
@@ -26,10 +26,3 @@ set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FER
 set(runtime_objects $<TARGET_OBJECTS:ferrule_base> $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_runtime>)
 ferrule_library(ferrule_runtime_shared SHARED ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)
 ferrule_library(ferrule_runtime_static STATIC ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)
-
-if(FERRULE_COMPILER)
-  ferrule_layer(compiler_api USES driver runtime_api)
-  ferrule_library(ferrule_shared SHARED ferrule $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_compiler_api>
-                  $<FILTER:$<TARGET_OBJECTS:ferrule_runtime_api>,EXCLUDE,without_compiler>)
-  target_link_libraries(ferrule_shared PRIVATE ferrule_driver)
-endif()
