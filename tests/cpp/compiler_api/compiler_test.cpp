@@ -10,7 +10,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-constexpr std::string_view program = "def main(x: f32[n]):\n    a = neg(x)\n    y = relu(a)\n    return y\n";
+constexpr std::string_view program = "def main(x: f32[n]):\n    a = neg(x)\n    y = add(a, a)\n    return y\n";
 
 std::vector<float> run(const Model& model, const std::string& output = "y") {
   return elements<float>(model.run({{"x", tensor<float>({2}, {-1, 2})}}).at(output));
@@ -33,7 +33,7 @@ TEST(Compiler, WritesAFileForOtherMachinesToo) {
   const std::string path = testing::TempDir() + "ferrule-program";
   std::ofstream(path) << program;
   compile_to_file(path, path + ".frl", {.target = "armv8-a,x86-64-v2"});
-  EXPECT_THAT(run(compile(path + ".frl")), ElementsAre(1, 0));
+  EXPECT_THAT(run(compile(path + ".frl")), ElementsAre(2, -4));
   EXPECT_THAT([&] { compile(path, {.target = "abacus"}); }, ThrowsMessage<Error>(HasSubstr("no target named")));
   for (const std::string& file : {path, path + ".frl"}) std::remove(file.c_str());
 }
@@ -44,7 +44,7 @@ TEST(Compiler, RunsAPassOfTheProgramsOwn) {
   const auto pass = [&calls](const Value& graph, const Value&, const Value&) { return ++calls, graph; };
   get_function("plugin.add_pass")("count-calls", pass, Value(), Value(), false);
   EXPECT_THAT(run(compile_memory(program.data(), program.size(), {.passes = {{"count-calls"}}, .cache = false})),
-              ElementsAre(1, 0));
+              ElementsAre(2, -4));
   EXPECT_EQ(calls, 1);
 }
 
