@@ -6,8 +6,7 @@ set(FERRULE_SOVERSION 1)
 # Makes lib<name> from all the objects that follow.
 function(ferrule_library target kind name)
   add_library(${target} ${kind} ${ARGN})
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX
-                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/static)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX)
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   if(kind STREQUAL SHARED)
@@ -20,6 +19,8 @@ function(ferrule_library target kind name)
   endif()
 endfunction()
 
+# The layer's own archive would otherwise have the static library's name.
+set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule_runtime_layer)
 ferrule_layer(runtime_api USES runtime)
 set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 

@@ -12,7 +12,7 @@ import ferrule
 BUILD = Path(ferrule.__file__).parents[2]
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SHARED = BUILD / "libferrule_runtime.so.1"
-STATIC = BUILD / "static" / "libferrule_runtime.a"
+STATIC = BUILD / "libferrule_runtime.a"
 
 
 def build_example(folder, library):

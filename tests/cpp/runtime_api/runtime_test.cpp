@@ -53,8 +53,8 @@ TEST(Runtime, OutputsOutliveTheModel) {
 
 TEST(Runtime, RunsOnStringsSequencesAndOptionals) {
   const Model model = Model::load("tests/data/version1/values.frl");
-  const auto outputs = model.run(
-      {{"names", tensor<std::string>({2}, {"ada", ""})}, {"items", std::vector{tensor<float>({2}, {1, 2})}}});
+  const auto outputs =
+      model.run({{"names", tensor<std::string>({2}, {"ada", ""})}, {"items", std::vector{tensor<float>({2}, {1, 2})}}});
   EXPECT_THAT(elements<std::string>(outputs.at("greetings")), ElementsAre("hello, ada", "hello, "));
   EXPECT_THAT(shape_of(outputs.at("greetings")), ElementsAre(2));
   EXPECT_THAT(elements<float>(outputs.at("more").as<std::vector<Value>>().at(1)), ElementsAre(7));
