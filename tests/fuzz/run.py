@@ -8,8 +8,8 @@ from pathlib import Path
 
 import seeds
 
-NAMES = ["onnx", "paddle", "script", "text", "npy"]
-LONGEST_INPUT = 8192
+NAMES = ["onnx", "paddle", "script", "text", "npy", "artifact"]
+LONGEST_SEED = 16_384
 # A request for too much memory must come back as an error, as it does without the sanitizer.
 ENVIRONMENT = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024"}
 
@@ -18,8 +18,9 @@ def fuzz(folder, name, seconds):
     corpus = folder / "corpus" / name
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(getattr(seeds, name)()):
-        (corpus / f"seed-{number}").write_bytes(seed)
-    limits = {"max_total_time": seconds, "max_len": LONGEST_INPUT, "timeout": 30, "malloc_limit_mb": 1 << 30}
+        if len(seed) <= LONGEST_SEED:
+            (corpus / f"seed-{number}").write_bytes(seed)
+    limits = {"max_total_time": seconds,  "timeout": 30, "malloc_limit_mb": 1 << 30}
     flags = [f"-{flag}={value}" for flag, value in limits.items()]
     command = [folder / f"fuzz_{name}", corpus, f"-artifact_prefix={folder}/{name}-", *flags]
     return subprocess.run(command, env=os.environ | ENVIRONMENT | {"TMPDIR": str(folder)}).returncode == 0

@@ -2,6 +2,8 @@
 
 import io
 import re
+import tempfile
+
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,8 @@ from onnx.backend.test.case.node import collect_testcases
 from paddle_files import pdiparams, pdmodel, pir_json
 from random_steps import random_model
 from test_script import STATEMENTS, kernel_text
+
+import ferrule
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -50,3 +54,10 @@ def npy():
         for order in "CF":
             np.save(file := io.BytesIO(), numbers.astype(dtype, order))
             yield file.getvalue()
+
+
+def artifact():
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(40):
+            ferrule.load(random_model(seed)[0], cache=False).save(path := Path(folder, "model.frl"))
+            yield path.read_bytes()
