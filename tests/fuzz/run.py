@@ -20,7 +20,7 @@ def fuzz(folder, name, seconds):
     for number, seed in enumerate(getattr(seeds, name)()):
         if len(seed) <= LONGEST_SEED:
             (corpus / f"seed-{number}").write_bytes(seed)
-    limits = {"max_total_time": seconds,  "timeout": 30, "malloc_limit_mb": 1 << 30}
+    limits = {"max_total_time": seconds, "timeout": 30, "malloc_limit_mb": 1 << 30}
     flags = [f"-{flag}={value}" for flag, value in limits.items()]
     command = [folder / f"fuzz_{name}", corpus, f"-artifact_prefix={folder}/{name}-", *flags]
     return subprocess.run(command, env=os.environ | ENVIRONMENT | {"TMPDIR": str(folder)}).returncode == 0
