@@ -72,7 +72,6 @@ void print_guards(const runtime::Bundle& bundle) {
 }
 
 void compile(const CompileFlags& flags) {
-  if (flags.output_path.empty()) throw UsageError("-o OUT.frl is required");
   std::error_code ignored;
   if (std::filesystem::equivalent(flags.model.path, flags.output_path, ignored)) {
     throw input_error("\"{}\" is the model itself", flags.output_path).with_help("give -o another name");
@@ -91,6 +90,7 @@ void add_compile(Command& program) {
   Command command = program.subcommand("compile", "Compile a model to a .frl file, which runs without the compiler");
   command.option(
       "-o,--output", "OUT.frl", [flags](const std::string& path) { flags->output_path = path; }, "The file to write");
+  command.require("--output");
   command.option(
       "-i,--input", "NAME=FILE.npy|FILE.npz", [flags](const std::string& text) { flags->inputs.files.push_back(text); },
       "Sample inputs to add a variant for; naming an input again starts another sample");

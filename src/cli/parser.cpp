@@ -35,6 +35,8 @@ void Command::option(const std::string& names, const std::string& placeholder, S
   app_->add_option(names, CLI::callback_t(set_each), help)->type_name(placeholder)->take_all();
 }
 
+void Command::require(const std::string& name) { app_->get_option(name)->required(); }
+
 void Command::action(std::function<void()> run) { app_->callback(std::move(run)); }
 
 std::vector<std::vector<std::string>> Command::options_used() const {

@@ -30,6 +30,8 @@ class Command {
   void flag(const std::string& names, bool& value, const std::string& help);
   /// `set` is called for each use of the option, and may throw a UsageError.
   void option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help);
+  /// Makes it bad usage to leave out the option of this name.
+  void require(const std::string& name);
   /// Runs if this command was chosen, once all the arguments are read.
   void action(std::function<void()> run);
   /// The options that were used, each as its long name and then its value if it takes one.
