@@ -9,6 +9,9 @@ set_property(SOURCE src/cli/parser.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERS
 get_target_property(cli_sources ferrule_cli SOURCES)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
 set_property(TARGET ferrule_cli PROPERTY SOURCES ${cli_sources})
+include(cmake/embed.cmake)
+file(GLOB page_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/inspect/page/*)
+ferrule_embed(ferrule_cli inspect_page ${page_files})
 
 add_executable(ferrule src/cli/main.cpp)
 target_link_libraries(ferrule PRIVATE ferrule_cli)

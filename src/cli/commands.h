@@ -9,6 +9,8 @@ void add_run(Command& program);
 void add_compile(Command& program);
 void add_bench(Command& program);
 void add_profile(Command& program);
+void add_inspect(Command& program);
+void add_verify(Command& program);
 void add_opt(Command& program);
 void add_list(Command& program);
 

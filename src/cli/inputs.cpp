@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "cli/npy.h"
+#include "cli/pb.h"
 #include "cli/utf8.h"
 
 namespace ferrule::cli {
@@ -17,6 +18,12 @@ void read_file(const std::string& argument, NamedTensors& tensors) {
   std::error_code ignored;
   const size_t equals = std::filesystem::exists(argument, ignored) ? argument.npos : argument.find('=');
   const std::string path = equals == argument.npos ? argument : argument.substr(equals + 1);
+  if (path.ends_with(".pb")) {
+    auto& [name, tensor] = tensors.emplace_back(read_pb_tensor(path));
+    if (equals != argument.npos) name = argument.substr(0, equals);
+    if (name.empty()) throw input_error("{}: the tensor has no name", path).with_help("write NAME=" + path);
+    return;
+  }
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
   try {
     if (equals != argument.npos) {
@@ -74,7 +81,7 @@ std::vector<ffi::Any> sample_inputs(const std::vector<runtime::Port>& ports, int
 void InputFlags::declare(Command& command) {
   command.option(
       "-i,--input", "NAME=FILE.npy|FILE.npz", [this](const std::string& text) { files.push_back(text); },
-      "Inputs; may be repeated. Without it, seeded samples are used");
+      "Inputs, also as ONNX .pb tensors; may be repeated. Without it, seeded samples are used");
 }
 
 NamedTensors InputFlags::read() const {

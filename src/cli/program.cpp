@@ -19,6 +19,8 @@ int run_program(int count, const char* const* arguments) {
       add_compile(program);
       add_bench(program);
       add_profile(program);
+      add_inspect(program);
+      add_verify(program);
       add_opt(program);
       add_list(program);
     });

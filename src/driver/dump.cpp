@@ -1,6 +1,7 @@
 #include "driver/dump.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <fstream>
 
@@ -15,9 +16,12 @@ Dump::Dump(std::filesystem::path folder) : folder_(std::move(folder)) {
 }
 
 void Dump::write(std::string_view stage, std::string_view extension, std::string_view text) {
-  std::string name = fmt::format("{:02}-{}.{}", count_++, stage, extension);
-  std::ranges::replace(name, '/', '_');  // A pass may have any name.
-  std::error_code ignored;               // Without the folder, writing fails.
+  // A pass may have any name.
+  constexpr size_t most_characters = 100;
+  std::string word(stage.substr(0, most_characters));
+  std::ranges::replace_if(word, [](unsigned char c) { return c > 'z' || (std::isalnum(c) == 0 && c != '-'); }, '_');
+  const std::string name = fmt::format("{:02}-{}.{}", count_++, word, extension);
+  std::error_code ignored;  // Without the folder, writing fails.
   std::filesystem::create_directories(folder_, ignored);
   if (!(std::ofstream(folder_ / name) << text << std::flush)) {
     throw resource_error("cannot write \"{}\": {}", (folder_ / name).native(), system_failure());

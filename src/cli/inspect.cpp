@@ -1,0 +1,115 @@
+#include <fstream>
+
+#include "base/descriptor.h"
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/inspect/report.h"
+#include "cli/timing.h"
+#include "cli/utf8.h"
+#include "driver/compiler.h"
+#include "driver/formats.h"
+#include "driver/interface.h"
+#include "driver/precompiled.h"
+#include "driver/verify/trial.h"
+
+namespace ferrule::cli {
+namespace {
+
+using driver::Inspection;
+
+struct InspectFlags {
+  ModelFlags model;
+  InputFlags inputs;
+  std::optional<std::string> page_path;
+  bool json = false;
+};
+
+/// As it would be compiled for the given inputs, with their sizes as the typical ones.
+Inspection inspect_for(const ModelSource& source, driver::Options options, const NamedTensors& given) {
+  const auto inputs_for = [&](const std::vector<runtime::Port>& ports) { return arrange_inputs(ports, given, options); };
+  driver::Trial trial = driver::import_trial(source, options, inputs_for);
+  if (make_typical(options, trial.ports, trial.inputs)) trial = driver::import_trial(source, options, inputs_for);
+  return driver::inspect_compiling(trial.model, trial.ports, options);
+}
+
+Inspection inspect_unsupported(const ModelSource& source, const driver::Options& options, const Error& error) {
+  try {
+    return driver::inspect_file(source, options, error.what());
+  } catch (const Error&) {
+    throw error;  // Not even the file can be read, and the first error says why.
+  }
+}
+
+Inspection inspect_source(const ModelSource& source, const driver::Options& options, const NamedTensors& given) {
+  if (driver::is_precompiled(source)) return driver::inspect_bundle(driver::read_precompiled(source, options));
+  driver::check(options);
+  try {
+    if (!given.empty()) return inspect_for(source, options, given);
+    const ImportedModel model = driver::import_model(source, options);
+    if (model.program) return driver::inspect_compiling(model, driver::input_ports(model, options), options);
+    return driver::inspect_file(source, options, model.waiting_for + "\n help: give inputs with -i");
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    return inspect_unsupported(source, options, error);
+  }
+}
+
+std::vector<double> time_boxes(const Inspection& inspection, const driver::Options& options, const NamedTensors& given) {
+  std::vector<ffi::Any> inputs = arrange_inputs(inspection.signature.inputs, given, options);
+  const runtime::Executable executable(*inspection.artifact, {driver::threads_of(options), options.memory_limit});
+  executable.run(inputs);
+  runtime::Profile profile;
+  std::vector<std::vector<double>> seconds(executable.description().steps.size());
+  TimingFlags{.runs = 5}.repeat([&] {
+    executable.run(inputs, {.profile = &profile});
+    for (std::vector<double>& times : seconds) times.push_back(0);
+    for (const runtime::StepCall& call : profile) seconds[call.step].back() += call.seconds();
+  });
+  std::vector<double> medians;
+  for (const Inspection::Box& box : inspection.boxes) medians.push_back(quantile(seconds[box.step], 0.5));
+  return medians;
+}
+
+/// The page is of use without times too, so a model that cannot run is no error.
+BoxTimes times_of(const Inspection& inspection, const driver::Options& options, const NamedTensors& given) {
+  if (!inspection.artifact) return {};
+  try {
+    if (!can_run(inspection.artifact->target)) throw unsupported_error("this machine cannot run code for its target");
+    return {time_boxes(inspection, options, given)};
+  } catch (const Error& error) {
+    fmt::print(stderr, "the page has no times: {}\n", printable_lines(error.what()));
+    return {.obstacle = error.what()};
+  }
+}
+
+void inspect(const InspectFlags& flags) {
+  const NamedTensors given = flags.inputs.read();
+  const ModelSource source = driver::source_from_file(flags.model.path);
+  std::error_code ignored;
+  if (flags.page_path && std::filesystem::equivalent(source.path, *flags.page_path, ignored)) {
+    throw input_error("\"{}\" is the model itself", *flags.page_path).with_help("give --html another name");
+  }
+  const Inspection inspection = inspect_source(source, flags.model.options, given);
+  flags.json ? print_as_json(inspection) : print_as_text(inspection);
+  if (!flags.page_path) return;
+  const std::string page = as_page(inspection, source.path.filename(), times_of(inspection, flags.model.options, given));
+  if (!(std::ofstream(*flags.page_path) << page << std::flush)) {
+    throw resource_error("cannot write \"{}\": {}", *flags.page_path, system_failure());
+  }
+}
+
+}  // namespace
+
+void add_inspect(Command& program) {
+  const auto flags = std::make_shared<InspectFlags>();
+  Command command = program.subcommand("inspect", "Describe a model and what it is compiled to");
+  flags->inputs.declare(command);
+  command.flag("--json", flags->json, "Print the description as JSON");
+  command.option(
+      "--html", "FILE.html", [flags](const std::string& path) { flags->page_path = path; },
+      "Also run the model, and write a page that shows its kernels as a graph");
+  flags->model.declare(command);
+  command.action([flags] { inspect(*flags); });
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,85 @@
+#include "cli/verify/reproducer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "base/descriptor.h"
+#include "cli/npz.h"
+#include "graph/text/text.h"
+
+namespace ferrule::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// These are about the original's files and names, or their effect is in the reproducer's program already.
+constexpr auto options_left_out = std::to_array<std::string_view>(
+    {"--input", "--expected", "--shapes", "--fetch", "--kernels", "--seed", "--rtol", "--reproducer", "--json"});
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("_-+=.,/:@", c) != nullptr; };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
+}
+
+/// How this process was started, up to the command: "ferrule", or "python -m ferrule", which Python plugins need.
+std::vector<std::string> launcher() {
+  std::ifstream command_line("/proc/self/cmdline");
+  std::vector<std::string> words;
+  for (std::string word; std::getline(command_line, word, '\0'); words.push_back(word)) {
+    if (word == "verify") return words;
+  }
+  return {"ferrule"};
+}
+
+NamedTensors inputs_of(const driver::Trial& trial) {
+  NamedTensors tensors;
+  for (const Value input : trial.program().inputs()) {
+    const size_t place = runtime::find_input(trial.ports, input.name());
+    if (input.dtype() == DType::Handle) {
+      throw unsupported_error("its input is a {}, which no file of arrays can hold", type_text(trial.ports[place]));
+    }
+    tensors.emplace_back(input.name(), trial.inputs[place].tensor());
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder,
+                            const std::vector<std::vector<std::string>>& options_used) {
+  const NamedTensors inputs = inputs_of(fault.reproducer);
+  const fs::path program_path = fs::absolute(folder) / "program.txt";
+  const fs::path inputs_path = fs::absolute(folder) / "inputs.npz";
+  std::error_code ignored;  // Without the folder, writing fails.
+  fs::create_directories(folder, ignored);
+  if (!(std::ofstream(program_path) << to_text(fault.reproducer.program()) << std::flush)) {
+    throw resource_error("cannot write \"{}\": {}", program_path.native(), system_failure());
+  }
+
+  std::vector<std::string> words = launcher();
+  words.insert(words.end(), {"verify", program_path});
+  if (!inputs.empty()) {
+    write_npz(inputs_path, inputs);
+    words.insert(words.end(), {"-i", inputs_path});
+  }
+  // The default follows from the program, and this is another.
+  words.insert(words.end(), {"--rtol", fmt::to_string(fault.tolerance.relative)});
+  for (const std::vector<std::string>& option : options_used) {
+    if (std::ranges::count(options_left_out, option.front()) == 0) words.insert(words.end(), option.begin(), option.end());
+  }
+  return {folder, shell_text(words)};
+}
+
+std::string shell_text(std::span<const std::string> words) {
+  std::string text;
+  for (const std::string& word : words) text += (text.empty() ? "" : " ") + shell_word(word);
+  return text;
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "driver/verify/verdict.h"
+
+namespace ferrule::cli {
+
+/// A fault as files, and the shell command that shows it again.
+struct Reproducer {
+  std::string folder;
+  std::string command;
+};
+
+/// Writes program.txt and inputs.npz. `options_used` are the options of this command, as `Command` gives them.
+Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder,
+                            const std::vector<std::vector<std::string>>& options_used);
+
+/// The words as a POSIX shell would have to be given them.
+std::string shell_text(std::span<const std::string> words);
+
+}  // namespace ferrule::cli

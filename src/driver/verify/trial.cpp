@@ -1,0 +1,71 @@
+#include "driver/verify/trial.h"
+
+#include "driver/compiler.h"
+#include "driver/formats.h"
+#include "driver/interface.h"
+#include "driver/pipeline.h"
+#include "graph/rewrite.h"
+
+namespace ferrule::driver {
+namespace {
+
+bool serves_its_inputs(const Trial& trial) {
+  return trial.model.program && runtime::first_broken(guards_of(trial.model, trial.ports), trial.inputs) == nullptr;
+}
+
+void specialise(Trial& trial, const ModelSource& source, const Options& options) {
+  std::map<std::string, ffi::Any> named;
+  for (size_t i = 0; i < trial.ports.size(); ++i) {
+    if (!trial.inputs[i].is_none()) named.emplace(trial.ports[i].name, trial.inputs[i]);
+  }
+  trial.model = import_model(source, options, std::move(named));
+  if (!trial.model.program) throw unsupported_error("the model cannot be compiled: {}", trial.model.waiting_for);
+  const std::vector<runtime::Guard> guards = guards_of(trial.model, trial.ports);
+  if (const runtime::Guard* broken = runtime::first_broken(guards, trial.inputs)) {
+    throw runtime::guard_error(*broken, trial.ports, trial.inputs);
+  }
+}
+
+}  // namespace
+
+Trial Trial::with(Program other) const {
+  Trial trial = *this;
+  trial.model.program = std::move(other);
+  return trial;
+}
+
+Trial import_trial(const ModelSource& source, const Options& options, InputMaker make_inputs) {
+  check(options);
+  Trial trial{.model = import_model(source, options)};
+  trial.ports = input_ports(trial.model, options);
+  trial.inputs = make_inputs(trial.ports);
+  runtime::conform_inputs(trial.ports, trial.inputs);
+  if (!serves_its_inputs(trial)) specialise(trial, source, options);
+  return trial.with(options.fetch ? with_outputs(trial.program(), *options.fetch) : rewrite(trial.program(), {}));
+}
+
+std::unique_ptr<runtime::Executable> build(const Trial& trial, const Options& options) {
+  if (!can_run(target_named(options.target))) {
+    throw unsupported_error("this machine cannot run code for the target \"{}\"", options.target);
+  }
+  Options for_these_outputs = options;
+  for_these_outputs.fetch.reset();
+  const int threads = threads_of(options);
+  return std::make_unique<runtime::Executable>(compile(trial.model, trial.ports, for_these_outputs, threads),
+                                               runtime::Settings(threads, options.memory_limit));
+}
+
+Outputs run(const runtime::Executable& executable, const Trial& trial) {
+  std::vector<ffi::Any> inputs = trial.inputs;
+  return executable.run(inputs);
+}
+
+Options plain_options(const Options& options) {
+  return {.target = options.target, .passes = std::vector<std::string>(), .threads = options.threads};
+}
+
+Outputs run_plainly(const Trial& trial, const Options& options) {
+  return run(*build(trial, plain_options(options)), trial);
+}
+
+}  // namespace ferrule::driver

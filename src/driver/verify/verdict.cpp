@@ -1,0 +1,121 @@
+#include "driver/verify/verdict.h"
+
+#include <algorithm>
+
+#include "base/near_matches.h"
+#include "driver/verify/node_copier.h"
+
+namespace ferrule::driver {
+namespace {
+
+using Comparisons = std::vector<std::pair<std::string, Comparison>>;
+
+/// Another engine has other approximations, and files may hold few digits. These are the figures of ONNX's own tests.
+Tolerance for_expected_outputs(Tolerance tolerance) {
+  tolerance.relative = std::max(tolerance.relative, 1e-3);
+  tolerance.least_default_absolute = 1e-7;
+  return tolerance;
+}
+
+Tolerance as_asked(Tolerance tolerance, const CheckOptions& check) {
+  tolerance.relative = check.relative_tolerance.value_or(tolerance.relative);
+  tolerance.absolute = check.absolute_tolerance;
+  return tolerance;
+}
+
+bool all_agree(const Comparisons& comparisons) {
+  return std::ranges::all_of(comparisons, [](const auto& entry) { return entry.second.agrees(); });
+}
+
+void require_outputs(const std::vector<std::string>& names, const CheckOptions& check) {
+  for (const auto& [name, value] : check.expected) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw input_error("a value is expected for \"{}\", which is not an output{}", name, did_you_mean(name, names))
+        .with_help("to compare a value inside the model, fetch it");
+  }
+}
+
+Comparisons against_expected(const std::vector<std::string>& names, const Outputs& outputs, const CheckOptions& check,
+                             const Tolerance& tolerance) {
+  Comparisons comparisons;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto expected = check.expected.find(names[i]);
+    if (expected == check.expected.end()) continue;
+    comparisons.emplace_back(names[i], compare(outputs[i], expected->second, tolerance));
+  }
+  return comparisons;
+}
+
+Comparisons against_plain(const std::vector<std::string>& names, const Outputs& outputs, const Outputs& plain,
+                          const Tolerance& tolerance) {
+  Comparisons comparisons;
+  for (size_t i = 0; i < outputs.size(); ++i) comparisons.emplace_back(names[i], compare(outputs[i], plain[i], tolerance));
+  return comparisons;
+}
+
+/// No outputs if the run fails in a way that the compiler may have caused.
+Outputs run_optimised(const Trial& trial, const Options& options, std::string& failure) {
+  const std::unique_ptr<runtime::Executable> executable = build(trial, options);
+  try {
+    return run(*executable, trial);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Resource) throw;
+    failure = error.what();
+    return {};
+  }
+}
+
+Fault find_fault(const Case& whole, const Options& options, const Symptom& symptom, Progress progress) {
+  Case smallest = shrink(whole, options, symptom, progress);
+  Culprit culprit = blame(smallest, options, symptom, progress);
+  return {std::move(culprit), std::move(smallest.trial), symptom.tolerance};
+}
+
+}  // namespace
+
+bool Verdict::agrees() const { return failure.empty() && all_agree(outputs); }
+
+Verdict judge(const Trial& given, const Options& options, const CheckOptions& check, Progress progress) {
+  const Trial trial = given.with(with_fixed_draws(given.program(), options));
+  const std::vector<std::string>& names = trial.program().output_names();
+  require_outputs(names, check);
+  const bool has_expected = !check.expected.empty();
+  const Tolerance usual = tolerance_for(trial.program(), options.precision);
+  Verdict verdict{.tolerance = as_asked(has_expected ? for_expected_outputs(usual) : usual, check)};
+
+  progress("running the optimised build");
+  const Outputs outputs = run_optimised(trial, options, verdict.failure);
+  verdict.has_nan_output = std::ranges::any_of(outputs, has_nan);
+  if (has_expected && verdict.failure.empty()) {
+    verdict.outputs = against_expected(names, outputs, check, verdict.tolerance);
+    if (verdict.agrees() && !verdict.has_nan_output) return verdict;
+  }
+
+  progress("running the plain pipeline, which is slow on a large model");
+  WatchedRun plain = run_plainly_watching_for_nan(trial, options);
+  verdict.first_nan = std::move(plain.first_nan);
+  const Symptom symptom{as_asked(usual, check), !verdict.failure.empty()};
+  const Comparisons comparisons = against_plain(names, outputs, plain.outputs, symptom.tolerance);
+  if (!has_expected) verdict.outputs = comparisons;
+  if (verdict.agrees() || (!symptom.is_failed_run && all_agree(comparisons))) return verdict;
+
+  progress("the two differ; looking for the cause");
+  verdict.fault = find_fault({trial, std::move(plain.outputs)}, options, symptom, progress);
+  return verdict;
+}
+
+Verdict judge(std::span<const runtime::Port> ports, const Outputs& outputs, const CheckOptions& check) {
+  std::vector<std::string> names;
+  Tolerance usual;
+  for (const runtime::Port& port : ports) {
+    names.push_back(port.name);
+    if (is_float(port.dtype)) usual.relative = std::max(usual.relative, tolerance_of_float(port.dtype));
+  }
+  require_outputs(names, check);
+  const Tolerance tolerance = as_asked(for_expected_outputs(usual), check);
+  return {.tolerance = tolerance,
+          .outputs = against_expected(names, outputs, check, tolerance),
+          .has_nan_output = std::ranges::any_of(outputs, has_nan)};
+}
+
+}  // namespace ferrule::driver
