@@ -19,8 +19,8 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libpoll
   libcli11-dev nlohmann-json3-dev libxxhash-dev libzip-dev libminizip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
   python3-venv python3-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-# espeak-ng speaks for the sound models; the rest is for OpenCV, which rapidocr imports.
-MODEL_TEST_PACKAGES := espeak-ng libgl1 libglib2.0-0
+# chromium opens inspect's page, espeak-ng speaks for the sound models, and the rest is for OpenCV, which rapidocr uses.
+MODEL_TEST_PACKAGES := chromium espeak-ng libgl1 libglib2.0-0
 PACKAGING_PACKAGES := dpkg-dev file git pkg-config
 EMULATION_PACKAGES := qemu-user $(if $(filter aarch64,$(shell uname -m)),g++-x86-64-linux-gnu,g++-aarch64-linux-gnu)
 

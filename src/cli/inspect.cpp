@@ -17,6 +17,8 @@ namespace {
 
 using driver::Inspection;
 
+constexpr int timed_runs = 5;
+
 struct InspectFlags {
   ModelFlags model;
   InputFlags inputs;
@@ -57,17 +59,17 @@ Inspection inspect_source(const ModelSource& source, const driver::Options& opti
 std::vector<double> time_boxes(const Inspection& inspection, const driver::Options& options, const NamedTensors& given) {
   std::vector<ffi::Any> inputs = arrange_inputs(inspection.signature.inputs, given, options);
   const runtime::Executable executable(*inspection.artifact, {driver::threads_of(options), options.memory_limit});
-  executable.run(inputs);
   runtime::Profile profile;
   std::vector<std::vector<double>> seconds(executable.description().steps.size());
-  TimingFlags{.runs = 5}.repeat([&] {
+  for (int run = 0; run < timed_runs; ++run) {
     executable.run(inputs, {.profile = &profile});
     for (std::vector<double>& times : seconds) times.push_back(0);
     for (const runtime::StepCall& call : profile) seconds[call.step].back() += call.seconds();
-  });
-  std::vector<double> medians;
-  for (const Inspection::Box& box : inspection.boxes) medians.push_back(quantile(seconds[box.step], 0.5));
-  return medians;
+  }
+  // Of so few runs, the quickest is the least disturbed.
+  std::vector<double> least;
+  for (const Inspection::Box& box : inspection.boxes) least.push_back(quantile(seconds[box.step], 0));
+  return least;
 }
 
 /// The page is of use without times too, so a model that cannot run is no error.

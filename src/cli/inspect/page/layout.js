@@ -59,8 +59,8 @@ function layOut(boxes) {
     const to = reader.x + BOX_WIDTH / 2;
     const top = rows[source.row].bottom;
     const start = `M${from} ${source.y + source.height}V${top}`;
-    const middle = ROW_GAP / 2;
-    if (reader.row === source.row + 1) return `${start}C${from} ${top + middle} ${to} ${top + middle} ${to} ${reader.y}`;
+    const middle = top + ROW_GAP / 2;
+    if (reader.row === source.row + 1) return `${start}C${from} ${middle} ${to} ${middle} ${to} ${reader.y}`;
     const lane = left - (source.lane + 1) * LANE_GAP - 4;
     return `${start}q0 8 -8 8H${lane + 6}q-6 0 -6 6V${reader.y - 14}q0 6 6 6H${to - 8}q8 0 8 8`;
   }

@@ -23,10 +23,15 @@ function element(tag, className, ...children) {
 }
 
 const row = (label, value, tag = "div") => element(tag, "row", element("span", "", label), element("span", "", value));
-const section = (heading, children) =>
-  children.length === 0 ? "" : children.reduce((all, child) => (all.append(child), all), element("section", "", element("h2", "", heading)));
 const note = (text) => element("p", "note", text);
 const nodeText = (node) => `${node.op} ${node.name}`;
+
+// Nothing, if there are no children.
+function section(heading, children) {
+  const made = element("section", "", element("h2", "", heading));
+  for (const child of children) made.append(child);
+  return children.length > 0 ? made : "";
+}
 
 function amount(count, unit) {
   const power = Math.min(5, Math.floor(Math.log10(Math.max(count, 1)) / 3));
@@ -140,7 +145,8 @@ let chosen = null;
 function factsOf(box) {
   if (box.isPort) return box.lines.map((line) => element("p", "", line));
   const facts = [row("backend", box.backend)];
-  if (isTimed) facts.push(row("time", `${timeText(box.ms)}, ${((100 * box.ms) / (totalCost || 1)).toFixed(1)}% of a run`));
+  const percent = (100 * costOf(box)) / (totalCost || 1);
+  if (isTimed) facts.push(row("time", `${timeText(box.ms)}, ${percent.toFixed(1)}% of a run`));
   if (box.flops) facts.push(row("arithmetic", amount(box.flops, "FLOP")));
   if (box.flops && box.ms) facts.push(row("speed", amount((box.flops / box.ms) * 1000, "FLOP/s")));
   if (box.bytes) facts.push(row("data", amount(box.bytes, "B")));
@@ -177,7 +183,7 @@ function choose(box, bringIntoView) {
   byId("details").hidden = !box;
   if (!box) return;
   showDetails(box);
-  box.element.scrollIntoView(bringIntoView ? { block: "center", inline: "nearest" } : { block: "nearest", inline: "nearest" });
+  box.element.scrollIntoView({ block: bringIntoView ? "center" : "nearest", inline: "nearest" });
 }
 
 // Searching
@@ -198,9 +204,10 @@ function search() {
   const inKernels = new Set(boxes.flatMap((box) => box.nodes));
   const folded = data.nodes.filter((node) => !inKernels.has(node) && has(nodeText(node)));
   const listed = matches.slice(0, MOST_MATCHES_LISTED).map((box) => linkTo(box, labels.get(box)));
+  const foldedListed = folded.slice(0, MOST_MATCHES_LISTED).map((node) => note(nodeText(node)));
   byId("matches").replaceChildren(
     wanted && section(`${matches.length} found`, [...listed, note(matches.length ? "Enter goes to the next." : "")]),
-    section(`${folded.length} in no kernel: folded or unused`, folded.slice(0, MOST_MATCHES_LISTED).map((node) => note(nodeText(node)))),
+    section(`${folded.length} in no kernel: folded or unused`, foldedListed),
   );
   drawOverview();
 }
@@ -208,7 +215,8 @@ function search() {
 // The summary
 
 function totals() {
-  const rows = [row("nodes", data.nodes.length), row("weights", amount(data.weights.bytes || data.weights.packed_bytes, "B"))];
+  const weightBytes = data.weights.bytes || (data.weights.packed_bytes ?? 0);
+  const rows = [row("nodes", data.nodes.length), row("weights", amount(weightBytes, "B"))];
   if (data.not_compiled) return rows;
   rows.push(row("kernels", data.boxes.length), row("arithmetic", amount(data.flops, "FLOP")));
   rows.push(row("planned memory", amount(data.planned_bytes, "B")), row("target", data.targets.join(", ")));
