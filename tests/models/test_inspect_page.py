@@ -54,7 +54,7 @@ def visit(model, search, folder):
 
 
 def test_a_real_model(tmp_path):
-    seen = visit(MODELS["minilm"].path(), "softmax", tmp_path)
+    seen = visit(MODELS["minilm-16"].path(), "softmax", tmp_path)
     assert seen["picked"].startswith("attention")
     assert seen["edges"] > seen["boxes"] > 30
     assert seen["fills"] > 5

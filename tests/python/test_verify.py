@@ -174,6 +174,14 @@ def test_a_kernel_is_blamed_for_the_order_of_a_sum_when_nothing_is_tolerated():
     assert (kind, nodes) == ("kernel", ["sum"])
 
 
+def test_rounding_that_the_model_magnifies_is_no_fault():
+    save("g (float[16, 4096] x) => (float[16, 1] y) { s = ReduceSum(x, axes) y = Sin(s) }", axes=[1])
+    cli("verify", "model.onnx", "--rtol", "1e-4", status=1)
+    assert cli_json("verify", "model.onnx")["rtol"] > 1e-4
+    flags = wrong_pass("node.op == 'sin'", "builder.add('mul', builder.add('sin', *node.inputs), 1.05)")
+    assert find_cause(*flags)[:2] == ("pass", "careless")
+
+
 def test_a_wrong_backend_is_found():
     save_network()
     Path("sloppy.py").write_text(WRONG_BACKEND)

@@ -87,7 +87,7 @@ void print_as_text(const VerifyReport& report) {
   }
   if (!report.last().agrees()) return print_cause(report);
   if (report.is_precompiled && !report.is_against_expected) return print_line("no outputs were compared: give --expected");
-  print_line("the outputs agree with {} (rtol {})", report.is_against_expected ? "those expected" : "the plain pipeline",
+  print_line("the outputs agree with {} (rtol {:.3g})", report.is_against_expected ? "those expected" : "the plain pipeline",
              report.last().tolerance.relative);
 }
 

@@ -69,7 +69,7 @@ Reproducer write_reproducer(const driver::Fault& fault, const std::string& folde
     words.insert(words.end(), {"-i", inputs_path});
   }
   // The default follows from the program, and this is another.
-  words.insert(words.end(), {"--rtol", fmt::to_string(fault.tolerance.relative)});
+  words.insert(words.end(), {"--rtol", fmt::format("{:.12g}", fault.tolerance.relative)});
   for (const std::vector<std::string>& option : options_used) {
     if (std::ranges::count(options_left_out, option.front()) == 0) words.insert(words.end(), option.begin(), option.end());
   }

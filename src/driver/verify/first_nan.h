@@ -16,7 +16,7 @@ struct WatchedRun {
   std::optional<FirstNan> first_nan;
 };
 
-/// One run of the plain pipeline that looks at the result of every node, those in branches and loops included.
+/// One run of the plain pipeline that looks at the results of every node.
 WatchedRun run_plainly_watching_for_nan(const Trial& trial, const Options& options);
 
 }  // namespace ferrule::driver

@@ -1,9 +1,11 @@
 #include "driver/verify/verdict.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/near_matches.h"
 #include "driver/verify/node_copier.h"
+#include "driver/verify/rounding_noise.h"
 
 namespace ferrule::driver {
 namespace {
@@ -65,6 +67,28 @@ Outputs run_optimised(const Trial& trial, const Options& options, std::string& f
   }
 }
 
+double largest_share(const Comparisons& comparisons) {
+  double share = 0;
+  for (const auto& [name, comparison] : comparisons) share = std::max(share, comparison.share_of_tolerance);
+  return share;
+}
+
+/// The default tolerance, widened for outputs that take up `share` of it. A deep model can magnify rounding errors a
+/// good deal, which is no fault, and must not lead the search astray when there is one.
+Tolerance widened(Tolerance tolerance, double share, const Case& whole, const Options& options, Progress progress) {
+  constexpr double most_factor = 100;
+  constexpr double most_relative = 0.01;
+  const double most = std::min(most_factor, most_relative / tolerance.relative);
+  if (most <= 1) return tolerance;
+  double factor = share / 10;
+  if (share <= most) {
+    progress("the two differ a little; running the plain pipeline with noise, to see what rounding can do");
+    factor = share_taken_by_rounding(whole, options, tolerance);
+  }
+  tolerance.relative *= std::floor(std::clamp(factor, 1.0, most));
+  return tolerance;
+}
+
 Fault find_fault(const Case& whole, const Options& options, const Symptom& symptom, Progress progress) {
   Case smallest = shrink(whole, options, symptom, progress);
   Culprit culprit = blame(smallest, options, symptom, progress);
@@ -94,13 +118,20 @@ Verdict judge(const Trial& given, const Options& options, const CheckOptions& ch
   progress("running the plain pipeline, which is slow on a large model");
   WatchedRun plain = run_plainly_watching_for_nan(trial, options);
   verdict.first_nan = std::move(plain.first_nan);
-  const Symptom symptom{as_asked(usual, check), !verdict.failure.empty()};
-  const Comparisons comparisons = against_plain(names, outputs, plain.outputs, symptom.tolerance);
-  if (!has_expected) verdict.outputs = comparisons;
-  if (verdict.agrees() || (!symptom.is_failed_run && all_agree(comparisons))) return verdict;
+  if (has_expected && verdict.agrees()) return verdict;
+
+  const Case whole{trial, std::move(plain.outputs)};
+  Symptom symptom{as_asked(usual, check), !verdict.failure.empty()};
+  Comparisons comparisons = against_plain(names, outputs, whole.reference, symptom.tolerance);
+  if (!all_agree(comparisons) && !check.relative_tolerance && !check.absolute_tolerance) {
+    symptom.tolerance = widened(usual, largest_share(comparisons), whole, options, progress);
+    comparisons = against_plain(names, outputs, whole.reference, symptom.tolerance);
+  }
+  if (!has_expected) std::tie(verdict.tolerance, verdict.outputs) = std::tie(symptom.tolerance, comparisons);
+  if (!symptom.is_failed_run && all_agree(comparisons)) return verdict;
 
   progress("the two differ; looking for the cause");
-  verdict.fault = find_fault({trial, std::move(plain.outputs)}, options, symptom, progress);
+  verdict.fault = find_fault(whole, options, symptom, progress);
   return verdict;
 }
 

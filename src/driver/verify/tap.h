@@ -1,0 +1,13 @@
+#pragma once
+
+#include "driver/verify/trial.h"
+
+namespace ferrule::driver {
+
+/// Sees a float result of a node as it is made, and returns what the run goes on with. The tensor is only lent.
+using Tap = FunctionRef<Tensor(const Node& node, const Tensor& result)>;
+
+/// A run of the plain pipeline with a tap after each node of the user's model, those in branches and loops included.
+Outputs run_plainly_with_tap(const Trial& trial, const Options& options, Tap tap);
+
+}  // namespace ferrule::driver
