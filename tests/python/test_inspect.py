@@ -40,7 +40,10 @@ def test_the_figures_are_those_of_the_inputs_given():
     assert found["weights"]["types"] == {"float32": {"tensors": 2, "elements": 2560, "bytes": 10240}}
     assert found["flops"] == 2 * 100 * 2560
     assert (found["planned_bytes"] >= 100 * 32 * 4, found["output_bytes"]) == (True, 100 * 16 * 4)
-    assert [[node["name"] for node in kernel["nodes"]] for kernel in found["kernels"]] == [["first", "bend"], ["second"]]
+    assert [[node["name"] for node in kernel["nodes"]] for kernel in found["kernels"]] == [
+        ["first", "bend"],
+        ["second"],
+    ]
     assert (found["unsupported"], found["not_compiled"]) == ([], None)
 
 
@@ -65,7 +68,9 @@ def test_placement_says_why_a_backend_refused():
 
 def test_everything_that_is_missing_is_listed():
     chain = " ".join(f"[n{i}] v{i + 1} = local.Twist(v{i})" for i in range(9))
-    branches = "then_branch = t () => (float[2] a) { [inner] a = local.Fold(v9) }, else_branch = e () => (float[2] v9) {}"
+    branches = (
+        "then_branch = t () => (float[2] a) { [inner] a = local.Fold(v9) }, else_branch = e () => (float[2] v9) {}"
+    )
     onnx.save(parse(f"g (float[2] v0, bool c) => (float[2] y) {{ {chain} y = If(c) <{branches}> }}"), "odd.onnx")
     found = cli_json("inspect", "odd.onnx")
     assert found["unsupported"] == [
@@ -94,7 +99,10 @@ def test_a_compiled_file_is_described_as_its_model_is():
 
 def test_the_page_holds_the_graph_the_times_and_the_scripts():
     data = page_data("model.onnx")
-    assert [(box["inputs"], box["reads"], box["outputs"]) for box in data["boxes"]] == [(["x"], [], []), ([], [0], ["y"])]
+    assert [(box["inputs"], box["reads"], box["outputs"]) for box in data["boxes"]] == [
+        (["x"], [], []),
+        ([], [0], ["y"]),
+    ]
     assert all(box["ms"] > 0 and f"def {box['kernel']}(" in data["scripts"][box["kernel"]] for box in data["boxes"])
     assert not re.search(r"https?:|src=|href=|url\(|@import", Path("page.html").read_text())
 

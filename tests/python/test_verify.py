@@ -107,7 +107,9 @@ def test_a_wrong_pass_is_found_and_reproduced():
 
 def test_a_fault_that_exposing_every_value_would_hide():
     save_network("[gate] s = Sigmoid(h5) [gated] m = Mul(h5, s)")
-    is_lone_gate = "node.outputs and (found := node.outputs[0].match('mul(x, sigmoid(x))')) and node.inputs[1].uses == 1"
+    is_lone_gate = (
+        "node.outputs and (found := node.outputs[0].match('mul(x, sigmoid(x))')) and node.inputs[1].uses == 1"
+    )
     flags = wrong_pass(is_lone_gate, "builder.add('hard_swish', found[0])")
     cli("verify", "model.onnx", *flags, "--fetch", "s", "--fetch", "h11")
     assert find_cause(*flags) == ("pass", "careless", ["gate", "gated"])
@@ -115,7 +117,9 @@ def test_a_fault_that_exposing_every_value_would_hide():
 
 def test_a_small_error_late_in_the_pipeline_is_found_unless_tolerated():
     save_network()
-    flags = wrong_pass(replacement="builder.add('mul', builder.add('sigmoid', *node.inputs), 1.002)", before="fold-affine")
+    flags = wrong_pass(
+        replacement="builder.add('mul', builder.add('sigmoid', *node.inputs), 1.002)", before="fold-affine"
+    )
     assert find_cause(*flags) == ("pass", "careless", ["odd"])
     cli("verify", "model.onnx", *flags, "--rtol", "0.05")
     cli("verify", "model.onnx", *flags, "--rtol", "0", "--atol", "0.5")
@@ -238,7 +242,10 @@ def test_expected_outputs_from_a_file():
     assert find_cause("--expected", "right.npz", *wrong_pass()) == ("pass", "careless", ["odd"])
 
     right = np.load("right.npz")["h11"]
-    for wrong, problem in [(right + np.eye(1, 8, 3), "1 of 8 elements are wrong; at [0, 3]"), (right.T, "not float32[8, 1]")]:
+    for wrong, problem in [
+        (right + np.eye(1, 8, 3), "1 of 8 elements are wrong; at [0, 3]"),
+        (right.T, "not float32[8, 1]"),
+    ]:
         np.save("wrong.npy", wrong)
         text = cli("verify", "model.onnx", "--expected", "h11=wrong.npy", status=1).stdout
         assert problem in text

@@ -80,7 +80,8 @@ Tolerance widened(Tolerance tolerance, double share, const Case& whole, const Op
   constexpr double most_relative = 0.01;
   const double most = std::min(most_factor, most_relative / tolerance.relative);
   if (most <= 1) return tolerance;
-  double factor = share / 10;
+  // No rounding explains more than `most`, so then there is no need to measure.
+  double factor = std::min(share / 10, 20.0);
   if (share <= most) {
     progress("the two differ a little; running the plain pipeline with noise, to see what rounding can do");
     factor = share_taken_by_rounding(whole, options, tolerance);
