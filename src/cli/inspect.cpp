@@ -28,7 +28,9 @@ struct InspectFlags {
 
 /// As it would be compiled for the given inputs, with their sizes as the typical ones.
 Inspection inspect_for(const ModelSource& source, driver::Options options, const NamedTensors& given) {
-  const auto inputs_for = [&](const std::vector<runtime::Port>& ports) { return arrange_inputs(ports, given, options); };
+  const auto inputs_for = [&](const std::vector<runtime::Port>& ports) {
+    return arrange_inputs(ports, given, options);
+  };
   driver::Trial trial = driver::import_trial(source, options, inputs_for);
   if (make_typical(options, trial.ports, trial.inputs)) trial = driver::import_trial(source, options, inputs_for);
   return driver::inspect_compiling(trial.model, trial.ports, options);
@@ -56,7 +58,8 @@ Inspection inspect_source(const ModelSource& source, const driver::Options& opti
   }
 }
 
-std::vector<double> time_boxes(const Inspection& inspection, const driver::Options& options, const NamedTensors& given) {
+std::vector<double> time_boxes(const Inspection& inspection, const driver::Options& options,
+                               const NamedTensors& given) {
   std::vector<ffi::Any> inputs = arrange_inputs(inspection.signature.inputs, given, options);
   const runtime::Executable executable(*inspection.artifact, {driver::threads_of(options), options.memory_limit});
   runtime::Profile profile;
@@ -91,10 +94,12 @@ void inspect(const InspectFlags& flags) {
   if (flags.page_path && std::filesystem::equivalent(source.path, *flags.page_path, ignored)) {
     throw input_error("\"{}\" is the model itself", *flags.page_path).with_help("give --html another name");
   }
-  const Inspection inspection = inspect_source(source, flags.model.options, given);
+  Inspection inspection = inspect_source(source, flags.model.options, given);
+  const BoxTimes times = flags.page_path ? times_of(inspection, flags.model.options, given) : BoxTimes();
+  if (!times.seconds.empty()) driver::update_placement(inspection);
   flags.json ? print_as_json(inspection) : print_as_text(inspection);
   if (!flags.page_path) return;
-  const std::string page = as_page(inspection, source.path.filename(), times_of(inspection, flags.model.options, given));
+  const std::string page = as_page(inspection, source.path.filename(), times);
   if (!(std::ofstream(*flags.page_path) << page << std::flush)) {
     throw resource_error("cannot write \"{}\": {}", *flags.page_path, system_failure());
   }

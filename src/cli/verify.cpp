@@ -39,7 +39,8 @@ struct RunData {
   }
   driver::CheckOptions check(const Ports& outputs) const {
     driver::CheckOptions check = flags.check;
-    check.expected = data_set.empty() ? as_outputs(flags.expected.read(), outputs) : read_data_set_outputs(data_set, outputs);
+    check.expected =
+        data_set.empty() ? as_outputs(flags.expected.read(), outputs) : read_data_set_outputs(data_set, outputs);
     if (check.expected.empty() && !flags.expected.files.empty()) throw input_error("--expected holds no arrays");
     return check;
   }
@@ -72,12 +73,14 @@ std::vector<fs::path> data_sets_for(const VerifyFlags& flags) {
 
 driver::Verdict judge_source(const ModelSource& source, const RunData& data) {
   const driver::Options& options = data.flags.model.options;
-  const driver::Trial trial = driver::import_trial(source, options, [&](const Ports& ports) { return data.inputs(ports); });
+  const driver::Trial trial =
+      driver::import_trial(source, options, [&](const Ports& ports) { return data.inputs(ports); });
   const Stopwatch clock;
   const auto progress = [&](const std::string& stage) {
     fmt::print(stderr, "{:6.1f} s  {}\n", clock.seconds(), printable(stage));
   };
-  return driver::judge(trial, options, data.check(driver::output_ports(trial.program(), trial.model.outputs)), progress);
+  return driver::judge(trial, options, data.check(driver::output_ports(trial.program(), trial.model.outputs)),
+                       progress);
 }
 
 /// With nothing to compare, the model is loaded and not run: sample inputs may well break its guards.
@@ -98,7 +101,8 @@ void verify(const VerifyFlags& flags, const Command& command) {
   if (data_sets.empty()) data_sets.emplace_back();
   for (const fs::path& data_set : data_sets) {
     const RunData data{flags, data_set};
-    report.runs.push_back({data_set, report.is_precompiled ? judge_precompiled(source, data) : judge_source(source, data)});
+    report.runs.push_back(
+        {data_set, report.is_precompiled ? judge_precompiled(source, data) : judge_source(source, data)});
     if (!report.last().agrees()) break;
   }
 
@@ -112,7 +116,8 @@ void verify(const VerifyFlags& flags, const Command& command) {
   flags.json ? print_as_json(report) : print_as_text(report);
   if (report.last().agrees()) return;
   std::fflush(stdout);
-  throw model_error("the outputs differ from {}", report.is_against_expected ? "those expected" : "the plain pipeline's");
+  throw model_error("the outputs differ from {}",
+                    report.is_against_expected ? "those expected" : "the plain pipeline's");
 }
 
 double parse_tolerance(const std::string& text) {

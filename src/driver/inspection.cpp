@@ -7,6 +7,7 @@
 #include "driver/compiler.h"
 #include "driver/interface.h"
 #include "driver/kernels.h"
+#include "driver/offload.h"
 #include "driver/pipeline.h"
 #include "importers/paddle/import.h"
 #include "importers/survey.h"
@@ -113,7 +114,7 @@ void add_boxes(Inspection& inspection, const Program& program, const Schedule& l
 
 /// Fills in what the artifact's description says, for boxes that have their `step`.
 void adopt(Inspection& inspection, runtime::Artifact artifact) {
-  inspection.nodes = artifact.description.nodes;
+  if (!artifact.description.nodes.empty()) inspection.nodes = artifact.description.nodes;
   for (Box& box : inspection.boxes) {
     const runtime::Step& step = artifact.description.steps[box.step];
     box.kind = step.kind;
@@ -155,8 +156,9 @@ Inspection inspect_compiling(const ImportedModel& model, std::span<const runtime
   Inspection inspection;
   add_weights(inspection, *model.program);
   const Target target = target_named(options.target);
-  adopt(inspection, compile(model, ports, options, threads_of(options),
-                            [&](const Program& program, const Schedule& loops) { add_boxes(inspection, program, loops); }));
+  adopt(inspection,
+        compile(model, ports, options, threads_of(options),
+                [&](const Program& program, const Schedule& loops) { add_boxes(inspection, program, loops); }));
   inspection.artifact->target = target;
   inspection.targets = {target.name};
   inspection.signature = {{ports.begin(), ports.end()}, inspection.artifact->description.outputs, model.metadata};
@@ -169,11 +171,11 @@ Inspection inspect_compiling(const ImportedModel& model, std::span<const runtime
 }
 
 Inspection inspect_file(const ModelSource& source, const Options& options, std::string obstacle) {
-  const Survey survey =
-      paddle::is_program(source) ? paddle::survey(source) : onnx::survey(source, {.operators = custom_operators(options)});
-  Inspection inspection{
-      .signature = {input_ports(survey.model, options), declared_output_ports(survey.model, options), survey.model.metadata},
-      .obstacle = std::move(obstacle)};
+  const Survey survey = paddle::is_program(source) ? paddle::survey(source)
+                                                   : onnx::survey(source, {.operators = custom_operators(options)});
+  Inspection inspection{.signature = {input_ports(survey.model, options), declared_output_ports(survey.model, options),
+                                      survey.model.metadata},
+                        .obstacle = std::move(obstacle)};
   add_boxes(inspection, survey);
   for (const Tensor& tensor : survey.weights) add_weight(inspection, tensor);
   for (const auto& [name, type] : survey.unsupported_ports) inspection.unsupported[type].push_back(name);
@@ -195,6 +197,11 @@ Inspection inspect_bundle(const runtime::Bundle& bundle) {
   }
   adopt(inspection, build);
   return inspection;
+}
+
+void update_placement(Inspection& inspection) {
+  inspection.artifact->description = current_description(*inspection.artifact);
+  adopt(inspection, *inspection.artifact);
 }
 
 }  // namespace ferrule::driver

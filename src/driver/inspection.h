@@ -53,4 +53,7 @@ Inspection inspect_file(const ModelSource& source, const Options& options, std::
 /// For a .frl file: its first variant, as this machine would run it if it can.
 Inspection inspect_bundle(const runtime::Bundle& bundle);
 
+/// For after its artifact has run, when a group may have fallen back from its backend to native code.
+void update_placement(Inspection& inspection);
+
 }  // namespace ferrule::driver

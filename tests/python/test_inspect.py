@@ -68,9 +68,8 @@ def test_placement_says_why_a_backend_refused():
 
 def test_everything_that_is_missing_is_listed():
     chain = " ".join(f"[n{i}] v{i + 1} = local.Twist(v{i})" for i in range(9))
-    branches = (
-        "then_branch = t () => (float[2] a) { [inner] a = local.Fold(v9) }, else_branch = e () => (float[2] v9) {}"
-    )
+    branches = """then_branch = t () => (float[2] a) { [inner] a = local.Fold(v9) },
+                  else_branch = e () => (float[2] v9) {}"""
     onnx.save(parse(f"g (float[2] v0, bool c) => (float[2] y) {{ {chain} y = If(c) <{branches}> }}"), "odd.onnx")
     found = cli_json("inspect", "odd.onnx")
     assert found["unsupported"] == [

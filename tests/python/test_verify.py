@@ -1,6 +1,5 @@
 """`ferrule verify`."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +90,7 @@ def test_a_sound_model_agrees_after_one_plain_run():
     result = cli("verify", "model.onnx")
     assert "h11: agrees" in result.stdout
     assert result.stderr.count("running the plain pipeline") == 1
-    assert os.listdir() == ["model.onnx"]
+    assert list(Path().iterdir()) == [Path("model.onnx")]
 
 
 def test_a_wrong_pass_is_found_and_reproduced():
@@ -219,8 +218,9 @@ def test_a_model_that_waits_for_a_value_is_compiled_for_it():
         ("[first] a = Neg(x) y = Exp(a)", np.nan, "first", 'the input "x"', True),
         ("a = Neg(x) [shift] y = Add(a, w)", 1, "shift", 'the weight "w"', True),
         (
-            """c = Cast<to=9>(x) y = If(c) <then_branch = t () => (float[1] u) { a = Neg(x) [inner] b = Log(a) u = Abs(b) },
-                                            else_branch = e () => (float[1] v) { [untaken] v = Add(x, w) }>""",
+            """c = Cast<to=9>(x) y = If(c) <
+                then_branch = t () => (float[1] u) { a = Neg(x) [inner] b = Log(a) u = Abs(b) },
+                else_branch = e () => (float[1] v) { [untaken] v = Add(x, w) }>""",
             1,
             "inner",
             None,

@@ -29,7 +29,8 @@ void print_ports(std::span<const runtime::Port> ports) {
       sizes.push_back(axis.typical);
       is_fixed &= axis.is_fixed();
     }
-    print_line("  {}: {}{}{}", port.name, type_text(port), is_fixed ? "" : fmt::format(", typically [{}]", fmt::join(sizes, ", ")),
+    print_line("  {}: {}{}{}", port.name, type_text(port),
+               is_fixed ? "" : fmt::format(", typically [{}]", fmt::join(sizes, ", ")),
                port.has_default ? ", with a default" : "");
   }
 }
@@ -44,7 +45,8 @@ void print_weights(const Inspection& inspection, const Totals& totals) {
 }
 
 void print_kernels(const Inspection& inspection) {
-  print_heading(fmt::format("kernels ({}, for {})", inspection.boxes.size(), printable(inspection.artifact->target.name)));
+  print_heading(
+      fmt::format("kernels ({}, for {})", inspection.boxes.size(), printable(inspection.artifact->target.name)));
   size_t width = 0;
   for (const Inspection::Box& box : inspection.boxes) width = std::max(width, box.kind.size());
   for (const Inspection::Box& box : inspection.boxes) {
@@ -60,10 +62,12 @@ void print_placement(const Inspection& inspection) {
   print_heading("placement");
   std::map<std::string, int64_t> counts;
   for (const runtime::SourceNode& node : inspection.nodes) ++counts[node.backend];
-  for (const auto& [backend, count] : counts) print_line("  {}: {} of {} nodes", backend, count, inspection.nodes.size());
+  for (const auto& [backend, count] : counts)
+    print_line("  {}: {} of {} nodes", backend, count, inspection.nodes.size());
   for (const runtime::SourceNode& node : inspection.nodes) {
     if (node.backend == "native" && node.reason.empty()) continue;
-    print_line("  {} \"{}\": {}{}", node.op, node.name, node.backend, node.reason.empty() ? "" : " (" + node.reason + ")");
+    print_line("  {} \"{}\": {}{}", node.op, node.name, node.backend,
+               node.reason.empty() ? "" : " (" + node.reason + ")");
   }
 }
 

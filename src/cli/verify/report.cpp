@@ -41,7 +41,8 @@ void print_nan(const Verdict& verdict) {
 void print_cause(const VerifyReport& report) {
   const std::optional<driver::Fault>& fault = report.last().fault;
   if (!fault) {
-    print_line("{}", report.is_precompiled
+    print_line("{}",
+               report.is_precompiled
                    ? "to find the cause, verify the model that this file was compiled from"
                    : "the plain pipeline agrees with the optimised build, so no pass, kernel or backend is the cause");
     return;
@@ -86,9 +87,10 @@ void print_as_text(const VerifyReport& report) {
     print_nan(verdict);
   }
   if (!report.last().agrees()) return print_cause(report);
-  if (report.is_precompiled && !report.is_against_expected) return print_line("no outputs were compared: give --expected");
-  print_line("the outputs agree with {} (rtol {:.3g})", report.is_against_expected ? "those expected" : "the plain pipeline",
-             report.last().tolerance.relative);
+  if (report.is_precompiled && !report.is_against_expected)
+    return print_line("no outputs were compared: give --expected");
+  print_line("the outputs agree with {} (rtol {:.3g})",
+             report.is_against_expected ? "those expected" : "the plain pipeline", report.last().tolerance.relative);
 }
 
 void print_as_json(const VerifyReport& report) {

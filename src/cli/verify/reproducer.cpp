@@ -71,7 +71,8 @@ Reproducer write_reproducer(const driver::Fault& fault, const std::string& folde
   // The default follows from the program, and this is another.
   words.insert(words.end(), {"--rtol", fmt::format("{:.12g}", fault.tolerance.relative)});
   for (const std::vector<std::string>& option : options_used) {
-    if (std::ranges::count(options_left_out, option.front()) == 0) words.insert(words.end(), option.begin(), option.end());
+    if (std::ranges::count(options_left_out, option.front()) == 0)
+      words.insert(words.end(), option.begin(), option.end());
   }
   return {folder, shell_text(words)};
 }

@@ -45,7 +45,8 @@ std::vector<ffi::Any> read_data_set_inputs(const fs::path& data_set, std::span<c
   std::vector<Port> counted(ports.begin(), ports.end());
   std::ranges::stable_sort(counted, {}, &Port::has_default);
   std::vector<ffi::Any> inputs(ports.size());
-  for (const auto& [name, value] : read_files(data_set, "input", counted)) inputs[runtime::find_input(ports, name)] = value;
+  for (const auto& [name, value] : read_files(data_set, "input", counted))
+    inputs[runtime::find_input(ports, name)] = value;
   return inputs;
 }
 

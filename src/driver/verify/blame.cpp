@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "driver/offload.h"
 #include "driver/pipeline.h"
 
 // Each suspect is taken out in turn, from the last that was added to the plain pipeline to the first.
@@ -29,14 +30,18 @@ void add_once(Names& names, const std::string& name) {
 }
 
 Options on_backends(Options options, Names backends) {
-  std::erase_if(options.backend_options, [&](const auto& entry) { return std::ranges::count(backends, entry.first) == 0; });
+  std::erase_if(options.backend_options,
+                [&](const auto& entry) { return std::ranges::count(backends, entry.first) == 0; });
   options.backends = std::move(backends);
   options.strict = false;
   return options;
 }
 
 Culprit blame_backend(const Case& test, const Options& options, const Symptom& symptom) {
-  const std::vector<runtime::SourceNode> placed = build(test.trial, options)->description().nodes;
+  const std::unique_ptr<runtime::Executable> executable = build(test.trial, options);
+  // A group may fall back to native code when it first runs.
+  if (!symptom.is_failed_run) run(*executable, test.trial);
+  const std::vector<runtime::SourceNode> placed = current_description(executable->artifact()).nodes;
   Names guilty;
   for (const runtime::SourceNode& node : placed) {
     if (node.backend != "native") add_once(guilty, node.backend);

@@ -60,7 +60,8 @@ struct Limit {
 
 Limit limit_for(const Tensor& result, const Tensor& reference, const Tolerance& tolerance) {
   const bool is_rounded = is_byte(result.dtype()) && tolerance.has_rounded_bytes && tolerance.relative > 0;
-  if (!is_float(result.dtype()) && !is_rounded) return {0, is_integer(result.dtype()) ? tolerance.absolute.value_or(0) : 0};
+  if (!is_float(result.dtype()) && !is_rounded)
+    return {0, is_integer(result.dtype()) ? tolerance.absolute.value_or(0) : 0};
   if (tolerance.absolute) return {tolerance.relative, *tolerance.absolute};
   const long double least = is_rounded ? 1 : tolerance.least_default_absolute;
   return {tolerance.relative, std::max(least, tolerance.relative * typical_magnitude(result, reference))};
@@ -136,7 +137,8 @@ Tolerance tolerance_for(const Program& program, std::string_view precision) {
   const auto varies = [&](Value value) { return value.producer() == nullptr || is_computed[value.id()]; };
   for_each_node(program.body(), [&](const Node& node) {
     if (node.regions.empty() && std::ranges::none_of(node.inputs, varies)) return;
-    if (std::ranges::any_of(node.inputs, [&](Value input) { return is_rounded[input.id()]; })) allow(quantised_tolerance);
+    if (std::ranges::any_of(node.inputs, [&](Value input) { return is_rounded[input.id()]; }))
+      allow(quantised_tolerance);
     const bool reads_floats = std::ranges::any_of(node.inputs, [](Value input) { return is_float(input.dtype()); });
     for (const Value output : node.outputs) {
       is_computed[output.id()] = true;

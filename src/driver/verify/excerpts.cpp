@@ -19,7 +19,8 @@ void add_symbols(std::vector<Dim>& symbols, const Dim& dim) {
   for (const Dim& symbol : loop::variables_in(dim)) symbols.push_back(symbol);
 }
 
-/// Names for inputs and outputs. They become the names of files in an archive, so they hold nothing but word characters.
+/// Names for inputs and outputs. They become the names of files in an archive, so they hold nothing but word
+/// characters.
 class PortNames {
  public:
   explicit PortNames(const std::unordered_set<std::string>& of_values) : of_values_(of_values) {}

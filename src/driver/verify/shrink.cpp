@@ -86,7 +86,8 @@ std::vector<size_t> Symptom::outputs_showing(const Case& test, const Options& op
   try {
     executable = build(test.trial, options);
     const Outputs outputs = run(*executable, test.trial);
-    std::erase_if(places, [&](size_t i) { return is_failed_run || compare(outputs[i], test.reference[i], tolerance).agrees(); });
+    std::erase_if(
+        places, [&](size_t i) { return is_failed_run || compare(outputs[i], test.reference[i], tolerance).agrees(); });
   } catch (const Error&) {
     // Any other failure is not the one that is being looked for.
     if (!is_failed_run || !executable) places.clear();

@@ -51,7 +51,8 @@ Comparisons against_expected(const std::vector<std::string>& names, const Output
 Comparisons against_plain(const std::vector<std::string>& names, const Outputs& outputs, const Outputs& plain,
                           const Tolerance& tolerance) {
   Comparisons comparisons;
-  for (size_t i = 0; i < outputs.size(); ++i) comparisons.emplace_back(names[i], compare(outputs[i], plain[i], tolerance));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    comparisons.emplace_back(names[i], compare(outputs[i], plain[i], tolerance));
   return comparisons;
 }
 
