@@ -7,6 +7,9 @@ import numpy as np
 from bench.samples import Array
 
 TOLERANCE = 1e-3
+# Where a last bit decides a rounding, two exact engines soon round differently throughout. Their errors are then two
+# draws of the same noise, and one may be this many times the other.
+NOISE_RATIO = 1.25
 
 
 class DisagreementError(AssertionError):
@@ -30,6 +33,22 @@ def check_agreement(outputs: Sequence[Array], expected: Sequence[Array]) -> floa
             raise DisagreementError(f"output {index} differs by {difference:.1e} of its largest value")
         worst = max(worst, difference)
     return worst
+
+
+def relative_error(outputs: Sequence[Array], exact: Sequence[Array]) -> float:
+    """The length of the difference as a share of the length of the exact output, for the worst output."""
+    pairs = zip(outputs, exact, strict=True)
+    return float(np.max([np.linalg.norm(output - wanted) / np.linalg.norm(wanted) for output, wanted in pairs]))
+
+
+def check_as_close(outputs: Sequence[Array], reference: Sequence[Array], exact: Sequence[Array]) -> float:
+    """Requires a quantised model's outputs to be as close to the float model's as the reference's. Gives their error."""
+    if (types := list(map(_type_of, outputs))) != (expected := list(map(_type_of, exact))):
+        raise DisagreementError(f"the outputs are {types}, not {expected}")
+    error, allowed = relative_error(outputs, exact), relative_error(reference, exact)
+    if not error <= NOISE_RATIO * allowed:
+        raise DisagreementError(f"it is {error:.3f} from the float model, and the reference is {allowed:.3f}")
+    return error
 
 
 def _type_of(array: Array) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import narrow, samples
+from bench import narrow, quantise, samples
 from bench.samples import Array, Feed
 from bench.sources import (
     PaddleFormat,
@@ -121,6 +121,7 @@ class Model:
     feed: Callable[[], Feed]
     description: str
     gflop: float | None = None  # of its convolutions and matrix products, done directly; gives the share of the limit
+    original: Callable[[], Path] | None = None  # the float model that it approximates, and is measured against
 
 
 _TUNING = {
@@ -164,6 +165,23 @@ _FOUR_BIT = {
     "gpt2-4bit-prompt": Model(gpt2_in_4_bits, _prompt, "GPT-2 with 4-bit weights, a prompt of 64 tokens"),
 }
 
+
+def _in_8_bits(name: str, write: Callable[[Path, Path], None], feed: Callable[[], Feed], description: str) -> Model:
+    original = _TUNING[name].path
+    return Model(lambda: converted(original(), f"{name}-int8", write), feed, description, original=original)
+
+
+_cat = partial(quantise.photograph_feed, "chelsea")
+_INT8 = {
+    f"{name}-int8": _in_8_bits(name, write, feed, f"{_TUNING[name].description}, quantised {how}")
+    for name, write, feed, how in [
+        ("resnet50", quantise.write_static, _cat, "statically"),
+        ("mobilenet-v2", quantise.write_static, _cat, "statically"),
+        ("minilm-128", quantise.write_dynamic, partial(_tokens, 128), "dynamically"),
+        ("bert", quantise.write_dynamic, partial(_tokens, 128), "dynamically"),
+    ]
+}
+
 _DEPTH = {
     f"transformer-{layers}": Model(
         partial(generated_transformer, layers), _embeddings, f"{layers} narrow transformer layers, for the load time"
@@ -171,5 +189,5 @@ _DEPTH = {
     for layers in (12, 120)
 }
 
-SETS = {"tuning": _TUNING, "held-out": _HELD_OUT, "4-bit": _FOUR_BIT, "depth": _DEPTH}
-MODELS = _TUNING | _HELD_OUT | _FOUR_BIT | _DEPTH
+SETS = {"tuning": _TUNING, "held-out": _HELD_OUT, "int8": _INT8, "4-bit": _FOUR_BIT, "depth": _DEPTH}
+MODELS = _TUNING | _HELD_OUT | _INT8 | _FOUR_BIT | _DEPTH

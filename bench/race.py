@@ -7,15 +7,17 @@ they are compared only within a round: a speed-up is the median of the rounds' r
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from bench import precompiled
-from bench.agreement import DisagreementError, check_agreement
+from bench.agreement import DisagreementError, check_agreement, check_as_close, relative_error
 from bench.catalog import MODELS
 from bench.contestant import Contestant, EngineError, Start
 from bench.engines import REFERENCE, importer
+from bench.samples import Array
 
 
 @dataclass
@@ -24,7 +26,8 @@ class Entry:
 
     starts: list[Start] = field(default_factory=list)
     turn_seconds: list[float] = field(default_factory=list)  # one per round
-    difference: float = 0.0  # from the reference's outputs, as a share of their largest value
+    # From the reference's outputs, as a share of their largest value. For a quantised model, its relative error.
+    difference: float = 0.0
 
 
 @dataclass
@@ -73,7 +76,7 @@ def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, load
                     contestants[engine] = processes.enter_context(closing(contestant))
                     start, entry = contestants[engine].start(), race.entries[engine]
                     entry.starts.append(start)
-                    entry.difference = check_agreement(start.outputs, race.entries[REFERENCE].starts[0].outputs)
+                    entry.difference = _difference(model, engine, start, race.entries[REFERENCE].starts[0])
         for turn in range(rounds):
             for engine in race.rotation(turn):
                 with race.disqualifying(engine):
@@ -94,9 +97,25 @@ def add_warm_starts(race: Race, loads: int, target: str) -> None:
                 theirs = reference.start()
             for way, pairs in starts.items():
                 ours = precompiled.start(way, Path(folder), path, feed, race.threads, target)
-                check_agreement(ours.outputs, theirs.outputs)
+                _difference(race.model, "ferrule", ours, theirs)
                 pairs.append((ours, theirs))
         race.warm_starts = starts
+
+
+def _difference(model: str, engine: str, start: Start, reference: Start) -> float:
+    """Checks an engine's outputs. A peer stays in a quantised race whatever its error, which is shown."""
+    if (original := MODELS[model].original) is None:
+        return check_agreement(start.outputs, reference.outputs)
+    exact = _float_outputs(original(), model)
+    if engine == "ferrule":
+        return check_as_close(start.outputs, reference.outputs, exact)
+    return relative_error(start.outputs, exact)
+
+
+@cache
+def _float_outputs(path: Path, model: str) -> list[Array]:
+    with closing(Contestant(importer(REFERENCE, "host"), path, MODELS[model].feed(), 1)) as reference:
+        return reference.start().outputs
 
 
 def _read_into_page_cache(path: Path) -> None:

@@ -82,7 +82,7 @@ def as_data(races: Sequence[Race], target: str) -> Data:
     }
 
 
-_ROW = "{:<16}{:>8}  {:<12}{:>9}{:>8}{:>9}{:>16}{:>18}{:>14}{:>12}"
+_ROW = "{:<19}{:>8}  {:<12}{:>9}{:>8}{:>9}{:>16}{:>18}{:>14}{:>12}"
 HEADING = _ROW.format(
     "model", "threads", "engine", "run ms", "vs ORT", "vs best", "load ms", "first result ms", "peak MB", "difference"
 )
@@ -103,7 +103,7 @@ def as_rows(race: Race) -> str:
                 f"{figures.load_ms:.0f} ({figures.load_ratio:.1f}x)",
                 f"{figures.first_result_ms:.0f} ({figures.first_result_ratio:.1f}x)",
                 f"{figures.peak_mb:.0f} ({figures.peak_ratio:.1f}x)",
-                f"{figures.difference:.0e}",
+                f"{figures.difference:.4f}" if MODELS[race.model].original else f"{figures.difference:.0e}",
             )
         )
     for way, pairs in race.warm_starts.items():
@@ -111,7 +111,7 @@ def as_rows(race: Race) -> str:
         first_result = f"{warm['first_result_ms']:.0f} ({warm['first_result_ratio']:.2f}x)"
         peak = f"{warm['peak_mb']:.0f} ({warm['peak_ratio']:.1f}x)"
         rows.append(_ROW.format(race.model, race.threads, f"  from {way}", "", "", "", "", first_result, peak, ""))
-    rows += [f"{race.model:<16}{race.threads:>8}  {engine:<12}failed: {why}" for engine, why in race.failures.items()]
+    rows += [f"{race.model:<19}{race.threads:>8}  {engine:<12}failed: {why}" for engine, why in race.failures.items()]
     if limit := _limit(race):
         rows.append(f"Ferrule reaches {limit['share']:.0%} of the measured limit of {limit['gflops']:.0f} GFLOP/s")
     return "\n".join(rows)
@@ -121,6 +121,7 @@ def as_summary(data: Data) -> str:
     lines = [
         "'vs' columns are speed-ups over ONNX Runtime and over the fastest other engine: higher is better.",
         "In brackets are multiples of ONNX Runtime's figure: lower is better.",
+        "'difference' is from ONNX Runtime's outputs or, for an int8 model, from those of the float model.",
         f"{data['machine']}; " + ", ".join(f"{engine} {version}" for engine, version in data["versions"].items()),
     ]
     lines += [

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from bench.sources import from_package
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
@@ -28,6 +30,12 @@ def page(lines: Sequence[str], width: int, height: int) -> Image.Image:
     for row, line in enumerate(lines):
         ImageDraw.Draw(image).text((width / 2, (row + 0.5) * spacing), line, "black", font, anchor="mm")
     return image
+
+
+def photograph(name: str, width: int, height: int) -> Image.Image:
+    """One of scikit-image's samples: astronaut (NASA), chelsea (Stefan van der Walt) or coffee (Rachel Michetti)."""
+    with Image.open(from_package("scikit-image==0.26.0", f"skimage/data/{name}.png")) as image:
+        return ImageOps.fit(image.convert("RGB"), (width, height))
 
 
 def pixels(images: Sequence[Image.Image], mean: Sequence[float] = (0.5,), deviation: Sequence[float] = (0.5,)) -> Array:

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <optional>
+#include <tuple>
 
 #include "base/cpu.h"
 #include "base/error.h"
@@ -154,7 +156,13 @@ Target find_host_target() {
 Target target_named(std::string_view name) {
   if (name == "host") {
     static const Target host = find_host_target();
-    return host;
+    // For tests, which can so run the kernels of a CPU that they do not have.
+    const char* other = std::getenv("FERRULE_SCHEDULE_FOR");
+    if (other == nullptr || other == name) return host;
+    Target mixed = target_named(other);
+    std::tie(mixed.name, mixed.triple, mixed.cpu, mixed.features) =
+        std::tie(host.name, host.triple, host.cpu, host.features);
+    return mixed;
   }
   for (const Entry& entry : entries) {
     if (entry.name == name) return target_of(entry);

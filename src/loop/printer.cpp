@@ -131,12 +131,12 @@ class ExprPrinter {
   int labels_ = 0;
 };
 
-/// The length of the multi-byte UTF-8 character that `text` starts with, or 0.
+/// The length of the multi-byte UTF-8 character that `text` starts with, or 0, as also for a C1 control code.
 size_t utf8_length(std::string_view text) {
   const auto byte = [&](size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
   const int lead = byte(0);
   const size_t length = lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0;
-  const int lowest = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+  const int lowest = lead == 0xe0 || lead == 0xc2 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
   const int highest = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
   if (byte(1) < lowest || byte(1) > highest) return 0;
   for (size_t i = 2; i < length; ++i) {

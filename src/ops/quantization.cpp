@@ -2,6 +2,7 @@
 
 #include "base/float_format.h"
 #include "graph/define_op.h"
+#include "graph/match.h"
 #include "ops/broadcast.h"
 #include "ops/indexing.h"
 #include "ops/nn/common.h"
@@ -20,6 +21,21 @@ Value spread_over(Value x, Value parameter, int64_t axis, int64_t block_size) {
   blocks[normalise_axis(axis, x.rank())] = loop::ceil_div(x.dim(axis), block_size);
   const Value block = iota(x.builder(), x.dim(axis)) / static_cast<double>(block_size);
   return gather(with_shape(parameter, blocks, "a scale or zero point"), block, axis);
+}
+
+bool fits_in_a_byte(Value x) { return is_integer(x.dtype()) && bits_of(x.dtype()) <= 8; }
+
+/// The value of type `narrow` that `x` was cast from. The cast of a small constant may have been folded already.
+Value before_widening(Value x, DType narrow) {
+  if (const Value source = match<Cast>(x)[0]) return source.dtype() == narrow ? source : Value();
+  const Tensor& wide = x.constant();
+  if (!wide) return {};
+  const Tensor elements = Tensor::allocate(narrow, wide.shape());
+  for (int64_t i = 0; i < wide.size(); ++i) {
+    elements.set(i, wide.at(i));
+    if (elements.at(i).integer() != wide.at(i).integer()) return {};
+  }
+  return constant(x.builder(), elements);
 }
 
 template <typename Definition>
@@ -63,6 +79,23 @@ Value quantize(Value x, Value scale, Value zero_point, Quantize settings) {
 
 Value dequantize(Value x, Value scale, Value zero_point, Dequantize settings) {
   return add_quantization(settings, x, scale, zero_point);
+}
+
+Value centred(Value codes, Value zero_point) {
+  if (!zero_point) zero_point = scalar_like(codes, 0);
+  // Going through int16 shows the kernel generators that the difference fits there.
+  const DType exact = fits_in_a_byte(codes) && fits_in_a_byte(zero_point) ? DType::I16 : DType::I32;
+  const Value wide = cast(codes, exact);
+  return cast(wide - cast(zero_point, exact), DType::I32);
+}
+
+std::optional<Centred> match_centred(Value value) {
+  const auto difference = match<Elementwise>(match<Cast>(value)[0]);
+  if (!difference || difference->function != loop::Operation::Sub || difference[0].dtype() != DType::I16) return {};
+  const Value codes = match<Cast>(difference[0])[0];
+  if (!codes || !fits_in_a_byte(codes) || !same(codes.shape(), value.shape())) return {};
+  const Value zero_point = before_widening(difference[1], codes.dtype());
+  return zero_point ? std::optional(Centred{codes, zero_point}) : std::nullopt;
 }
 
 Value saturating_cast(Value x, DType to) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "graph/builder.h"
 
 /// Linear quantisation. A scale and its zero point are scalars, or vectors along `axis`, or (with a block size) have
@@ -33,6 +35,17 @@ struct Dequantize {
 /// A negative axis counts from the end, and a parameter with one element counts as a scalar.
 Value quantize(Value x, Value scale, Value zero_point, Quantize settings = {});
 Value dequantize(Value x, Value scale, Value zero_point, Dequantize settings = {});
+
+/// codes - zero_point as int32, for integers of up to 8 bits. The zero point broadcasts, and counts as 0 if it is
+/// absent. A matmul or convolution of two such values gets an integer kernel.
+Value centred(Value codes, Value zero_point);
+
+struct Centred {
+  Value codes;
+  Value zero_point;
+};
+/// What `centred` made `value` from, if it did.
+std::optional<Centred> match_centred(Value value);
 
 /// A cast to a float type in which what is too large, infinity included, becomes the largest finite value.
 Value saturating_cast(Value x, DType to);

@@ -19,6 +19,10 @@ Program carry_float32(const Program& program);
 /// such as softmax is widened as a whole, so its result is rounded once.
 Program compute_half_in_float32(const Program& program);
 
+/// Convolutions and matmuls of dequantised operands become exact products of bytes, and what lies between them stays in
+/// bytes. See passes/integer/.
+Program use_integer_products(const Program& program, const Target& target);
+
 /// Replaces each composite with its definition, until only primitives are left.
 Program decompose(const Program& program);
 

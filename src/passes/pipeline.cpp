@@ -36,12 +36,17 @@ void register_passes(ffi::Registry& registry, const Evaluator& evaluator) {
   add("remove-dead-code", [](const Program& program) { return rewrite(program, {}); });
   add("remove-identities", remove_identities);
   add("simplify-algebra", simplify_algebra);
+  registry.add(std::string(prefix).append("use-integer-products"),
+               [](const Program& program, const Names& fetch, const Target& target) {
+                 return use_integer_products(fetching(program, fetch), target);
+               });
 }
 
 Names default_pipeline() {
   return {
       "fold-shape-arithmetic",  // First, as half the nodes of an exported model may be this.
       "raise-softmax",
+      "use-integer-products",  // Before the next, which takes the quantised weights that are left.
       "pack-quantized-weights",
       "carry-float32",
       "compute-half-in-float32",  // While a softmax is still one node.

@@ -26,6 +26,12 @@ bool is_packed_at_run_time(Value input, const Node& reader) {
   return as_matrix_product(reader) && input == reader.inputs[1] && input != reader.inputs[0];
 }
 
+/// Whether a cast is from one of the narrow types that products take as they are.
+bool widens_factors(const Node& cast) {
+  const DType from = cast.inputs[0].dtype();
+  return (is_integer(from) || from == DType::BF16) && bits_of(from) <= 16 && bits_of(cast.output().dtype()) == 32;
+}
+
 bool has_one_per_row(const Shape& shape, Shape of) {
   if (of.empty()) return false;
   of.back() = int64_t{1};
@@ -59,8 +65,8 @@ bool reduces_last_axis(const Node& node) {
 
 bool is_free(const Node& node) {
   if (is_any<ops::Reshape>(node)) return ops::split_axes(node.inputs[0].shape(), node.output().shape()).has_value();
-  // Weights stored in a narrow type are widened where they are read or packed.
-  if (is_any<ops::Cast>(node)) return static_cast<bool>(node.inputs[0].constant());
+  // Weights and factors stored in a narrow type are widened where they are read or packed.
+  if (is_any<ops::Cast>(node)) return node.inputs[0].constant() || widens_factors(node);
   return is_any<ops::Identity, ops::Transpose, ops::Slice, ops::Broadcast, ops::Iota, ops::Sizes>(node);
 }
 

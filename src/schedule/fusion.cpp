@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ops/broadcast.h"
+#include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/window.h"
 #include "schedule/access.h"
@@ -99,6 +100,12 @@ class Fuser {
     const Group& group = groups_[uses[0].group];
     const Access access = uses[0].access;
     if (is_row_reduction(node, group, access)) return true;
+    // Unless the convolution can follow, its bytes are what goes to memory, rather than its wide sums.
+    if (is_requantisation(node)) {
+      return access == Access::Aligned && group.kind == GroupKind::Elementwise &&
+             std::none_of(group.nodes.begin() + 1, group.nodes.end(),
+                          [&](const Node* other) { return is_requantisation(*other); });
+    }
     if (is_reduction(node)) return access == Access::Aligned && group.kind == GroupKind::Elementwise;
     // The end of a softmax or a norm is better off leading a group that takes the rest of it.
     if (access == Access::Once && row_work_.contains(&node) && !node.output().dim(-1).is(1)) return false;
@@ -107,6 +114,11 @@ class Fuser {
       return false;
     // On their own these cost nothing, or copy whole runs.
     return !is_any<ops::Reshape, ops::Concat>(node);
+  }
+
+  bool is_requantisation(const Node& node) const {
+    return is_any<ops::Cast>(node) && is_integer(node.output().dtype()) && bytes_of(node.output().dtype()) == 1 &&
+           activations_.contains(&node);
   }
 
   /// Reading across memory lane by lane is bearable once. Products take any strides, or rearrange their operands.

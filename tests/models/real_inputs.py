@@ -6,18 +6,12 @@ import wave
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 from tokenizers import Tokenizer
 
-from bench.sources import from_hub, from_package
+from bench.samples import photograph as photograph
+from bench.sources import from_hub
 
 REPOSITORY = Path(__file__).parents[2]
-
-
-def photograph(name, width, height):
-    """One of scikit-image's samples: astronaut (NASA), chelsea (Stefan van der Walt) or coffee (Rachel Michetti)."""
-    with Image.open(from_package("scikit-image==0.26.0", f"skimage/data/{name}.png")) as image:
-        return ImageOps.fit(image.convert("RGB"), (width, height))
 
 
 def tokenizer(repository):

@@ -27,6 +27,7 @@ void add_indexing_converters(ConverterTable& table);
 void add_microsoft_attention_converters(ConverterTable& table);
 void add_microsoft_layers_converters(ConverterTable& table);
 void add_microsoft_weights_converters(ConverterTable& table);
+void add_microsoft_quantization_converters(ConverterTable& table);
 void add_ngram_converters(ConverterTable& table);
 void add_nn_activation_converters(ConverterTable& table);
 void add_nn_attention_converters(ConverterTable& table);
@@ -68,6 +69,7 @@ const ConverterTable& builtin_converters() {
     add_microsoft_attention_converters(table);
     add_microsoft_layers_converters(table);
     add_microsoft_weights_converters(table);
+    add_microsoft_quantization_converters(table);
     add_ngram_converters(table);
     add_nn_activation_converters(table);
     add_nn_attention_converters(table);

@@ -12,6 +12,7 @@
 #include "schedule/cpu/panels.h"
 #include "schedule/cpu/product.h"
 #include "schedule/cpu/window_input.h"
+#include "schedule/cpu/words.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -22,13 +23,20 @@ using ops::WindowAxis;
 // With fewer channels than this, finding the addresses for a tap takes longer than its arithmetic.
 constexpr int64_t few_channels = 16;
 
+std::optional<Arithmetic> best_arithmetic(const KernelWriter& kernel) {
+  const Values& inputs = kernel.group.anchor->inputs;
+  return Arithmetic::best_for(kernel, inputs[0], inputs[1], 1);
+}
+
+template <DType Sum>
 bool accepts(const KernelWriter& kernel) {
   const Node* node = kernel.group.anchor;
   if (node == nullptr || node->op.as<ops::Convolve>() == nullptr) return false;
   const Value weights = node->inputs[1];
   const int64_t groups = node->op.as<ops::Convolve>()->groups;
   const bool is_depthwise = weights.dim(1).is(1) && weights.dim(0).is(groups);
-  return weights.dtype() == DType::F32 && fixed_sizes(weights.shape()) && !is_depthwise && !weights.dim(0).is(1);
+  return weights.dtype() == Sum && fixed_sizes(weights.shape()) && !is_depthwise && !weights.dim(0).is(1) &&
+         best_arithmetic(kernel);
 }
 
 /// The input with its padding written out, after which the windows have none.
@@ -44,7 +52,7 @@ Stored write_padded(KernelWriter& kernel, const Operand& x, std::vector<WindowAx
   }
   const Stored padded = kernel.temporary(type);
   fill_padded(kernel, padded, x, before, after,
-              {{x.dtype, {}}, [](const Index&) { return loop::constant(DType::F32, 0); }});
+              {{x.dtype, {}}, [&](const Index&) { return loop::constant(x.dtype, 0); }});
   return padded;
 }
 
@@ -55,7 +63,8 @@ class ConvolutionWriter {
         code_(kernel.code),
         weights_(kernel.group.anchor->inputs[1]),
         groups_(kernel.group.anchor->op.as<ops::Convolve>()->groups),
-        channels_(*weights_.dim(1).integer()),
+        arithmetic_(*best_arithmetic(kernel)),
+        channels_(*arithmetic_.words_in(weights_.dim(1)).integer()),
         windows_(kernel.group.anchor->op.as<ops::Convolve>()->windows(kernel.group.anchor->inputs[0].type(),
                                                                       weights_.type())),
         x_(place_input()),
@@ -67,11 +76,11 @@ class ConvolutionWriter {
                     .rows = ferrule::product(sizes_of(kernel_.result.shape, row_axes_)),
                     .columns = loop::simplify(loop::floor_div(weights_.dim(0), groups_)),
                     .batch_is_within_rows = true,
-                    .bytes_per_row = channels_ * bytes_of(DType::F32),
+                    .bytes_per_row = channels_ * bytes_of(arithmetic_.word()),
                     .store_cycles = epilogue.cycles()};
     for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
-    product.depth = ferrule::product(std::span(weights_.shape()).subspan(1));
-    product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns);
+    product.depth = loop::simplify(channels_ * ferrule::product(std::span(weights_.shape()).subspan(2)));
+    product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns, arithmetic_);
 
     Axes steps = all_axes(weights_.rank());
     steps.erase(steps.begin(), steps.begin() + 2);
@@ -90,9 +99,13 @@ class ConvolutionWriter {
 
  private:
   Strided place_input() {
-    const Operand x = kernel_.operand(kernel_.group.anchor->inputs[0]);
+    const Operand x = narrowed(kernel_.operand(kernel_.group.anchor->inputs[0]), arithmetic_.left);
     const bool pads_first = channels_ < few_channels && windows_.back().is_padded();
-    return pads_first ? Strided(write_padded(kernel_, x, windows_)) : with_channels_last(kernel_, x);
+    if (arithmetic_.packing() == 1) {
+      return pads_first ? Strided(write_padded(kernel_, x, windows_)) : with_channels_last(kernel_, x);
+    }
+    const Strided words = words_in_memory(kernel_, x, x.rank() - 1, groups_);
+    return pads_first ? Strided(write_padded(kernel_, words.operand(), windows_)) : words;
   }
 
   /// Whether the taps of the last spatial axis and the channels lie in one run.
@@ -171,15 +184,18 @@ class ConvolutionWriter {
   loop::Builder& code_;
   const Value weights_;
   const int64_t groups_;
-  const int64_t channels_;  // Of one group.
+  const Arithmetic arithmetic_;
+  const int64_t channels_;  // Of one group, in words.
   std::vector<WindowAxis> windows_;
   const Strided x_;
   const Axes row_axes_;
 };
 
+void write_convolution(KernelWriter& kernel) { ConvolutionWriter(kernel).write(); }
+
 }  // namespace
 
-const Generator convolution_generator{"convolution", accepts,
-                                      [](KernelWriter& kernel) { ConvolutionWriter(kernel).write(); }};
+const Generator convolution_generator{"convolution", accepts<DType::F32>, write_convolution};
+const Generator integer_convolution_generator{"integer_convolution", accepts<DType::I32>, write_convolution};
 
 }  // namespace ferrule::cpu

@@ -14,12 +14,14 @@ struct Generator {
   void (*write)(KernelWriter& kernel);
 };
 
-// One file each.
+// One file each, but for the integer forms.
 extern const Generator attention_generator;
 extern const Generator matmul_generator;
 extern const Generator packed_matmul_generator;
+extern const Generator integer_matmul_generator;
 extern const Generator winograd_generator;
 extern const Generator convolution_generator;
+extern const Generator integer_convolution_generator;
 extern const Generator windows_generator;
 extern const Generator reduction_generator;
 extern const Generator rows_generator;

@@ -12,9 +12,11 @@ void write_matmul(KernelWriter& kernel) {
   const Axes batch_axes = axes_of(matrices.batch, matrices.letters.result);
   const Axes row_axes = axes_of(matrices.rows, matrices.letters.result);
   const Dim row_count = product(sizes_of(kernel.result.shape, row_axes));
-  const TileShape tile = TileShape::best_for(kernel.target, row_count, matrices.depth(), kernel.result.dim(-1));
+  const Arithmetic arithmetic = *matrices.best_arithmetic(kernel);
+  const TileShape tile = TileShape::best_for(kernel.target, row_count, arithmetic.words_in(matrices.depth()),
+                                             kernel.result.dim(-1), arithmetic);
 
-  const LeftOperand left(kernel, matrices);
+  const LeftOperand left(kernel, matrices, arithmetic);
   const Panels right(kernel, matrices.right, matrices.roles_of_right(), tile);
   const Epilogue epilogue(kernel);
 
@@ -40,12 +42,16 @@ void write_matmul(KernelWriter& kernel) {
        .store_cycles = epilogue.cycles()});
 }
 
+template <DType Sum>
 bool accepts(const KernelWriter& kernel) {
-  return kernel.group.anchor != nullptr && Matrices::suit(*kernel.group.anchor);
+  const Node* node = kernel.group.anchor;
+  return node != nullptr && node->output().dtype() == Sum && Matrices::suit(*node) &&
+         Matrices(*node).best_arithmetic(kernel);
 }
 
 }  // namespace
 
-const Generator matmul_generator{"matmul", accepts, write_matmul};
+const Generator matmul_generator{"matmul", accepts<DType::F32>, write_matmul};
+const Generator integer_matmul_generator{"integer_matmul", accepts<DType::I32>, write_matmul};
 
 }  // namespace ferrule::cpu

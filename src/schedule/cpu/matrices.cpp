@@ -2,6 +2,7 @@
 
 #include "loop/simplify.h"
 #include "schedule/cpu/elementwise.h"
+#include "schedule/cpu/words.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -9,7 +10,8 @@ namespace {
 using loop::Expr;
 using ops::has_letter;
 
-Strided in_memory(KernelWriter& kernel, const Operand& operand) {
+Strided in_memory(KernelWriter& kernel, const Operand& operand, int64_t depth_axis) {
+  if (operand.dtype != DType::F32) return words_in_memory(kernel, operand, depth_axis);
   const std::optional<Strided> found = in_place(operand);
   return found ? *found : Strided(materialise(kernel, operand));
 }
@@ -42,9 +44,13 @@ Matrices::Matrices(const Node& matmul)
 bool Matrices::suit(const Node& node) {
   if (node.op.as<ops::MatMul>() == nullptr) return false;
   const Value result = node.output();
-  if (result.dtype() != DType::F32 || result.rank() == 0 || result.dim(-1).is(1)) return false;
+  if (result.rank() == 0 || result.dim(-1).is(1)) return false;
   const Matrices matrices(node);
   return !has_letter(matrices.letters.lhs, matrices.column) && !matrices.steps.empty();
+}
+
+std::optional<Arithmetic> Matrices::best_arithmetic(const KernelWriter& kernel) const {
+  return Arithmetic::best_for(kernel, left, right, roles_of_right().steps.back());
 }
 
 Dim Matrices::depth() const { return product(sizes_of(left.shape(), axes_of(steps, letters.lhs))); }
@@ -60,10 +66,11 @@ Index Matrices::batch_of_right(const Letters& fixed) const {
   return at;
 }
 
-LeftOperand::LeftOperand(KernelWriter& kernel, const Matrices& matrices)
+LeftOperand::LeftOperand(KernelWriter& kernel, const Matrices& matrices, const Arithmetic& arithmetic)
     : code_(kernel.code),
       letters_(matrices.letters.lhs),
-      memory_(in_memory(kernel, kernel.operand(matrices.left))),
+      memory_(in_memory(kernel, narrowed(kernel.operand(matrices.left), arithmetic.left),
+                        axes_of(matrices.steps, letters_).back())),
       inner_steps_(axes_of(matrices.steps, letters_)) {
   while (inner_steps_.size() > 1 && (!memory_.is_even(inner_steps_) || memory_.shape[inner_steps_.back()].is(1))) {
     outer_steps_.push_back(inner_steps_.front());

@@ -28,9 +28,11 @@ struct Matrices {
   char column;
 
   explicit Matrices(const Node& matmul);
-  /// Whether the node is a matmul that the register tile can take.
+  /// Whether the node is a matmul that has the form of such products.
   static bool suit(const Node& node);
 
+  std::optional<Arithmetic> best_arithmetic(const KernelWriter& kernel) const;
+  /// In factors.
   Dim depth() const;
   Panels::Roles roles_of_right() const;
   /// The argument for Panels::panel.
@@ -40,7 +42,7 @@ struct Matrices {
 /// The left operand as the register tile reads it: where it lies, if it can be.
 class LeftOperand {
  public:
-  LeftOperand(KernelWriter& kernel, const Matrices& matrices);
+  LeftOperand(KernelWriter& kernel, const Matrices& matrices, const Arithmetic& arithmetic = {});
 
   /// Each of `rows` is a row-major position among the axes `row_letters`.
   Product::Walk locate(const Letters& fixed, const std::string& row_letters, std::span<const loop::Expr> rows) const;

@@ -1,62 +1,23 @@
 #include "schedule/cpu/panels.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
+#include "base/pages.h"
 #include "loop/simplify.h"
+#include "schedule/cpu/packing.h"
+#include "schedule/cpu/short_sums.h"
 #include "schedule/cpu/vectorise.h"
+#include "schedule/cpu/words.h"
 
 namespace ferrule::cpu {
 namespace {
 
 using loop::Expr;
 
-/// Where each point of some axes lies, in row-major order of those axes.
-std::vector<int64_t> offsets_along(const Tensor& tensor, const Axes& axes) {
-  const std::vector<int64_t> strides = strides_of(tensor.shape());
-  std::vector<int64_t> offsets{0};
-  for (const int64_t axis : axes) {
-    std::vector<int64_t> finer;
-    for (const int64_t offset : offsets) {
-      for (int64_t i = 0; i < tensor.shape()[axis]; ++i) finer.push_back(offset + i * strides[axis]);
-    }
-    offsets = std::move(finer);
-  }
-  return offsets;
-}
-
-int64_t packed_bytes(const Tensor& source, const Panels::Roles& roles, int64_t width) {
-  if (source.size() == 0) return 0;
-  const int64_t columns = source.shape()[roles.column] / roles.groups;
-  return source.size() / columns * ((columns + width - 1) / width * width) * bytes_of(DType::F32);
-}
-
-template <typename Read>
-void pack_with(const Read& read, const Tensor& source, const Panels::Roles& roles, int64_t width, float* to) {
-  const std::vector<int64_t> steps = offsets_along(source, roles.steps);
-  const int64_t depth = std::ssize(steps);
-  const int64_t stride = strides_of(source.shape())[roles.column];
-  const int64_t columns = source.shape()[roles.column] / roles.groups;
-  const int64_t panels = (columns + width - 1) / width;
-  // The source is read as a few long runs: a panel's columns or, where those lie side by side, some of the steps.
-  const int64_t band = stride == 1 ? 16 : depth;
-
-  for (const int64_t batch : offsets_along(source, roles.batch)) {
-    for (int64_t start = 0; start < depth; start += band) {
-      for (int64_t panel = 0; panel < roles.groups * panels; ++panel) {
-        const int64_t first = panel % panels * width;
-        const int64_t count = std::min(width, columns - first);
-        const int64_t corner = batch + (panel / panels * columns + first) * stride;
-        for (int64_t step = start; step < std::min(start + band, depth); ++step) {
-          float* out = to + (panel * depth + step) * width;
-          read(corner + steps[step], stride, count, out);
-          std::fill(out + count, out + width, 0.0F);
-        }
-      }
-    }
-    to += roles.groups * panels * depth * width;
-  }
+/// Never empty, as a weight must have an address.
+template <typename T>
+Tensor tensor_of(DType dtype, const std::vector<T>& elements) {
+  const Tensor tensor = Tensor::filled({std::ssize(elements) + 1}, Scalar::of_integer(dtype, 0));
+  std::ranges::copy(elements, tensor.mutable_data<T>());
+  return tensor;
 }
 
 }  // namespace
@@ -68,41 +29,65 @@ Shape sizes_of(const Shape& shape, const Axes& axes) {
 }
 
 void pack_panels(const Tensor& source, const Panels::Roles& roles, int width, float* to) {
-  const auto copy = [&](int64_t first, int64_t stride, int64_t count, float* out) {
-    if (stride == 1) {
-      std::memcpy(out, source.data() + first * sizeof(float), count * sizeof(float));
-    } else {
-      for (int64_t i = 0; i < count; ++i) out[i] = source.get<float>(first + i * stride);
-    }
-  };
-  const auto convert = [&](int64_t first, int64_t stride, int64_t count, float* out) {
-    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<float>(source.at(first + i * stride).real());
-  };
-  if (source.dtype() == DType::F32) return pack_with(copy, source, roles, width, to);
-  pack_with(convert, source, roles, width, to);
+  PanelLayout{roles, width}.pack(source, reinterpret_cast<std::byte*>(to));
 }
 
-Panels::Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile)
+Panels::Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile, std::optional<DType> stored)
     : kernel_(kernel),
       operand_(operand),
       roles_(std::move(roles)),
       tile_(tile),
-      depth_(product(sizes_of(operand.shape(), roles_.steps))),
+      steps_(sizes_of(operand.shape(), roles_.steps)),
       columns_(loop::simplify(loop::floor_div(operand.dim(roles_.column), roles_.groups))) {
+  steps_.back() = tile.arithmetic.words_in(steps_.back());
+  depth_ = product(steps_);
   const Tensor source = kernel.constant_behind(operand);
   if (!source) return;
-  const std::string layout =
-      fmt::format("panels of {}: batch {}, steps {}, column {} in {}", tile.columns(), fmt::join(roles_.batch, " "),
-                  fmt::join(roles_.steps, " "), roles_.column, roles_.groups);
-  const auto pack = [roles = roles_, width = tile.columns()](const Tensor& weights, std::byte* to) {
-    pack_panels(weights, roles, width, reinterpret_cast<float*>(to));
-  };
-  packed_.pointer = kernel.weight({source, layout, packed_bytes(source, roles_, tile.columns()), pack});
+  if (tile.arithmetic.short_steps > 0) {
+    pack_for_short_sums(source);
+  } else {
+    const bool are_bytes = source.dtype() == DType::I8 && tile.arithmetic.right == DType::I16;
+    pack_constant(source, stored.value_or(are_bytes ? DType::I8 : tile.arithmetic.right));
+  }
 }
 
-loop::Buffer Panels::panel(const Index& batch, const Expr& number) const {
+void Panels::pack_constant(const Tensor& source, DType stored) {
+  const Arithmetic& arithmetic = tile_.arithmetic;
+  const PanelLayout layout{roles_, tile_.columns(), stored, arithmetic.packing()};
+  const auto pack = [layout](const Tensor& weights, std::byte* to) { layout.pack(weights, to); };
+  const DType item = arithmetic.packing() == 1 ? stored : stored == arithmetic.right ? arithmetic.word() : DType::I16;
+  packed_.items = {kernel_.weight({source, layout.name(), layout.bytes_for(source), pack}), item};
+}
+
+/// The size of these depends on the weights, so they cannot wait to be packed with the rest.
+void Panels::pack_for_short_sums(const Tensor& source) {
+  const PanelLayout layout{roles_, tile_.columns(), DType::I8, tile_.arithmetic.packing()};
+  const Tensor panels = Tensor::allocate(DType::I8, {layout.bytes_for(source)});
+  layout.pack(source, panels.mutable_data());
+  release_pages(source);
+
+  const int64_t row_bytes = layout.width * layout.packing;
+  const int64_t together = tile_.arithmetic.short_steps;
+  const int64_t spacing = *steps_.back().integer();
+  const int64_t depth = *depth_.integer();
+  ExtraSteps extra;
+  std::vector<int32_t> starts{0};
+  for (int64_t row = 0; row < panels.size() / row_bytes; row += together) {
+    const std::span rows(panels.mutable_data<int8_t>() + row * row_bytes, together * row_bytes);
+    move_out_large_weights(rows, row_bytes, static_cast<int32_t>(row % depth), extra);
+    if ((row + together) % spacing == 0) starts.push_back(static_cast<int32_t>(extra.steps.size()));
+  }
+
+  const auto words = [&](const Tensor& tensor) { return loop::Buffer{kernel_.weight({tensor}), DType::I32}; };
+  packed_.items = words(panels);
+  if (extra.steps.empty()) return;
+  packed_.extra = {words(tensor_of(DType::I8, extra.rows)), words(tensor_of(DType::I32, extra.steps)),
+                   words(tensor_of(DType::I32, starts)), spacing};
+}
+
+Panel Panels::panel(const Index& batch, const Expr& number) const {
   if (!is_constant()) {
-    const loop::Buffer room = kernel_.scratch(DType::F32, depth_ * tile_.columns());
+    const loop::Buffer room = kernel_.scratch(tile_.arithmetic.word(), depth_ * tile_.columns());
     pack(batch, number, room);
     return room;
   }
@@ -110,7 +95,13 @@ loop::Buffer Panels::panel(const Index& batch, const Expr& number) const {
   extents.insert(extents.end(), {roles_.groups, loop::ceil_div(columns_, tile_.columns())});
   Index at = batch;
   at.push_back(number);
-  return {kernel_.code.let("panel", packed_.advanced(flatten(at, extents) * depth_ * tile_.columns()).pointer)};
+  const Expr position = flatten(at, extents);
+  Panel panel = packed_;
+  panel.items.pointer = kernel_.code.let("panel", panel.items.advanced(position * depth_ * tile_.columns()).pointer);
+  if (Panel::Extra& extra = panel.extra; extra.starts.pointer.defined()) {
+    extra.starts = extra.starts.advanced(position * loop::floor_div(depth_, extra.spacing));
+  }
+  return panel;
 }
 
 Dim Panels::padded_columns() const {
@@ -118,7 +109,7 @@ Dim Panels::padded_columns() const {
 }
 
 loop::Buffer Panels::all_panels(const Index& batch, const loop::Buffer& room) const {
-  if (is_constant()) return panel(batch, int64_t{0});
+  if (is_constant()) return panel(batch, int64_t{0}).items;
   kernel_.code.repeat("panel_number", loop::ceil_div(columns_, tile_.columns()), [&](const Expr& number) {
     pack(batch, number, {kernel_.code.let("panel", room.advanced(number * depth_ * tile_.columns()).pointer)});
   });
@@ -129,22 +120,22 @@ void Panels::pack(const Index& batch, const Expr& number, const loop::Buffer& pa
   loop::Builder& code = kernel_.code;
   const int width = tile_.columns();
 
-  const Shape steps = sizes_of(operand_.shape(), roles_.steps);
+  const Operand words = as_words(narrowed(kernel_.operand(operand_), tile_.arithmetic.right), roles_.steps.back());
   const Expr column = loop::index_variable("column", columns_);
   const Expr first = code.let("first_column", number * width);
 
   const auto copy = [&](bool is_whole) {
-    code.grid(steps, [&](const Index& step) {
+    code.grid(steps_, [&](const Index& step) {
       Index at(operand_.rank());
       for (size_t i = 0; i < roles_.batch.size(); ++i) at[roles_.batch[i]] = batch[i];
       for (size_t i = 0; i < roles_.steps.size(); ++i) at[roles_.steps[i]] = step[i];
       at[roles_.column] = batch.back() * columns_ + column;
-      const Expr element = kernel_.operand(operand_)(at);
+      const Expr element = words(at);
       const auto pack_vector = [&](const Expr& offset) {
         // A vector wholly past the edge starts at the last column instead. Its sums are never stored.
         const Expr start = is_whole ? first + offset : loop::min(first + offset, columns_ - 1);
         const Lanes vector = is_whole ? Lanes{start, tile_.lanes} : Lanes::before(start, tile_.lanes, columns_);
-        code.store(panel, loop::ramp(flatten(step, steps) * width + offset, 1, tile_.lanes),
+        code.store(panel, loop::ramp(flatten(step, steps_) * width + offset, 1, tile_.lanes),
                    vectorise(element, {{}, column, vector}));
       };
       if (!is_whole) return code.range("offset", 0, width, tile_.lanes, pack_vector);

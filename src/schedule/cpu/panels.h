@@ -12,37 +12,42 @@ class Panels {
   /// Which axes of the operand play which part.
   struct Roles {
     Axes batch;
-    Axes steps;  ///< The last changes fastest.
+    Axes steps;  ///< The last changes fastest, and is the one along which narrow factors share a word.
     int64_t column;
     int64_t groups = 1;  ///< The column axis is cut into this many runs, which count as a last batch axis.
   };
 
-  /// A constant is packed now, and anything else by the task that needs it.
-  Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile);
+  /// A constant is packed now, and anything else by the task that needs it. A constant's factors are kept as `stored`,
+  /// if that is given: a type that holds them in half the width of the tile's arithmetic.
+  Panels(KernelWriter& kernel, Value operand, Roles roles, TileShape tile, std::optional<DType> stored = {});
 
-  bool is_constant() const { return packed_.pointer.defined(); }
+  bool is_constant() const { return packed_.items.pointer.defined(); }
+  /// In steps.
   const Dim& depth() const { return depth_; }
   const Dim& columns() const { return columns_; }
   Dim padded_columns() const;
-  /// The elements in all the panels of one matrix.
+  /// The items in all the panels of one matrix.
   Dim size() const { return depth_ * padded_columns(); }
 
   /// `batch` has a position for each batch axis and then the group.
-  loop::Buffer panel(const Index& batch, const loop::Expr& number) const;
+  Panel panel(const Index& batch, const loop::Expr& number) const;
 
   /// All the panels of one matrix, one after the other. They are packed into `room` unless they are constant.
   loop::Buffer all_panels(const Index& batch, const loop::Buffer& room) const;
 
  private:
+  void pack_constant(const Tensor& source, DType stored);
+  void pack_for_short_sums(const Tensor& source);
   void pack(const Index& batch, const loop::Expr& number, const loop::Buffer& panel) const;
 
   KernelWriter& kernel_;
   Value operand_;
   Roles roles_;
   TileShape tile_;
+  Shape steps_;
   Dim depth_;
   Dim columns_;
-  loop::Buffer packed_;
+  Panel packed_;
 };
 
 /// Packs the float tensor `source`, converting it to float32.

@@ -11,7 +11,8 @@ namespace {
 using loop::Expr;
 using loop::simplify;
 
-constexpr int64_t cache_line_floats = 16;
+constexpr int64_t word_bytes = 4;
+constexpr int64_t cache_line_words = 16;
 constexpr int64_t max_thin_rows = 2;
 // Reading from more places at once gains nothing, and the sums must fit in sixteen registers.
 constexpr int64_t max_thin_panels = 4;
@@ -72,7 +73,7 @@ class ProductWriter {
     spread(kernel_, tasks, depth_ * together * tile_.vectors, [&](const Index& task) {
       const Index batch(task.begin(), task.end() - 1);
       const Expr first = task.back() * together;
-      std::vector<loop::Buffer> panels(together);
+      std::vector<Panel> panels(together);
       for (int i = 0; i < together; ++i) panels[i] = product_.panel(batch, loop::min(first + i, panels_ - 1));
       code_.repeat("row", product_.rows, [&](const Expr& row) {
         const Sums sums = new_sums(1, together);
@@ -84,7 +85,7 @@ class ProductWriter {
 
   void write_tiled() {
     const int64_t columns = loop::estimate(product(product_.batch) * panels_) * tile_.columns();
-    const bool weights_stay_cached = depth_ * columns * bytes_of(DType::F32) <= target_.l2_bytes / 4;
+    const bool weights_stay_cached = depth_ * columns * word_bytes <= target_.l2_bytes / 4;
     if (product_.panels_are_constant && weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) {
       return write_by_rows();
     }
@@ -107,14 +108,14 @@ class ProductWriter {
   /// Each panel meets a block of rows that stays in the second-level cache, while the next panel is fetched.
   void write_by_panels() {
     const int64_t fewest_tiles = product_.panels_are_constant ? tiles_to_pay_for_fetching : tiles_to_pay_for_packing;
-    const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : depth_ * bytes_of(DType::F32);
+    const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : depth_ * word_bytes;
     const int64_t most_tiles = std::max(target_.l2_bytes / 2 / (row_bytes * tile_.rows), fewest_tiles);
     const bool is_one_block = product_.rows->bounds.max <= most_tiles * tile_.rows;
     const Expr blocks =
         is_one_block ? simplify(1) : code_.let("blocks", simplify(loop::ceil_div(row_tiles_, most_tiles)));
     const Expr block_tiles = code_.let("block_tiles", loop::ceil_div(row_tiles_, loop::max(blocks, 1)));
     const Expr lookahead_step = code_.let(
-        "lookahead_step", loop::min(loop::ceil_div(tile_.columns(), loop::max(block_tiles, 1)), cache_line_floats));
+        "lookahead_step", loop::min(loop::ceil_div(tile_.columns(), loop::max(block_tiles, 1)), cache_line_words));
 
     Shape tasks = product_.batch;
     tasks.insert(tasks.end(), {blocks, panels_});
@@ -122,13 +123,14 @@ class ProductWriter {
     spread(kernel_, tasks, tile_cycles_ * typical_tiles, [&](const Index& task) {
       const Index batch(task.begin(), task.end() - 2);
       const Expr& number = task.back();
-      const loop::Buffer panel = product_.panel(batch, number);
+      const Panel panel = product_.panel(batch, number);
       const Expr first_tile = code_.let("first_tile", task.end()[-2] * block_tiles);
       code_.repeat("tile", loop::min(block_tiles, row_tiles_ - first_tile), [&](const Expr& i) {
         Lookahead lookahead;
         if (product_.panels_are_constant) {
           const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
-          lookahead = {{code_.let("lookahead", panel.advanced(ahead).pointer)}, lookahead_step};
+          lookahead = {{code_.let("lookahead", panel.items.advanced(ahead).pointer), panel.items.dtype},
+                       lookahead_step};
         }
         if (may_have_few_rows_) return write_tile_or_shorter(batch, first_tile + i, number, panel, lookahead);
         write_tile(locate(batch, first_tile + i, tile_.rows), number, panel, lookahead);
@@ -146,14 +148,16 @@ class ProductWriter {
     return {batch, rows, product_.locate(batch, rows)};
   }
 
-  RegisterTile multiply(const RowTile& rows, const std::vector<loop::Buffer>& panels, const Lookahead& lookahead) {
-    RegisterTile tile(code_, {static_cast<int>(rows.rows.size()), tile_.vectors, tile_.lanes}, panels, lookahead);
+  RegisterTile multiply(const RowTile& rows, const std::vector<Panel>& panels, const Lookahead& lookahead) {
+    TileShape shape = tile_;
+    shape.rows = static_cast<int>(rows.rows.size());
+    RegisterTile tile(code_, shape, panels, lookahead);
     rows.walk(tile);
     return tile;
   }
 
   /// The last rows get a lower tile if they fit in one.
-  void write_tile_or_shorter(const Index& batch, const Expr& row_tile, const Expr& number, const loop::Buffer& panel,
+  void write_tile_or_shorter(const Index& batch, const Expr& row_tile, const Expr& number, const Panel& panel,
                              const Lookahead& lookahead) {
     const int lower = std::max(sums_to_hide_latency / tile_.vectors, tile_.rows / 2);
     const Sums sums = new_sums(tile_.rows, 1);
@@ -167,7 +171,7 @@ class ProductWriter {
     store_in_loops(sums, batch, first_row, code_.let("first_column", number * tile_.columns()));
   }
 
-  void write_tile(const RowTile& row_tile, const Expr& number, const loop::Buffer& panel, const Lookahead& lookahead) {
+  void write_tile(const RowTile& row_tile, const Expr& number, const Panel& panel, const Lookahead& lookahead) {
     const Index& batch = row_tile.batch;
     const std::vector<Expr>& rows = row_tile.rows;
     const Expr first_column = code_.let("first_column", number * tile_.columns());
@@ -194,7 +198,7 @@ class ProductWriter {
 
   Sums new_sums(int rows, int panels) {
     const int width = panels * tile_.columns();
-    return {code_.stack_buffer("sums", DType::F32, rows * width), rows, width};
+    return {code_.stack_buffer("sums", tile_.arithmetic.sum, rows * width), rows, width};
   }
 
   void spill(const RegisterTile& tile, const Sums& sums) {

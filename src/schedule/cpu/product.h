@@ -9,18 +9,18 @@
 
 namespace ferrule::cpu {
 
-/// A batch of float32 matrix products, described by where the operands come from and where the sums go. This is the
+/// A batch of matrix products, described by where the operands come from and where the sums go. This is the
 /// part that matmul and convolution share: blocking for the caches, threads and edges.
 struct Product {
   Shape batch;
   Dim rows;
   Dim columns;
-  Dim depth;
+  Dim depth;  ///< In steps.
   TileShape tile;
   /// Whether the matrices of the batch lie side by side in each row, as the groups of a convolution do.
   bool batch_is_within_rows = false;
 
-  std::function<loop::Buffer(const Index& batch, const loop::Expr& number)> panel;
+  std::function<Panel(const Index& batch, const loop::Expr& number)> panel;
   /// If so, each panel is followed in memory by the next.
   bool panels_are_constant = false;
 
@@ -28,7 +28,7 @@ struct Product {
   using Walk = std::function<void(RegisterTile& tile)>;
   /// Finds the given rows of the left operand, each of which is the same as the one before it or the next.
   std::function<Walk(const Index& batch, std::span<const loop::Expr> rows)> locate;
-  /// The left operand's share of the cache for each row, if rows overlap; otherwise `depth` values.
+  /// The left operand's share of the cache for each row, if rows overlap; otherwise `depth` words.
   int64_t bytes_per_row = 0;
 
   std::function<void(const Index& batch, const loop::Expr& row, const Lanes& columns, const loop::Expr& sum)> store;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loop/packed.h"
 #include "loop/simplify.h"
 
 namespace ferrule::cpu {
@@ -15,6 +16,15 @@ constexpr int max_vectors = 4;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+Expr add_products(const Expr& left, const Expr& right, const Expr& sum) {
+  return left.type() == sum.type() ? loop::multiply_add(left, right, sum) : loop::dot_product(left, right, sum);
+}
+
+/// Whether one instruction multiplies and adds, so that the product needs no register.
+bool is_fused(const Target& target, const Arithmetic& arithmetic) {
+  return arithmetic.sum == DType::F32 ? target.has_fma : target.byte_dot != ByteDot::None;
+}
+
 }  // namespace
 
 /// For a core that starts two multiply-adds and two loads a cycle, and takes four cycles over a multiply-add.
@@ -27,7 +37,8 @@ double TileShape::cycles_for(int64_t row_count, int64_t depth, int64_t column_co
          (static_cast<double>(depth) * step + start_and_store);
 }
 
-TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& depth, const Dim& columns) {
+TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& depth, const Dim& columns,
+                              const Arithmetic& arithmetic) {
   // The panels are packed for good, so the tile must suit any size that may come. Only a batch of images is taken at
   // its typical size: whatever the batch, it is a multiple of that.
   static constexpr int64_t many = 840;  // Every number of rows divides it.
@@ -43,54 +54,103 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   // A narrower vector that the columns fill is as fast as a wide one, and needs no mask.
   int lanes = target.vector_bytes / bytes_of(DType::F32);
   while (lanes > 4 && columns->bounds.max <= lanes / 2) lanes /= 2;
-  TileShape best{1, 1, lanes};
+  TileShape best{1, 1, lanes, arithmetic};
   // A panel and the next one, which is being fetched, must share the second-level cache with the rows.
   const int64_t vectors_that_fit =
       target.l2_bytes * 2 / 5 / (std::max<int64_t>(loop::estimate(depth), 1) * target.vector_bytes);
   for (int vectors = 1; vectors <= std::clamp<int64_t>(vectors_that_fit, 2, max_vectors); ++vectors) {
     // Beside the sums: the panel's row, the broadcast value and, with no multiply-add, a product.
-    const int free_registers = target.vector_registers - (target.has_fma ? 1 : 2);
+    const int free_registers = target.vector_registers - (is_fused(target, arithmetic) ? 1 : 2);
     const int most_rows = std::clamp(free_registers / vectors - 1, 1, max_rows);
     for (int tile_rows = 1; tile_rows <= most_rows; ++tile_rows) {
-      if (const TileShape tile{tile_rows, vectors, lanes}; cost(tile) < cost(best)) best = tile;
+      if (const TileShape tile{tile_rows, vectors, lanes, arithmetic}; cost(tile) < cost(best)) best = tile;
     }
   }
   return best;
 }
 
-RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, std::vector<loop::Buffer> panels, Lookahead lookahead)
+RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, std::vector<Panel> panels, Lookahead lookahead)
     : code_(code),
       shape_(shape),
       panels_(std::move(panels)),
       lookahead_(std::move(lookahead)),
       sums_(rows() * vectors()) {
-  for (Expr& sum : sums_) sum = code.local("sum", loop::constant({DType::F32, shape.lanes}, 0));
+  for (Expr& sum : sums_) sum = code.local("sum", loop::constant({shape.arithmetic.sum, shape.lanes}, 0));
 }
 
 void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
                               const Expr& steps) {
   std::vector<loop::Buffer> panels;
-  for (const loop::Buffer& panel : panels_)
-    panels.push_back({code_.let("panel", panel.advanced(first * shape_.columns()).pointer)});
-  const auto take_step = [&](const Expr& step) {
-    std::vector<Expr> weights(vectors());
-    for (int v = 0; v < vectors(); ++v) {
-      const Expr start = loop::simplify(step * shape_.columns() + v % shape_.vectors * shape_.lanes);
-      weights[v] = code_.let("right", panels[v / shape_.vectors][loop::ramp(start, 1, shape_.lanes)]);
-    }
-    for (int r = 0; r < shape_.rows; ++r) {
-      const Expr left = code_.let("left", loop::splat(rows[r][loop::simplify(step * stride)], shape_.lanes));
-      for (int v = 0; v < vectors(); ++v) code_.assign(sum(r, v), loop::multiply_add(left, weights[v], sum(r, v)));
-    }
-  };
-
-  const int unroll = panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1;
+  for (const Panel& panel : panels_) {
+    panels.push_back({code_.let("panel", panel.items.advanced(first * shape_.columns()).pointer), panel.items.dtype});
+  }
+  const int together = std::max(shape_.arithmetic.short_steps, 1);
+  const int unroll = std::max(together, panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
   code_.range("step", 0, steps, unroll, [&](const Expr& step) {
-    if (lookahead_.start.pointer.defined()) {
-      code_.prefetch(lookahead_.start, (first + step) * lookahead_.elements_per_step, 2);
+    std::vector<Step> taken;
+    for (int i = 0; i < unroll; ++i) {
+      taken.push_back({rows, loop::simplify((step + i) * stride), panels, step + i});
+      if (lookahead_.start.pointer.defined() && i % 2 == 0) {
+        code_.prefetch(lookahead_.start, (first + step + i) * lookahead_.elements_per_step, 2);
+      }
     }
-    for (int i = 0; i < unroll; ++i) take_step(step + i);
+    for (int i = 0; i < unroll; i += together) take_together(std::span(taken).subspan(i, together));
   });
+  take_extra_steps(rows, first, steps);
+}
+
+Expr RegisterTile::load_left(const loop::Buffer& row, const Expr& word) const {
+  const Arithmetic& arithmetic = shape_.arithmetic;
+  return loop::repack(arithmetic.left, loop::splat(loop::Buffer{row.pointer, arithmetic.word()}[word], shape_.lanes));
+}
+
+Expr RegisterTile::load_right(const loop::Buffer& panel, const Expr& row, int vector) const {
+  const Arithmetic& arithmetic = shape_.arithmetic;
+  const Expr items = panel[loop::ramp(loop::simplify(row * shape_.columns() + vector * shape_.lanes), 1, shape_.lanes)];
+  if (arithmetic.packing() == 1) return loop::cast(arithmetic.right, items);
+  return loop::cast(arithmetic.right,
+                    loop::repack(panel.dtype == arithmetic.word() ? arithmetic.right : DType::I8, items));
+}
+
+void RegisterTile::take_together(std::span<const Step> steps, int first_vector) {
+  const int count = static_cast<int>(steps.front().panels.size()) * shape_.vectors;
+  const loop::Type short_type{DType::I16, 2 * shape_.lanes};
+  std::vector<Expr> short_sums(static_cast<size_t>(rows()) * count, loop::constant(short_type, 0));
+  for (const Step& step : steps) {
+    std::vector<Expr> right(count);
+    for (int v = 0; v < count; ++v) {
+      right[v] = code_.let("right", load_right(step.panels[v / shape_.vectors], step.panel_row, v % shape_.vectors));
+    }
+    for (int r = 0; r < rows(); ++r) {
+      const Expr left = code_.let("left", load_left(step.rows[r], step.word));
+      for (int v = 0; v < count; ++v) {
+        const Expr& total = sum(r, first_vector + v);
+        if (shape_.arithmetic.short_steps == 0) {
+          code_.assign(total, add_products(left, right[v], total));
+          continue;
+        }
+        Expr& short_sum = short_sums[r * count + v];
+        short_sum = code_.let("short_sum", add_products(left, right[v], short_sum));
+        if (&step == &steps.back()) code_.assign(total, add_products(short_sum, loop::constant(short_type, 1), total));
+      }
+    }
+  }
+}
+
+void RegisterTile::take_extra_steps(std::span<const loop::Buffer> rows, const Expr& first, const Expr& steps) {
+  for (size_t p = 0; p < panels_.size(); ++p) {
+    const Panel::Extra& extra = panels_[p].extra;
+    if (!extra.starts.pointer.defined()) continue;
+    const auto start_of = [&](const Expr& step) {
+      const Expr start = extra.starts[loop::simplify(loop::floor_div(step, extra.spacing))];
+      return code_.let("extra", loop::cast(DType::I64, start));
+    };
+    const Expr begin = start_of(first);
+    code_.range("extra", begin, start_of(first + steps), 1, [&](const Expr& row) {
+      const Step step{rows, code_.let("word", loop::cast(DType::I64, extra.steps[row]) - first), {&extra.rows, 1}, row};
+      take_together({&step, 1}, static_cast<int>(p) * shape_.vectors);
+    });
+  }
 }
 
 }  // namespace ferrule::cpu

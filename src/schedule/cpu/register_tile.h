@@ -6,19 +6,39 @@
 #include "base/target.h"
 #include "graph/type.h"
 #include "loop/builder.h"
+#include "schedule/cpu/arithmetic.h"
 
 namespace ferrule::cpu {
 
-/// A block of a float32 matrix product that fits in the vector registers.
+/// A block of a matrix product that fits in the vector registers.
 struct TileShape {
   int rows = 1;
   int vectors = 1;
   int lanes = 1;
+  Arithmetic arithmetic;
 
   int columns() const { return vectors * lanes; }
   double cycles_for(int64_t row_count, int64_t depth, int64_t column_count) const;
-  /// The shape that covers a result of this size in the fewest cycles.
-  static TileShape best_for(const Target& target, const Dim& rows, const Dim& depth, const Dim& columns);
+  /// The shape that covers a result of this size in the fewest cycles. `depth` counts steps.
+  static TileShape best_for(const Target& target, const Dim& rows, const Dim& depth, const Dim& columns,
+                            const Arithmetic& arithmetic = {});
+};
+
+/// The right operand's values for a tile's columns: for each step, a row with one item for each column.
+struct Panel {
+  /// An item is a word, or the same factors in a type half as wide, which the tile widens as it loads them.
+  loop::Buffer items;
+
+  /// The steps that short sums take a second time. See short_sums.h.
+  struct Extra {
+    loop::Buffer rows;
+    loop::Buffer steps;
+    /// Those for the panel's steps from `i * spacing` on start at row `starts[i]`.
+    loop::Buffer starts;
+    int64_t spacing = 1;
+  } extra;
+
+  Panel(loop::Buffer memory = {}) : items(std::move(memory)) {}
 };
 
 /// Memory to bring into the second-level cache while a tile is computed, a little at each step.
@@ -27,14 +47,14 @@ struct Lookahead {
   loop::Expr elements_per_step;
 };
 
-/// The inner loop of every matmul and convolution. At each step it loads one row of a panel, which holds the right
-/// operand's values for the tile's columns, and adds it to each of the tile's rows times one value of the left operand.
+/// The inner loop of every matmul and convolution. At each step it loads one row of a panel, and adds it to each of the
+/// tile's rows times one word of the left operand.
 class RegisterTile {
  public:
   /// Starts from zero. With several panels the tile is that many times as wide as `shape`.
-  RegisterTile(loop::Builder& code, TileShape shape, std::vector<loop::Buffer> panels, Lookahead lookahead = {});
+  RegisterTile(loop::Builder& code, TileShape shape, std::vector<Panel> panels, Lookahead lookahead = {});
 
-  /// Takes `steps` steps from step `first` of the panel. Step i reads element `i * stride` of each of `rows`.
+  /// Takes `steps` steps from step `first` of the panel. Step i reads word `i * stride` of each of `rows`.
   void accumulate(std::span<const loop::Buffer> rows, const loop::Expr& stride, const loop::Expr& first,
                   const loop::Expr& steps);
   int rows() const { return shape_.rows; }
@@ -42,9 +62,23 @@ class RegisterTile {
   const loop::Expr& sum(int row, int vector) const { return sums_[row * vectors() + vector]; }
 
  private:
+  /// The factors of one step: a vector for each of the tile's rows, and for each of some of its vectors.
+  struct Step {
+    std::span<const loop::Buffer> rows;
+    loop::Expr word;
+    std::span<const loop::Buffer> panels;
+    loop::Expr panel_row;
+  };
+
+  loop::Expr load_left(const loop::Buffer& row, const loop::Expr& word) const;
+  loop::Expr load_right(const loop::Buffer& panel, const loop::Expr& row, int vector) const;
+  /// Adds the products of some steps to the sums from `first_vector` on.
+  void take_together(std::span<const Step> steps, int first_vector = 0);
+  void take_extra_steps(std::span<const loop::Buffer> rows, const loop::Expr& first, const loop::Expr& steps);
+
   loop::Builder& code_;
   TileShape shape_;
-  std::vector<loop::Buffer> panels_;
+  std::vector<Panel> panels_;
   Lookahead lookahead_;
   std::vector<loop::Expr> sums_;
 };

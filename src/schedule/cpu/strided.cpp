@@ -22,6 +22,15 @@ Strided::Strided(const Stored& dense) : origin(dense.buffer()), shape(dense.shap
   for (size_t axis = 0; axis < shape.size(); ++axis) strides.push_back(product(std::span(shape).subspan(axis + 1)));
 }
 
+Operand Strided::operand() const {
+  const auto element = [*this](const Index& at) {
+    Expr offset = int64_t{0};
+    for (size_t axis = 0; axis < at.size(); ++axis) offset = offset + at[axis] * strides[axis];
+    return origin[loop::simplify(offset)];
+  };
+  return {{origin.dtype, shape}, element};
+}
+
 bool Strided::is_even(const Axes& axes) const {
   const Axes moving = without_unit_axes(axes, shape);
   const auto is_uneven = [&](int64_t outer, int64_t inner) {

@@ -14,6 +14,7 @@ struct Strided {
       : origin(std::move(origin)), shape(std::move(shape)), strides(std::move(strides)) {}
   explicit Strided(const Stored& dense);
 
+  Operand operand() const;
   /// The offset of a row-major position among some axes, with no division where those axes are evenly spaced.
   loop::Expr offset_of(const Axes& axes, const loop::Expr& position) const;
   /// Whether the axes can be walked with the single stride of the last.

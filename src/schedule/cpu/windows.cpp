@@ -15,6 +15,7 @@
 
 #include "schedule/cpu/threads.h"
 #include "schedule/cpu/window_input.h"
+#include "schedule/cpu/words.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -44,6 +45,14 @@ std::vector<WindowAxis> windows_of(const Node& node) {
   return windows;
 }
 
+/// A sum reads narrow numbers as they lie and widens them itself. Its padding, 0, is the same in every type.
+DType type_to_read(const Node& node) {
+  const auto* pool = node.op.as<ops::ReduceWindow>();
+  const bool is_sum = pool == nullptr || pool->combine == loop::Operation::Add;
+  const DType source = source_type_of(node.inputs[0]);
+  return is_sum && node.output().dtype() == DType::F32 && is_integer(source) ? source : node.output().dtype();
+}
+
 int64_t best_tile_width(const Dim& width) {
   const int64_t size = width.integer().value_or(0);
   const auto cost = [&](int64_t tile) { return (size + tile - 1) / tile * (tile + 1); };
@@ -60,11 +69,14 @@ class WindowWriter {
         node_(*kernel.group.anchor),
         outer_(windows_of(node_)),
         sliding_(outer_.back()),
-        x_(with_channels_last(kernel, kernel.operand(node_.inputs[0]))),
+        x_(with_channels_last(kernel, narrowed(kernel.operand(node_.inputs[0]), type_to_read(node_)))),
         epilogue_(kernel),
         width_(kernel.result.dim(-2)),
         channels_(kernel.result.dim(-1)),
-        tile_width_(best_tile_width(width_)) {
+        tile_width_(best_tile_width(width_)),
+        dtype_(node_.output().dtype()),
+        lanes_(dtype_ == DType::F32 ? kernel.lanes()
+                                    : lanes_along(channels_, kernel.target.vector_bytes / bytes_of(dtype_))) {
     outer_.pop_back();
     for (const WindowAxis& window : outer_) outer_taps_.push_back(window.taps);
     std::set<int64_t> columns;
@@ -78,13 +90,12 @@ class WindowWriter {
   void write() {
     Shape tasks(kernel_.result.shape.begin(), kernel_.result.shape.end() - 1);
     tasks.back() = loop::simplify(loop::ceil_div(width_, tile_width_));
-    const int64_t vectors = tile_width_ * loop::estimate(channels_) / kernel_.lanes();
+    const int64_t vectors = tile_width_ * loop::estimate(channels_) / lanes_;
     const int64_t cycles = loop::estimate(product(outer_taps_)) * row_taps() / 2 + epilogue_.cycles();
     spread(kernel_, tasks, vectors * cycles, [&](Index corner) {
       corner.back() = code_.let("first", corner.back() * tile_width_);
       const loop::Buffer pixels = find_pixels(corner);
-      for_each_vector(code_, 0, channels_, kernel_.lanes(),
-                      [&](const Lanes& lanes) { write_tile(corner, pixels, lanes); });
+      for_each_vector(code_, 0, channels_, lanes_, [&](const Lanes& lanes) { write_tile(corner, pixels, lanes); });
     });
   }
 
@@ -115,7 +126,7 @@ class WindowWriter {
   }
 
   loop::Buffer find_pixels(const Index& corner) {
-    const Scalar neutral = *identity_element(epilogue_.formula().combine, DType::F32).constant();
+    const Scalar neutral = *identity_element(epilogue_.formula().combine, x_.origin.dtype).constant();
     const Expr padding = kernel_.weight({Tensor::filled({*channels_.integer()}, neutral)});
     const int64_t count = std::ssize(columns_);
     const loop::Buffer pixels = code_.stack_buffer("pixels", DType::Handle, *product(outer_taps_).integer() * count);
@@ -125,7 +136,7 @@ class WindowWriter {
     for_each_row(corner, [&](const Index& taps, const Expr& number) {
       Expr offset = left * step;
       for (size_t i = 0; i < taps.size(); ++i) offset = offset + outer_[i].source(corner[i], taps[i]) * x_.strides[i];
-      const loop::Buffer row{code_.let("row", x_.origin.advanced(offset).pointer)};
+      const loop::Buffer row{code_.let("row", x_.origin.advanced(offset).pointer), x_.origin.dtype};
       for (int64_t i = 0; i < count; ++i) {
         const Expr is_inside = is_within(left + columns_[i], sliding_.input);
         code_.store(pixels, number * count + i,
@@ -138,7 +149,7 @@ class WindowWriter {
   void write_tile(const Index& corner, const loop::Buffer& pixels, const Lanes& lanes) {
     const loop::Operation combine = epilogue_.formula().combine;
     std::vector<Expr> totals(tile_width_);
-    for (Expr& total : totals) total = new_accumulator(code_, combine, DType::F32, lanes.count);
+    for (Expr& total : totals) total = new_accumulator(code_, combine, dtype_, lanes.count);
 
     for_each_row(corner, [&](const Index&, const Expr& number) {
       std::vector<Expr> weights;
@@ -148,8 +159,8 @@ class WindowWriter {
       }
       // Column by column, so that each input is finished with before the next takes a register.
       for (int64_t c = 0; c < std::ssize(columns_); ++c) {
-        const loop::Buffer pixel{pixels[loop::simplify(number * std::ssize(columns_) + c)]};
-        const Expr value = code_.let("value", pixel.load(lanes.positions(), lanes.mask));
+        const loop::Buffer pixel{pixels[loop::simplify(number * std::ssize(columns_) + c)], x_.origin.dtype};
+        const Expr value = code_.let("value", loop::cast(dtype_, pixel.load(lanes.positions(), lanes.mask)));
         for (int64_t i = 0; i < tile_width_; ++i) {
           for (int64_t tap = 0; tap < row_taps(); ++tap) {
             if (column_of(i, tap) == columns_[c])
@@ -178,6 +189,8 @@ class WindowWriter {
   const Dim width_;
   const Dim channels_;
   const int64_t tile_width_;
+  const DType dtype_;
+  const int lanes_;
   Shape outer_taps_;
   std::vector<int64_t> columns_;  // Of the input, counted from the tile's first.
   loop::Buffer weights_;
@@ -185,7 +198,10 @@ class WindowWriter {
 
 bool accepts(const KernelWriter& kernel) {
   const Node* node = kernel.group.anchor;
-  if (node == nullptr || node->output().dtype() != DType::F32) return false;
+  if (node == nullptr) return false;
+  const DType dtype = node->output().dtype();
+  const bool pools_bytes = (dtype == DType::U8 || dtype == DType::I8) && node->op.as<ops::ReduceWindow>() != nullptr;
+  if (dtype != DType::F32 && !pools_bytes) return false;
   const std::vector<WindowAxis> windows = windows_of(*node);
   Shape taps;
   for (const WindowAxis& window : windows) taps.push_back(window.taps);

@@ -7,6 +7,7 @@
 
 #include "harness.h"
 #include "loop/interpreter.h"
+#include "loop/packed.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -103,6 +104,28 @@ TEST(Expressions, ShufflesAndLaneReductions) {
       b.store(out, 10, combine_lanes(Operation::MaxLanes, second));
     });
   }
+}
+
+TEST(Expressions, DotProductsAndRepacking) {
+  using enum DType;
+  expect_same_as_interpreter(I32, 0, [](Builder& b, const Buffer& in, const Buffer& out, const Expr&) {
+    int64_t end = 0;
+    for (const int lanes : {4, 8, 16}) {
+      const auto keep = [&](const Expr& sum) {
+        b.store(out, lanes_from(std::exchange(end, end + lanes), lanes), repack(I32, sum));
+      };
+      const Expr small = in[lanes_from(0, lanes)];
+      const Expr x = (small + 1) * 0x7fb3ff4d;
+      const Expr y = in[lanes_from(3, lanes)] * 0x2d81977f + 0x7f80807f;
+      keep(dot_product(repack(U8, x), repack(I8, y), small));
+      keep(dot_product(repack(I8, x), repack(I8, y), small));
+      keep(dot_product(repack(U8, x), repack(I8, y), repack(I16, small)));
+      keep(dot_product(repack(I16, x), repack(I16, y), small));
+      // Whole numbers, so that no target rounds.
+      const Expr halves = cast(BF16, in[lanes_from(5, 2 * lanes)] - 4);
+      keep(dot_product(halves, cast(BF16, in[lanes_from(1, 2 * lanes)]), cast(F32, small)));
+    }
+  });
 }
 
 TEST(Expressions, ASharedNodeFollowsBranchesAndAssignments) {

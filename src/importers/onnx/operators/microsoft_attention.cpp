@@ -1,4 +1,5 @@
 #include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/quantization.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
 #include "ops/indexing.h"
@@ -72,28 +73,39 @@ Value masked_bias(const NodeContext& node, const Projections& heads, Value mask,
   return bias.total();
 }
 
-Values convert_attention(const NodeContext& node) {
+/// What follows the projection, whose result holds the queries, keys and values side by side.
+Values attend_to_self(const NodeContext& node, Value packed, Value mask, Value past, Value given_bias) {
   refuse_if(node.flag("do_rotary"), "`do_rotary`");
   refuse_if(node.flag("past_present_share_buffer"), "a shared cache buffer");
-  const Value weights = node.input(1);
   Shape widths = to_shape(node.integers("qkv_hidden_sizes"));
-  if (widths.empty()) widths.assign(3, loop::floor_div(weights.dim(1), 3));
+  if (widths.empty()) widths.assign(3, loop::floor_div(packed.dim(-1), 3));
   if (widths.size() != 3) throw model_error("`qkv_hidden_sizes` has {} entries, not 3", widths.size());
 
-  const Value packed = contract("bsi,io->bso", node.input(0), weights, node.optional_input(2));
   const auto part = [&](const Dim& start, const Dim& width) {
     return split_heads(slice_axis(packed, 2, start, width), node.integer("num_heads"));
   };
   Projections heads{part(0, widths[0]), part(widths[0], widths[1]), part(widths[0] + widths[1], widths[2])};
-  const Value past = node.optional_input(4);
   if (past) {
     heads.keys = concat({entry(past, 0, 0), heads.keys}, 2);
     heads.values = concat({entry(past, 0, 1), heads.values}, 2);
   }
-  const Value bias = masked_bias(node, heads, node.optional_input(3), node.optional_input(5), past ? past.dim(3) : 0);
+  const Value bias = masked_bias(node, heads, mask, given_bias, past ? past.dim(3) : 0);
   const Value y = merge_heads(attention({node.real("scale", 0)}, heads.queries, heads.keys, heads.values, bias));
   if (!node.has_output(1)) return {y};
   return {y, concat({unsqueeze(heads.keys, {0}), unsqueeze(heads.values, {0})}, 0)};
+}
+
+Values convert_attention(const NodeContext& node) {
+  const Value packed = contract("bsi,io->bso", node.input(0), node.input(1), node.optional_input(2));
+  return attend_to_self(node, packed, node.optional_input(3), node.optional_input(4), node.optional_input(5));
+}
+
+Values convert_quantized_attention(const NodeContext& node) {
+  require_rank(node.input(0), 3, "the input");
+  require_rank(node.input(1), 2, "the weights");
+  const Value packed = float_product({node.input(0), node.input(3), node.optional_input(6)},
+                                     {node.input(1), node.input(4), node.optional_input(7)}, node.input(2));
+  return attend_to_self(node, packed, node.optional_input(5), node.optional_input(8), {});
 }
 
 /// The inputs of MultiHeadAttention from any of their layouts, with their bias.
@@ -234,6 +246,7 @@ void add_microsoft_attention_converters(ConverterTable& table) {
   table.add(microsoft, "Attention", 1, convert_attention);
   table.add(microsoft, "GroupQueryAttention", 1, convert_group_query_attention);
   table.add(microsoft, "MultiHeadAttention", 1, convert_multi_head_attention);
+  table.add(microsoft, "QAttention", 1, convert_quantized_attention);
   table.add(microsoft, "RotaryEmbedding", 1, convert_rotary_embedding);
 }
 

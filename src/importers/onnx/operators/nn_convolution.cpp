@@ -1,9 +1,11 @@
 #include "importers/onnx/operators/building_blocks.h"
 #include "importers/onnx/operators/nn_window.h"
+#include "importers/onnx/operators/quantization.h"
 #include "ops/nn/activation.h"
 #include "ops/nn/common.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/patches.h"
+#include "ops/quantization.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -27,27 +29,16 @@ Value convert_conv(const NodeContext& node) {
 
 /// A quantisation parameter, for the whole tensor or for each entry of one axis.
 Value spread(Value parameter, int64_t axis, int64_t rank) {
-  return parameter.rank() == 0 ? parameter : along_axis(parameter, axis, rank);
+  return product(parameter.shape()).is(1) ? as_scalar(parameter) : along_axis(parameter, axis, rank);
 }
 
 Value less_zero_point(Value x, Value zero_point, int64_t axis) {
-  const Value wide = cast(x, DType::I32);
-  return zero_point ? wide - spread(cast(zero_point, DType::I32), axis, x.rank()) : wide;
+  return centred(x, zero_point ? spread(zero_point, axis, x.rank()) : zero_point);
 }
 
 Value convert_conv_integer(const NodeContext& node) {
   const Value x = less_zero_point(node.input(0), node.optional_input(2), 1);
   return convolution(node, x, less_zero_point(node.input(1), node.optional_input(3), 0), {});
-}
-
-Value convert_qlinear_conv(const NodeContext& node) {
-  const Value x = less_zero_point(node.input(0), node.input(2), 1);
-  const Value sum = convolution(node, x, less_zero_point(node.input(3), node.input(5), 0), node.optional_input(8));
-  const Value scale = node.input(1) * node.input(4) / node.input(6);
-  const Value steps = round(cast(sum, scale.dtype()) * spread(scale, 1, sum.rank()));
-  const Value zero_point = node.input(7);
-  // The cast saturates.
-  return cast(steps + cast(zero_point, steps.dtype()), zero_point.dtype());
 }
 
 /// The spatial size that the node asks for, or none if `pads` decides it.
@@ -119,6 +110,12 @@ Values convert_causal_conv_with_state(const NodeContext& node) {
 
 }  // namespace
 
+Value qlinear_conv(const NodeContext& node, Value x) {
+  x = less_zero_point(x, node.input(2), 1);
+  const Value sums = convolution(node, x, less_zero_point(node.input(3), node.input(5), 0), node.optional_input(8));
+  return requantized(sums, node.input(1) * node.input(4) / node.input(6), 1, node.input(7));
+}
+
 void add_nn_convolution_converters(ConverterTable& table) {
   table.add("CausalConvWithState", 27, convert_causal_conv_with_state);
   table.add("Col2Im", 18, convert_col2im);
@@ -126,7 +123,7 @@ void add_nn_convolution_converters(ConverterTable& table) {
   table.add("ConvInteger", 10, convert_conv_integer);
   table.add("ConvTranspose", 1, convert_conv_transpose);
   table.add("DeformConv", 19, convert_deform_conv);
-  table.add("QLinearConv", 10, convert_qlinear_conv);
+  table.add("QLinearConv", 10, [](const NodeContext& node) { return qlinear_conv(node, node.input(0)); });
 }
 
 }  // namespace ferrule::onnx

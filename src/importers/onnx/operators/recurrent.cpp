@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/quantization.h"
 #include "importers/onnx/regions.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
@@ -60,9 +61,9 @@ class ActivationReader {
 struct Cell {
   const NodeContext& node;
   Dim hidden;
-  Value weights;    ///< [gates * hidden, hidden]
-  Value bias;       ///< [gates * hidden], or absent.
-  Value peepholes;  ///< [3 * hidden], or absent.
+  Quantized weights;  ///< Floats of [gates * hidden, hidden] or, with a scale, integers of the transposed shape.
+  Value bias;         ///< [gates * hidden], or absent.
+  Value peepholes;    ///< [3 * hidden], or absent.
   std::vector<Activation> activations;
 
   Value gate(Value gates, int64_t which) const { return ops::slice_axis(gates, -1, hidden * which, hidden); }
@@ -71,8 +72,9 @@ struct Cell {
   }
   /// The state's share of `count` gates, from `first` on.
   Value recur(Value state, int64_t first, int64_t count) const {
+    if (weights.scale) return float_product(quantize_dynamically(state), weights, bias);  // An LSTM takes all gates.
     const auto rows = [&](Value x) { return x ? ops::slice_axis(x, 0, hidden * first, hidden * count) : x; };
-    return ops::contract("bh,gh->bg", state, rows(weights), rows(bias));
+    return ops::contract("bh,gh->bg", state, rows(weights.codes), rows(bias));
   }
 };
 
@@ -109,6 +111,7 @@ struct Kind {
   size_t states;
   std::vector<std::string> activations;
   Values (*step)(const Cell&, Value, const Values&);
+  bool is_quantized = false;
 };
 
 /// Takes the input's share of the gates as [steps, batch, gates * hidden]. Returns the last states and, if the node has
@@ -149,7 +152,8 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
   ops::require_rank(node.input(2), 3, "the recurrent weights");
   const Value x = swapped(ops::widened(node.input(0)));
   const Dim& batch = x.dim(1);
-  const Dim hidden = node.has("hidden_size") ? loop::simplify(node.integer("hidden_size")) : node.input(2).dim(2);
+  const Dim hidden = node.has("hidden_size") ? loop::simplify(node.integer("hidden_size"))
+                                             : node.input(2).dim(kind.is_quantized ? 1 : 2);
   const Dim width = hidden * kind.gates;
 
   const std::vector<std::string> names = node.texts("activations");
@@ -166,7 +170,16 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
     };
     const Value biases = part(node.optional_input(3), {width * 2}, "the bias");
     const auto bias = [&](int64_t half) { return biases ? ops::slice_axis(biases, 0, width * half, width) : biases; };
-    Cell cell{node, hidden, part(node.input(2), {width, hidden}, "the recurrent weights"), bias(1),
+    // The scale and zero point of quantised weights are for a whole direction, or for each of its columns.
+    const auto weights = [&](size_t position, const Dim& depth, std::string_view what) -> Quantized {
+      if (!kind.is_quantized) return {part(node.input(position), {width, depth}, what)};
+      const auto parameter = [&](Value all) {
+        return part(all, all.rank() > 1 ? Shape{width} : Shape{}, "a scale or zero point");
+      };
+      return {part(node.input(position), {depth, width}, what), parameter(node.input(6 + 2 * position)),
+              parameter(node.input(7 + 2 * position))};
+    };
+    Cell cell{node, hidden, weights(2, hidden, "the recurrent weights"), bias(1),
               part(node.optional_input(7), {hidden * 3}, "the peepholes")};
     for (size_t i = 0; i < kind.activations.size(); ++i) {
       cell.activations.push_back(
@@ -178,8 +191,9 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
       initial.push_back(given ? part(swapped(given), {batch, hidden}, "an initial state")
                               : ops::broadcast(ops::scalar_like(x, 0), {batch, hidden}));
     }
-    const Value inputs =
-        ops::contract("tbi,gi->tbg", x, part(node.input(1), {width, x.dim(2)}, "the weights"), bias(0));
+    const Quantized first = weights(1, x.dim(2), "the weights");
+    const Value inputs = kind.is_quantized ? float_product(quantize_dynamically(x), first, bias(0))
+                                           : ops::contract("tbi,gi->tbg", x, first.codes, bias(0));
     const Values own = run_direction(kind, cell, inputs, std::move(initial), direction == "reverse" || side == 1);
     for (size_t i = 0; i < own.size(); ++i) results[i].push_back(ops::unsqueeze(own[i], {-3}));
   }
@@ -196,11 +210,14 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
 
 void add_recurrent_converters(ConverterTable& table) {
   const auto add = [&](const char* name, const Kind& kind) {
-    table.add(name, 1, [kind](const NodeContext& node) { return convert_recurrent(node, kind); });
+    table.add(kind.is_quantized ? "com.microsoft" : "", name, 1,
+              [kind](const NodeContext& node) { return convert_recurrent(node, kind); });
   };
   add("RNN", {.gates = 1, .states = 1, .activations = {"Tanh"}, .step = rnn_step});
   add("GRU", {.gates = 3, .states = 1, .activations = {"Sigmoid", "Tanh"}, .step = gru_step});
   add("LSTM", {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .step = lstm_step});
+  add("DynamicQuantizeLSTM",
+      {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .step = lstm_step, .is_quantized = true});
 }
 
 }  // namespace ferrule::onnx

@@ -1,0 +1,82 @@
+#include "passes/integer/requantize.h"
+
+#include <bit>
+
+#include "ops/nn/common.h"
+#include "passes/integer/codes.h"
+
+namespace ferrule::passes {
+namespace {
+
+using namespace ops;
+using enum loop::Operation;
+
+/// Bounds the recursion, whatever the model.
+constexpr int max_depth = 8;
+
+/// Whether `x` can be divided by a scale at no cost when the model runs.
+bool takes_division(Value x, int depth = 0) {
+  if (x.dtype() != DType::F32 || depth > max_depth) return false;
+  // What is read elsewhere too is in memory anyway. Only bytes are worth reading again.
+  const bool is_shared = x.uses() > 1 || !x.builder().is_local(x);
+  if (const auto wide = match<Dequantize>(x)) return wide->block_size == 0 && (is_byte(wide[0].dtype()) || !is_shared);
+  const auto f = match<Elementwise>(x);
+  if (!f || is_shared || arity_of(f->function) != 2) return false;
+  const auto takes = [&](Value operand) { return takes_division(operand, depth + 1); };
+  if (f->function == Mul) return takes(f[0]);
+  if (f->function != Add && f->function != Sub && f->function != Min && f->function != Max) return false;
+  const auto is_constant = [](Value operand) {
+    const auto reshaped = match<Reshape>(operand);
+    return static_cast<bool>((reshaped ? reshaped[0] : operand).constant());
+  };
+  return takes(f[0]) ? takes(f[1]) || is_constant(f[1]) : is_constant(f[0]) && takes(f[1]);
+}
+
+/// x / scale + addend. The addend may be absent.
+Value divided(Value x, Value scale, Value addend = {}) {
+  if (const auto wide = match<Dequantize>(x); wide && takes_division(x)) {
+    const auto spread = [&](Value parameter) {
+      return parameter.rank() == 0 ? parameter : along_axis(parameter, wide->axis, x.rank());
+    };
+    const Value integers = cast(wide[0], DType::F32);
+    const Value steps = is_zero_constant(wide[2]) ? integers : integers - cast(spread(wide[2]), DType::F32);
+    const Value factor = spread(cast(wide[1], DType::F32) / scale);
+    // One instruction either way. As a plain product it would be folded into a depthwise convolution's whole weights.
+    return elementwise(MultiplyAdd, {steps, factor, addend ? addend : scalar_like(x, 0)});
+  }
+  if (addend) return divided(x, scale) + addend;
+  if (!takes_division(x)) return x / scale;
+  const auto f = match<Elementwise>(x);
+  x.builder().absorb_origin(*f.node);
+  if (f->function == Mul) return divided(f[0], scale) * f[1];
+  if (f->function == Add) return divided(f[0], scale, divided(f[1], scale));
+  const Value first = divided(f[0], scale);
+  return elementwise(f->function, {first, divided(f[1], scale)});
+}
+
+/// round(steps) + zero_point, held inside the zero point's type.
+Value to_codes(Value steps, Scalar zero_point) {
+  // Adding this rounds to a whole number, ties to even, and leaves that in the low bits. Further out the bits still
+  // keep the order of the numbers, so that one clamp serves for all.
+  constexpr float anchor = 0x1.8p23F;
+  const DType byte = zero_point.dtype();
+  const auto origin = static_cast<double>(std::bit_cast<int32_t>(anchor) - zero_point.integer());
+  const Value bits = bitcast(steps + anchor, DType::I32);
+  return cast(clamp(bits, origin + static_cast<double>(lowest_integer(byte)),
+                    origin + static_cast<double>(highest_integer(byte))) -
+                  origin,
+              byte);
+}
+
+}  // namespace
+
+Value requantize(Value y, DType byte) {
+  const auto narrow = match<Quantize>(y);
+  if (!narrow || !is_byte(y.dtype()) || narrow[1].dtype() != DType::F32 || narrow[1].rank() != 0) return {};
+  if (!is_positive_constant(narrow[1]) || narrow[2].rank() != 0 || !narrow[2].constant()) return {};
+  if (!takes_division(narrow[0])) return {};
+  const Value steps = divided(narrow[0], narrow[1]);
+  return with_sign_of(y.dtype(), to_codes(steps, with_sign_of(byte, narrow[2]).constant().at(0)));
+}
+
+}  // namespace ferrule::passes
