@@ -6,6 +6,9 @@
 #   make backends         build, with oneDNN and OpenVINO installed for their backends
 #   make test             the C++ and Python tests
 #   make test-all         also those of real models, which download several GB
+#   make sanitize         the tests under sanitizers; docs/testing.md has these three
+#   make guard-pages      the tests with a guard page beside every buffer
+#   make fuzz             fuzz each parser
 #   make wheel            a self-contained wheel, in dist/
 #   make deb              a Debian package, in dist/
 #   make lint             clang-format, clang-tidy, ruff and mypy
@@ -18,6 +21,7 @@ PYTHON := $(abspath $(VENV))/bin/python
 BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libpolly-19-dev libprotozero-dev libfmt-dev \
   libcli11-dev nlohmann-json3-dev libxxhash-dev libzip-dev libminizip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
   python3-venv python3-dev
+SANITIZER_PACKAGES := clang-19 libclang-rt-19-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 # chromium opens inspect's page, espeak-ng speaks for the sound models, and the rest is for OpenCV, which rapidocr uses.
 MODEL_TEST_PACKAGES := chromium espeak-ng libgl1 libglib2.0-0
@@ -32,7 +36,7 @@ export MODEL
 export PYTHONPATH := $(CURDIR)/build/python
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run build backends test test-all wheel deb lint bench build-packages
+.PHONY: run build backends test test-all sanitize guard-pages fuzz wheel deb lint bench build-packages
 .NOTPARALLEL:
 
 run: build
@@ -60,6 +64,22 @@ test-all: backends test $(VENV)/.has-bench $(VENV)/.has-ray $(VENV)/.has-wheel
 	@scripts/install-debian-packages $(MODEL_TEST_PACKAGES) $(PACKAGING_PACKAGES) $(EMULATION_PACKAGES)
 	"$(PYTHON)" -m pytest tests/models
 
+sanitize: build-asan/build.ninja build-tsan/build.ninja $(VENV)/.has-test
+	@cmake --build build-asan >&2
+	ASAN_OPTIONS=allocator_may_return_null=1 ctest --test-dir build-asan --output-on-failure
+	PYTHONPATH=$(CURDIR)/build-asan/python scripts/run-sanitized asan "$(PYTHON)" -m pytest tests/python
+	@cmake --build build-tsan --target runtime_test ffi_test ferrule ferrule_python >&2
+	TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0 ctest --test-dir build-tsan --output-on-failure -R 'runtime|ffi'
+	PYTHONPATH=$(CURDIR)/build-tsan/python scripts/run-sanitized tsan "$(PYTHON)" -m pytest tests/python -k thread
+
+guard-pages: build $(VENV)/.has-test
+	FERRULE_GUARD_PAGES=end "$(PYTHON)" -m pytest tests/python
+	FERRULE_GUARD_PAGES=start "$(PYTHON)" -m pytest tests/python
+
+fuzz: build build-asan/build.ninja $(VENV)/.has-test
+	@cmake --build build-asan --target fuzzers >&2
+	PYTHONPATH="$$PYTHONPATH:tests/python" "$(PYTHON)" tests/fuzz/run.py build-asan/tests/fuzz $(ARGS)
+
 wheel: $(VENV)/.has-build $(VENV)/.has-wheel
 	"$(PYTHON)" scripts/build_wheel.py dist
 
@@ -81,6 +101,13 @@ bench: build $(VENV)/.has-test $(VENV)/.has-bench
 
 build/build.ninja: $(VENV)/.has-build
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(PYTHON)" >&2
+
+build-asan/build.ninja: SANITIZERS := address,undefined,fuzzer-no-link
+build-tsan/build.ninja: SANITIZERS := thread
+build-%san/build.ninja: $(VENV)/.has-build
+	@scripts/install-debian-packages $(SANITIZER_PACKAGES)
+	cmake -S . -B $(@D) -G Ninja -DPython_EXECUTABLE="$(PYTHON)" -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 \
+	  -DCMAKE_CXX_FLAGS_RELEASE="-O1 -gline-tables-only" -DFERRULE_SANITIZE=$(SANITIZERS) >&2
 
 $(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	@"$(PYTHON)" scripts/install_python_packages.py $*

@@ -79,17 +79,21 @@ Formula Convolve::lower(const Index& at, const Operand& x, const Operand& weight
   std::vector<ReductionAxis> over;
   Index in_x{at.front()};
   Index in_weights{feature, channel.variable};
+  Expr is_inside = true;
   for (const WindowAxis& axis : windows(x, weights)) {
-    const Expr& position = at[in_x.size()];
-    const Expr tap = over.emplace_back(axis.taps_inside(position)).variable;
-    in_x.push_back(axis.source(position, tap));
+    const Expr tap = over.emplace_back(ReductionAxis::over(axis.taps)).variable;
+    const Expr source = axis.source(at[in_x.size()], tap);
+    if (axis.is_padded()) is_inside = is_inside && source >= 0 && source < axis.input;
+    in_x.push_back(source);
     in_weights.push_back(tap);
   }
   over.push_back(channel);
   in_x.push_back(group * weights.dim(1) + channel.variable);
 
   const DType wide = accumulator_for(x.dtype);
-  Formula sum(loop::Operation::Add, std::move(over), loop::cast(wide, x(in_x)) * loop::cast(wide, weights(in_weights)));
+  // The padding is multiplied and not skipped, as in the fast kernels, so a weight that is not finite makes it NaN.
+  const Expr element = loop::if_then_else(is_inside, loop::cast(wide, x(in_x)), loop::constant(wide, 0));
+  Formula sum(loop::Operation::Add, std::move(over), element * loop::cast(wide, weights(in_weights)));
   if (bias) sum.initial = loop::cast(wide, (*bias)({feature}));
   return sum;
 }

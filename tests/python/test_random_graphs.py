@@ -4,6 +4,8 @@ FERRULE_SEEDS=1000:5000 tries other seeds, and FERRULE_SEEDS=1234 only that one.
 """
 
 import os
+from functools import partial
+
 
 import numpy as np
 import onnx
@@ -17,30 +19,45 @@ import ferrule
 
 BOUNDS = [int(bound) for bound in os.environ.get("FERRULE_SEEDS", "0:150").split(":")]
 SEEDS = range(*BOUNDS) if len(BOUNDS) == 2 else BOUNDS
+TOLERANCE = 2e-4
 TARGETS = ["host", "host", "x86-64-v3" if OTHER_TARGETS else "host", "host", *OTHER_TARGETS]
 
 
+def sensitivity(plain, feed, name):
+    """How far each element of an output moves when the inputs move by a few roundings."""
+    random = np.random.default_rng(0)
+    nudged = ({key: (x * random.normal(1, 1e-6, x.shape)).astype(x.dtype) for key, x in feed.items()} for _ in range(4))
+    return np.nan_to_num(np.max([abs(plain.run(each)[name] - plain.run(feed)[name]) for each in nudged], axis=0))
+
+
+def assert_agrees(actual, expected, context, find_sensitivity):
+    try:
+        assert_close(actual, expected, context, TOLERANCE)
+    except AssertionError:
+        # Where large terms cancel, no order of summing is more right than another.
+        is_explained = actual.shape == expected.shape and abs(actual - expected) <= find_sensitivity()
+        assert_close(np.where(is_explained, expected, actual), expected, context, TOLERANCE)
+
+
+@np.errstate(invalid="ignore")
 def compare(seed, model, feeds):
     source = model.SerializeToString()
+    target = TARGETS[seed // 4 % len(TARGETS)]
     # Winograd may spread a value that is not finite.
     disabled = ["winograd"] if has_specials(seed) else []
-    fast = ferrule.load(
-        source, target=TARGETS[seed // 4 % len(TARGETS)], disable_passes=disabled, threads=2, cache=False
-    )
+    fast = ferrule.load(source, target=target, disable_passes=disabled, threads=2, cache=False)
     plain = ferrule.load(source, passes=[], threads=1, cache=False)
     peer = onnx_runtime(source, optimise=False)
     for run, feed in enumerate(feeds):
         shapes = {name: x.shape for name, x in feed.items()}
         results = fast.run({name: fenced(x, "end" if run % 2 else "start") for name, x in feed.items()})
-        expected = plain.run(feed)
-        for name in expected:
-            assert_close(results[name], expected[name], f"{name} against the plain pipeline at {shapes}", 2e-4)
-        for (name, ours), theirs in zip(expected.items(), peer(feed), strict=True):
+        for (name, expected), theirs in zip(plain.run(feed).items(), peer(feed), strict=True):
+            find_sensitivity = partial(sensitivity, plain, feed, name)
+            assert_agrees(results[name], expected, f"{name} against the plain pipeline at {shapes}", find_sensitivity)
             if not all(np.isfinite(x).all() for x in feed.values()):
                 # Some of ONNX Runtime's kernels drop a NaN or clamp an infinity.
-                are_finite = np.isfinite(ours) & np.isfinite(theirs) & (np.abs(theirs) < 1e30)
-                ours, theirs = ours[are_finite], theirs[are_finite]
-            assert_close(ours, theirs, f"{name} against ONNX Runtime at {shapes}", 2e-4)
+                theirs = np.where(np.isfinite(expected) & (abs(theirs) < 1e30), theirs, expected)
+            assert_agrees(theirs, expected, f"{name} against ONNX Runtime at {shapes}", find_sensitivity)
     assert fast.report()["compiles"] <= 1
 
 

@@ -126,3 +126,9 @@ def test_an_empty_batch(op, inputs, settings):
 def test_bad_settings_are_named(op, inputs, settings, message):
     with pytest.raises(ferrule.ModelError, match=message):
         ferrule.load(one_node(op, [IMAGE, *inputs], **settings))
+
+
+@pytest.mark.parametrize("passes", [None, []], ids=["optimised", "plain"])
+def test_padding_meets_a_weight_that_is_not_finite(passes):
+    model = ferrule.load(one_node("Conv", [Fed(1, 1, 3), floats([[[np.inf, 1]]])], pads=[1, 0]), passes=passes)
+    np.testing.assert_array_equal(model.run({"x0": floats([[[1, 2, 3]]])})["y"], [[[np.nan, np.inf, np.inf]]])
