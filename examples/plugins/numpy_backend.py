@@ -46,9 +46,10 @@ def convert_arithmetic(network: Network, node: Node) -> None:
 
 @backend.converter("matmul")
 def convert_matmul(network: Network, node: Node) -> str | None:
-    if len(node.inputs) > 2:
-        return "it has a bias"
-    network.steps.append((partial(np.einsum, node.fields["equation"]), node))
+    if node.outputs[0].dtype != "float32":
+        return "it is not float32"
+    equation = node.fields["equation"]
+    network.steps.append((lambda a, b, bias=0: np.einsum(equation, a, b, optimize=True) + bias, node))
     return None
 
 

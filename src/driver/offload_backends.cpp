@@ -9,6 +9,7 @@
 #include "driver/builtins.h"
 #include "driver/plugins/handles.h"
 #include "ffi/plugin.h"
+#include "importers/source.h"
 #include "loop/simplify.h"
 #include "loop/traverse.h"
 
@@ -88,10 +89,11 @@ void add_converter(const ffi::Registry& registry, const std::string& backend, co
 
 /// Whether the size's upper bound comes only from the limit that all sizes have.
 bool is_unlimited(const Dim& size) {
+  const int64_t usual_limit = SizeRange().max;
   loop::Substitution halved;
   for (const Dim& symbol : loop::variables_in(size)) {
-    if (symbol->bounds.max < loop::max_size) continue;
-    halved.emplace_back(symbol, loop::size_variable("", {symbol->bounds.min, loop::max_size / 2}));
+    if (symbol->bounds.max < usual_limit) continue;
+    halved.emplace_back(symbol, loop::size_variable("", {symbol->bounds.min, usual_limit / 2}));
   }
   return size->bounds.max >= loop::max_size || loop::substitute(size, halved)->bounds.max != size->bounds.max;
 }

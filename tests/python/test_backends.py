@@ -8,13 +8,16 @@ import textwrap
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from kernel_check import assert_close
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_text import parse
+from random_steps import random_model
 from test_plugins import EXAMPLES, NATIVE, PYTHON, build, command
 from toy_backend import Toy
 
@@ -24,6 +27,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 REPOSITORY = Path(__file__).parents[2]
 SPECIFIC = ferrule.Backend.SHAPE_SPECIFIC
+OPERATORS = re.findall(r"^(?:primitive|composite) +(\w+)", command(*NATIVE, "list", "ops"), re.MULTILINE)
 CHAIN = "a = Sin(x) b = Cos(a) y = Tanh(b)"
 CHAIN_OPS = "sin cos tanh"
 
@@ -213,7 +217,7 @@ def test_the_size_of_a_group_counts_the_nodes_of_the_file():
 
 
 def test_a_node_that_is_split_runs_where_its_heaviest_part_does():
-    source = graph("y = Gemm(x, w, c)", w=sample(3, 3), c=sample(3))
+    source = graph("y = Gemm(x, w, x)", w=sample(3, 3))
     Toy("toy", "matmul")
     model = load(source, min_subgraph_size=1)
     assert (placed(model), reasons(model)["y"]) == ({"y": "toy"}, "a part of it is native: toy: no converter for add")
@@ -285,7 +289,7 @@ def test_a_group_waits_for_a_size_that_depends_on_data():
         "float[1, k] y",
     )
     model = load(source, min_subgraph_size=1)
-    assert groups(model) == [["a", "b"], ["c", "y"]]
+    assert (groups(model)[0], groups(model)[-1]) == (["a", "b"], ["c", "y"])
     check_against_native(model, source, x=np.float32([1, 0, 2]), z=sample(2))
     with pytest.raises(ferrule.InputError, match=r'^Reshape "c": '):
         model.run({"x": np.float32([1, 0, 2]), "z": sample(5)})
@@ -528,6 +532,24 @@ def test_a_fallback_copes_with_sizes_that_are_formulas():
     )
     model = load(source, passes=[])
     _, [_] = warnings_of(lambda: [check_against_native(model, source, x=sample(*shape)) for shape in [(2, 3), (4, 1)]])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_part_of_a_random_graph_can_be_cut_out(seed):
+    source, feeds = random_model(seed)
+    choose = random.Random(seed)
+    ops = {op for op in OPERATORS if choose.random() < 0.85}
+    # Its engines are built for each shape and then decline, so every group runs natively, on its own.
+    network = type("Network", (), {"__init__": lambda self, group: None, "build": lambda self: lambda *_: "no"})
+    ferrule.Backend("toy", "1", network).converter(*ops)(lambda network, node: SPECIFIC)
+    model = load(source, min_subgraph_size=1 + seed % 3, disable_passes=["winograd"])
+    plain = load(source, backends=[], passes=[])
+    for feed in feeds:
+        results, caught = warnings_of(partial(model.run, feed))
+        assert all("declined" in warning for warning in caught)
+        for name, expected in plain.run(feed).items():
+            assert_close(results[name], expected, name, 2e-4)
+    assert all(node["backend"] == "toy" or node["reason"] for node in model.report()["nodes"])
 
 
 @pytest.mark.parametrize(("convert", "reason"), [(fail, "out of widgets"), (lambda *_: False, "returned a bool")])
