@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
@@ -58,8 +59,10 @@ struct Measurement {
 /// A step's work is counted at the typical sizes, so the code that is measured must have these inputs as typical.
 runtime::Variant variant_to_measure(const driver::Model& model, ModelFlags flags, std::span<ffi::Any> inputs) {
   runtime::conform_inputs(model.inputs(), inputs);
-  if (model.is_precompiled() || !make_typical(flags.options, model.inputs(), inputs)) return model.variant_for(inputs);
-  return flags.load().variant_for(inputs);
+  if (!make_typical(flags.options, model.inputs(), inputs)) return model.variant_for(inputs);
+  if (!model.is_precompiled()) return flags.load().variant_for(inputs);
+  warn("a .frl file counts operations and bytes at its typical sizes, so for these inputs only the times are right");
+  return model.variant_for(inputs);
 }
 
 /// The kernels that `profile` called, given the seconds that each step took in each run.
@@ -97,7 +100,7 @@ Measurement measure(const ProfileFlags& flags) {
   });
   if (flags.trace) write_trace(*flags.trace, description, profile);
 
-  const Target target = model.is_precompiled() ? target_named("host") : variant->artifact().target;
+  const Target target = target_named(variant->artifact().target.name);
   Measurement measurement{.kernels = kernels_of(description, profile, seconds),
                           .threads = model.threads(),
                           .most_flops = driver::measure_arithmetic_limit(target, model.threads()) * 1e-9,
