@@ -74,7 +74,7 @@ def test_a_file_holds_each_variant_and_one_copy_of_their_weights():
     loaded = saved(model)
     for axis in 0, 1:
         assert_array_equal(loaded.run({"x": X, "axes": [axis]})["y"], expected[axis])
-    assert os.path.getsize("model.frl") < 1.2 * W.nbytes
+    assert Path("model.frl").stat().st_size < 1.2 * W.nbytes
     with pytest.raises(ferrule.InputError, match=r'"axes": .*compiled for another value.*\n help: .*compile` with -i'):
         loaded.run({"x": X, "axes": [-1]})
 
@@ -122,7 +122,7 @@ def test_a_loaded_model_carries_on_when_its_file_is_saved_over_or_deleted():
     old = saved(ferrule.load("dense.onnx"))
     check_dense(saved(ferrule.load(parse(DENSE, w=-W))), -W)
     check_dense(old)
-    os.remove("model.frl")
+    Path("model.frl").unlink()
     check_dense(saved(old))
 
 
@@ -144,19 +144,19 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else():
         resource.setrlimit(resource.RLIMIT_FSIZE, (W.nbytes // 2,) * 2)
 
     Path("model.frl").write_text("old")
-    before = sorted(os.listdir())
+    before = sorted(Path().iterdir())
     error = cli("compile", "dense.onnx", "-o", "model.frl", status=1, preexec_fn=fill_the_disk_soon)
     assert 'cannot write "' in error
-    assert (Path("model.frl").read_text(), sorted(os.listdir())) == ("old", before)
+    assert (Path("model.frl").read_text(), sorted(Path().iterdir())) == ("old", before)
 
 
 def test_saving_follows_a_link_keeps_permissions_and_refuses_what_is_no_file():
     model = ferrule.load("dense.onnx")
     Path("real.frl").touch(0o600)
-    os.symlink("real.frl", "model.frl")
+    Path("model.frl").symlink_to("real.frl")
     check_dense(saved(model))
-    assert os.path.islink("model.frl")
-    assert os.stat("real.frl").st_mode & 0o777 == 0o600
+    assert Path("model.frl").is_symlink()
+    assert Path("real.frl").stat().st_mode & 0o777 == 0o600
     os.mkfifo("pipe")
     for path in "pipe", ".", "absent/model.frl", "":
         with pytest.raises(ferrule.InputError, match="cannot write"):
@@ -192,7 +192,7 @@ def test_compile_takes_any_targets_and_the_loader_picks_one():
 def test_targets_that_lay_weights_out_alike_share_them():
     onnx.save(parse("g (int64[n] i) => (float[n,512] y) { y = Gather(w, i) }", w=W), "table.onnx")
     cli("compile", "table.onnx", "-o", "model.frl", "--target", "x86-64-v2,x86-64-v4,armv8-a")
-    assert os.path.getsize("model.frl") < 1.2 * W.nbytes
+    assert Path("model.frl").stat().st_size < 1.2 * W.nbytes
 
 
 def test_compile_refuses_to_do_nothing_or_harm():
