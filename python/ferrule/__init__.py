@@ -4,8 +4,9 @@
 >>> outputs = model.run({"x": array})
 """
 
-from ferrule import graph, script
-from ferrule._backend import Backend
+import importlib as _importlib
+import typing as _typing
+
 from ferrule._core import CancelToken
 from ferrule._core import version as _version
 from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
@@ -13,6 +14,22 @@ from ferrule._functions import get_func, list_funcs, register_func, remove_func
 from ferrule._kernels import compile_kernel
 from ferrule._model import Model, Port, load
 from ferrule._plugins import get_include, register_kernels, register_op, register_pass
+
+if _typing.TYPE_CHECKING:
+    from ferrule import graph, script
+    from ferrule._backend import Backend
+else:
+    # Only extensions need these, and a process that serves a compiled model would spend much of its start on them.
+    def __getattr__(name):
+        if name in ("graph", "script"):
+            return _importlib.import_module(f"ferrule.{name}")
+        if name == "Backend":
+            return _importlib.import_module("ferrule._backend").Backend
+        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = _version
 __all__ = [

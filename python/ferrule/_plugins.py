@@ -1,5 +1,7 @@
 """Loading plugins, and what a Python plugin registers its passes and operators with."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import importlib
@@ -11,12 +13,14 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule._errors import InputError
 from ferrule._functions import call, register_func
 from ferrule._kernels import KernelSource, kernel_file
-from ferrule.graph import Builder, Program, Target, Value, _Result, _unwrap
+
+if TYPE_CHECKING:
+    from ferrule.graph import Builder, Program, Target, _Result
 
 Plugin = str | os.PathLike[str] | ModuleType
 
@@ -40,6 +44,7 @@ def register_pass(
     It runs when `passes=` names it. With `before` or `after`, a built-in pass, it is also in the default pipeline.
     Change `version` whenever the pass changes. Without one, the disk cache is off while the pass is registered.
     """
+    from ferrule.graph import Program, Target, _unwrap
 
     def packed(program: object, fetch: list[str], target: object) -> object:
         return _unwrap(fn(Program(program), fetch, Target(**dict(call("target.fields", target)))))
@@ -59,6 +64,7 @@ def register_op(
 
     Change `version` whenever `convert` changes. Without one, the disk cache is off while the operator is registered.
     """
+    from ferrule.graph import Builder, Value, _unwrap
 
     def packed(builder: object, inputs: list[object], attributes: list[Any], output_count: int) -> object:
         values = [None if value is None else Value(value) for value in inputs]

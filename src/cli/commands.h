@@ -13,6 +13,7 @@ void add_inspect(Command& program);
 void add_verify(Command& program);
 void add_opt(Command& program);
 void add_list(Command& program);
+void add_cache(Command& program);
 
 /// Adds --plugins, which loads each one as it is read.
 void declare_plugins(Command& command);

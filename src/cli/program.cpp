@@ -23,6 +23,7 @@ int run_program(int count, const char* const* arguments) {
       add_verify(program);
       add_opt(program);
       add_list(program);
+      add_cache(program);
     });
     if (std::fflush(stdout) != 0) throw resource_error("cannot write the results: {}", system_failure());
     return status;
