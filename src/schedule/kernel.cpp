@@ -71,7 +71,7 @@ Kernel generate_kernel(const Group& group, const Target& target, const ScheduleO
   const SimpleSizes simple(group);
   KernelWriter writer(options.optimise ? simple.group() : group, target, options);
   Kernel kernel = writer.finish(write(writer));
-  if (group.kind == GroupKind::Procedure || !options.optimise) add_stop_checks(kernel.function);
+  if (!has_parallel_loop(kernel.function.body)) add_stop_checks(kernel.function);
   kernel.step.flops = count_flops({writer.group, target, options});
   for (Value& input : kernel.inputs) input = simple.original_of(input);
   for (Dim& size : kernel.sizes) size = simple.original_of(size);

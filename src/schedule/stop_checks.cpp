@@ -92,4 +92,14 @@ void count_trips(loop::Block& block, const Expr& count) {
 
 void add_stop_checks(loop::Function& kernel) { count_afresh(kernel.body); }
 
+bool has_parallel_loop(const loop::Block& block) {
+  return std::ranges::any_of(block, [](const loop::Stmt& stmt) {
+    if (const auto* branch = std::get_if<loop::If>(&stmt)) {
+      return has_parallel_loop(branch->then_body) || has_parallel_loop(branch->else_body);
+    }
+    const auto* loop = std::get_if<loop::For>(&stmt);
+    return loop != nullptr && (loop->kind == loop::LoopKind::Parallel || has_parallel_loop(loop->body));
+  });
+}
+
 }  // namespace ferrule

@@ -139,6 +139,13 @@ def test_a_timeout_stops_one_long_kernel(options):
     assert model.run({"x": kernel, "k": kernel})["y"].item() == 512 * 512
 
 
+def test_a_timeout_stops_a_reduction_that_no_threads_share():
+    model = ferrule.load(parse("main (float[n, 1] a, float[m] b) => (float y) { p = Add(a, b) y = ReduceSum(p) }"))
+    with pytest.raises(ferrule.Cancelled, match="ReduceSum"):
+        model.run({"a": np.ones((3_000_000, 1), np.float32), "b": np.ones(90_000, np.float32)}, timeout=0.02)
+    assert model.run({"a": [[1], [2]], "b": [3, 4, 5]})["y"] == 33
+
+
 @pytest.mark.parametrize("header", ["for i in range(N[()]):", "while N[()] > 1 or total < 1.0:"])
 def test_a_timeout_stops_a_script(header):
     model = ferrule.load(parse("main (int64 n) => (float[1] y) { y = local.Spin(n) }"), kernels=[SPIN % header])

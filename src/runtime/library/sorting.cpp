@@ -29,6 +29,7 @@ void find_least(const Tensor& positions, int64_t length, const auto& key_at) {
       const uint64_t key = key_at(row * length + i);
       if (key >= bar && i >= k) continue;
       best.emplace_back(key, i);
+      progress.add();
       if (std::ssize(best) < 2 * k) continue;
       keep_best();
       bar = best.back().first;
