@@ -1,23 +1,89 @@
-# What `cmake --install`, the Debian package and the wheel hold.
+# What the wheel, `cmake --install` and the Debian package hold. docs/installing.md shows the layouts.
 include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
 
 add_custom_target(installables)
-add_dependencies(installables ferrule)
+set(generated ${PROJECT_BINARY_DIR}/installing)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ferrule)
 
 # Installs the notices of the libraries whose code is inside Ferrule's binaries, from where Debian keeps them.
-function(ferrule_install_notices destination component)
-  foreach(package IN LISTS ARGN)
+function(ferrule_install_notices destination)
+  set(packages libfmt-dev libxxhash-dev libprotozero-dev)
+  if(FERRULE_COMPILER)
+    list(APPEND packages llvm-19-dev libzstd-dev libminizip-dev libcli11-dev nlohmann-json3-dev)
+  endif()
+  foreach(package IN LISTS packages)
     file(REAL_PATH /usr/share/doc/${package}/copyright notice)
-    install(FILES ${notice} DESTINATION ${destination} RENAME ${package} COMPONENT ${component} OPTIONAL)
+    install(FILES ${notice} DESTINATION ${destination} RENAME ${package} OPTIONAL)
   endforeach()
 endfunction()
-set(runtime_includes libfmt-dev libxxhash-dev)
-set(compiler_includes llvm-19-dev libzstd-dev libminizip-dev libprotozero-dev libcli11-dev nlohmann-json3-dev)
+
+# The command finds the code generator and the backends beside itself.
+function(ferrule_install_compiler destination)
+  add_dependencies(installables ferrule)
+  install(TARGETS ferrule ferrule_codegen_llvm DESTINATION ${destination})
+  if(TARGET ferrule_onednn)
+    add_dependencies(installables ferrule_onednn)
+    install(TARGETS ferrule_onednn DESTINATION ${destination}/backends COMPONENT onednn)
+  endif()
+endfunction()
 
 if(SKBUILD)
   # The wheel's build takes the .py files from the source tree.
-  install(TARGETS ferrule_python ferrule ferrule_codegen_llvm DESTINATION ferrule COMPONENT python)
-  install(DIRECTORY include DESTINATION ferrule COMPONENT python)
-  ferrule_install_notices(ferrule/licenses python ${runtime_includes} ${compiler_includes})
+  ferrule_install_compiler(ferrule)
+  install(TARGETS ferrule_python DESTINATION ferrule)
+  install(DIRECTORY include DESTINATION ferrule)
+  ferrule_install_notices(ferrule/licenses)
+  install(FILES ${nanobind_license} DESTINATION ferrule/licenses RENAME nanobind OPTIONAL)
   return()
 endif()
+
+# Installs the symbolic link `folder`/`name`, which leads to `target`.
+function(ferrule_install_link folder name target)
+  file(MAKE_DIRECTORY ${generated})
+  file(CREATE_LINK ${target} ${generated}/${name} SYMBOLIC)
+  install(FILES ${generated}/${name} DESTINATION ${folder})
+endfunction()
+
+# Installs a library for find_package, as ferrule::<exported_name>.
+function(ferrule_install_library target exported_name destination)
+  add_dependencies(installables ${target})
+  set_property(TARGET ${target} PROPERTY EXPORT_NAME ${exported_name})
+  install(TARGETS ${target} EXPORT ferrule DESTINATION ${destination} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+endfunction()
+
+function(ferrule_install_pkg_config name library description)
+  file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/library.pc.in ${generated}/${name}.pc @ONLY)
+  install(FILES ${generated}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
+ferrule_install_notices(${CMAKE_INSTALL_DOCDIR}/licenses)
+
+ferrule_install_library(ferrule_runtime_shared runtime ${CMAKE_INSTALL_LIBDIR})
+ferrule_install_library(ferrule_runtime_static runtime_static ${CMAKE_INSTALL_LIBDIR})
+# A project in C alone would not link these by itself.
+target_link_libraries(ferrule_runtime_static INTERFACE $<INSTALL_INTERFACE:stdc++> $<INSTALL_INTERFACE:m>)
+ferrule_install_pkg_config(ferrule-runtime ferrule_runtime "Runs compiled models")
+
+if(FERRULE_COMPILER)
+  # What loads the code generator lives with it in a folder of their own, and the usual places have links.
+  set(home ${CMAKE_INSTALL_LIBDIR}/ferrule)
+  ferrule_install_compiler(${home})
+  ferrule_install_library(ferrule_shared compiler ${home})
+  file(RELATIVE_PATH command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/ferrule/ferrule)
+  ferrule_install_link(${CMAKE_INSTALL_BINDIR} ferrule ${command})
+  foreach(name libferrule.so libferrule.so.${FERRULE_SOVERSION})
+    ferrule_install_link(${CMAKE_INSTALL_LIBDIR} ${name} ferrule/${name})
+  endforeach()
+  ferrule_install_pkg_config(ferrule ferrule "Compiles and runs models")
+endif()
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ferrule)
+install(EXPORT ferrule NAMESPACE ferrule:: FILE ferrule-targets.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(${generated}/ferrule-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/ferrule-config.cmake ${generated}/ferrule-config-version.cmake DESTINATION ${package_folder})
+
+include(cmake/debian.cmake)

@@ -22,3 +22,6 @@ set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT
 set_property(SOURCE bindings/module.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ferrule_python PRIVATE ferrule_cli Python::NumPy)
 target_link_options(ferrule_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map)
+
+file(GLOB nanobind_license ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+set(nanobind_license ${nanobind_license} PARENT_SCOPE)
