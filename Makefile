@@ -2,7 +2,7 @@
 #
 #   make run              build Ferrule and run the example
 #   make run MODEL=path   run your own model on sample inputs
-#   make build            only build: build/ferrule, and the Python package in build/python
+#   make build            only build: build/ferrule, the libraries, and the Python package in build/python
 #   make backends         build, with oneDNN and OpenVINO installed for their backends
 #   make test             the C++ and Python tests
 #   make test-all         also those of real models, which download several GB
@@ -19,14 +19,15 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 PYTHON := $(abspath $(VENV))/bin/python
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libpolly-19-dev libprotozero-dev libfmt-dev \
-  libcli11-dev nlohmann-json3-dev libxxhash-dev libzip-dev libminizip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
+  libcli11-dev nlohmann-json3-dev libxxhash-dev libminizip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
   python3-venv python3-dev
 SANITIZER_PACKAGES := clang-19 libclang-rt-19-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 # chromium opens inspect's page, espeak-ng speaks for the sound models, and the rest is for OpenCV, which rapidocr uses.
 MODEL_TEST_PACKAGES := chromium espeak-ng libgl1 libglib2.0-0
 PACKAGING_PACKAGES := dpkg-dev file git pkg-config
-EMULATION_PACKAGES := qemu-user $(if $(filter aarch64,$(shell uname -m)),g++-x86-64-linux-gnu,g++-aarch64-linux-gnu)
+EMULATION_PACKAGES := qemu-user g++-aarch64-linux-gnu bochs bochs-term bochsbios vgabios isolinux syslinux-common \
+  xorriso cpio
 
 FIND_SOURCES := find . \( -path './.*' -o -path './build*' -o -path './$(VENV)' \) -prune -o -type f
 
@@ -47,13 +48,13 @@ else
 endif
 
 build: build/build.ninja
-	@cmake --build build --target ferrule ferrule_python >&2
+	@cmake --build build --target installables ferrule_python >&2
 
 # CMake looks for oneDNN only when it configures.
 backends: build/build.ninja $(VENV)/.has-openvino
 	@scripts/install-debian-packages libdnnl-dev
 	@cmake build >&2
-	@cmake --build build --target ferrule ferrule_python ferrule_onednn >&2
+	@cmake --build build --target installables ferrule_python ferrule_onednn >&2
 
 test: build/build.ninja $(VENV)/.has-test
 	@cmake --build build >&2

@@ -93,7 +93,9 @@ def test_a_whole_model(target):
         ("neoverse-v1", "cortex-a76", "lacks: bf16\n"),
         ("x86-64-v2", "cortex-a53", "needs an x86_64 CPU"),
         pytest.param("x86-64-v2", "core2duo", "lacks: sse4.1, sse4.2, popcnt\n", marks=only_on_x86),
-        pytest.param("x86-64-v3", "SandyBridge", "lacks: avx2, fma, f16c, bmi, bmi2, lzcnt, movbe\n", marks=only_on_x86),
+        pytest.param(
+            "x86-64-v3", "SandyBridge", "lacks: avx2, fma, f16c, bmi, bmi2, lzcnt, movbe\n", marks=only_on_x86
+        ),
         pytest.param("x86-64-v3", "Haswell,-xsave", "lacks: avx, avx2, fma, f16c, xsave\n", marks=only_on_x86),
         pytest.param("alderlake", "Haswell", "lacks: avxvnni\n", marks=only_on_x86),
         pytest.param("znver4", "bochs", "lacks: avx512bf16\n", marks=only_on_x86),

@@ -26,6 +26,8 @@ load = ferrule.load
 
 def load_and_record(source, **options):
     model = load(source, **options)
+    if hasattr(source, "SerializeToString"):
+        source = source.SerializeToString()
     is_usual = options.get("passes") != [] and options.get("target", "host") == "host"
     if isinstance(source, bytes) and is_usual:
         kept = {name: value for name, value in options.items() if name not in ("threads", "target", "cache")}

@@ -87,7 +87,8 @@ void write_value(FerruleValue value) {
       size *= tensor.shape[axis];
     }
     write_bytes({static_cast<const char*>(tensor.data), size});
-  } else if (FerruleValue parts; value.tag == FERRULE_TENSOR && ferrule_read_string_tensor(value, &parts) == FERRULE_OK) {
+  } else if (FerruleValue parts;
+             value.tag == FERRULE_TENSOR && ferrule_read_string_tensor(value, &parts) == FERRULE_OK) {
     write_bytes("string");
     const std::vector<FerruleValue> sizes = items_of(items_of(parts)[1]);
     write_integer(std::ssize(sizes));
