@@ -56,6 +56,7 @@ target_link_libraries(packed_call PRIVATE ferrule_ffi)
 if(FERRULE_PYTHON)
   add_subdirectory(python)
 endif()
+add_subdirectory(backends/onednn)
 include(cmake/install.cmake)
 
 if(FERRULE_TESTS)
