@@ -9,7 +9,7 @@ struct Buffer {
 
   Kind kind = Kind::Scratch;
   size_t bytes = 0;
-  size_t position = 0;                 ///< Among the inputs or the outputs, or in bytes within the scratch memory.
+  size_t position = 0;  ///< Among the inputs or the outputs, or in bytes within the scratch memory.
   std::shared_ptr<const void> constant;
 };
 

@@ -73,9 +73,9 @@ class Lowering {
     const bool can_pack = planner_.is_constant(weights) && planner_.shape(weights) == weights_shape;
     const Dims bias_shape = with_rank({product.columns}, rank);
     const Layout result = plain(matrices(product.rows, product.columns));
-    const auto description = describe<dnnl::matmul>(
-        attributes(post_ops()), arguments[0].second.layout, can_pack ? any_layout(weights_shape) : plain(weights_shape),
-        has_bias() ? plain(bias_shape) : Layout(), result);
+    const auto description = describe<dnnl::matmul>(attributes(post_ops()), arguments[0].second.layout,
+                                                    can_pack ? any_layout(weights_shape) : plain(weights_shape),
+                                                    has_bias() ? plain(bias_shape) : Layout(), result);
     arguments.emplace_back(DNNL_ARG_WEIGHTS, can_pack ? planner_.view(weights, description.weights_desc())
                                                       : planner_.reshaped(weights, weights_shape));
     if (has_bias()) arguments.emplace_back(DNNL_ARG_BIAS, planner_.reshaped(step_.inputs[2], bias_shape));
@@ -168,10 +168,10 @@ class Lowering {
   template <typename Primitive>
   void convolve(Algorithm algorithm, const Window& window) {
     const Id weights = step_.inputs[1];
-    const auto description = describe<Primitive>(
-        attributes(post_ops()), inference, algorithm, any_layout(planner_.shape(x_)),
-        any_layout(planner_.shape(weights)), has_bias() ? plain({shape_[1]}) : Layout(), any_layout(shape_),
-        window.strides, window.gaps, window.before, window.after);
+    const auto description =
+        describe<Primitive>(attributes(post_ops()), inference, algorithm, any_layout(planner_.shape(x_)),
+                            any_layout(planner_.shape(weights)), has_bias() ? plain({shape_[1]}) : Layout(),
+                            any_layout(shape_), window.strides, window.gaps, window.before, window.after);
     Arguments arguments{{DNNL_ARG_SRC, planner_.view(x_, description.src_desc())},
                         {DNNL_ARG_WEIGHTS, planner_.view(weights, description.weights_desc())}};
     if (has_bias()) arguments.emplace_back(DNNL_ARG_BIAS, planner_.reshaped(step_.inputs[2], {shape_[1]}));

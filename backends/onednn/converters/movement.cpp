@@ -7,7 +7,9 @@ namespace {
 
 Id identity(Network& /*network*/, const Node& node) { return node.inputs[0]; }
 Id reshape(Network& network, const Node& node) { return network.reshape(node.inputs[0], node.shape); }
-Id transpose(Network& network, const Node& node) { return network.transpose(node.inputs[0], node.sizes("permutation")); }
+Id transpose(Network& network, const Node& node) {
+  return network.transpose(node.inputs[0], node.sizes("permutation"));
+}
 
 Id slice(Network& network, const Node& node) {
   if (!std::ranges::all_of(node.sizes("steps"), [](int64_t step) { return step == 1; })) {

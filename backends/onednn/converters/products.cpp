@@ -66,7 +66,8 @@ Id attention(Network& network, const Node& node) {
                           {node.inputs[0], network.transpose(node.inputs[1], {0, 1, 3, 2})},
                           {queries[0], queries[1], queries[2], keys[2]});
   const auto scale = node.field<float>("scale");
-  scores = network.eltwise(scores, {eltwise_linear, scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(queries[3]))});
+  scores =
+      network.eltwise(scores, {eltwise_linear, scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(queries[3]))});
   if (const auto cap = node.field<float>("cap"); cap > 0) {
     scores = network.eltwise(network.eltwise(scores, {eltwise_linear, 1 / cap}), {eltwise_tanh});
     scores = network.eltwise(scores, {eltwise_linear, cap});
