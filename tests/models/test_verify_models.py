@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 from bench.catalog import MODELS
 from tests.python.command import cli, cli_json, reproduce
@@ -32,6 +33,12 @@ def in_a_new_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("model", ["resnet18", "minilm-128", "ocr-detection", "ocr-recognition", "silero-vad", "piper"])
 def test_a_sound_build_agrees(model):
     cli(*arguments_for(model))
+
+
+def test_the_steps_of_a_quantised_model_are_no_fault():
+    _, path, *inputs = arguments_for("minilm-128")
+    quantize_dynamic(path, "quantised.onnx")
+    cli("verify", "quantised.onnx", *inputs)
 
 
 @pytest.mark.parametrize(

@@ -78,11 +78,12 @@ double largest_share(const Comparisons& comparisons) {
 /// good deal, which is no fault, and must not lead the search astray when there is one.
 Tolerance widened(Tolerance tolerance, double share, const Case& whole, const Options& options, Progress progress) {
   constexpr double most_factor = 100;
-  constexpr double most_relative = 0.01;
-  const double most = std::min(most_factor, most_relative / tolerance.relative);
+  // The least error may tip a quantised value to the next step, and the steps add up.
+  const double most_relative = tolerance.has_rounded_bytes ? 0.5 : 0.01;
+  const double most = std::min(most_factor, std::round(most_relative / tolerance.relative));
   if (most <= 1) return tolerance;
   // No rounding explains more than `most`, so then there is no need to measure.
-  double factor = std::min(share / 10, 20.0);
+  double factor = std::min(share / 10, most / 5);
   if (share <= most) {
     progress("the two differ a little; running the plain pipeline with noise, to see what rounding can do");
     factor = share_taken_by_rounding(whole, options, tolerance);
