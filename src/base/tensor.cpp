@@ -47,6 +47,8 @@ int64_t byte_size(DType dtype, std::span<const int64_t> shape) {
 
 std::vector<int64_t> strides_of(std::span<const int64_t> shape) {
   std::vector<int64_t> strides(shape.size(), 1);
+  // The other sizes of an empty tensor have no limit, so their product may overflow.
+  if (std::ranges::count(shape, 0) > 0) return strides;
   for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
   return strides;
 }

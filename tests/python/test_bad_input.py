@@ -158,3 +158,12 @@ def test_integer_division_never_traps(dtype, passes):
     least = np.iinfo(dtype).min
     outputs = model.run({"a": np.array([7, least] * 20, dtype), "b": np.array([0, -1] * 20).astype(dtype)})
     assert [y.tolist() for y in outputs.values()] == [[0, least] * 20, [0] * 40, [0] * 40]
+
+
+def test_an_empty_array_may_have_huge_sizes(tmp_path):
+    with (tmp_path / "x.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": True, "shape": (2**40, 2**40, 0)}
+        np.lib.format.write_array_header_1_0(file, header)
+    onnx.save(SMALL_MODEL, tmp_path / "model.onnx")
+    result = subprocess.run([COMMAND, "run", "model.onnx", "-i", "x=x.npy"], cwd=tmp_path, capture_output=True)
+    assert f"got float32[{2**40}, {2**40}, 0]".encode() in result.stderr
