@@ -669,6 +669,14 @@ def test_the_python_example():
     assert (groups(model), model.report()["engine_builds"]) == ([["a", "b", "t", "r", "y"]], 2)
 
 
+def test_the_guides_command_says_what_ran_where(monkeypatch):
+    monkeypatch.chdir(REPOSITORY)
+    [line] = re.findall(r"^python -m ferrule (.*)$", Path("docs/write-a-backend.md").read_text(), re.MULTILINE)
+    shown = command(*PYTHON, *line.split())
+    assert "native (numpy: no converter for conv)" in shown
+    assert re.search(r'^  Gemm ".*": numpy$', shown, re.MULTILINE)
+
+
 def test_the_cpp_example(tmp_path):
     plugin = build(tmp_path, "negate.cpp", (EXAMPLES / "negate_backend.cpp").read_text())
     source = graph("a = Neg(x) b = Neg(a) y = Neg(b)", outputs="float[n, 3] y, float[n, 3] b")
