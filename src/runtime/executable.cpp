@@ -28,7 +28,8 @@ std::vector<ffi::Any> Executable::run(std::span<ffi::Any> inputs, const RunOptio
   conform_inputs(description().inputs, inputs);
   if (const Guard* broken = first_broken(description().guards, inputs))
     throw guard_error(*broken, description().inputs, inputs);
-  if (!has_guard_pages()) return execute(inputs, options);
+  // A kernel on its own has no outputs, and writes to the caller's arrays.
+  if (!has_guard_pages() || description().outputs.empty()) return execute(inputs, options);
   std::vector<ffi::Any> copies;
   for (const ffi::Any& input : inputs)
     copies.push_back(input.tag() == FERRULE_TENSOR ? guarded_copy(input.tensor()) : input);
