@@ -52,8 +52,10 @@ RACES = {
 
 def error_of(outputs: Sequence[Array], exact: Sequence[Array]) -> float:
     """The length of the difference as a share of the exact output's, for the worst output. NaN if shapes differ."""
-    errors = [
-        np.linalg.norm(ours.astype(float) - theirs) / np.linalg.norm(theirs) if ours.shape == theirs.shape else np.nan
+    errors: list[float] = [
+        float(np.linalg.norm(ours.astype(float) - theirs) / np.linalg.norm(theirs))
+        if ours.shape == theirs.shape
+        else np.nan
         for ours, theirs in zip(outputs, exact, strict=True)
     ]
     return float(np.max(errors))

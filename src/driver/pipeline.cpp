@@ -9,6 +9,7 @@
 #include "driver/interface.h"
 #include "driver/offload.h"
 #include "driver/plugins/plugins.h"
+#include "driver/precision.h"
 #include "graph/text/text.h"
 #include "loop/printer.h"
 #include "runtime/executable.h"
@@ -71,7 +72,8 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
   const Target target = target_named(options.target);
   Dump dump;
   Offloading offloading(options, threads);
-  const Program program = offloading.apply_passes(*model.program, passes_for_compiling(options), dump);
+  const Program program = lower_precision(offloading.apply_passes(*model.program, passes_for_compiling(options), dump),
+                                          options, target, schedule_options(options), dump);
   Schedule loops = schedule(program, target, schedule_options(options));
   if (observe) observe(program, loops);
   runtime::Artifact artifact{generate_code(loops.module, target, threads, dump),

@@ -79,7 +79,10 @@ bool is_attention(const Node& first, Value weights, const Node& second) {
   const std::optional<ops::Subscripts> letters = as_matrix_product(second);
   if (!letters || !as_matrix_product(first) || second.inputs[0] != weights || weights.uses() != 1) return false;
   // A product with constant weights is a layer, which is better off with all its rows at once.
-  const auto is_layer = [](const Node& node) { return node.inputs.size() > 2 || node.inputs[1].constant(); };
+  const auto is_layer = [](const Node& node) {
+    const Value right = node.inputs[1];
+    return node.inputs.size() > 2 || (made_by<ops::Cast>(right) ? right.producer()->inputs[0] : right).constant();
+  };
   return !is_layer(first) && !is_layer(second) && letters->contracted() == std::string{letters->lhs.back()} &&
          letters->result.size() == letters->lhs.size();
 }

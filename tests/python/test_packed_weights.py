@@ -90,6 +90,37 @@ def test_matmul_nbits_means_what_it_does_in_onnx_runtime(bits):
     check("com.microsoft:MatMulNBits", layer.inputs, [{"rows": 1}, {"rows": 9}], **layer.attributes)
 
 
+@pytest.mark.parametrize("schedule", [None, "alderlake", "cascadelake", "cortex-a76"])
+@pytest.mark.parametrize(
+    ("bits", "depth", "block_size", "zero_points"),
+    [(4, 300, 128, "packed"), (4, 100, 16, None), (4, 64, 32, "float"), (2, 130, 64, "packed"), (8, 70, 32, "packed")],
+)
+def test_accuracy_level_4_rounds_each_block_of_the_input(bits, depth, block_size, zero_points, schedule, monkeypatch):
+    if schedule:
+        monkeypatch.setenv("FERRULE_SCHEDULE_FOR", schedule)
+    layer = Layer(depth, 75, bits, block_size, zero_points, bias=True)
+    model = ferrule.load(layer.model(accuracy_level=4))
+    assert bits == 8 or kinds_of(model) == ["packed_integer_matmul"]
+    for rows in ROWS:
+        # Each block is a multiple of bytes whose largest is 127, so rounding it loses nothing.
+        x = random.integers(-127, 128, (rows, depth))
+        x[:, ::block_size] = 127
+        x[:1] = 127
+        x = (x * random.uniform(0.1, 2, (rows, depth))[:, layer.block_of]).astype(np.float32)
+        assert_close(model.run({"x0": fenced(x, "end")})["y"], layer.expected(x), f"{rows} rows")
+
+    x = layer.sample(3)
+    x[0], x[1, 5] = 0, np.nan
+    assert_close(model.run({"x0": x})["y"], layer.expected(x), "any input", tolerance=0.02)
+
+
+@pytest.mark.parametrize("level", [0, 1, 2, 3])
+def test_other_accuracy_levels_keep_the_input_in_float32(level):
+    layer = Layer(64, 32)
+    x = layer.sample(7)
+    assert_close(ferrule.load(layer.model(accuracy_level=level)).run({"x0": x})["y"], layer.expected(x), "")
+
+
 def test_an_infinite_or_huge_input_keeps_its_meaning():
     layer = Layer(64, 32)
     model = ferrule.load(layer.model())

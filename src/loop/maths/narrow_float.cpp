@@ -49,19 +49,27 @@ Expr decode(const FloatFormat& format, const Expr& code) {
   return bits | ((code ^ magnitude) << (31 - sign_position(format)));
 }
 
-Expr encode(const FloatFormat& format, const Expr& x) {
-  const int shift = mantissa_bits - format.mantissa_bits;
-  const Expr magnitude = bit_pattern(x) & magnitude_mask;
+/// `bits >> shift`, to the nearest. What is added is just under half a unit, plus the bit that decides a tie. A carry
+/// raises the exponent by itself.
+Expr round_off(const Expr& bits, int shift) {
+  return (bits + ((1 << (shift - 1)) - 1) + ((bits >> shift) & 1)) >> shift;
+}
 
-  // Just under half a unit, plus the bit that decides a tie. A carry raises the exponent by itself.
-  const Expr rounding = ((magnitude >> shift) & 1) + ((1 << (shift - 1)) - 1);
-  Expr code = (magnitude - ((bias - format.bias) << mantissa_bits) + rounding) >> shift;
-  if (format.bias != bias) {
-    // Adding a number whose last place is the smallest subnormal value makes the hardware do the rounding.
-    const Expr anchor = constant(x.type(), std::ldexp(format.decode(1), mantissa_bits));
-    const Expr subnormal = bit_pattern(abs(x) + anchor) - bit_pattern(anchor);
-    code = select(abs(x) < std::ldexp(1.0, 1 - format.bias), subnormal, min(code, format.overflow_bits()));
-  }
+/// With float32's own exponent only the last bits go, and the sign can stay where it is.
+Expr encode_bfloat16(const FloatFormat& format, const Expr& x) {
+  const Expr quiet = (bit_pattern(x) & ~magnitude_mask) | nan_bits;
+  return round_off(select(x != x, quiet, bit_pattern(x)), mantissa_bits - format.mantissa_bits);
+}
+
+Expr encode(const FloatFormat& format, const Expr& x) {
+  if (format.bias == bias) return encode_bfloat16(format, x);
+  const Expr magnitude = bit_pattern(x) & magnitude_mask;
+  Expr code = round_off(magnitude - ((bias - format.bias) << mantissa_bits), mantissa_bits - format.mantissa_bits);
+
+  // Adding a number whose last place is the smallest subnormal value makes the hardware do the rounding.
+  const Expr anchor = constant(x.type(), std::ldexp(format.decode(1), mantissa_bits));
+  const Expr subnormal = bit_pattern(abs(x) + anchor) - bit_pattern(anchor);
+  code = select(abs(x) < std::ldexp(1.0, 1 - format.bias), subnormal, min(code, format.overflow_bits()));
   code = select(magnitude > infinity_bits, format.nan_bits(), code);
 
   const Expr with_sign = code | ((bit_pattern(x) >> 31) & format.sign_bit());

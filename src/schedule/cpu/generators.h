@@ -17,6 +17,7 @@ struct Generator {
 // One file each, but for the integer forms.
 extern const Generator attention_generator;
 extern const Generator matmul_generator;
+extern const Generator packed_integer_matmul_generator;
 extern const Generator packed_matmul_generator;
 extern const Generator integer_matmul_generator;
 extern const Generator winograd_generator;

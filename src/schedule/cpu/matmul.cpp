@@ -7,6 +7,17 @@ namespace {
 
 using loop::Expr;
 
+/// Few rows wait for memory, so weights that the model has in half precision are left in it.
+std::optional<DType> half_storage(const KernelWriter& kernel, Value right, const Dim& rows,
+                                  const Arithmetic& arithmetic) {
+  const Tensor weights = kernel.constant_behind(right);
+  if (!weights || arithmetic.right != DType::F32 || !may_be_few(rows)) return std::nullopt;
+  const bool converts_float16 = has_feature(kernel.target, "f16c") || has_feature(kernel.target, "neon");
+  const bool is_cheap = weights.dtype() == DType::BF16 || (weights.dtype() == DType::F16 && converts_float16);
+  const bool comes_from_memory = static_cast<int64_t>(weights.bytes()) > kernel.target.l2_bytes / 8;
+  return is_cheap && comes_from_memory ? std::optional(weights.dtype()) : std::nullopt;
+}
+
 void write_matmul(KernelWriter& kernel) {
   const Matrices matrices(*kernel.group.anchor);
   const Axes batch_axes = axes_of(matrices.batch, matrices.letters.result);
@@ -17,7 +28,8 @@ void write_matmul(KernelWriter& kernel) {
                                              kernel.result.dim(-1), arithmetic);
 
   const LeftOperand left(kernel, matrices, arithmetic);
-  const Panels right(kernel, matrices.right, matrices.roles_of_right(), tile);
+  const Panels right(kernel, matrices.right, matrices.roles_of_right(), tile,
+                     half_storage(kernel, matrices.right, row_count, arithmetic));
   const Epilogue epilogue(kernel);
 
   write_product(

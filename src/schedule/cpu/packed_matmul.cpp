@@ -21,26 +21,20 @@ using loop::Expr;
 
 // Up to here, converting the codes again for each row costs less than writing them out for a whole tile.
 constexpr int64_t max_thin_rows = 5;
-constexpr int64_t cache_line_words = 16;
-constexpr int64_t words_to_fetch_ahead = 512;
 // A code is converted where it lies in its half of the word, and so counts as up to 4096 times its value.
 constexpr int max_places = 4;
 // Below this, such sums cannot overflow.
 constexpr double largest_thin_input = 0x1p100;
-
-/// A panel is as wide as leaves room in the registers for a sum at each place.
-TileShape tile_for(const Target& target) {
-  return {target.has_fma ? 6 : 5, target.vector_registers / 8, target.vector_bytes / bytes_of(DType::F32)};
-}
 
 class PackedWriter {
  public:
   explicit PackedWriter(KernelWriter& kernel)
       : kernel_(kernel),
         code_(kernel.code),
-        tile_(tile_for(kernel.target)),
+
         x_(with_channels_last(kernel, kernel.operand(kernel.group.anchor->inputs[0]))),
-        weights_(kernel, tile_),
+        weights_(kernel),
+        tile_(weights_.tile),
         epilogue_(kernel),
         row_axes_(all_axes(kernel.result.rank() - 1)),
         rows_(product(sizes_of(kernel.result.shape, row_axes_))),
@@ -105,18 +99,14 @@ class PackedWriter {
   }
 
   void write_thin() {
-    const Dim panels = loop::simplify(loop::ceil_div(columns_, tile_.columns()));
-    spread(kernel_, {panels}, weights_.padded_depth() * tile_.vectors, [&](const Index& task) {
+    spread(kernel_, {weights_.count()}, weights_.padded_depth() * tile_.vectors, [&](const Index& task) {
       const Expr& panel = task[0];
       code_.repeat("row", rows_, [&](const Expr& row) {
         const std::vector<Expr> totals = new_sums(tile_.vectors);
         code_.repeat("run", weights_.runs, [&](const Expr& run) { add_run(totals, panel, row, run); });
-        for (int v = 0; v < tile_.vectors; ++v) {
-          const Expr first = panel * tile_.columns() + v * tile_.lanes;
-          const bool is_whole = loop::simplify(columns_ % tile_.columns()).is(0);
-          const Lanes columns = is_whole ? Lanes{first, tile_.lanes} : Lanes::before(first, tile_.lanes, columns_);
-          code_.when(is_whole || first < columns_, [&] { store(row, columns, code_.let("total", totals[v])); });
-        }
+        weights_.for_each_vector(panel, [&](const Expr& vector, const Lanes& columns) {
+          store(row, columns, code_.let("total", choose(vector, totals)));
+        });
       });
     });
   }
@@ -132,14 +122,7 @@ class PackedWriter {
     const Buffer inputs{code_.let("inputs", thin_rows_.advanced(position * weights_.run_length).pointer)};
 
     code_.repeat("word", weights_.words_per_run(), [&](const Expr& number) {
-      const Expr first = number * tile_.columns();
-      for (int64_t line = 0; line < tile_.columns(); line += cache_line_words) {
-        code_.prefetch(words, first + line + words_to_fetch_ahead, 1);
-      }
-      std::vector<Expr> shifted(tile_.vectors);
-      for (int v = 0; v < tile_.vectors; ++v) {
-        shifted[v] = code_.let("word", words[loop::ramp(first + v * tile_.lanes, 1, tile_.lanes)]);
-      }
+      std::vector<Expr> shifted = weights_.load_words(words, number);
       for (int i = 0; i < weights_.codes_per_word; ++i) {
         const int place = i % places;
         const Expr x = code_.let("x", loop::splat(inputs[number * weights_.codes_per_word + i], tile_.lanes));
@@ -169,9 +152,9 @@ class PackedWriter {
 
   KernelWriter& kernel_;
   loop::Builder& code_;
-  const TileShape tile_;
   const Strided x_;
   const PackedPanels weights_;
+  const TileShape tile_;
   const Epilogue epilogue_;
   const Axes row_axes_;
   const Dim rows_;

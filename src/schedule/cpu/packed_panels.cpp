@@ -12,10 +12,16 @@ namespace {
 
 using loop::Expr;
 
-// A run is a whole number of words and of vectors. A zero point is taken off a run's whole sum, which would cancel too
-// many of its digits if the run were longer.
-constexpr int64_t run_multiple = 16;
+constexpr int64_t run_multiple = PackedPanels::run_multiple;
+// A zero point is taken off a run's whole sum, which would cancel too many of its digits if the run were longer.
 constexpr int64_t longest_run = 128;
+constexpr int64_t cache_line_words = 16;
+constexpr int64_t words_to_fetch_ahead = 512;
+
+/// A panel is as wide as leaves room in the registers for four sums of each vector, and for unpacking.
+TileShape tile_for(const Target& target) {
+  return {target.has_fma ? 6 : 5, target.vector_registers / 8, target.vector_bytes / bytes_of(DType::F32)};
+}
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -60,13 +66,13 @@ bool PackedPanels::suit(const Node& node) {
          run_length_of(node) > 0;
 }
 
-PackedPanels::PackedPanels(KernelWriter& kernel, TileShape tile)
-    : bits(static_cast<int>(format_of(*kernel.group.anchor).bits)),
+PackedPanels::PackedPanels(KernelWriter& kernel)
+    : tile(tile_for(kernel.target)),
+      bits(static_cast<int>(format_of(*kernel.group.anchor).bits)),
       codes_per_word(32 / bits),
       run_length(run_length_of(*kernel.group.anchor)),
       runs(ceil_div(depth_of(*kernel.group.anchor), run_length)),
-      kernel_(kernel),
-      tile_(tile) {
+      kernel_(kernel) {
   const Node& node = *kernel.group.anchor;
   words_ = place_codes(node.inputs[1].constant());
   scales_ = place_parameter(node.inputs[2].constant(), format_of(node).block_size);
@@ -88,7 +94,7 @@ loop::Buffer PackedPanels::place_codes(const Tensor& codes) const {
       std::memcpy(to, from.data() + column * length + first, length - first);
     }
   };
-  return {kernel_.weight(in_panels(codes, "words", tile_.columns(), runs * words_per_run(), word_bytes, copy)),
+  return {kernel_.weight(in_panels(codes, "words", tile.columns(), runs * words_per_run(), word_bytes, copy)),
           DType::I32};
 }
 
@@ -106,18 +112,30 @@ loop::Buffer PackedPanels::place_parameter(const Tensor& parameter, int64_t bloc
     }
   };
   const std::string layout = fmt::format("runs of {} from {}-bit blocks of {}", run_length, bits, block_size);
-  return {kernel_.weight(in_panels(parameter, layout, tile_.columns(), runs, size, copy)), parameter.dtype()};
+  return {kernel_.weight(in_panels(parameter, layout, tile.columns(), runs, size, copy)), parameter.dtype()};
 }
 
 loop::Buffer PackedPanels::words(const Expr& panel, const Expr& run) const {
-  const Expr first = (panel * runs + run) * (words_per_run() * tile_.columns());
+  const Expr first = (panel * runs + run) * (words_per_run() * tile.columns());
   return {kernel_.code.let("words", words_.advanced(first).pointer), DType::I32};
+}
+
+std::vector<Expr> PackedPanels::load_words(const loop::Buffer& words, const Expr& number) const {
+  const Expr first = number * tile.columns();
+  for (int64_t line = 0; line < tile.columns(); line += cache_line_words) {
+    kernel_.code.prefetch(words, loop::simplify(first + line + words_to_fetch_ahead), 1);
+  }
+  std::vector<Expr> vectors(tile.vectors);
+  for (int v = 0; v < tile.vectors; ++v) {
+    vectors[v] = kernel_.code.let("word", words[loop::ramp(loop::simplify(first + v * tile.lanes), 1, tile.lanes)]);
+  }
+  return vectors;
 }
 
 Expr PackedPanels::load_parameter(const loop::Buffer& parameter, const Expr& panel, const Expr& run,
                                   const Expr& vector) const {
-  const Expr first = loop::simplify((panel * runs + run) * tile_.columns() + vector * tile_.lanes);
-  return kernel_.code.let("parameter", loop::cast(DType::F32, parameter[loop::ramp(first, 1, tile_.lanes)]));
+  const Expr first = loop::simplify((panel * runs + run) * tile.columns() + vector * tile.lanes);
+  return kernel_.code.let("parameter", loop::cast(DType::F32, parameter[loop::ramp(first, 1, tile.lanes)]));
 }
 
 Expr PackedPanels::scale(const Expr& panel, const Expr& run, const Expr& vector) const {
@@ -128,22 +146,37 @@ Expr PackedPanels::zero_point(const Expr& panel, const Expr& run, const Expr& ve
   return only_zero_point_.defined() ? only_zero_point_ : load_parameter(zero_points_, panel, run, vector);
 }
 
+Dim PackedPanels::count() const { return loop::simplify(loop::ceil_div(kernel_.result.dim(-1), tile.columns())); }
+
+void PackedPanels::for_each_vector(const Expr& panel, FunctionRef<void(const Expr&, const Lanes&)> body) const {
+  const Dim& columns = kernel_.result.dim(-1);
+  const Expr vectors =
+      loop::simplify(loop::min(loop::ceil_div(columns, tile.lanes) - panel * tile.vectors, tile.vectors));
+  kernel_.code.repeat("vector", vectors, [&](const Expr& vector) {
+    const Expr first = panel * tile.columns() + vector * tile.lanes;
+    const Expr is_whole = loop::simplify(columns % tile.lanes == 0) || first + tile.lanes <= columns;
+    kernel_.code.when(
+        is_whole, [&] { body(vector, {first, tile.lanes}); },
+        [&] { body(vector, Lanes::before(first, tile.lanes, columns)); });
+  });
+}
+
 loop::Buffer PackedPanels::unpack(const Expr& panel) const {
   loop::Builder& code = kernel_.code;
-  const int width = tile_.columns();
+  const int width = tile.columns();
   const loop::Buffer room = kernel_.scratch(DType::F32, padded_depth() * width);
-  code.grid({runs, int64_t{tile_.vectors}}, [&](const Index& at) {
+  code.grid({runs, int64_t{tile.vectors}}, [&](const Index& at) {
     const loop::Buffer source = words(panel, at[0]);
     const Expr factor = scale(panel, at[0], at[1]);
     const Expr zero = zero_point(panel, at[0], at[1]);
     code.repeat("word", words_per_run(), [&](const Expr& number) {
-      const Expr column = at[1] * tile_.lanes;
-      const Expr word = code.let("word", source[loop::ramp(number * width + column, 1, tile_.lanes)]);
+      const Expr column = at[1] * tile.lanes;
+      const Expr word = code.let("word", source[loop::ramp(number * width + column, 1, tile.lanes)]);
       const Expr step = at[0] * run_length + number * codes_per_word;
       const loop::Buffer rows{code.let("rows", room.advanced(step * width + column).pointer)};
       for (int i = 0; i < codes_per_word; ++i) {
         const Expr value = loop::cast(DType::F32, (word >> (i * bits)) & ((1 << bits) - 1));
-        code.store(rows, loop::ramp(int64_t{i} * width, 1, tile_.lanes), (value - zero) * factor);
+        code.store(rows, loop::ramp(int64_t{i} * width, 1, tile.lanes), (value - zero) * factor);
       }
     });
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "schedule/cpu/register_tile.h"
+#include "schedule/cpu/vectorise.h"
 #include "schedule/kernel_writer.h"
 
 namespace ferrule::cpu {
@@ -13,21 +14,31 @@ class PackedPanels {
   /// Whether the node is a packed matmul whose weights are constant and whose blocks are whole words.
   static bool suit(const Node& node);
   /// For the group's anchor.
-  PackedPanels(KernelWriter& kernel, TileShape tile);
+  explicit PackedPanels(KernelWriter& kernel);
 
+  /// A run is a whole number of words and of vectors.
+  static constexpr int run_multiple = 16;
+
+  const TileShape tile;
   const int bits;
   const int codes_per_word;
   const int64_t run_length;
   const int64_t runs;
 
+  Dim count() const;
   int64_t words_per_run() const { return run_length / codes_per_word; }
   int64_t padded_depth() const { return runs * run_length; }
 
   /// The int32 words of a run: those of all the panel's columns for its first steps, then for the next.
   loop::Buffer words(const loop::Expr& panel, const loop::Expr& run) const;
+  /// Each vector of one of those words. The words further on are fetched meanwhile.
+  std::vector<loop::Expr> load_words(const loop::Buffer& words, const loop::Expr& number) const;
   /// These give float32, for one vector of the panel's columns.
   loop::Expr scale(const loop::Expr& panel, const loop::Expr& run, const loop::Expr& vector) const;
   loop::Expr zero_point(const loop::Expr& panel, const loop::Expr& run, const loop::Expr& vector) const;
+
+  /// A loop over the vectors of a panel that hold any of the result's columns.
+  void for_each_vector(const loop::Expr& panel, FunctionRef<void(const loop::Expr& vector, const Lanes&)> body) const;
 
   /// Writes a panel out in float32, for the register tile, in memory of the thread that runs this point of the code.
   loop::Buffer unpack(const loop::Expr& panel) const;
@@ -39,7 +50,7 @@ class PackedPanels {
                             const loop::Expr& vector) const;
 
   KernelWriter& kernel_;
-  TileShape tile_;
+
   loop::Buffer words_;
   loop::Buffer scales_;
   loop::Buffer zero_points_;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/half_bits.h"
+
 namespace ferrule::cpu {
 namespace {
 
@@ -97,6 +99,16 @@ void pack_as(const Tensor& source, const PanelLayout& layout, std::byte* to) {
   pack_with<Factor, Packing>(convert, source, layout, factors);
 }
 
+template <float (*Widen)(uint16_t)>
+void pack_widened(const Tensor& source, const PanelLayout& layout, std::byte* to) {
+  const auto widen = [from = source.data()](int64_t i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, from + i * sizeof(bits), sizeof(bits));
+    return Widen(bits);
+  };
+  pack_with<float, 1>(widen, source, layout, reinterpret_cast<float*>(to));
+}
+
 }  // namespace
 
 int64_t PanelLayout::bytes_for(const Tensor& source) const {
@@ -107,6 +119,8 @@ int64_t PanelLayout::bytes_for(const Tensor& source) const {
 }
 
 void PanelLayout::pack(const Tensor& source, std::byte* to) const {
+  if (dtype == DType::F32 && source.dtype() == DType::F16) return pack_widened<from_float16_bits>(source, *this, to);
+  if (dtype == DType::F32 && source.dtype() == DType::BF16) return pack_widened<from_bfloat16_bits>(source, *this, to);
   if (bytes_of(dtype) == 4) return pack_as<uint32_t, 1>(source, *this, to);
   if (bytes_of(dtype) == 2) return (packing == 1 ? pack_as<uint16_t, 1> : pack_as<uint16_t, 2>)(source, *this, to);
   (packing == 4 ? pack_as<uint8_t, 4> : packing == 2 ? pack_as<uint8_t, 2> : pack_as<uint8_t, 1>)(source, *this, to);

@@ -23,12 +23,6 @@ constexpr int sums_to_hide_latency = 8;
 constexpr int64_t tiles_to_pay_for_fetching = 12;
 constexpr int64_t tiles_to_pay_for_packing = 48;
 
-/// True of a sentence, a decoder's step and a classifier's head, for which extra code pays; not of an image's pixels.
-bool may_be_few(const Dim& rows) {
-  const int64_t typical = loop::estimate(rows);
-  return typical <= max_thin_rows || (typical <= 64 && !simplify(rows % typical).is(0));
-}
-
 class ProductWriter {
  public:
   ProductWriter(KernelWriter& kernel, const Product& product)
@@ -123,19 +117,32 @@ class ProductWriter {
     spread(kernel_, tasks, tile_cycles_ * typical_tiles, [&](const Index& task) {
       const Index batch(task.begin(), task.end() - 2);
       const Expr& number = task.back();
-      const Panel panel = product_.panel(batch, number);
+      const Panel stored = product_.panel(batch, number);
+      const Panel panel = is_narrow_float(stored.items.dtype) ? widened(stored.items) : stored;
       const Expr first_tile = code_.let("first_tile", task.end()[-2] * block_tiles);
       code_.repeat("tile", loop::min(block_tiles, row_tiles_ - first_tile), [&](const Expr& i) {
         Lookahead lookahead;
         if (product_.panels_are_constant) {
           const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
-          lookahead = {{code_.let("lookahead", panel.items.advanced(ahead).pointer), panel.items.dtype},
+          lookahead = {{code_.let("lookahead", stored.items.advanced(ahead).pointer), stored.items.dtype},
                        lookahead_step};
         }
         if (may_have_few_rows_) return write_tile_or_shorter(batch, first_tile + i, number, panel, lookahead);
         write_tile(locate(batch, first_tile + i, tile_.rows), number, panel, lookahead);
       });
     });
+  }
+
+  /// Conversions would take the place of multiply-adds in every tile, so a block of tiles shares them.
+  loop::Buffer widened(const loop::Buffer& panel) {
+    const loop::Buffer room = kernel_.scratch(DType::F32, product_.depth * tile_.columns());
+    code_.range("row", 0, product_.depth * tile_.columns(), tile_.columns(), [&](const Expr& row) {
+      for (int v = 0; v < tile_.vectors; ++v) {
+        const Expr items = loop::ramp(row + v * tile_.lanes, 1, tile_.lanes);
+        code_.store(room, items, loop::cast(DType::F32, panel[items]));
+      }
+    });
+    return room;
   }
 
   RowTile locate(const Index& batch, const Expr& row_tile, int height) {
@@ -241,6 +248,11 @@ class ProductWriter {
 };
 
 }  // namespace
+
+bool may_be_few(const Dim& rows) {
+  const int64_t typical = loop::estimate(rows);
+  return typical <= max_thin_rows || (typical <= 64 && !simplify(rows % typical).is(0));
+}
 
 void write_product(KernelWriter& kernel, const Product& product) { ProductWriter(kernel, product).write(); }
 

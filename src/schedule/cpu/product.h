@@ -35,6 +35,9 @@ struct Product {
   int64_t store_cycles = 1;
 };
 
+/// True of a sentence, a decoder's step and a classifier's head, for which extra code pays; not of an image's pixels.
+bool may_be_few(const Dim& rows);
+
 void write_product(KernelWriter& kernel, const Product& product);
 
 }  // namespace ferrule::cpu

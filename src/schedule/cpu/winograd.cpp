@@ -229,9 +229,11 @@ class WinogradWriter {
 };
 
 bool accepts(const KernelWriter& kernel) {
-  return kernel.options.winograd && convolution_generator.accepts(kernel) &&
-         kernel.constant_behind(kernel.group.anchor->inputs[1]) &&
-         WinogradPlan::choose(*kernel.group.anchor, kernel.target);
+  if (!kernel.options.winograd || !convolution_generator.accepts(kernel)) return false;
+  const Node& node = *kernel.group.anchor;
+  // Factors are rounded to bfloat16 only where the direct product in that type is the faster.
+  return kernel.constant_behind(node.inputs[1]) && WinogradPlan::choose(node, kernel.target) &&
+         Arithmetic::best_for(kernel, node.inputs[0], node.inputs[1], 1)->left == DType::F32;
 }
 
 void write_winograd(KernelWriter& kernel) {

@@ -122,6 +122,19 @@ std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const 
   return best;
 }
 
+bool winograd_beats_bfloat16(const Node& node, const Target& target) {
+  if (node.op.as<ops::Convolve>() == nullptr) return false;
+  const std::optional<WinogradPlan> plan = WinogradPlan::choose(node, target);
+  if (!plan) return false;
+  // A step takes two channels, from weights of the size of one float32. The input must be rounded first.
+  const int64_t positions = loop::estimate(product(node.output().shape())) / plan->features;
+  const int64_t steps = (plan->channels + 1) / 2 * plan->axes[0].taps() * plan->axes[1].taps();
+  const double vectors = static_cast<double>(positions * plan->channels * bytes_of(DType::F32)) / target.vector_bytes;
+  constexpr double cycles_to_round = 3;
+  return cycles_of(*plan, target) <
+         product_cycles(target, positions, steps, plan->features) + vectors * cycles_to_round;
+}
+
 Weight WinogradPlan::packed(const Tensor& weights, int width) const {
   const int64_t columns = (features + width - 1) / width * width;
   return {weights, fmt::format("winograd {}x{} in panels of {}", axes[0].results, axes[1].results, width),

@@ -37,4 +37,7 @@ struct WinogradPlan {
   Weight packed(const Tensor& weights, int width) const;
 };
 
+/// Whether the node is a convolution that is faster by Winograd in float32 than directly in bfloat16.
+bool winograd_beats_bfloat16(const Node& node, const Target& target);
+
 }  // namespace ferrule::cpu

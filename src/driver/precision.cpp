@@ -1,0 +1,77 @@
+#include "driver/precision.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/near_matches.h"
+#include "driver/compiler.h"
+#include "graph/text/text.h"
+#include "importers/onnx/import.h"
+#include "passes/bfloat16.h"
+#include "schedule/cpu/winograd_plan.h"
+
+namespace ferrule::driver {
+namespace {
+
+constexpr std::string_view full_precision = "float32";
+constexpr std::string_view bfloat16 = "bf16";
+
+/// A misspelt name would lower the precision of what it was meant to keep. An operator that the model happens not to
+/// use is no mistake.
+void require_known(std::span<const std::string> kept, const ProgramInfo& info) {
+  if (kept.empty()) return;
+  std::vector<std::string> known;
+  for (const SourceNode& source : info.sources) known.insert(known.end(), {source.name, source.op});
+  for (const onnx::SupportedOperator& op : onnx::supported_operators()) known.push_back(op.name);
+  std::ranges::sort(known);
+  known.erase(std::unique(known.begin(), known.end()), known.end());
+  for (const std::string& name : kept) {
+    if (std::ranges::binary_search(known, name)) continue;
+    throw input_error("keep_float32: \"{}\" is neither an operator nor a node of the model{}", name,
+                      did_you_mean(name, known));
+  }
+}
+
+/// Also if it only took in a node that is named, as a convolution takes in a batch norm.
+bool is_kept(const Node& node, std::span<const std::string> kept, const ProgramInfo& info) {
+  return std::ranges::any_of(node.origin, [&](int position) {
+    const SourceNode& source = info.sources[position];
+    return std::ranges::count(kept, source.name) > 0 || std::ranges::count(kept, source.op) > 0;
+  });
+}
+
+}  // namespace
+
+void check_precision(const Options& options) {
+  if (options.precision == full_precision) return;
+  if (options.precision != bfloat16) {
+    throw input_error(R"(precision must be "{}" or "{}", and is "{}")", full_precision, bfloat16, options.precision);
+  }
+  std::vector<std::string> lacking;
+  for (const Target& target : targets_of(options)) {
+    if (!target.has_bf16_dot) lacking.push_back(target.name);
+  }
+  if (lacking.empty()) return;
+  warn(fmt::format("precision is \"bf16\", but the target \"{}\" has no bfloat16 instructions, so it stays in float32",
+                   fmt::join(lacking, ",")));
+}
+
+Program lower_precision(const Program& program, const Options& options, const Target& target,
+                        const ScheduleOptions& schedule, Dump& dump) {
+  if (options.precision != bfloat16) return program;
+  require_known(options.keep_float32, program.info());
+  if (!target.has_bf16_dot || !schedule.optimise) return program;
+
+  passes::Products products = passes::bfloat16_candidates(program);
+  std::erase_if(products, [&](const Node* product) {
+    return is_kept(*product, options.keep_float32, program.info()) ||
+           (schedule.winograd && cpu::winograd_beats_bfloat16(*product, target));
+  });
+  Program lowered = passes::multiply_in_bfloat16(program, products);
+  if (dump) dump.write("precision", "py", to_text(lowered, {.elide_constants = true}));
+  return lowered;
+}
+
+}  // namespace ferrule::driver
