@@ -673,6 +673,7 @@ def test_the_guides_command_says_what_ran_where(monkeypatch):
     monkeypatch.chdir(REPOSITORY)
     [line] = re.findall(r"^python -m ferrule (.*)$", Path("docs/write-a-backend.md").read_text(), re.MULTILINE)
     shown = command(*PYTHON, *line.split())
+    assert "numpy: 4 of 9 nodes, 4.1% of the arithmetic" in shown
     assert "native (numpy: no converter for conv)" in shown
     assert re.search(r'^  Gemm ".*": numpy$', shown, re.MULTILINE)
 

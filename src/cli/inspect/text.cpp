@@ -62,8 +62,16 @@ void print_placement(const Inspection& inspection) {
   print_heading("placement");
   std::map<std::string, int64_t> counts;
   for (const runtime::SourceNode& node : inspection.nodes) ++counts[node.backend];
-  for (const auto& [backend, count] : counts)
-    print_line("  {}: {} of {} nodes", backend, count, inspection.nodes.size());
+  std::map<std::string, double> flops;
+  double total = 0;
+  for (const Inspection::Box& box : inspection.boxes) {
+    flops[box.backend] += static_cast<double>(box.flops);
+    total += static_cast<double>(box.flops);
+  }
+  for (const auto& [backend, count] : counts) {
+    print_line("  {}: {} of {} nodes{}", backend, count, inspection.nodes.size(),
+               total > 0 ? fmt::format(", {:.1f}% of the arithmetic", 100 * flops[backend] / total) : "");
+  }
   for (const runtime::SourceNode& node : inspection.nodes) {
     if (node.backend == "native" && node.reason.empty()) continue;
     print_line("  {} \"{}\": {}{}", node.op, node.name, node.backend,
