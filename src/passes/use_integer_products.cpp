@@ -3,6 +3,7 @@
 #include "passes/integer/codes.h"
 #include "passes/integer/products.h"
 #include "passes/integer/requantize.h"
+#include "passes/integer/tables.h"
 
 namespace ferrule::passes {
 
@@ -14,6 +15,7 @@ Program use_integer_products(const Program& program, const Target& target) {
   return rewrite(program, [&](const Node& node) -> Values {
     if (Values kept = keep_bytes(node); !kept.empty() || node.outputs.size() != 1) return kept;
     if (const Value product = byte_products(node.output())) return {product};
+    if (const Value codes = look_up_in_table(node.output(), byte)) return {codes};
     if (const Value codes = requantize(node.output(), byte)) return {codes};
     return {};
   });

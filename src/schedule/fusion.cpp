@@ -7,6 +7,7 @@
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
+#include "ops/matmul.h"
 #include "ops/window.h"
 #include "schedule/access.h"
 
@@ -47,6 +48,7 @@ class Fuser {
     for (const Value result : region.results) readers_[result.id()].need_memory = true;
     for (const auto& node : region.nodes) note_row_work(*node);
     for (const auto& node : region.nodes) note_activation(*node);
+    for (const auto& node : region.nodes) note_scaling(*node);
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) place(**node);
     for (Group& group : groups_) std::ranges::reverse(group.nodes);
     for (Group& group : groups_) merge_attention(group);
@@ -71,6 +73,15 @@ class Fuser {
       return producer != nullptr && (is_any<ops::Convolve>(*producer) || activations_.contains(producer));
     };
     if (is_lanewise(node) && std::ranges::any_of(node.inputs, continues)) activations_.insert(&node);
+  }
+
+  void note_scaling(const Node& node) {
+    const auto continues = [&](Value input) {
+      const Node* producer = input.producer();
+      const bool is_sum = producer != nullptr && is_any<ops::MatMul>(*producer) && input.dtype() == DType::I32;
+      return is_sum || (scalings_.contains(producer) && input.uses() == 1);
+    };
+    if (is_lanewise(node) && std::ranges::any_of(node.inputs, continues)) scalings_.insert(&node);
   }
 
   void place(const Node& node) {
@@ -109,6 +120,8 @@ class Fuser {
     if (is_reduction(node)) return access == Access::Aligned && group.kind == GroupKind::Elementwise;
     // The end of a softmax or a norm is better off leading a group that takes the rest of it.
     if (access == Access::Once && row_work_.contains(&node) && !node.output().dim(-1).is(1)) return false;
+    // So is the scaling of an integer matmul's sums.
+    if (access == Access::Once && scalings_.contains(&node)) return false;
     // Likewise, a convolution's activation goes with it and not with a change of layout that follows.
     if (access == Access::Once && activations_.contains(&node) && is_any<ops::Transpose>(*group.nodes.back()))
       return false;
@@ -198,6 +211,7 @@ class Fuser {
   std::unordered_map<int, Readers> readers_;
   std::unordered_set<const Node*> row_work_;     // Reductions along the last axis, and what only applies their results.
   std::unordered_set<const Node*> activations_;  ///< The lanewise work that follows a convolution.
+  std::unordered_set<const Node*> scalings_;     ///< And that which follows an integer matmul.
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 """Graphs of quantize and dequantize pairs stay in bytes, and mean what they meant."""
 
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -75,6 +77,32 @@ def test_concatenation_padding_and_averages(byte):
     check("x: f32[1, 8, 9, 11]", body, "integer_convolution concat integer_convolution windows")
 
 
+@pytest.mark.usefixtures("schedule")
+@pytest.mark.parametrize("byte", ["u8", "i8"])
+def test_costly_functions_of_bytes_are_looked_up(byte, tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
+    source = program(
+        "x: f32[5, 203]",
+        f"""
+        a = {rounded("x", byte)}
+        gate = {rounded("sigmoid(mul(a, f32[1, 1]([1.702])))", byte, 1 / 256, 0)}
+        {rounded("mul(a, gate)", byte, 0.0171, 20)}
+        """,
+    )
+    model = ferrule.load(source, cache=False)
+    assert "sigmoid" not in max(tmp_path.rglob("*loops.py")).read_text()
+    feed = {"x": np.linspace(-4, 6, 5 * 203, dtype=np.float32).reshape(5, 203)}
+    np.testing.assert_array_equal(model.run(feed)["y"], ferrule.load(source, passes=[]).run(feed)["y"])
+
+
+@pytest.mark.usefixtures("schedule")
+@pytest.mark.parametrize(("byte", "expected"), [("u8", [0, 255, 0, 7, 9, 9, 0]), ("i8", [0, 127, -128, 7, 9, 9, -128])])
+def test_special_values_are_quantised_alike_everywhere(byte, expected):
+    x = np.array([np.nan, np.inf, -np.inf, 0.25, 0.75, 1.25, -1e7], np.float32)
+    model = ferrule.load(program("x: f32[7]", f"quantize(x, f32(0.5), {byte}(7))"), cache=False)
+    assert model.run({"x": x})["y"].tolist() == expected
+
+
 def test_weights_that_are_quantised_and_transposed_in_the_graph():
     parameters = f"{literal(random.uniform(0.002, 0.004, 24), 'f32')}, {literal(np.zeros(24), 'i8')}, axis=0"
     body = f"""
@@ -108,8 +136,10 @@ def test_the_inner_loop_with_vnni(target, instruction, tmp_path, monkeypatch):
     """Few machines can run this code, so it is read: the unsigned operand is the input's, and nothing is spilled."""
     monkeypatch.setenv("FERRULE_DUMP", str(tmp_path))
     body = rounded(f"matmul({rounded('x', 'i8')}, {weights(256, 64, axis=1)})", "i8")
-    ferrule.load(program("x: f32[120, 256]", body), target=target, cache=False)
-    blocks = re.split(r"^\.LBB\w+:", next(tmp_path.glob("*.s")).read_text(), flags=re.MULTILINE)
+    (tmp_path / "model.txt").write_bytes(program("x: f32[120, 256]", body))
+    command = ["compile", tmp_path / "model.txt", "-o", tmp_path / "model.frl", "--target", target]
+    subprocess.run([sys.executable, "-m", "ferrule", *command], check=True)
+    blocks = re.split(r"^\.LBB\w+:", next(tmp_path.rglob("*.s")).read_text(), flags=re.MULTILINE)
     loop = re.split(r"\n\s+j\w+\s", max(blocks, key=lambda block: block.count("vpdpbusd")))[0]
 
     assert len(re.findall(instruction, loop)) >= 24

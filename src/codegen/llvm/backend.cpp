@@ -32,6 +32,8 @@ constexpr auto skipped_passes = std::to_array<llvm::StringRef>({
     "expand-large-fp-convert",
     // This keeps constants in registers, which the tiles need for addresses.
     "consthoist",
+    // This regroups chains of integer additions into trees, for which the tiles have no registers to spare.
+    "machine-combiner",
 });
 
 class ShortPipeline : public llvm::legacy::PassManager {

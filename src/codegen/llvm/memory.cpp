@@ -22,6 +22,16 @@ std::vector<int> first_lanes(int last, int lanes) {
   return order;
 }
 
+/// One lane of a vector that was loaded whole and perhaps cast, if it was. Loading it again beats extracting it.
+Expr lane_from_memory(const Expr& vector, int lane) {
+  if (vector.operation() == Cast) {
+    const Expr narrow = lane_from_memory(vector.operand(0), lane);
+    return narrow.defined() ? loop::cast(vector.dtype(), narrow) : narrow;
+  }
+  if (vector.operation() != Load || vector->operands.size() > 2 || vector.operand(1).operation() != Ramp) return {};
+  return loop::Buffer{vector.operand(0), vector.dtype()}[loop::shuffle({vector.operand(1)}, {lane})];
+}
+
 /// The elements that one load or store touches.
 class Access {
  public:
@@ -87,6 +97,9 @@ class Access {
   Value lane_address(int lane) const {
     if (index_.operation() == Ramp)
       return expressions_.emit_address(type_.dtype, pointer_, loop::shuffle({index_}, {lane}));
+    if (const Expr position = lane_from_memory(index_, lane); position.defined()) {
+      return expressions_.emit_address(type_.dtype, pointer_, position);
+    }
     Value base = expressions_.emit(pointer_);
     return ir_.element(type_.dtype, base, ir_.lane(expressions_.emit_int64(index_), lane));
   }

@@ -38,8 +38,10 @@ Value divided(Value x, Value scale, Value addend = {}) {
     const auto spread = [&](Value parameter) {
       return parameter.rank() == 0 ? parameter : along_axis(parameter, wide->axis, x.rank());
     };
-    const Value integers = cast(wide[0], DType::F32);
-    const Value steps = is_zero_constant(wide[2]) ? integers : integers - cast(spread(wide[2]), DType::F32);
+    // As an integer, a byte's zero point cancels against the one that has just been added, if there is one.
+    const DType exact = is_byte(wide[0].dtype()) ? DType::I32 : DType::F32;
+    const Value steps =
+        cast(is_zero_constant(wide[2]) ? wide[0] : cast(wide[0], exact) - cast(spread(wide[2]), exact), DType::F32);
     const Value factor = spread(cast(wide[1], DType::F32) / scale);
     // One instruction either way. As a plain product it would be folded into a depthwise convolution's whole weights.
     return elementwise(MultiplyAdd, {steps, factor, addend ? addend : scalar_like(x, 0)});
@@ -62,10 +64,10 @@ Value to_codes(Value steps, Scalar zero_point) {
   const DType byte = zero_point.dtype();
   const auto origin = static_cast<double>(std::bit_cast<int32_t>(anchor) - zero_point.integer());
   const Value bits = bitcast(steps + anchor, DType::I32);
-  return cast(clamp(bits, origin + static_cast<double>(lowest_integer(byte)),
-                    origin + static_cast<double>(highest_integer(byte))) -
-                  origin,
-              byte);
+  const auto bound = [&](int64_t code) { return origin + static_cast<double>(code); };
+  const Value held = clamp(bits, bound(lowest_integer(byte)), bound(highest_integer(byte)));
+  // The anchor's low byte is 0, so after a Relu there is nothing to subtract.
+  return cast(zero_point.integer() == 0 && byte == DType::U8 ? held : held - origin, byte);
 }
 
 }  // namespace
@@ -74,9 +76,13 @@ Value requantize(Value y, DType byte) {
   const auto narrow = match<Quantize>(y);
   if (!narrow || !is_byte(y.dtype()) || narrow[1].dtype() != DType::F32 || narrow[1].rank() != 0) return {};
   if (!is_positive_constant(narrow[1]) || narrow[2].rank() != 0 || !narrow[2].constant()) return {};
-  if (!takes_division(narrow[0])) return {};
-  const Value steps = divided(narrow[0], narrow[1]);
-  return with_sign_of(y.dtype(), to_codes(steps, with_sign_of(byte, narrow[2]).constant().at(0)));
+  const Value x = narrow[0];
+  const Scalar zero_point = with_sign_of(byte, narrow[2]).constant().at(0);
+  if (takes_division(x)) return with_sign_of(y.dtype(), to_codes(divided(x, narrow[1]), zero_point));
+  if (y.dtype() == byte || x.dtype() != DType::F32 || known_elements(x)) return {};
+  const Value steps = x / narrow[1];
+  const Value nan_as_zero = select(equal(steps, steps), steps, -narrow[2].constant().at(0).real());
+  return with_sign_of(y.dtype(), to_codes(nan_as_zero, zero_point));
 }
 
 }  // namespace ferrule::passes

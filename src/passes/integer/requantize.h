@@ -4,8 +4,8 @@
 
 namespace ferrule::passes {
 
-/// A rule for a quantize node whose input is made of dequantised integers by sums, products and clamps. Its division
-/// moves into their scales, and its bytes are made as `byte`, which is what the target's products read.
+/// A rule for a quantize node: its bytes are made as `byte`, which is what the target's products read. If its input is
+/// made of dequantised integers by sums, products and clamps, its division also moves into their scales.
 Value requantize(Value y, DType byte);
 
 }  // namespace ferrule::passes

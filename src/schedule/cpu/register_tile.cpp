@@ -84,20 +84,33 @@ void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& st
   for (const Panel& panel : panels_) {
     panels.push_back({code_.let("panel", panel.items.advanced(first * shape_.columns()).pointer), panel.items.dtype});
   }
-  const int together = std::max(shape_.arithmetic.short_steps, 1);
-  const int unroll = std::max(together, panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
-  code_.range("step", 0, steps, unroll, [&](const Expr& step) {
-    std::vector<Step> taken;
-    for (int i = 0; i < unroll; ++i) {
-      taken.push_back({rows, loop::simplify((step + i) * stride), panels, step + i});
-      if (lookahead_.start.pointer.defined() && i % 2 == 0) {
-        code_.prefetch(lookahead_.start, (first + step + i) * lookahead_.elements_per_step, 2);
+  const int unroll = panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1;
+  const auto take_steps = [&](const Expr& begin, const Expr& count, std::span<const Expr> sums) {
+    code_.range("step", 0, count, unroll, [&](const Expr& offset) {
+      const Expr step = begin + offset;
+      if (lookahead_.start.pointer.defined()) {
+        code_.prefetch(lookahead_.start, (first + step) * lookahead_.elements_per_step, 2);
       }
-    }
-    for (int i = 0; i < unroll; i += together) take_together(std::span(taken).subspan(i, together));
-  });
+      for (int i = 0; i < unroll; ++i) take({rows, loop::simplify((step + i) * stride), panels, step + i}, sums);
+    });
+  };
+
+  const int64_t together = shape_.arithmetic.short_steps;
+  if (together <= 1) {
+    take_steps(int64_t{0}, steps, sums_);
+  } else {
+    code_.range("first_step", 0, steps, together, [&](const Expr& begin) {
+      std::vector<Expr> short_sums(sums_.size());
+      for (Expr& short_sum : short_sums) short_sum = code_.local("short_sum", short_constant(0));
+      take_steps(begin, together, short_sums);
+      for (size_t i = 0; i < sums_.size(); ++i)
+        code_.assign(sums_[i], add_products(short_sums[i], short_constant(1), sums_[i]));
+    });
+  }
   take_extra_steps(rows, first, steps);
 }
+
+Expr RegisterTile::short_constant(int value) const { return loop::constant({DType::I16, 2 * shape_.lanes}, value); }
 
 Expr RegisterTile::load_left(const loop::Buffer& row, const Expr& word) const {
   const Arithmetic& arithmetic = shape_.arithmetic;
@@ -112,27 +125,19 @@ Expr RegisterTile::load_right(const loop::Buffer& panel, const Expr& row, int ve
                     loop::repack(panel.dtype == arithmetic.word() ? arithmetic.right : DType::I8, items));
 }
 
-void RegisterTile::take_together(std::span<const Step> steps, int first_vector) {
-  const int count = static_cast<int>(steps.front().panels.size()) * shape_.vectors;
-  const loop::Type short_type{DType::I16, 2 * shape_.lanes};
-  std::vector<Expr> short_sums(static_cast<size_t>(rows()) * count, loop::constant(short_type, 0));
-  for (const Step& step : steps) {
-    std::vector<Expr> right(count);
-    for (int v = 0; v < count; ++v) {
-      right[v] = code_.let("right", load_right(step.panels[v / shape_.vectors], step.panel_row, v % shape_.vectors));
-    }
-    for (int r = 0; r < rows(); ++r) {
-      const Expr left = code_.let("left", load_left(step.rows[r], step.word));
-      for (int v = 0; v < count; ++v) {
-        const Expr& total = sum(r, first_vector + v);
-        if (shape_.arithmetic.short_steps == 0) {
-          code_.assign(total, add_products(left, right[v], total));
-          continue;
-        }
-        Expr& short_sum = short_sums[r * count + v];
-        short_sum = code_.let("short_sum", add_products(left, right[v], short_sum));
-        if (&step == &steps.back()) code_.assign(total, add_products(short_sum, loop::constant(short_type, 1), total));
-      }
+void RegisterTile::take(const Step& step, std::span<const Expr> sums) {
+  std::vector<Expr> right;
+  for (const loop::Buffer& panel : step.panels) {
+    for (int v = 0; v < shape_.vectors; ++v) right.push_back(code_.let("right", load_right(panel, step.panel_row, v)));
+  }
+  const bool widens_at_once = shape_.arithmetic.short_steps > 0 && sums.front().dtype() == DType::I32;
+  for (int r = 0; r < rows(); ++r) {
+    const Expr left = code_.let("left", load_left(step.rows[r], step.word));
+    for (int v = 0; v < std::ssize(right); ++v) {
+      const Expr& total = sums[r * vectors() + v];
+      code_.assign(total, widens_at_once
+                              ? add_products(add_products(left, right[v], short_constant(0)), short_constant(1), total)
+                              : add_products(left, right[v], total));
     }
   }
 }
@@ -148,7 +153,7 @@ void RegisterTile::take_extra_steps(std::span<const loop::Buffer> rows, const Ex
     const Expr begin = start_of(first);
     code_.range("extra", begin, start_of(first + steps), 1, [&](const Expr& row) {
       const Step step{rows, code_.let("word", loop::cast(DType::I64, extra.steps[row]) - first), {&extra.rows, 1}, row};
-      take_together({&step, 1}, static_cast<int>(p) * shape_.vectors);
+      take(step, std::span(sums_).subspan(p * shape_.vectors));
     });
   }
 }

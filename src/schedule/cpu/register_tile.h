@@ -62,7 +62,7 @@ class RegisterTile {
   const loop::Expr& sum(int row, int vector) const { return sums_[row * vectors() + vector]; }
 
  private:
-  /// The factors of one step: a vector for each of the tile's rows, and for each of some of its vectors.
+  /// Where the factors of one step lie.
   struct Step {
     std::span<const loop::Buffer> rows;
     loop::Expr word;
@@ -72,8 +72,9 @@ class RegisterTile {
 
   loop::Expr load_left(const loop::Buffer& row, const loop::Expr& word) const;
   loop::Expr load_right(const loop::Buffer& panel, const loop::Expr& row, int vector) const;
-  /// Adds the products of some steps to the sums from `first_vector` on.
-  void take_together(std::span<const Step> steps, int first_vector = 0);
+  loop::Expr short_constant(int value) const;
+  /// `sums` are laid out as the tile's own, and start at the step's first vector.
+  void take(const Step& step, std::span<const loop::Expr> sums);
   void take_extra_steps(std::span<const loop::Buffer> rows, const loop::Expr& first, const loop::Expr& steps);
 
   loop::Builder& code_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 namespace ferrule::cpu {
@@ -10,6 +11,7 @@ namespace {
 
 // 128 times the largest input, 255, fits in 16 bits.
 constexpr int budget = 128;
+constexpr int max_steps = 8;
 constexpr int64_t max_row_bytes = 256;
 
 /// The weights that one 16-bit lane meets.
@@ -21,26 +23,32 @@ struct Load {
   bool overflows() const { return std::max(positive, negative) > budget; }
 };
 
-/// The share of lanes that would overflow, from a sample. A lane meets half of each word of four weights.
-double share_that_overflows(const Tensor& weights, int64_t depth_axis, int steps) {
-  constexpr int64_t most_samples = 4096;
+/// For each number of steps, the share of lanes that would overflow, from a sample. A lane meets half of each word.
+std::array<double, max_steps + 1> shares_that_overflow(const Tensor& weights, int64_t depth_axis, int steps) {
+  constexpr int64_t most_samples = 2048;
   constexpr int64_t scatter = 1'000'003;  // A prime, so that the samples fall on every row and column alike.
   const int64_t depth = weights.shape()[depth_axis];
   const int64_t stride = strides_of(weights.shape())[depth_axis];
   const int64_t samples = std::min(weights.size(), most_samples);
-  int64_t overflowing = 0;
+  std::array<double, max_steps + 1> shares{};
   for (int64_t i = 0; i < samples; ++i) {
     const int64_t element = i * scatter % weights.size();
     const int64_t position = element / stride % depth;
-    const int64_t first = position - position % (4 * steps) + (position & 2);
-    Load load;
-    for (int64_t k = first; k < std::min(first + 4 * steps, depth); k += (k - first) % 2 == 0 ? 1 : 3) {
+    const auto weight_at = [&](int64_t k) {
       const int64_t at = element + (k - position) * stride;
-      load.add(weights.dtype() == DType::I8 ? weights.get<int8_t>(at) : static_cast<int>(weights.at(at).integer()));
+      return k >= depth                     ? 0
+             : weights.dtype() == DType::I8 ? weights.get<int8_t>(at)
+                                            : static_cast<int>(weights.at(at).integer());
+    };
+    int64_t k = position - position % (4 * steps) + (position & 2);
+    Load load;
+    for (int step = 1; step <= steps; ++step, k += 4) {
+      load.add(weight_at(k));
+      load.add(weight_at(k + 1));
+      if (load.overflows()) shares.at(step) += 1.0 / static_cast<double>(samples);
     }
-    overflowing += load.overflows() ? 1 : 0;
   }
-  return static_cast<double>(overflowing) / static_cast<double>(samples);
+  return shares;
 }
 
 /// Puts a weight in an extra row for this step that has room for it, among those from `first_row` on.
@@ -66,8 +74,10 @@ int best_short_steps(const Tensor& weights, int64_t depth_axis) {
   double least_cost = 4;
   int best = 0;
   const int64_t words = (weights.shape()[depth_axis] + 3) / 4;
-  for (int steps = 1; steps <= 8 && words % steps == 0; steps *= 2) {
-    const double share = share_that_overflows(weights, depth_axis, steps);
+  const auto most_steps = static_cast<int>(std::gcd(words, max_steps));
+  const auto shares = shares_that_overflow(weights, depth_axis, most_steps);
+  for (int steps = 1; steps <= most_steps; steps *= 2) {
+    const double share = shares.at(steps);
     const double cost = 2 + widening / steps + extra_step * (1 - std::pow(1 - share / steps, lanes_in_row));
     if (cost < least_cost) {
       least_cost = cost;

@@ -48,8 +48,13 @@ Value convert_qlinear_matmul(const NodeContext& node) {
 }  // namespace
 
 Quantized quantize_dynamically(Value x) {
-  const Value low = ops::min(as_scalar(ops::reduce_min(x, all_axes(x.rank()))), 0);
-  const Value high = ops::max(as_scalar(ops::reduce_max(x, all_axes(x.rank()))), 0);
+  const auto extreme = [&](loop::Operation which) {
+    // The rows of a sequence come first, so that threads can share the work. An image's layout is not yet decided.
+    const Value rows = x.rank() == 2 || x.rank() == 3 ? ops::reduce(which, x, {-1}) : x;
+    return as_scalar(ops::reduce(which, rows, all_axes(x.rank())));
+  };
+  const Value low = ops::min(extreme(loop::Operation::Min), 0);
+  const Value high = ops::max(extreme(loop::Operation::Max), 0);
   const Value scale = ops::select(ops::equal(high, low), 1, (high - low) / UINT8_MAX);
   const Value zero_point = cast(ops::round(-low / scale), DType::U8);
   return {ops::quantize(x, scale, zero_point), scale, zero_point};
