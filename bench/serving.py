@@ -75,7 +75,7 @@ def idling() -> None:
         time.sleep(0.02)
         return time.process_time() - before
 
-    print(f"an idle worker spins for {1e3 * median(spent_after_run() for _ in range(21)):.2f} ms")
+    print(f"an idle worker spins for at most {1e3 * median(spent_after_run() for _ in range(21)):.2f} ms")
 
 
 def main() -> None:
