@@ -15,12 +15,10 @@ FLOAT_MODELS = ["resnet50", "mobilenet-v2", "minilm-128", "gpt2"]
 
 
 def run(path, name, **options):
-    """The outputs, and the kinds of the kernels that multiply."""
+    """The outputs, and the kinds of the kernels. Those that only convert inputs and outputs are elementwise."""
     model = ferrule.load(path, cache=False, **options)
     kinds = [kernel["kind"] for kernel in model.report()["kernels"]]
-    return list(model.run(MODELS[name].feed()).values()), [
-        kind for kind in kinds if kind not in ("elementwise", "concat")
-    ]
+    return list(model.run(MODELS[name].feed()).values()), sorted(kind for kind in kinds if kind != "elementwise")
 
 
 def run_onnx_runtime(path, name):

@@ -22,6 +22,7 @@ constexpr int sums_to_hide_latency = 8;
 // Fewer tiles would not pay for a panel, even where more no longer fit in the cache.
 constexpr int64_t tiles_to_pay_for_fetching = 12;
 constexpr int64_t tiles_to_pay_for_packing = 48;
+constexpr int64_t tiles_to_pay_for_widening = 8;
 
 class ProductWriter {
  public:
@@ -118,22 +119,26 @@ class ProductWriter {
       const Index batch(task.begin(), task.end() - 2);
       const Expr& number = task.back();
       const Panel stored = product_.panel(batch, number);
-      const Panel panel = is_narrow_float(stored.items.dtype) ? widened(stored.items) : stored;
       const Expr first_tile = code_.let("first_tile", task.end()[-2] * block_tiles);
-      code_.repeat("tile", loop::min(block_tiles, row_tiles_ - first_tile), [&](const Expr& i) {
-        Lookahead lookahead;
-        if (product_.panels_are_constant) {
-          const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
-          lookahead = {{code_.let("lookahead", stored.items.advanced(ahead).pointer), stored.items.dtype},
-                       lookahead_step};
-        }
-        if (may_have_few_rows_) return write_tile_or_shorter(batch, first_tile + i, number, panel, lookahead);
-        write_tile(locate(batch, first_tile + i, tile_.rows), number, panel, lookahead);
-      });
+      const auto write_tiles = [&](const Panel& panel) {
+        code_.repeat("tile", loop::min(block_tiles, row_tiles_ - first_tile), [&](const Expr& i) {
+          Lookahead lookahead;
+          if (product_.panels_are_constant) {
+            const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
+            lookahead = {{code_.let("lookahead", stored.items.advanced(ahead).pointer), stored.items.dtype},
+                         lookahead_step};
+          }
+          if (may_have_few_rows_) return write_tile_or_shorter(batch, first_tile + i, number, panel, lookahead);
+          write_tile(locate(batch, first_tile + i, tile_.rows), number, panel, lookahead);
+        });
+      };
+      code_.when(
+          is_narrow_float(stored.items.dtype) && block_tiles >= tiles_to_pay_for_widening,
+          [&] { write_tiles(widened(stored.items)); }, [&] { write_tiles(stored); });
     });
   }
 
-  /// Conversions would take the place of multiply-adds in every tile, so a block of tiles shares them.
+  /// Conversions may take the place of multiply-adds in every tile, so a block of many tiles shares them.
   loop::Buffer widened(const loop::Buffer& panel) {
     const loop::Buffer room = kernel_.scratch(DType::F32, product_.depth * tile_.columns());
     code_.range("row", 0, product_.depth * tile_.columns(), tile_.columns(), [&](const Expr& row) {
