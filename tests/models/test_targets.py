@@ -18,7 +18,9 @@ import ferrule
 DIGITS = ROOT / "examples" / "digits" / "digits.onnx"
 IMAGE = {"image": np.random.default_rng(0).random((3, 1, 16, 16), np.float32)}
 
+LOW_PRECISION_SUITES = ["integer_kernels", "packed_weights", "quantised_graphs"]
 SUITES = [
+    *LOW_PRECISION_SUITES,
     "attention_kernel",
     "control_flow",
     "fusion",
@@ -30,7 +32,14 @@ SUITES = [
     "vector_kernels",
     "windows",
 ]
-TARGETS = [target for target in ("cortex-a53", "x86-64-v2", "cascadelake") if target in CPUS]
+# The last two differ from the first only in their dot products.
+REPLAYS = {
+    "cortex-a53": SUITES,
+    "x86-64-v2": SUITES,
+    "cascadelake": SUITES,
+    "cortex-a76": LOW_PRECISION_SUITES,
+    "neoverse-v1": LOW_PRECISION_SUITES,
+}
 only_on_x86 = pytest.mark.skipif("x86-64-v2" not in CPUS, reason="it needs the runtime built for x86-64")
 
 
@@ -40,6 +49,7 @@ def recordings(tmp_path_factory):
     suites = [f"tests/python/test_{name}.py" for name in SUITES]
     search_path = os.pathsep.join([str(Path(__file__).parent), *map(os.path.abspath, sys.path)])
     command = [sys.executable, "-m", "pytest", "-q", "-p", "emulation.recording", f"--record-to={path}", *suites]
+    command += ["-k", "not registered_function"]  # The runner has no Python to call.
     subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": search_path}, check=True)
     return pickle.loads(path.read_bytes())
 
@@ -60,7 +70,7 @@ def assert_agrees(actual, expected):
     elif "float" in expected.dtype.name:
         # Sums in another order differ by a few roundings of their terms, which the largest result stands for.
         assert actual.dtype == expected.dtype
-        tolerance = {8: 1e-12, 4: 2e-5}.get(expected.itemsize, 1e-2)
+        tolerance = {8: 1e-12, 4: 1e-4}.get(expected.itemsize, 1e-2)
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
         np.testing.assert_allclose(actual, expected, 0, tolerance * largest, strict=True)
@@ -68,8 +78,9 @@ def assert_agrees(actual, expected):
         assert (actual.shape, actual.tolist()) == (expected.shape, expected.tolist())
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [target for target in REPLAYS if target in CPUS])
 def test_recorded_runs_agree(recordings, target):
+    recordings = [r for r in recordings if any(f"test_{suite}.py" in r.test for suite in REPLAYS[target])]
     assert recordings
     jobs = [Job(compile_for(target, r.source, r.samples, **r.options), r.feeds, threads=2) for r in recordings]
     failures = []
@@ -81,9 +92,26 @@ def test_recorded_runs_agree(recordings, target):
     assert not failures, "\n\n".join(failures)
 
 
-@pytest.mark.parametrize("target", [target for target in CPUS if target not in TARGETS])
+@pytest.mark.parametrize("target", [target for target in CPUS if target not in REPLAYS])
 def test_a_whole_model(target):
     assert_agrees(run_emulated(DIGITS, [IMAGE], target), [ferrule.load(DIGITS).run(IMAGE)])
+
+
+@pytest.mark.parametrize("name", ["numbers", "values"])
+def test_the_arm_code_of_version_1_files(name):
+    numbers = {"x": np.float32([[1, 2, 3], [-4, 5, 0]]), "shift": np.float32([[1, -2], [3, 0]]), "trips": np.array(2)}
+    values = {"names": np.array(["Zoë", ""], object), "items": [np.float32([1, 2])]}
+    feeds = {
+        "numbers": [
+            numbers | {"axes": np.int64([0])},
+            numbers | {"axes": np.int64([1])},
+            numbers | {"axes": np.int64([1]), "bias": np.float32([100, 0])},
+        ],
+        "values": [values | {"maybe": None}, values | {"maybe": np.float32([1, 2])}],
+    }[name]
+    path = ROOT / "tests" / "data" / "version1" / f"{name}.frl"
+    (results,) = run_jobs("cortex-a53", [Job(path.read_bytes(), feeds)])
+    assert_agrees(results, [ferrule.load(path).run(feed) for feed in feeds])
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,15 @@ def test_fourier_transforms_of_any_length(parts, settings, transform):
 
 
 def test_short_time_fourier_transform():
-    check("STFT", [Fed(2, "n", 1), np.array(5), normal(20)], [{"n": 20}, {"n": 64}])
+    """Against NumPy in float64, because ONNX Runtime's own error can pass the tolerance."""
+    window = normal(20)
+
+    def transform(feed):
+        frames = np.lib.stride_tricks.sliding_window_view(feed["x0"][..., 0].astype(np.float64), 20, axis=1)[:, ::5]
+        spectra = np.fft.rfft(frames * window)
+        return [floats(np.stack([spectra.real, spectra.imag], axis=-1))]
+
+    check("STFT", [Fed(2, "n", 1), np.array(5), window], [{"n": 20}, {"n": 64}], reference=lambda model: transform)
 
 
 def test_strings_pass_through_kernels_and_loops():
