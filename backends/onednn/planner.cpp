@@ -58,7 +58,7 @@ void Planner::define(Id tensor, const View& where) {
 View Planner::view(Id tensor, const Layout& layout) {
   const auto found = std::ranges::find(views_[tensor], layout, &View::layout);
   if (found != views_[tensor].end()) return {found->buffer, layout};
-  define(tensor, is_constant(tensor) ? reorder_constant(view(tensor), layout) : copy(view(tensor), layout));
+  define(tensor, reordered(view(tensor), layout));
   return views_[tensor].back();
 }
 
@@ -69,6 +69,10 @@ View Planner::writable(Id tensor, const Layout& layout, const Step& step) {
                        needed_until_[found.buffer] == static_cast<size_t>(&step - network_.steps.data()) &&
                        std::ranges::none_of(step.inputs, lies_there);
   return is_free ? found : copy(found, layout);
+}
+
+View Planner::reordered(const View& from, const Layout& layout) {
+  return plan_.buffers[from.buffer].kind == Kind::Constant ? reorder_constant(from, layout) : copy(from, layout);
 }
 
 View Planner::copy(const View& from, const Layout& layout) {

@@ -19,7 +19,7 @@ class Planner {
   Dims shape(Id tensor) const { return network_.shape(tensor); }
   bool is_constant(Id tensor) const { return plan_.buffers[view(tensor).buffer].kind == Buffer::Kind::Constant; }
   const View& view(Id tensor) const { return views_[tensor].front(); }
-  /// The tensor in a given layout. It is reordered at most once for each layout, and now if it is a constant.
+  /// The tensor in a given layout. It is reordered at most once for each layout.
   View view(Id tensor, const Layout& layout);
   /// The tensor's elements in row-major order, under another shape.
   View reshaped(Id tensor, const Dims& to) { return {view(tensor, plain(shape(tensor))).buffer, plain(to)}; }
@@ -27,7 +27,8 @@ class Planner {
   View writable(Id tensor, const Layout& layout, const Step& step);
 
   View allocate(const Layout& layout);
-  View copy(const View& from, const Layout& layout);
+  /// A copy, which is made now if it is that of a constant.
+  View reordered(const View& from, const Layout& layout);
   void define(Id tensor, const View& where);
   void call(const dnnl::primitive_desc_base& description, std::vector<std::pair<int, View>> arguments);
   void check(const Check& what, const View& where) { plan_.calls.push_back({what, {{DNNL_ARG_SRC, where}}}); }
@@ -36,6 +37,7 @@ class Planner {
 
  private:
   View add_buffer(Buffer buffer, const Layout& layout);
+  View copy(const View& from, const Layout& layout);
   View reorder_constant(const View& from, const Layout& layout);
 
   const Network& network_;

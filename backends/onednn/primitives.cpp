@@ -126,20 +126,20 @@ class Lowering {
 
   void operator()(const Reshape& /*reshape*/) { planner_.define(step_.output, planner_.reshaped(x_, shape_)); }
 
-  /// Moves nothing: whoever reads the result reorders it if need be.
+  /// Permuting the layout alone would do, but some kernels accept such a layout and then misread it.
   void operator()(const Transpose& transpose) {
     std::vector<int> destinations(shape_.size());
     for (size_t axis = 0; axis < shape_.size(); ++axis) {
       destinations[transpose.permutation[axis]] = static_cast<int>(axis);
     }
     const View x = planner_.view(x_);
-    planner_.define(step_.output, {x.buffer, x.layout.permute_axes(destinations)});
+    planner_.define(step_.output, planner_.reordered({x.buffer, x.layout.permute_axes(destinations)}, plain(shape_)));
   }
 
   void operator()(const Slice& slice) {
     const View x = row_major(x_);
     planner_.define(step_.output,
-                    planner_.copy({x.buffer, x.layout.submemory_desc(shape_, slice.starts)}, plain(shape_)));
+                    planner_.reordered({x.buffer, x.layout.submemory_desc(shape_, slice.starts)}, plain(shape_)));
   }
 
   void operator()(const Concat& concat) {

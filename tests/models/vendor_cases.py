@@ -94,6 +94,7 @@ def elementwise():
 def movement():
     yield case("y = Transpose<perm=[2,0,3,1]>(x)", x=IMAGE)
     yield case("t = Transpose<perm=[1,2,0,3]>(x); r = Relu(t); y = Reshape(r, s)", x=IMAGE, s=ints(3, -1))
+    yield case("t = Transpose<perm=[1,0,2,3]>(x); y = Mul(b, t)", x=(1, 3, 33, 2), b=(1, 1, 1, 2))
     yield case("y = Reshape(x, s)", x=(1, 1), s=ints())
     yield case("y1 = Relu(x); y2 = Flatten(y1); y3 = Flatten(x); y4 = Transpose(y1)", x=IMAGE)
     yield case("y = Concat<axis=1>(a, c, a)", a=("n", 2, 3), c=("n", "m", 3))

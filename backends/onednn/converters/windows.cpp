@@ -68,7 +68,8 @@ Id pool(Network& network, const Node& node, Algorithm algorithm) {
   const Dims input = spatial(network.shape(node.inputs[0]));
   const Dims output = spatial(node.shape);
   for (size_t axis = 0; axis < input.size(); ++axis) {
-    if (pooling.taps[axis] > 1 && window.gaps[axis] >= input[axis]) refuse("its taps could step over the whole input");
+    if (pooling.taps[axis] == 1) window.gaps[axis] = 0;
+    if (window.gaps[axis] >= input[axis]) refuse("its taps could step over the whole input");
     // oneDNN rounds down, so what `ceil_mode` adds becomes padding.
     const int64_t last_end = (output[axis] - 1) * window.strides[axis] + span_of(window, pooling.taps, axis);
     window.after[axis] = std::max(window.after[axis], last_end - window.before[axis] - input[axis]);
