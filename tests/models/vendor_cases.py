@@ -75,6 +75,7 @@ def elementwise():
     yield case("y = LeakyRelu(x)", ONEDNN, x=(37,))
     for low, high in [(0.0, 0.5), (-0.5, 0.5), (0.5, -0.5), (-np.inf, 0.5), (0.5, np.inf)]:
         yield case("y = Clip(x, low, high)", x=(37,), low=low, high=high)
+    yield case("y = Max(low, x)", x=(37,), low=-np.inf)
     for exponent in [3.0, -1.0, 0.0, 1.5]:
         yield case("y = Pow(x, e)", x=(37,), e=exponent)
     yield case("a = Abs(x); y = Pow(a, e)", ONEDNN, x=(37,), e=(37,))
@@ -185,6 +186,7 @@ def pools():
             yield case(f"y = {op}<{settings}>(x)", x=IMAGE)
             yield case(f"c = Conv(x, w); y = {op}<{settings}>(c)", x=IMAGE, w=normal(10, 6, 1, 1))
         yield case(f"y = {op}<kernel_shape=[2,3], dilations=[3,2], pads=[1,1,0,2]>(x)", OPENVINO, x=IMAGE)
+        yield case(f"y = {op}<kernel_shape=[1,2], dilations=[3,1]>(x)", OPENVINO, x=(1, 3, 2, 5))
         yield case(f"y = {op}<kernel_shape=[3], strides=[2], pads=[1,0]>(x)", x=("n", 3, "m"))
         yield case(f"y = {op}<kernel_shape=[2,2,3], pads=[1,0,1,0,1,1]>(x)", x=("n", 3, 4, 5, 6))
         yield case(f"y = {op}<kernel_shape=[2,2], pads=[2,0,0,0]>(x)", BOTH, x=IMAGE)

@@ -42,10 +42,13 @@ Eltwise times(float factor) { return {eltwise_linear, factor, -0.F}; }
 Eltwise at_least(float bound) { return bound == 0 ? Eltwise{eltwise_relu} : Eltwise{eltwise_clip, bound, INFINITY}; }
 Eltwise at_most(float bound) { return {eltwise_clip, -INFINITY, bound}; }
 
-/// A Clip may spell a missing bound as an infinite one.
+/// Models spell a missing bound as an infinite one, which would otherwise fail the check for finite operands.
 Converter bound(Algorithm algorithm, WithScalar function, float no_bound) {
   return [=, otherwise = binary(algorithm, function, function)](Network& network, const Node& node) {
-    return scalar_in(network, node, 1) == no_bound ? node.inputs[0] : otherwise(network, node);
+    for (const size_t side : {1, 0}) {
+      if (scalar_in(network, node, side) == no_bound) return node.inputs[1 - side];
+    }
+    return otherwise(network, node);
   };
 }
 
