@@ -178,8 +178,13 @@ assert "openvino" in sys.modules and not any(name.startswith("openvino_telemetry
     python(["-c", script, path])
 
 
+def test_each_onednn_picks_its_own_converter_for_hard_swish():
+    """The last test runs this again on version 3, where the converter for version 2 would give zeros."""
+    model = load(case("y = HardSwish(x)", x=(4,)).model(), ONEDNN, min_subgraph_size=1, strict=True)
+    np.testing.assert_allclose(model.run({"x": np.array([-4, -1.5, 1.5, 4], np.float32)})["y"], [0, -0.375, 1.125, 4])
+
+
 def test_the_usual_onednn_is_version_2():
-    """With the next test, this shows that the cases of hard_swish have passed on both, whose parameters differ."""
     assert "onednn 2." in " ".join(python(["-m", "ferrule", "list", "backends"]).split())
 
 
