@@ -129,7 +129,7 @@ inline void compile_to_file(const std::string& path, const std::string& output_p
   detail::checked(ferrule_compile_to_file, path.c_str(), output_path.c_str(), detail::packed(options).raw());
 }
 
-/// Writes a .frl file with the variants that the model has now.
+/// Writes a .frl file with every variant compiled so far.
 inline void save(const Model& model, const std::string& path) {
   detail::checked(ferrule_model_save, model.raw(), path.c_str());
 }

@@ -94,10 +94,8 @@ runtime::Builds compile_variant(const ModelSource& source, const Options& option
 void add_variant(runtime::Bundle& bundle, const ModelSource& source, const Options& options,
                  std::span<ffi::Any> inputs) {
   runtime::conform_inputs(bundle.signature.inputs, inputs);
-  const auto serves = [&](const runtime::Builds& builds) {
-    return runtime::first_broken(builds.front().description.guards, inputs) == nullptr;
-  };
-  if (std::ranges::any_of(bundle.variants, serves)) return;
+  const auto is_for_inputs = [&](const runtime::Builds& builds) { return runtime::serves(builds.front(), inputs); };
+  if (std::ranges::any_of(bundle.variants, is_for_inputs)) return;
   bundle.variants.push_back(compile_variant(source, options, bundle.signature.inputs, inputs));
   runtime::DistinctWeights weights;
   for (runtime::Builds& builds : bundle.variants) weights.share(builds);

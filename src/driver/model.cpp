@@ -74,7 +74,7 @@ int Model::compiles() const { return compiler_ ? compiler_->compiles() : 0; }
 runtime::Builds Model::compile_for(std::span<const ffi::Any> inputs) const {
   if (is_precompiled()) return runtime::Model::compile_for(inputs);
   if (!may_recompile_) throw miss_error(inputs).with_help("turn the option recompile on to compile for such inputs");
-  runtime::Builds builds = compiler_->compile_variant(bundle(), inputs);
+  runtime::Builds builds = compiler_->compile_variant(loaded_bundle(), inputs);
   for (const runtime::Artifact& artifact : builds) engine_builds_.watch(artifact);
   return builds;
 }

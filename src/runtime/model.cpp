@@ -1,23 +1,32 @@
 #include "runtime/model.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "base/log.h"
 
 namespace ferrule::runtime {
 
 Model::Model(Bundle bundle, const Settings& settings)
-    : signature_(std::move(bundle.signature)),
-      waiting_for_(std::move(bundle.waiting_for)),
-      require_intact_(std::move(bundle.require_intact)),
+    : common_(std::move(bundle)),
       threads_(settings.threads()),
-      variants_(std::move(bundle.variants), settings) {}
+      variants_(std::exchange(common_.variants, {}), settings) {}
 
 Variant Model::variant_for(std::span<ffi::Any> inputs) const {
-  if (require_intact_) require_intact_();
-  conform_inputs(signature_.inputs, inputs);
+  if (common_.require_intact) common_.require_intact();
+  conform_inputs(common_.signature.inputs, inputs);
   if (Variant variant = variants_.find(inputs)) return variant;
-  const std::scoped_lock lock(compile_mutex_);
+  const std::scoped_lock lock(adding_mutex_);
   if (Variant variant = variants_.find(inputs)) return variant;
-  return variants_.add(compile_for(inputs));
+  return add_variant_for(inputs);
+}
+
+Variant Model::add_variant_for(std::span<const ffi::Any> inputs) const {
+  const Builds* shelved = shelf_.find(inputs);
+  Variant variant = variants_.add(shelved != nullptr ? *shelved : compile_for(inputs));
+  shelf_.remove(shelved);
+  if (std::optional<Builds> excess = variants_.unload_excess()) shelf_.put(std::move(*excess), variants_.loaded());
+  return variant;
 }
 
 Variant Model::representative() const {
@@ -25,7 +34,27 @@ Variant Model::representative() const {
   return variants.empty() ? nullptr : variants.front();
 }
 
-Bundle Model::bundle() const { return {signature_, variants_.builds(), waiting_for_, require_intact_}; }
+Bundle Model::loaded_bundle() const {
+  Bundle bundle = common_;
+  bundle.variants = variants_.builds();
+  return bundle;
+}
+
+Bundle Model::bundle() const {
+  std::unique_lock lock(adding_mutex_);
+  Bundle bundle = loaded_bundle();
+  bundle.variants.insert(bundle.variants.end(), shelf_.variants().begin(), shelf_.variants().end());
+  const size_t forgotten_count = shelf_.forgotten_count();
+  lock.unlock();
+
+  if (forgotten_count > 0) {
+    warn(
+        fmt::format("only the {} variants last used are saved, as the model has had to forget {} more; "
+                    "`ferrule compile` with -i has no such limit",
+                    bundle.variants.size(), forgotten_count));
+  }
+  return bundle;
+}
 
 Builds Model::compile_for(std::span<const ffi::Any> inputs) const {
   throw miss_error(inputs).with_help(
@@ -40,7 +69,7 @@ Error Model::miss_error(std::span<const ffi::Any> inputs) const {
     return first_broken(guards, inputs) - guards.data();
   };
   const Variant nearest = std::ranges::max(variants_.loaded(), {}, guards_passed);
-  return guard_error(*first_broken(nearest->description().guards, inputs), signature_.inputs, inputs);
+  return guard_error(*first_broken(nearest->description().guards, inputs), common_.signature.inputs, inputs);
 }
 
 }  // namespace ferrule::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/shelf.h"
 #include "runtime/variants.h"
 
 namespace ferrule::runtime {
@@ -13,9 +14,9 @@ class Model {
   Model(Bundle bundle, const Settings& settings);
   virtual ~Model() = default;
 
-  const std::vector<Port>& inputs() const { return signature_.inputs; }
-  const std::vector<Port>& outputs() const { return signature_.outputs; }
-  const Metadata& metadata() const { return signature_.metadata; }
+  const std::vector<Port>& inputs() const { return common_.signature.inputs; }
+  const std::vector<Port>& outputs() const { return common_.signature.outputs; }
+  const Metadata& metadata() const { return common_.signature.metadata; }
   int threads() const { return threads_; }
 
   /// Takes a value for each of `inputs()`, with none for those left out. A value may be replaced by its conversion.
@@ -27,24 +28,28 @@ class Model {
 
   /// The first variant, or else the one last used, or else null.
   Variant representative() const;
-  /// The model with every variant that it has now. The weights are shared, not copied.
+  /// The model with every variant compiled so far, or with a warning that some have been forgotten. It waits for a
+  /// compile that is under way. The weights are shared, not copied.
   Bundle bundle() const;
 
  protected:
+  /// The model with only the variants that are loaded.
+  Bundle loaded_bundle() const;
   /// For inputs that fit the ports and that no variant serves. One call runs at a time.
   virtual Builds compile_for(std::span<const ffi::Any> inputs) const;
   /// The error for such inputs, which names the assumption that they break. There must be a variant.
   Error miss_error(std::span<const ffi::Any> inputs) const;
 
  private:
-  Signature signature_;
-  std::string waiting_for_;
-  std::function<void()> require_intact_;
-  int threads_;
+  Variant add_variant_for(std::span<const ffi::Any> inputs) const;
 
+  Bundle common_;  ///< All of the bundle but its variants.
+  int threads_;
   mutable Variants variants_;
-  /// Held while compiling, so that threads which miss together compile once.
-  mutable std::mutex compile_mutex_;
+
+  /// Held while a variant is added, so that threads which miss together compile once. It guards the shelf too.
+  mutable std::mutex adding_mutex_;
+  mutable Shelf shelf_;
 };
 
 }  // namespace ferrule::runtime

@@ -8,19 +8,25 @@
 namespace ferrule::runtime {
 namespace {
 
-bool serves(const Variant& variant, std::span<const ffi::Any> inputs) {
-  return first_broken(variant->description().guards, inputs) == nullptr;
-}
-
 void require_functions(const Artifact& artifact) {
   for (const std::string& name : artifact.description.functions) {
     if (artifact.own_functions.contains(name) || registry_with_library().find(name)) continue;
+    if (name.starts_with("library.")) {
+      throw unsupported_error("the model was compiled by a newer Ferrule: it calls \"{}\"", name)
+          .with_help("upgrade Ferrule, or compile the model again with this release");
+    }
     throw input_error("the model calls a packed function, and no function is named \"{}\"", name)
         .with_help("register it, or load the plugin that does, before loading the model");
   }
 }
 
 }  // namespace
+
+Builds Variants::Entry::builds() const {
+  Builds builds = {variant->artifact()};
+  builds.insert(builds.end(), for_other_targets.begin(), for_other_targets.end());
+  return builds;
+}
 
 Variants::Variants(std::vector<Builds> first, Settings settings) : settings_(std::move(settings)) {
   for (Builds& builds : first) first_.push_back(load(std::move(builds)));
@@ -37,7 +43,7 @@ Variants::Entry Variants::load(Builds builds) const {
 }
 
 Variant Variants::find(std::span<const ffi::Any> inputs) {
-  const auto is_for_inputs = [&](const Entry& entry) { return serves(entry.variant, inputs); };
+  const auto is_for_inputs = [&](const Entry& entry) { return serves(entry.variant->artifact(), inputs); };
   if (const auto found = std::ranges::find_if(first_, is_for_inputs); found != first_.end()) return found->variant;
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(added_, is_for_inputs);
@@ -55,29 +61,33 @@ Variant Variants::add(Builds builds) {
   Entry entry = load(std::move(builds));
   const std::scoped_lock lock(mutex_);
   added_.push_front(std::move(entry));
-  if (added_.size() > capacity) added_.pop_back();
   return added_.front().variant;
 }
 
-std::vector<Variants::Entry> Variants::entries() const {
-  std::vector<Entry> entries = first_;
-  const std::scoped_lock lock(mutex_);
-  entries.insert(entries.end(), added_.begin(), added_.end());
-  return entries;
+std::optional<Builds> Variants::unload_excess() {
+  // It is freed outside the lock: releasing a Python function waits for the GIL, whose holder may want the lock.
+  std::list<Entry> excess;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (added_.size() <= capacity) return std::nullopt;
+    excess.splice(excess.end(), added_, std::prev(added_.end()));
+  }
+  return excess.front().builds();
 }
 
 std::vector<Variant> Variants::loaded() const {
   std::vector<Variant> variants;
-  for (const Entry& entry : entries()) variants.push_back(entry.variant);
+  for (const Entry& entry : first_) variants.push_back(entry.variant);
+  const std::scoped_lock lock(mutex_);
+  for (const Entry& entry : added_) variants.push_back(entry.variant);
   return variants;
 }
 
 std::vector<Builds> Variants::builds() const {
   std::vector<Builds> all;
-  for (Entry& entry : entries()) {
-    Builds& builds = all.emplace_back(std::move(entry.for_other_targets));
-    builds.insert(builds.begin(), entry.variant->artifact());
-  }
+  for (const Entry& entry : first_) all.push_back(entry.builds());
+  const std::scoped_lock lock(mutex_);
+  for (const Entry& entry : added_) all.push_back(entry.builds());
   return all;
 }
 

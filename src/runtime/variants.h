@@ -15,16 +15,18 @@ using Variant = std::shared_ptr<const Executable>;
 /// Of a variant's builds, the best that this CPU can run is loaded. The others are kept only to be saved.
 class Variants {
  public:
-  /// Beyond this many added ones, the one that has gone unused the longest is dropped.
+  /// How many added ones stay loaded.
   static constexpr size_t capacity = 8;
 
-  /// The first variants are never dropped, and are found without a lock.
+  /// The first variants are never unloaded, and are found without a lock.
   Variants(std::vector<Builds> first, Settings settings);
 
   /// Null if none serves these inputs.
   Variant find(std::span<const ffi::Any> inputs);
   /// Weights that another variant has too are shared with it.
   Variant add(Builds builds);
+  /// If there are more than `capacity` added ones, gives up the one that has gone unused the longest.
+  std::optional<Builds> unload_excess();
 
   /// The first variants, and then the added ones, starting with the one last used.
   std::vector<Variant> loaded() const;
@@ -35,10 +37,11 @@ class Variants {
   struct Entry {
     Variant variant;
     Builds for_other_targets;
+
+    Builds builds() const;
   };
 
   Entry load(Builds builds) const;
-  std::vector<Entry> entries() const;
 
   Settings settings_;
   std::vector<Entry> first_;

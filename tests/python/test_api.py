@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import MappingProxyType
 
 import ml_dtypes
@@ -318,7 +319,7 @@ def test_a_guard_keeps_its_own_copy_of_the_value():
     assert model.run({"x": X, "axes": axes})["y"].shape == (2, 1, 3)
 
 
-def test_the_variant_unused_for_longest_is_dropped():
+def test_the_variant_unused_for_longest_is_unloaded_and_comes_back_without_a_compile():
     model = ferrule.load(
         parse("unsqueeze (float[1, 1, 1, 2] x, int64[1] axes) => (float[?] y) { y = Unsqueeze(x, axes) }")
     )
@@ -328,9 +329,20 @@ def test_the_variant_unused_for_longest_is_dropped():
             model.run({"x": np.zeros((1, 1, 1, 2), np.float32), "axes": [axis]})
         return model.report()["compiles"]
 
-    assert compiles_after(*range(-4, 4)) == 8
+    def loaded_code():
+        gc.collect()
+        return {line.split()[4] for line in Path("/proc/self/maps").read_text().splitlines() if "ferrule-model" in line}
+
+    others = loaded_code()
+    assert compiles_after(-4) == 1
+    first = loaded_code() - others
+    assert compiles_after(-3) == 2
+    second = loaded_code() - others - first
+    assert compiles_after(*range(-2, 4)) == 8
     assert compiles_after(-4, 4, -4) == 9
-    assert compiles_after(-3) == 10
+    assert (first | second) - loaded_code() == second
+    assert compiles_after(-3) == 9
+    assert len(loaded_code() - others) == 8
 
 
 def test_an_initializer_that_is_an_input_can_be_overridden():

@@ -1,5 +1,6 @@
 """What the loader makes of old, new and damaged .frl files."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,24 @@ def test_damage_to_any_byte_before_the_weights_is_refused(tmp_path):
             ferrule.load(tmp_path / "damaged.frl")
 
 
+def test_damaged_weights_do_not_get_a_new_checksum(tmp_path):
+    place = len(FILE) - len(take_apart(FILE)[1])
+    damaged = tmp_path / "damaged.frl"
+    damaged.write_bytes(FILE[:place] + bytes([FILE[place] ^ 4]) + FILE[place + 1 :])
+    for model in ferrule.load(damaged), ferrule.load(damaged.read_bytes()):
+        with pytest.raises(ferrule.ModelError, match="weights do not match"):
+            model.save(tmp_path / "again.frl")
+        with pytest.raises(ferrule.ModelError, match="weights do not match"):
+            pickle.dumps(model)
+    assert list(tmp_path.glob("again*")) == []
+
+
+def test_every_library_function_that_a_version_1_file_may_call_is_still_there():
+    names = (VERSION1 / "library.txt").read_text().split()
+    assert names
+    assert set(names) <= set(ferrule.list_funcs())
+
+
 @pytest.mark.parametrize(
     "file",
     [
@@ -73,8 +92,9 @@ def test_damage_to_any_byte_before_the_weights_is_refused(tmp_path):
         with_field(63, b"something essential"),
         with_field(3, 1000),
         with_field(9, encode((2, 200))),
+        with_field(12, b"library.yet_to_be_written"),
     ],
-    ids=["version", "field", "services", "element type"],
+    ids=["version", "field", "services", "element type", "library function"],
 )
 def test_what_only_a_later_release_understands_is_refused(file):
     with pytest.raises(ferrule.UnsupportedError, match=r"newer Ferrule.*\n help: upgrade"):

@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,25 @@ def test_a_file_holds_each_variant_and_one_copy_of_their_weights():
         loaded.run({"x": X, "axes": [-1]})
 
 
+def test_a_file_holds_the_variants_that_were_unloaded_and_warns_of_any_forgotten():
+    source = parse("g (float[1,1,1,1,1,2] x, int64[2] axes) => (float y) { y = Unsqueeze(x, axes) }")
+    x = np.ones((1, 1, 1, 1, 1, 2), np.float32)
+    cases = [(a, b) for a in range(-8, 8) for b in range(-8, 8) if a % 8 != b % 8]
+
+    def check(model, cases):
+        for axes in cases:
+            assert model.run({"x": x, "axes": axes})["y"].shape == np.expand_dims(x, axes).shape
+
+    model = ferrule.load(source, passes=[], cache=False)
+    check(model, cases[:136] + cases[:2])
+    with warnings.catch_warnings(action="error"):
+        check(saved(model), cases[:136])
+    check(model, cases[136:137])
+    with pytest.warns(RuntimeWarning, match="only the 136 variants last used.*forget 1 more"):
+        check(saved(model), cases[:2] + cases[3:137])
+    assert model.report()["compiles"] == 137
+
+
 def test_a_file_holds_script_kernels():
     kernels = "@T.elementwise('local::Cube')\ndef cube(x):\n    return x * x * x\n"
     model = ferrule.load(parse("g (float[n] x) => (float[n] y) { y = local.Cube(x) }"), kernels=[kernels])
@@ -148,6 +168,17 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else():
     error = cli("compile", "dense.onnx", "-o", "model.frl", status=1, preexec_fn=fill_the_disk_soon)
     assert 'cannot write "' in error
     assert (Path("model.frl").read_text(), sorted(Path().iterdir())) == ("old", before)
+
+
+def test_what_a_killed_write_leaves_is_as_private_as_the_old_file():
+    Path("model.frl").touch(0o600)
+
+    def die_on_a_large_write():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (W.nbytes // 2,) * 2)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    cli("compile", "dense.onnx", "-o", "model.frl", status=-signal.SIGXFSZ, preexec_fn=die_on_a_large_write, umask=0)
+    assert [path.stat().st_mode & 0o777 for path in Path().glob(".ferrule-*.tmp")] == [0o600]
 
 
 def test_saving_follows_a_link_keeps_permissions_and_refuses_what_is_no_file():

@@ -29,8 +29,9 @@ struct WeightSection {
     if (place.strings) return *place.strings;
     const bool fits = place.offset <= bytes.size() && place.bytes < bytes.size() &&
                       room_for(place.bytes) <= bytes.size() - place.offset;
-    if (!fits || place.offset % buffer_alignment != 0)
+    if (!fits || place.offset % buffer_alignment != 0) {
       throw damaged("a weight lies outside the file, or is not aligned");
+    }
     return {DType::U8, {static_cast<int64_t>(place.bytes)}, bytes.data() + place.offset, owner};
   }
 };
@@ -71,6 +72,10 @@ Contents checked_contents(std::string_view file, const Header& header) {
   return contents;
 }
 
+void check_weights(std::string_view weights, const Header& header) {
+  if (checksum(weights) != header.weights_checksum) throw damaged("the weights do not match their checksum");
+}
+
 }  // namespace
 
 Bundle read_frl_bytes(std::string_view bytes, std::shared_ptr<const void> owner) {
@@ -81,7 +86,8 @@ Bundle read_frl_bytes(std::string_view bytes, std::shared_ptr<const void> owner)
   const bool may_view = owner && reinterpret_cast<uintptr_t>(in_place.data()) % buffer_alignment == 0;
   const WeightSection weights = may_view ? WeightSection{in_place, std::move(owner)} : WeightSection::copy_of(in_place);
 
-  Bundle bundle{std::move(contents.signature)};
+  Bundle bundle{.signature = std::move(contents.signature),
+                .check_weights = [weights, header] { check_weights(weights.bytes, header); }};
   for (const EncodedVariant& variant : contents.variants) {
     bundle.variants.push_back(builds_of(variant, bundle.signature, weights));
   }
@@ -101,8 +107,7 @@ Bundle read_frl(const std::filesystem::path& path) {
 
 void check_frl_weights(std::string_view bytes) {
   const Header header = Header::of(bytes);
-  if (checksum(bytes.substr(header.weights_offset)) == header.weights_checksum) return;
-  throw damaged("the weights do not match their checksum");
+  check_weights(bytes.substr(header.weights_offset), header);
 }
 
 }  // namespace ferrule::runtime

@@ -28,6 +28,9 @@ class Replacement {
         temporary_(temporary_beside(path_)),
         file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
     require(static_cast<bool>(file_));
+    // At once, so that what is left of a killed process is as private as the file that it was to replace.
+    struct stat old = {};
+    if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
   }
   ~Replacement() { ::unlink(temporary_.c_str()); }
 
@@ -42,8 +45,6 @@ class Replacement {
 
   void finish(bool is_durable) {
     flush();
-    struct stat old = {};
-    if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
     require(!is_durable || ::fsync(file_.number()) == 0);
     require(::rename(temporary_.c_str(), path_.c_str()) == 0);
   }

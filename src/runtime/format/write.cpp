@@ -44,14 +44,12 @@ class WeightSection {
   size_t bytes_ = 0;
 };
 
-void require_self_contained(const Artifact& artifact) {
-  const auto is_own = [&](const std::string& function) { return artifact.own_functions.contains(function); };
-  if (std::ranges::none_of(artifact.description.functions, is_own)) return;
+void require_savable(const Artifact& artifact) {
+  if (can_be_saved(artifact)) return;
   const std::vector<SourceNode>& nodes = artifact.description.nodes;
   const auto offloaded = std::ranges::find_if(nodes, [](const SourceNode& node) { return node.backend != "native"; });
   throw unsupported_error(
-      "the model cannot be saved: parts of it are offloaded to {}, whose engines exist only in "
-      "this process",
+      "the model cannot be saved: parts of it are offloaded to {}, whose engines exist only in this process",
       offloaded == nodes.end() ? "a backend" : fmt::format("the backend \"{}\"", offloaded->backend))
       .with_help("compile it without the option backends");
 }
@@ -65,7 +63,7 @@ Contents contents_of(const Bundle& bundle, WeightSection& weights) {
   for (const Builds& builds : bundle.variants) {
     EncodedVariant& variant = contents.variants.emplace_back();
     for (const Artifact& artifact : builds) {
-      require_self_contained(artifact);
+      require_savable(artifact);
       Build build{artifact.target, artifact.code, abi::service_names.size(), abi::maths_names.size(),
                   artifact.description};
       for (const Tensor& weight : artifact.weights) build.weights.push_back(weights.place(weight));
@@ -77,7 +75,7 @@ Contents contents_of(const Bundle& bundle, WeightSection& weights) {
 
 /// A file that is laid out and not yet written.
 struct Layout {
-  explicit Layout(const Bundle& bundle) {
+  explicit Layout(const Bundle& bundle) : check_weights(bundle.check_weights) {
     if (bundle.require_intact) bundle.require_intact();
     description = encode(contents_of(bundle, weights));
     header.description_bytes = description.size();
@@ -87,6 +85,7 @@ struct Layout {
   }
 
   void write(Sink sink) {
+    if (check_weights) check_weights();  // The new checksum would otherwise vouch for old damage.
     RunningChecksum of_weights;
     weights.write([&](std::string_view piece) { of_weights.add(piece); });
     header.description_checksum = checksum(description);
@@ -98,6 +97,7 @@ struct Layout {
     weights.write(sink);
   }
 
+  std::function<void()> check_weights;
   Header header;
   std::string description;  ///< With zeros after it, up to the weights.
   WeightSection weights;
