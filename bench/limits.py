@@ -74,8 +74,8 @@ def large_graphs(count: int) -> Iterator[tuple[str, onnx.GraphProto]]:
 
     factors = {f"c{i}": np.array(i, np.float32) for i in range(count)}
     branches = [helper.make_node("Mul", ["v0", name], [f"b{name}"]) for name in factors]
-    for op, attributes in (("Sum", {}), ("Concat", {"axis": 1})):
-        join = helper.make_node(op, [node.output[0] for node in branches], ["y"], **attributes)
+    for op, axis in (("Sum", None), ("Concat", 1)):
+        join = helper.make_node(op, [node.output[0] for node in branches], ["y"], axis=axis)
         yield f"branches into one {op}", graph_of([*branches, join], ["n", 8], **factors)
 
 
