@@ -3,6 +3,7 @@
 The pickle also says where the model came from, for a machine that cannot run the artifact.
 """
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from ferrule._model import Model
 
 RUN_TIME_OPTIONS = ("threads", "memory_limit", "recompile", "plugins")
+# In place of the digest of files that were written to after the model was loaded. No source matches it.
+OVERWRITTEN = "overwritten"
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,23 @@ class Origin:
     def of(model: object, options: Mapping[str, Any]) -> "Origin":
         path = str(Path(model).absolute()) if isinstance(model, str | os.PathLike) else None
         portable = {
+            "shapes": {name: list(shape) for name, shape in (options["shapes"] or {}).items()},
+            "backend_options": {name: dict(own) for name, own in (options["backend_options"] or {}).items()},
             "plugins": [_portable_plugin(plugin) for plugin in options["plugins"]],
             "kernels": [_portable_kernels(source) for source in options["kernels"]],
         }
-        return Origin(path, {**options, **portable})
+        return Origin(path, copy.deepcopy({**options, **portable}))
 
 
 def reduce(model: "Model") -> tuple[Callable[[bytes, Origin], "Model"], tuple[bytes, Origin]]:
+    artifact = model._native.to_bytes()
     if model._origin.digest is None:
-        model._origin = replace(model._origin, digest=model._native.source_digest())
-    return restore, (model._native.to_bytes(), model._origin)
+        try:
+            digest = model._native.source_digest()
+        except Error:
+            digest = OVERWRITTEN
+        model._origin = replace(model._origin, digest=digest)
+    return restore, (artifact, model._origin)
 
 
 def restore(artifact: bytes, origin: Origin) -> "Model":

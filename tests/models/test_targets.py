@@ -5,6 +5,8 @@ The cases are those of the kernel and operator tests in tests/python, which are 
 
 import os
 import pickle
+import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -78,13 +80,25 @@ def assert_agrees(actual, expected):
         assert (actual.shape, actual.tolist()) == (expected.shape, expected.tolist())
 
 
+def is_beyond_bochs(recording, target, folder):
+    """Bochs 2.7 takes a gather whose indices are in a register above 15 for an illegal instruction."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FERRULE_DUMP", str(folder))
+        compile_for(target, recording.source, recording.samples, **recording.options)
+    gather = re.compile(r"gather\w+\s+\S*,%[xyz]mm(1[6-9]|[23]\d)\b")
+    return any(gather.search(path.read_text()) for path in folder.glob("*.s"))
+
+
 @pytest.mark.parametrize("target", [target for target in REPLAYS if target in CPUS])
-def test_recorded_runs_agree(recordings, target):
+def test_recorded_runs_agree(recordings, target, tmp_path_factory):
     recordings = [r for r in recordings if any(f"test_{suite}.py" in r.test for suite in REPLAYS[target])]
     assert recordings
     jobs = [Job(compile_for(target, r.source, r.samples, **r.options), r.feeds, threads=2) for r in recordings]
     failures = []
     for recording, results in zip(recordings, run_jobs(CPUS[target], jobs), strict=True):
+        is_illegal = CPUS[target] == "bochs" and str(results[0]) == f"the runner ended with {signal.SIGILL.value}"
+        if is_illegal and is_beyond_bochs(recording, target, tmp_path_factory.mktemp("dump")):
+            continue
         try:
             assert_agrees(results, recording.results)
         except AssertionError as failure:

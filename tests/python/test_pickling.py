@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -50,3 +51,18 @@ def test_the_run_time_options_travel_too():
     twin.run(FEED)
     with pytest.raises(ferrule.ResourceError, match="memory_limit"):
         twin.run({"image": np.zeros((10_000, 1, 16, 16), np.float32)})
+
+
+def test_a_source_that_was_overwritten_is_not_needed(tmp_path):
+    path = Path(shutil.copy(DIGITS, tmp_path))
+    model = ferrule.load(path)
+    expected = model.run(FEED)["probabilities"]
+    path.write_bytes(b"another model")
+    assert_array_equal(pickle.loads(pickle.dumps(model)).run(FEED)["probabilities"], expected)
+
+
+def test_options_are_copied_from_any_mapping():
+    plugins = []
+    model = ferrule.load(DIGITS, shapes=MappingProxyType({"image": (3, 1, 16, 16)}), plugins=plugins)
+    plugins.append("absent")
+    assert pickle.loads(pickle.dumps(model)).inputs[0].shape == (3, 1, 16, 16)
