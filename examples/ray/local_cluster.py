@@ -9,6 +9,7 @@ from typing import Any
 
 # Ray reads these as it is imported.
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_USAGE_STATS_REPORT_URL"] = ""  # Ray would otherwise report that the statistics are off.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps Ray to 127.0.0.1.
 
 import ray
