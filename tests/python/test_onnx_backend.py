@@ -34,9 +34,6 @@ DIFFERENCES = {
     "node/training_dropout": "random",
     "node/training_dropout_default*": "random",
     "node/training_dropout_mask": "random",
-    "node/attention_4d_causal_fp16_expanded": (
-        "2 of its 192 expected values are two steps from what its nodes give when each is computed exactly"
-    ),
     "node/averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts the part of a window beyond the padding, which the other cases and ONNX Runtime do not"
     ),

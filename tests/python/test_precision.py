@@ -93,10 +93,7 @@ def test_a_half_network_gets_the_kernels_of_float32_and_rounds_its_result_once(n
     weights = {name: rounded(x, dtype) for name, x in weights.items()}
     wide, half = (ferrule.load(model_of(nodes, inputs, weights, each)) for each in (np.float32, dtype))
     assert kind in kinds_of(half)
-    assert [each for each in kinds_of(half) if each != "elementwise"] == [
-        each for each in kinds_of(wide) if each != "elementwise"
-    ]
-    assert len(kinds_of(half)) <= len(kinds_of(wide)) + 1  # The input is widened.
+    assert kinds_of(half) == kinds_of(wide)
 
     feed = {name: x.astype(dtype) for name, x in feed_for(inputs).items()}
     expected = wide.run({name: x.astype(np.float32) for name, x in feed.items()})["y"]
