@@ -62,8 +62,7 @@ ffi::Function Backend::build(const Subgraph& group, const Settings& settings) co
     try {
       if (convert(network, group.program, *node) && !group.symbols.empty()) return {};
     } catch (const Error& error) {
-      const std::string source = group.program.info().describe(node->origin);
-      throw error.at(fmt::format("converting {}", source.empty() ? node->op.name() : source));
+      throw error.at(fmt::format("converting {}", describe(group.program, *node)));
     }
   }
   const ffi::Any engine = build_.call(network);

@@ -2,11 +2,19 @@
 
 #include <algorithm>
 
+#include "runtime/calling_run.h"
+
 namespace ferrule::bridges {
 
 std::string build_failure(const Error& error) {
   if (error.kind() == ErrorKind::Cancelled) throw error;
   return fmt::format("the build failed: {}", error.what());
+}
+
+std::vector<ffi::Any> Operands::native_inputs() const {
+  std::vector<ffi::Any> all = inputs;
+  if (!symbols.empty()) all.emplace_back(Tensor::of_integers(symbols));
+  return all;
 }
 
 Group::Group(std::shared_ptr<const Assignment> assignment, Subgraph subgraph, Origin sources)
@@ -84,7 +92,10 @@ void Group::run(ffi::Arguments arguments) {
   if (std::ranges::all_of(operands.outputs, [](const ffi::Any& output) { return output.tensor().size() == 0; })) return;
 
   if (const std::shared_ptr<Engine> engine = engine_or_fallback(operands)) {
+    // Neither a build nor an engine can be stopped, so the run is looked at after each.
+    runtime::check_for_stop();
     const std::optional<std::string> reason = call(*engine, operands);
+    runtime::check_for_stop();
     if (!reason) return;
     const std::scoped_lock lock(build_mutex_);
     if (!fallback()) fall_back({*reason});
@@ -104,18 +115,12 @@ std::optional<Group::Fallback> Group::fallback() const {
   return fallback_;
 }
 
-std::vector<ffi::Any> Group::native_inputs(const Operands& operands) {
-  std::vector<ffi::Any> inputs = operands.inputs;
-  if (!operands.symbols.empty()) inputs.emplace_back(Tensor::of_integers(operands.symbols));
-  return inputs;
-}
-
 void Group::run_natively(const Operands& operands) {
   {
     const std::scoped_lock lock(build_mutex_);
     if (!native_) native_ = assignment_->compile_natively(standalone(subgraph_));
   }
-  const std::vector<ffi::Any> results = native_(native_inputs(operands));
+  const std::vector<ffi::Any> results = native_(operands.native_inputs());
   for (size_t i = 0; i < results.size(); ++i) {
     const Tensor& output = operands.outputs[i].tensor();
     if (results[i].tensor().bytes() != output.bytes()) throw internal_error("a group's native result differs in size");

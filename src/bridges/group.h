@@ -28,6 +28,9 @@ struct Operands {
   std::vector<ffi::Any> outputs;
   std::vector<int64_t> symbols;
   std::vector<int64_t> sizes;
+
+  /// For the program that `standalone` makes.
+  std::vector<ffi::Any> native_inputs() const;
 };
 
 /// Nodes that a backend has taken, with their engines, and native code for when those fail. Safe under threads.
@@ -51,8 +54,6 @@ class Group {
   void run(ffi::Arguments arguments);
   /// Why the engine has not filled the outputs, if it has not. Throws if it cannot be built or fails.
   std::optional<std::string> run_engine(const Operands& operands);
-  /// For the program that `standalone` makes.
-  static std::vector<ffi::Any> native_inputs(const Operands& operands);
 
   struct Fallback {
     std::string reason;

@@ -3,12 +3,15 @@
 #include "base/log.h"
 #include "base/pages.h"
 #include "bridges/fold_batch_norm.h"
+#include "bridges/keep_native.h"
 #include "bridges/partition.h"
 #include "bridges/roles.h"
 #include "ops/engine_call.h"
 
 namespace ferrule::bridges {
 namespace {
+
+using Backends = std::span<const std::shared_ptr<const Assignment>>;
 
 constexpr std::string_view strict_help = "name it in keep_native, or turn the option strict off";
 
@@ -41,10 +44,11 @@ struct Progress {
 /// One backend's turn: copies a program, with a call in the place of each group that the backend takes.
 class Turn {
  public:
-  Turn(const Program& program, const std::shared_ptr<const Assignment>& assignment, Progress& progress)
+  /// It is the turn of the first of `backends`, and the others are still to come.
+  Turn(const Program& program, Backends backends, Progress& progress)
       : program_(program),
-        assignment_(assignment),
-        name_(assignment->backend.name()),
+        backends_(backends),
+        name_(backends.front()->backend.name()),
         progress_(progress),
         graph_(program),
         copies_(program.value_count()) {}
@@ -84,17 +88,16 @@ class Turn {
     if (std::optional<std::string> reason = why_never_offered(node)) return reason;
     if (progress_.ledger.is_barred(node.origin)) return "a group that has failed to build stays native";
     try {
-      assignment_->backend.try_converting(program_, node, assignment_->settings);
+      backends_.front()->backend.try_converting(program_, node, backends_.front()->settings);
       return std::nullopt;
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::Cancelled) throw;
       if (error.kind() == ErrorKind::Unsupported) return error.what();
       // Not a refusal but a fault, which would go unnoticed. It is likely to be the same for many nodes.
       if (!progress_.options.strict && !std::exchange(has_warned_, true)) {
-        const std::string source = program_.info().describe(node.origin);
-        announce_fallback(fmt::format("the backend \"{}\" failed to convert {}: {}", name_,
-                                      source.empty() ? node.op.name() : source, error.what()),
-                          false);
+        announce_fallback(
+            fmt::format("the backend \"{}\" failed to convert {}: {}", name_, describe(program_, node), error.what()),
+            false);
       }
       return fmt::format("the conversion failed: {}", error.what());
     }
@@ -102,13 +105,14 @@ class Turn {
 
   /// Returns whether the nodes have been replaced.
   bool offload(const Nodes& nodes) {
-    Cut cut = cut_out(program_, nodes, std::ref(progress_.constants));
-    const auto group = std::make_shared<Group>(assignment_, std::move(cut.subgraph), sources_of(nodes));
-    if (!prepare(*group)) return false;
+    const Cut cut = cut_out(program_, nodes, std::ref(progress_.constants));
+    const Subgraph& subgraph = cut.subgraph;
+    const std::shared_ptr<Group> group = ready_group(subgraph, sources_of(nodes));
+    if (!group) return false;
 
-    const Subgraph& subgraph = group->subgraph();
+    const std::string& backend = group->assignment().backend.name();
     const Workload workload = workload_of(subgraph.program);
-    ops::EngineCall call{.function = fmt::format("{} group {}", name_, progress_.groups.size()),
+    ops::EngineCall call{.function = fmt::format("{} group {}", backend, progress_.groups.size()),
                          .integers = subgraph.symbols,
                          .checks = workload.checks,
                          .flops = workload.flops,
@@ -116,30 +120,40 @@ class Turn {
     call.integers.insert(call.integers.end(), subgraph.sizes.begin(), subgraph.sizes.end());
     for (const Value output : cut.outputs) call.results.push_back(output.type());
     progress_.groups.emplace(call.function, group);
-    progress_.ledger.take(group->sources(), name_, workload);
+    progress_.ledger.take(group->sources(), backend, workload);
     graph_.set_origin(group->sources());
     record(cut.outputs, ops::call_engine(graph_, std::move(call), copies_of(cut.inputs)));
     return true;
   }
 
-  bool prepare(Group& group) {
-    try {
-      const std::optional<std::string> reason = progress_.options.judge ? progress_.options.judge(group) : std::nullopt;
-      if (reason) {
-        refuse(group.sources(), *reason);
-        progress_.ledger.excuse(group.sources());
-        return false;
-      }
-      group.build_ahead();
-      return true;
-    } catch (const Error& error) {
-      const std::string reason = build_failure(error);
-      announce_fallback(fmt::format("the backend \"{}\" cannot run {}: {}", name_, group.describe(), reason),
-                        progress_.options.strict);
-      refuse(group.sources(), reason);
-      progress_.ledger.bar(group.sources());
-      return false;
+  /// Null if the nodes are to stay native, for a reason that is then on record.
+  std::shared_ptr<Group> ready_group(const Subgraph& subgraph, const Origin& sources) {
+    const Judge& judge = progress_.options.judge;
+    std::vector<std::shared_ptr<Group>> contenders;
+    for (const auto& backend : judge ? backends_ : backends_.first(1)) {
+      contenders.push_back(std::make_shared<Group>(backend, subgraph, sources));
     }
+    Verdict verdict{contenders.front()};
+    try {
+      if (judge) verdict = judge(contenders);
+      if (verdict.winner) verdict.winner->build_ahead();
+    } catch (const Error& error) {
+      record_failure(*verdict.winner, build_failure(error));
+      return nullptr;
+    }
+    if (!verdict.winner) {
+      refuse(sources, verdict.reason);
+      progress_.ledger.excuse(sources);
+    }
+    return verdict.winner;
+  }
+
+  void record_failure(const Group& group, const std::string& reason) {
+    const std::string& backend = group.assignment().backend.name();
+    announce_fallback(fmt::format("the backend \"{}\" cannot run {}: {}", backend, group.describe(), reason),
+                      progress_.options.strict);
+    progress_.ledger.refuse(group.sources(), backend, reason);
+    progress_.ledger.bar(group.sources());
   }
 
   void copy_node(const Node& node) {
@@ -164,7 +178,7 @@ class Turn {
   }
 
   const Program& program_;
-  const std::shared_ptr<const Assignment>& assignment_;
+  Backends backends_;
   const std::string& name_;
   Progress& progress_;
   GraphBuilder graph_;
@@ -181,8 +195,7 @@ void require_no_fallback(const Program& offloaded, const Progress& progress) {
   if (native.empty()) return;
   const Node& first = *native.front();
   const int others = size_in_model(native) - 1;
-  throw unsupported_error("{}{} would fall back to native code: {}",
-                          first.origin.empty() ? first.op.name() : offloaded.info().describe(first.origin),
+  throw unsupported_error("{}{} would fall back to native code: {}", describe(offloaded, first),
                           others > 0 ? fmt::format(" (and {} more)", others) : "",
                           progress.ledger.reasons(first.origin))
       .with_help(strict_help);
@@ -196,9 +209,11 @@ void announce_fallback(const std::string& what_happened, bool strict) {
 }
 
 Offloaded offload(const Program& program, const OffloadOptions& options) {
-  Progress progress{options, KeepNative(program.info(), options.keep_native), Ledger(program.info())};
+  Progress progress{options, KeepNative(program, options.keep_native), Ledger(program.info())};
   Program rest = fold_batch_norm(program, [&](const Node& node) { return progress.keep_native.holds(node); });
-  for (const auto& assignment : options.backends) rest = Turn(rest, assignment, progress).take();
+  for (Backends waiting = options.backends; !waiting.empty(); waiting = waiting.subspan(1)) {
+    rest = Turn(rest, waiting, progress).take();
+  }
   if (options.strict) require_no_fallback(rest, progress);
   std::vector<Placement> placements = progress.ledger.placements(rest);
   return {std::move(rest), std::move(progress.groups), std::move(placements)};

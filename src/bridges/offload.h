@@ -6,14 +6,22 @@
 /// Hands parts of a program to backends: docs/backends.md.
 namespace ferrule::bridges {
 
+struct Verdict {
+  std::shared_ptr<Group> winner;  ///< Null if it is native code.
+  std::string reason;             ///< Why the first contender lost to that.
+};
+
+/// Chooses who runs some nodes. The first contender's backend has accepted them, and the others may yet refuse.
+using Judge = std::function<Verdict(std::span<const std::shared_ptr<Group>> contenders)>;
+
 struct OffloadOptions {
   /// In order of preference.
   std::vector<std::shared_ptr<const Assignment>> backends;
   int min_subgraph_size = 3;
   std::vector<std::string> keep_native;
   bool strict = false;
-  /// If set, it sees each group and may give a reason why native code is the better choice.
-  std::function<std::optional<std::string>(Group&)> judge;
+  /// Without one, a group goes to the backend that it was gathered for.
+  Judge judge;
 };
 
 struct Offloaded {

@@ -1,7 +1,5 @@
 #include "bridges/roles.h"
 
-#include <algorithm>
-
 #include "ops/control_flow.h"
 #include "ops/indexing.h"
 #include "ops/random.h"
@@ -37,18 +35,6 @@ std::optional<std::string> why_never_offered(const Node& node) {
     }
   }
   return std::nullopt;
-}
-
-KeepNative::KeepNative(const ProgramInfo& info, std::span<const std::string> names)
-    : names_(names.begin(), names.end()) {
-  names_.erase("");
-  for (const SourceNode& source : info.sources)
-    is_kept_.push_back(names_.contains(source.op) || names_.contains(source.name));
-}
-
-bool KeepNative::holds(const Node& node) const {
-  return names_.contains(node.op.name()) ||
-         std::ranges::any_of(node.origin, [&](int source) { return is_kept_[source]; });
 }
 
 }  // namespace ferrule::bridges

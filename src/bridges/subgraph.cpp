@@ -78,6 +78,10 @@ Program replay(GraphBuilder& graph, const Program& program, const Values& inputs
 
 bool is_constant(const Node& node) { return node.op.as<ops::Constant>() != nullptr; }
 
+std::string describe(const Program& program, const Node& node) {
+  return node.origin.empty() ? std::string(node.op.name()) : program.info().describe(node.origin);
+}
+
 Cut cut_out(const Program& program, std::span<const Node* const> nodes,
             const std::function<Tensor(const Tensor&)>& keep) {
   GraphBuilder graph(program);

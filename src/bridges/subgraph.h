@@ -24,6 +24,8 @@ struct Cut {
 };
 
 bool is_constant(const Node& node);
+/// For messages: the node of the user's file that it came from, or else its operator.
+std::string describe(const Program& program, const Node& node);
 
 /// For nodes in the order they run, with no regions. `keep` may replace each constant that they read.
 Cut cut_out(const Program& program, std::span<const Node* const> nodes,

@@ -38,10 +38,11 @@ Numbers read_numbers(std::string_view text) {
   return numbers;
 }
 
-/// "rc1", "-19140-releases/2026/4" and ".dev0" are suffixes. ".x" and ".5" are not.
+/// "rc1", "-19140-releases/2026/4", ".dev0" and ".a1" are suffixes. ".5" is not, nor is the wildcard in "8.x" or "8x".
 bool is_suffix(std::string_view text) {
   if (text.empty()) return true;
-  const bool starts_well = text[0] == '.' ? text.size() > 2 && is_letter(text[1]) && is_letter(text[2])
+  if (text == "x") return false;
+  const bool starts_well = text[0] == '.' ? text.size() > 2 && is_letter(text[1]) && text[2] != '.'
                                           : is_letter(text[0]) || (is_separator(text[0]) && text.size() > 1);
   return starts_well && std::ranges::all_of(text, [](char c) {
            return is_digit(c) || is_letter(c) || is_separator(c) || c == '.' || c == '/';

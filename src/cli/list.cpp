@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "driver/backends/discovery.h"
 #include "driver/builtins.h"
-#include "driver/offload_backends.h"
 #include "graph/op_table.h"
 #include "importers/onnx/import.h"
 #include "importers/paddle/import.h"

@@ -7,12 +7,23 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "graph/text/text.h"
 
 namespace ferrule::driver {
 
 Dump::Dump(std::filesystem::path folder) : folder_(std::move(folder)) {
   const char* variable = std::getenv("FERRULE_DUMP");
   if (folder_.empty() && variable != nullptr) folder_ = variable;
+}
+
+Dump Dump::none() {
+  Dump dump;
+  dump.folder_.clear();
+  return dump;
+}
+
+void Dump::write(std::string_view stage, const Program& program) {
+  if (*this) write(stage, "py", to_text(program, {.elide_constants = true}));
 }
 
 void Dump::write(std::string_view stage, std::string_view extension, std::string_view text) {

@@ -4,9 +4,9 @@
 
 #include "base/near_matches.h"
 #include "bridges/offload.h"
+#include "driver/backends/discovery.h"
+#include "driver/backends/fastest.h"
 #include "driver/interface.h"
-#include "driver/offload_auto.h"
-#include "driver/offload_backends.h"
 #include "driver/pipeline.h"
 #include "runtime/calling_run.h"
 #include "runtime/executable.h"
@@ -34,18 +34,6 @@ bool contains(std::span<const std::string> names, std::string_view name) { retur
 /// The option `backends` as far as "native", after which nothing is left to take.
 Names asked_for(const Options& options) {
   return {options.backends.begin(), std::ranges::find(options.backends, bridges::native_name)};
-}
-
-std::vector<bridges::Backend> installed_backends() {
-  std::vector<bridges::Backend> backends;
-  for (const std::string& name : backend_names()) {
-    try {
-      backends.push_back(backend_named(name));
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::Cancelled) throw;
-    }
-  }
-  return backends;
 }
 
 std::vector<bridges::Backend> chosen_backends(const Options& options) {
@@ -76,9 +64,10 @@ auto native_compiler(Options options, std::span<const std::string> later, int th
   return [options = std::move(options), threads](const Program& program) -> bridges::NativeCode {
     ImportedModel model{.program = program};
     for (const Value input : program.inputs()) model.inputs.push_back({input.name(), input.dtype()});
+    // Its stages would overwrite those of the model.
+    runtime::Artifact artifact = compile(model, input_ports(model, options), options, threads, {}, Dump::none());
     const auto code =
-        std::make_shared<runtime::Executable>(compile(model, input_ports(model, options), options, threads),
-                                              runtime::Settings(threads, options.memory_limit));
+        std::make_shared<runtime::Executable>(std::move(artifact), runtime::Settings(threads, options.memory_limit));
     return
         [code](std::vector<ffi::Any> inputs) { return code->run(inputs, {.poll_interrupt = runtime::check_for_stop}); };
   };
@@ -126,16 +115,16 @@ Program Offloading::apply_passes(const Program& program, std::span<const std::st
                                                                      native_compiler(options_, later, threads_),
                                                                      fallback_announcer(options_), engine_builds_));
   }
-  if (contains(asked_for(options_), "auto")) {
-    offload.judge = [&](bridges::Group& group) { return why_native_is_better(group, options_); };
-  }
+  if (contains(asked_for(options_), "auto")) offload.judge = fastest_wins(options_);
 
   const Program whole = driver::apply_passes(program, {names.begin(), split}, options_, dump);
   const Program tidied = driver::apply_passes(whole, tidying_passes(later), options_, dump);
   offloaded_ = std::make_unique<bridges::Offloaded>(bridges::offload(tidied, offload));
   // Where nothing was taken, the code is just what it would be without backends.
   const Program rest = std::exchange(offloaded_->program, Program());
-  return driver::apply_passes(offloaded_->groups.empty() ? whole : rest, later, options_, dump);
+  const Program& chosen = offloaded_->groups.empty() ? whole : rest;
+  dump.write("offload", chosen);
+  return driver::apply_passes(chosen, later, options_, dump);
 }
 
 void Offloading::complete(runtime::Artifact& artifact) const {

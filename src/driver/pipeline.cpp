@@ -10,7 +10,6 @@
 #include "driver/offload.h"
 #include "driver/plugins/plugins.h"
 #include "driver/precision.h"
-#include "graph/text/text.h"
 #include "loop/printer.h"
 #include "runtime/executable.h"
 #include "schedule/schedule.h"
@@ -66,11 +65,10 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
 /// An artifact that lacks its weights, and the table that they come from.
 std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& model, std::span<const runtime::Port> ports,
                                                        const Options& options, int threads,
-                                                       const ScheduleObserver& observe) {
+                                                       const ScheduleObserver& observe, Dump& dump) {
   // The passes and the schedule use one thread, so another loads LLVM meanwhile. A failure shows when it is needed.
   const std::future<void> loading = threads > 1 ? std::async(codegen::load) : std::future<void>();
   const Target target = target_named(options.target);
-  Dump dump;
   Offloading offloading(options, threads);
   const Program program = lower_precision(offloading.apply_passes(*model.program, passes_for_compiling(options), dump),
                                           options, target, schedule_options(options), dump);
@@ -93,21 +91,18 @@ std::vector<std::string> chosen_passes(const Options& options) {
 
 Program apply_passes(Program program, std::span<const std::string> names, const Options& options, Dump& dump,
                      const passes::Instruments& instruments) {
-  const auto show = [&](std::string_view stage, const Program& shown) {
-    if (dump) dump.write(stage, "py", to_text(shown, {.elide_constants = true}));
-  };
   const auto observe = [&](std::string_view pass, const Program& result, double seconds) {
-    show(pass, result);
+    dump.write(pass, result);
     if (instruments.observe) instruments.observe(pass, result, seconds);
   };
-  show("imported", program);
+  if (dump.is_empty()) dump.write("imported", program);  // Backends split the passes into several calls.
   return passes::apply(registry(), std::move(program), options.fetch.value_or(std::vector<std::string>()),
                        target_named(options.target), names, {instruments.verify, observe});
 }
 
 runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
-                          int threads, const ScheduleObserver& observe) {
-  auto [artifact, weights] = compile_code(model, ports, options, threads, observe);
+                          int threads, const ScheduleObserver& observe, Dump dump) {
+  auto [artifact, weights] = compile_code(model, ports, options, threads, observe, dump);
   // The compiler's memory goes before the weights come, so that the peak is not their sum.
   trim_heap();
   artifact.weights = std::move(weights).pack(threads);

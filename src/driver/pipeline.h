@@ -29,7 +29,7 @@ using ScheduleObserver = std::function<void(const Program& program, const Schedu
 
 /// For a model that has a program. `ports` are its inputs, and `threads` is for the compiler's own use.
 runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
-                          int threads, const ScheduleObserver& observe = {});
+                          int threads, const ScheduleObserver& observe = {}, Dump dump = Dump());
 
 /// The `passes::Evaluator`.
 std::vector<Tensor> evaluate(const Program& program);

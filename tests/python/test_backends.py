@@ -1,6 +1,7 @@
 """Offloading, with backends written in NumPy."""
 
 import os
+import pickle
 import random
 import re
 import sys
@@ -10,6 +11,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -110,7 +112,7 @@ def chosen_range(version, ranges):
         (" > 8.2 , <= 9 ", ["8.2.0.1", "9.0.0"], ["8.2", "9.0.0.1"]),
         ("8.x", ["8", "8.10.3"], ["7.9", "9", "80"]),
         ("8.6.x", ["8.6", "8.6.1.6"], ["8.5.9", "8.60"]),
-        ("==3.1", ["3.1.0.0", "3.1rc1", "3.1.dev0"], ["3.1.1", "3.10"]),
+        ("==3.1", ["3.1.0.0", "3.1rc1", "3.1.dev0", "3.1.0.a0"], ["3.1.1", "3.10"]),
         ("==2026.4.1-beta", ["2026.4.1-19140-abc-releases/2026/4", "2026.4.1+cpu"], ["2026.4"]),
         ("trt_version_ge=8.2", ["8.2", "10.1"], ["8.1"]),
         ("trt_version_le=7.1", ["7.1", "6"], ["7.1.3"]),
@@ -144,7 +146,7 @@ def test_a_version_that_no_range_holds_is_reported_with_those_on_offer():
     "versions",
     [
         *["8", "x", ">=", ">=a", ">=8.", ">=8..1", ">=8.x", "8.x.1", "1.2.3.4.x", ">=1.2.3.4.5", ">=8,", ">=8 <9"],
-        *["=8", ">=-1", ">=9,<8", ">=8,<8", "<0", "trt_version_gt=8", ">=99999999999999999999"],
+        *["=8", ">=8x", "==8.x.x", ">=-1", ">=9,<8", ">=8,<8", "<0", "trt_version_gt=8", ">=99999999999999999999"],
     ],
 )
 def test_a_malformed_or_empty_range_is_refused_when_it_is_registered(versions):
@@ -162,6 +164,11 @@ def test_an_identical_range_is_refused_however_it_is_spelt(first, second):
     backend.converter("tanh", versions=second)(fail)
     with pytest.raises(ferrule.InputError, match="already has a converter of cos"):
         backend.converter("cos", versions=second)(fail)
+
+
+def test_a_converter_for_an_operator_of_the_file_is_told_what_arrives_instead():
+    with pytest.raises(ferrule.InputError, match='a Relu, say, arrives as "max"'):
+        Toy("toy", "Relu")
 
 
 def test_mistakes_in_registering():
@@ -328,6 +335,39 @@ def test_keep_native(name):
     assert reasons(model)["b"] == "toy: it is named in keep_native"
 
 
+def test_keep_native_warns_of_a_name_that_matches_nothing():
+    Toy("toy", CHAIN_OPS)
+    model, [warning] = warnings_of(lambda: load(graph(CHAIN), keep_native=["Tanhh", "a"], min_subgraph_size=1))
+    assert re.search(r'keep_native: no node .* "Tanhh"; did you mean "Tanh"', warning)
+    assert placed(model) == {"a": "native", "b": "toy", "y": "toy"}
+
+
+@pytest.mark.parametrize("name", ["If", "y"])
+def test_keep_native_covers_what_is_inside_control_flow(name):
+    Toy("toy", CHAIN_OPS)
+    source = graph(
+        """a = Sin(x) y = If(c) <then_branch = yes () => (float[n, 3] t) { t = Cos(a) },
+                                 else_branch = no () => (float[n, 3] e) { e = Tanh(a) }>""",
+        "float[n, 3] x, bool c",
+    )
+    assert groups(load(source, keep_native=[name], min_subgraph_size=1, strict=True)) == [["a"]]
+
+
+def test_a_dump_shows_each_stage_of_the_model_once(tmp_path, monkeypatch):
+    Toy("toy", CHAIN_OPS)
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path / "taken"))
+    load(graph(CHAIN))
+    [offloaded] = (tmp_path / "taken").glob("*-offload.py")
+    assert "engine_call" in offloaded.read_text()
+    # This also compiles the group alone, to time it.
+    monkeypatch.setenv("FERRULE_DUMP", str(tmp_path / "timed"))
+    load(graph(CHAIN), backends=["auto", "toy"])
+    for folder in tmp_path.iterdir():
+        numbers = sorted(int(path.name.partition("-")[0]) for path in folder.iterdir())
+        assert numbers == list(range(len(numbers)))
+        assert [path.name for path in folder.glob("*-imported.py")] == ["00-imported.py"]
+
+
 def test_strict_makes_any_fallback_an_error():
     Toy("toy", "sin cos")
     with pytest.raises(ferrule.UnsupportedError, match=r'Tanh "y" would fall back.*no converter for tanh'):
@@ -472,10 +512,23 @@ def test_the_interpreter_can_exit_while_engines_run():
     command(sys.executable, "-c", textwrap.dedent(script), path=[Path(__file__).parent])
 
 
+@pytest.mark.parametrize("stage", ["before_build", "before_run"])
+def test_a_timeout_that_passes_in_the_backend_stops_the_run(stage):
+    toy = Toy("toy", CHAIN_OPS, SPECIFIC)
+    model = load(graph(CHAIN))
+    setattr(toy, stage, lambda *_: time.sleep(0.1))
+    with pytest.raises(ferrule.Cancelled):
+        model.run({"x": sample(2, 3)}, timeout=0.02)
+    check_chain(model)
+    assert placed(model)["y"] == "toy"
+
+
 def test_save_refuses_an_offloaded_model(tmp_path):
     Toy("toy", CHAIN_OPS)
     with pytest.raises(ferrule.UnsupportedError, match='offloaded to the backend "toy"'):
         load(graph(CHAIN)).save(tmp_path / "model.frl")
+    with pytest.raises(ferrule.UnsupportedError, match='offloaded to the backend "toy"'):
+        pickle.dumps(load(graph(CHAIN)))
     load(graph(CHAIN), min_subgraph_size=4).save(tmp_path / "model.frl")
     check_chain(ferrule.load(tmp_path / "model.frl"))
 
@@ -610,10 +663,35 @@ def test_auto_keeps_the_faster_and_remembers(tmp_path):
         assert is_timed(source) == expected
 
 
+def idle_backend(name, ops="matmul", slow_output=None):
+    """Nothing beats its engines, which skip millions of multiply-adds. One of them may dawdle for a millisecond."""
+    runs = []
+
+    def network(group):
+        def engine(*_):
+            runs.append(group.outputs[0].name)
+            if runs[-1] == slow_output:
+                time.sleep(0.001)
+
+        return SimpleNamespace(build=lambda: engine)
+
+    ferrule.Backend(name, "1", network).converter(*ops.split())(lambda network, node: None)
+    return runs
+
+
+def test_auto_gives_each_group_to_the_fastest_of_all(tmp_path):
+    runs = [idle_backend("first", slow_output="a"), idle_backend("other", "sin"), idle_backend("last", slow_output="y")]
+    source = graph("a = MatMul(x, x) b = Exp(a) y = MatMul(b, x)", "float[600, 600] x", "float[600, 600] y")
+    for is_timed in (True, False):
+        model = load(source, backends=["auto", "first", "other", "last"], min_subgraph_size=1, cache=tmp_path)
+        assert placed(model) == {"a": "last", "b": "native", "y": "first"}
+        assert [set(names) for names in runs] == ([{"a", "y"}, set(), {"a", "y"}] if is_timed else [set()] * 3)
+        for names in runs:
+            names.clear()
+
+
 def test_auto_offloads_to_an_engine_that_is_faster():
-    # Nothing beats an engine that skips 200 million multiply-adds.
-    network = type("Network", (), {"__init__": lambda self, group: None, "build": lambda self: lambda *_: None})
-    ferrule.Backend("idle", "1", network).converter("matmul")(lambda network, node: None)
+    idle_backend("idle")
     source = graph("y = MatMul(x, x)", "float[600, 600] x", "float[600, 600] y")
     model = load(source, backends=["auto", "idle"], min_subgraph_size=1)
     assert (placed(model), model.report()["engine_builds"]) == ({"y": "idle"}, 1)

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
+#include "driver/backends/profile.h"
+#include "driver/backends/registration.h"
 #include "driver/cache/digest.h"
 #include "driver/cache/extensions.h"
 #include "driver/kernels.h"
-#include "driver/offload_backends.h"
 #include "driver/plugins/handles.h"
 #include "ffi/plugin.h"
 #include "graph/rewrite.h"
@@ -124,6 +125,7 @@ void add_plugin_interface(ffi::Registry& registry) {
   add_walking_functions(registry);
   add_building_functions(registry);
   add_backend_functions(registry);
+  add_profile_function(registry);
   registry.add("plugin.add_kernels", [&registry](const std::string& file, const std::string& text, bool may_override) {
     add_kernels(registry, {file, text}, may_override);
   });

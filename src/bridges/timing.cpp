@@ -1,4 +1,4 @@
-#include "bridges/race.h"
+#include "bridges/timing.h"
 
 #include <algorithm>
 #include <chrono>
@@ -45,22 +45,20 @@ double seconds_for(FunctionRef<void()> run) {
 
 }  // namespace
 
-std::optional<RaceResult> race(Group& group) {
-  Operands operands;
-  RaceResult result;
-  // Native code goes first, as it checks the sizes.
-  try {
-    operands = samples_for(group.subgraph());
-    const NativeCode native = group.assignment().compile_natively(standalone(group.subgraph()));
-    result.native = seconds_for([&] { native(Group::native_inputs(operands)); });
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::Cancelled || error.kind() == ErrorKind::Internal) throw;
-    return std::nullopt;
-  }
+Seconds time_natively(const Group& group) try {
+  const Operands operands = samples_for(group.subgraph());
+  const NativeCode native = group.assignment().compile_natively(standalone(group.subgraph()));
+  return seconds_for([&] { native(operands.native_inputs()); });
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::Cancelled || error.kind() == ErrorKind::Internal) throw;
+  return std::nullopt;
+}
+
+Seconds time_engine(Group& group) {
   group.build_ahead();
+  const Operands operands = samples_for(group.subgraph());
   if (group.run_engine(operands)) return std::nullopt;
-  result.engine = seconds_for([&] { group.run_engine(operands); });
-  return result;
+  return seconds_for([&] { group.run_engine(operands); });
 }
 
 }  // namespace ferrule::bridges

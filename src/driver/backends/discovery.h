@@ -1,13 +1,9 @@
 #pragma once
 
 #include "bridges/backend.h"
-#include "ffi/registry.h"
 
-/// How backends are registered and found. In the registry, one is the function "backend.<name>".
+/// How a backend is found by its name: docs/backends.md.
 namespace ferrule::driver {
-
-/// Adds "plugin.add_backend", "plugin.add_converter" and "graph.profile". The registry must outlive them.
-void add_backend_functions(ffi::Registry& registry);
 
 /// The backend as it is now, loaded from its file if nothing has registered it. The error for one that is missing says
 /// how to install it.
@@ -15,5 +11,8 @@ bridges::Backend backend_named(const std::string& name);
 
 /// Those that are registered, have a file or come with Ferrule, sorted. It loads nothing, so some may not be usable.
 std::vector<std::string> backend_names();
+
+/// Those of them that can be loaded.
+std::vector<bridges::Backend> installed_backends();
 
 }  // namespace ferrule::driver
