@@ -39,12 +39,12 @@ struct Model::Start {
 };
 
 Model::Start Model::start(ModelSource source, Options options) {
-  check(options);
   Start start{{threads_of(options), options.memory_limit}, options.recompile};
   if (driver::is_precompiled(source)) {
     start.bundle = read_precompiled(source, options);
     return start;
   }
+  check(options);
   require_runnable(options);
   require_backends(options);
   start.compiler = std::make_unique<CachingCompiler>(std::move(source), std::move(options));

@@ -131,6 +131,7 @@ def test_errors_still_name_their_node():
         {"cache": "folder"},
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_only_the_options_for_running_apply_to_a_file(option):
     ferrule.load("dense.onnx").save("model.frl")
     check_dense(ferrule.load("model.frl", threads=1, memory_limit=1 << 24, recompile=False, plugins=[]))
