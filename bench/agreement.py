@@ -42,7 +42,7 @@ def relative_error(outputs: Sequence[Array], exact: Sequence[Array]) -> float:
 
 
 def check_as_close(outputs: Sequence[Array], reference: Sequence[Array], exact: Sequence[Array]) -> float:
-    """Requires a quantised model's outputs to be as close to the float model's as the reference's. Gives their error."""
+    """Requires quantised outputs to be as close to the float model's as the reference's are, and gives their error."""
     if (types := list(map(_type_of, outputs))) != (expected := list(map(_type_of, exact))):
         raise DisagreementError(f"the outputs are {types}, not {expected}")
     error, allowed = relative_error(outputs, exact), relative_error(reference, exact)

@@ -73,6 +73,20 @@ Value Dequantize::decompose(Value x, Value scale, Value zero_point) const {
   return cast((cast(x, wide) - offset) * cast(spread_over(x, scale, axis, block_size), wide), to);
 }
 
+TensorType LookUp::infer(Inference& inference, const TensorType& bytes, const TensorType& table) const {
+  if (!is_integer(bytes.dtype) || bits_of(bytes.dtype) != 8)
+    throw model_error("it takes bytes, not {}", to_string(bytes));
+  inference.require_rank(table, 1, "the table");
+  inference.require_equal(table.dim(0), entries, "the number of entries");
+  return {table.dtype, bytes.shape};
+}
+
+Formula LookUp::lower(const Index& at, const Operand& bytes, const Operand& table) const {
+  return table({loop::cast(DType::I64, loop::cast(DType::U8, bytes(at)))});
+}
+
+Value look_up(Value bytes, Value table) { return add_node(LookUp{}, {bytes, table}); }
+
 Value quantize(Value x, Value scale, Value zero_point, Quantize settings) {
   return add_quantization(settings, x, scale, zero_point);
 }
@@ -103,6 +117,6 @@ Value saturating_cast(Value x, DType to) {
   return cast(clamp(is_float(x.dtype()) ? widened(x) : cast(x, DType::F32), -largest, largest), to);
 }
 
-void add_quantization_ops(OpTable& table) { add_ops<Quantize, Dequantize>(table); }
+void add_quantization_ops(OpTable& table) { add_ops<Quantize, Dequantize, LookUp>(table); }
 
 }  // namespace ferrule::ops

@@ -32,6 +32,18 @@ struct Dequantize {
   Value decompose(Value x, Value scale, Value zero_point) const;
 };
 
+/// For each byte, signed or not, the one of a table's 256 entries that its bits number.
+struct LookUp {
+  static constexpr std::string_view name = "look_up";
+  static constexpr int64_t entries = 256;
+  static constexpr auto fields = std::tuple{};
+
+  TensorType infer(Inference& inference, const TensorType& bytes, const TensorType& table) const;
+  Formula lower(const Index& at, const Operand& bytes, const Operand& table) const;
+};
+
+Value look_up(Value bytes, Value table);
+
 /// A negative axis counts from the end, and a parameter with one element counts as a scalar.
 Value quantize(Value x, Value scale, Value zero_point, Quantize settings = {});
 Value dequantize(Value x, Value scale, Value zero_point, Dequantize settings = {});

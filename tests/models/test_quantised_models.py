@@ -1,4 +1,4 @@
-"""Models from ONNX Runtime's quantiser run on integer kernels, and are as close to the float models as in ONNX Runtime."""
+"""Models from ONNX Runtime's quantiser get integer kernels, and are as close to the float models as they are there."""
 
 from functools import partial
 

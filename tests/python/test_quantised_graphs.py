@@ -95,6 +95,15 @@ def test_costly_functions_of_bytes_are_looked_up(byte, tmp_path, monkeypatch):
     np.testing.assert_array_equal(model.run(feed)["y"], ferrule.load(source, passes=[]).run(feed)["y"])
 
 
+def test_a_table_between_convolutions_keeps_the_channels_last():
+    body = f"""
+        a = {rounded(f"conv({rounded('x', 'u8')}, {weights(16, 16, 1, 1)}, {POINTWISE})", "u8")}
+        {rounded(f"conv({rounded('tanh(a)', 'u8')}, {weights(16, 16, 1, 1)}, {POINTWISE})", "u8")}
+    """
+    model = check("x: f32[1, 16, 9, 11]", body, "integer_convolution integer_convolution")
+    assert "integer_convolution elementwise integer_convolution" in " ".join(kinds_of(model))
+
+
 @pytest.mark.usefixtures("schedule")
 @pytest.mark.parametrize(("byte", "expected"), [("u8", [0, 255, 0, 7, 9, 9, 0]), ("i8", [0, 127, -128, 7, 9, 9, -128])])
 def test_special_values_are_quantised_alike_everywhere(byte, expected):

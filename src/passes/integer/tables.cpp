@@ -6,7 +6,6 @@
 
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
-#include "ops/indexing.h"
 #include "ops/nn/activation.h"
 #include "ops/sources.h"
 #include "passes/integer/codes.h"
@@ -16,7 +15,6 @@ namespace {
 
 using namespace ops;
 
-constexpr int64_t table_size = 256;
 /// Bounds the search, whatever the model.
 constexpr int max_nodes = 32;
 
@@ -24,13 +22,6 @@ bool is_one_known_number(Value value) {
   const auto wide = match<Dequantize>(value);
   if (wide) return std::ranges::all_of(wide.node->inputs, is_one_known_number);
   return value.constant() && value.constant().size() == 1;
-}
-
-/// The bytes that a node looks up in a table, if it does.
-Value key_of(const Node& node) {
-  if (!node.op.as<Gather>() || !same(node.inputs[0].shape(), Shape{Dim(table_size)})) return {};
-  const Value key = match<Cast>(node.inputs[1])[0];
-  return key && key.dtype() == DType::U8 ? key : Value();
 }
 
 bool is_costly(const Node& node) {
@@ -54,7 +45,7 @@ class Function {
     if (const auto known = copies_.find(value.id()); known != copies_.end()) return known->second;
     const Node& node = *value.producer();
     Values inputs = node.inputs;
-    for (size_t i = key_of(node) ? 1 : 0; i < inputs.size(); ++i) inputs[i] = apply(inputs[i], bytes);
+    for (size_t i = 0; i < (node.op.as<LookUp>() ? 1 : inputs.size()); ++i) inputs[i] = apply(inputs[i], bytes);
     return copies_[value.id()] = bytes.builder().add(node.op, inputs).front();
   }
 
@@ -63,9 +54,9 @@ class Function {
     if (is_one_known_number(value)) return true;
     const Node* node = value.producer();
     if (++nodes_ > max_nodes) return false;
-    if (node != nullptr && key_of(*node)) {
+    if (const auto earlier = match<LookUp>(value)) {
       is_costly_ = true;
-      return is_argument(key_of(*node));
+      return is_argument(earlier[0]);
     }
     if (is_byte(value.dtype())) return is_argument(value);
     const bool is_lanewise =
@@ -77,7 +68,6 @@ class Function {
   }
 
   bool is_argument(Value bytes) {
-    if (const Value source = match<Bitcast>(bytes)[0]; source && is_byte(source.dtype())) bytes = source;
     if (!argument_) argument_ = bytes;
     return argument_ == bytes;
   }
@@ -98,11 +88,11 @@ Value look_up_in_table(Value y, DType byte) {
   Function function(narrow[0]);
   if (!function.is_worth_a_table() || !same(function.argument().shape(), y.shape())) return {};
 
-  const Tensor every_byte = Tensor::allocate(function.argument().dtype(), {table_size});
-  std::iota(every_byte.mutable_data<uint8_t>(), every_byte.mutable_data<uint8_t>() + table_size, 0);
+  const Tensor every_byte = Tensor::allocate(function.argument().dtype(), {LookUp::entries});
+  std::iota(every_byte.mutable_data<uint8_t>(), every_byte.mutable_data<uint8_t>() + LookUp::entries, 0);
   const Value results = function.apply(narrow[0], constant(y.builder(), every_byte));
   const Value table = quantize(results, narrow[1], with_sign_of(byte, narrow[2]), *narrow.op);
-  return with_sign_of(y.dtype(), gather(table, cast(bitcast(function.argument(), DType::U8), DType::I64), 0));
+  return with_sign_of(y.dtype(), look_up(function.argument(), table));
 }
 
 }  // namespace ferrule::passes

@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
+#include "ops/quantization.h"
 #include "ops/reduction.h"
 #include "ops/window.h"
 #include "passes/transposes/reshape.h"
@@ -63,7 +64,7 @@ size_t permutable_inputs(const Node& node) {
   const Op& op = node.op;
   if (op.as<Elementwise>() || op.as<Concat>()) return node.inputs.size();
   const bool has_one = op.as<Cast>() || op.as<Bitcast>() || op.as<Broadcast>() || op.as<Reshape>() || op.as<Slice>() ||
-                       op.as<Pad>() || op.as<Gather>() || op.as<Reduce>() || op.as<ReduceWindow>();
+                       op.as<Pad>() || op.as<Gather>() || op.as<Reduce>() || op.as<ReduceWindow>() || op.as<LookUp>();
   return has_one ? 1 : 0;
 }
 

@@ -84,29 +84,20 @@ void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& st
   for (const Panel& panel : panels_) {
     panels.push_back({code_.let("panel", panel.items.advanced(first * shape_.columns()).pointer), panel.items.dtype});
   }
-  const int unroll = panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1;
-  const auto take_steps = [&](const Expr& begin, const Expr& count, std::span<const Expr> sums) {
-    code_.range("step", 0, count, unroll, [&](const Expr& offset) {
-      const Expr step = begin + offset;
-      if (lookahead_.start.pointer.defined()) {
-        code_.prefetch(lookahead_.start, (first + step) * lookahead_.elements_per_step, 2);
+  const int together = shape_.arithmetic.short_steps;
+  const int unroll = std::max(together, panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
+  code_.range("step", 0, steps, unroll, [&](const Expr& step) {
+    std::vector<Expr> short_sums(together > 1 ? sums_.size() : 0);
+    for (Expr& short_sum : short_sums) short_sum = code_.local("short_sum", short_constant(0));
+    for (int i = 0; i < unroll; ++i) {
+      if (lookahead_.start.pointer.defined() && i % 2 == 0) {
+        code_.prefetch(lookahead_.start, (first + step + i) * lookahead_.elements_per_step, 2);
       }
-      for (int i = 0; i < unroll; ++i) take({rows, loop::simplify((step + i) * stride), panels, step + i}, sums);
-    });
-  };
-
-  const int64_t together = shape_.arithmetic.short_steps;
-  if (together <= 1) {
-    take_steps(int64_t{0}, steps, sums_);
-  } else {
-    code_.range("first_step", 0, steps, together, [&](const Expr& begin) {
-      std::vector<Expr> short_sums(sums_.size());
-      for (Expr& short_sum : short_sums) short_sum = code_.local("short_sum", short_constant(0));
-      take_steps(begin, together, short_sums);
-      for (size_t i = 0; i < sums_.size(); ++i)
-        code_.assign(sums_[i], add_products(short_sums[i], short_constant(1), sums_[i]));
-    });
-  }
+      take({rows, loop::simplify((step + i) * stride), panels, step + i}, short_sums.empty() ? sums_ : short_sums);
+    }
+    for (size_t i = 0; i < short_sums.size(); ++i)
+      code_.assign(sums_[i], add_products(short_sums[i], short_constant(1), sums_[i]));
+  });
   take_extra_steps(rows, first, steps);
 }
 

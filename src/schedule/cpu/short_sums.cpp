@@ -68,7 +68,7 @@ void add_extra(ExtraSteps& extra, size_t first_row, int64_t row_bytes, int32_t s
 int best_short_steps(const Tensor& weights, int64_t depth_axis) {
   if (weights.size() == 0) return 0;
   // Costs are in vector instructions for each word. Pairs of 16-bit factors take two multiplications and two additions.
-  constexpr double widening = 1.2;
+  constexpr double widening = 1;
   constexpr double extra_step = 3.5;
   constexpr int lanes_in_row = 32;
   double least_cost = 4;
