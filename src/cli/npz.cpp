@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/lookalike.h"
+#include "base/replacement.h"
 #include "cli/npy.h"
 
 namespace ferrule::cli {
@@ -98,11 +99,13 @@ void write_npz(const std::string& path, const NamedTensors& tensors) {
     members.emplace_back(name + std::string(member_suffix), format_npy(tensor));
     if (members.back().first.size() > longest_name) throw cannot_write("an output's name is too long for a .npz file");
   }
-  zipFile archive = zipOpen64(path.c_str(), APPEND_STATUS_CREATE);
+  Replacement file(path);
+  zipFile archive = zipOpen64(file.temporary().c_str(), APPEND_STATUS_CREATE);
   if (archive == nullptr) throw cannot_write(std::strerror(errno));
   const bool has_all = std::ranges::all_of(
       members, [&](const auto& member) { return add_member(archive, member.first, member.second); });
   if (zipClose(archive, nullptr) != ZIP_OK || !has_all) throw cannot_write(std::strerror(errno));
+  file.finish(/*is_durable=*/false);
 }
 
 }  // namespace ferrule::cli

@@ -1,5 +1,6 @@
 """The command's .npz files, against NumPy's."""
 
+import resource
 import subprocess
 import sys
 
@@ -10,10 +11,10 @@ from numpy.testing import assert_array_equal
 X = np.random.default_rng(0).random(100_000, np.float32)
 
 
-def run(folder):
+def run(folder, **options):
     (folder / "model.txt").write_text('def main(x: f32[n]):\n    return {"größe/y:0": add(x, x), "z": x}\n')
     command = [sys.executable, "-m", "ferrule", "run", "model.txt", "-i", "in.npz", "-o", "out.npz"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -39,3 +40,11 @@ def test_damage_is_noticed(damage, words, tmp_path):
     result = run(tmp_path)
     assert result.returncode == 1
     assert words in result.stderr
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    np.savez(tmp_path / "in.npz", x=X)
+    (tmp_path / "out.npz").write_text("earlier results")
+    result = run(tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (X.nbytes, X.nbytes)))
+    assert "cannot write" in result.stderr
+    assert (tmp_path / "out.npz").read_text() == "earlier results"

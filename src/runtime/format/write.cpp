@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/replacement.h"
 #include "runtime/distinct_weights.h"
 #include "runtime/format/checksum.h"
 #include "runtime/format/format.h"
@@ -115,6 +116,12 @@ std::string frl_bytes(const Bundle& bundle) {
   bytes.reserve(layout.header.file_bytes);
   layout.write([&](std::string_view piece) { bytes += piece; });
   return bytes;
+}
+
+void save_frl(const Bundle& bundle, const std::filesystem::path& path, const SaveOptions& options) {
+  Replacement file(path, options.permissions);
+  write_frl(bundle, [&](std::string_view piece) { file.append(piece); });
+  file.finish(options.is_durable);
 }
 
 }  // namespace ferrule::runtime

@@ -1,13 +1,13 @@
+#include "base/replacement.h"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 
 #include <random>
 
-#include "base/descriptor.h"
 #include "base/error.h"
-#include "runtime/format/format.h"
 
-namespace ferrule::runtime {
+namespace ferrule {
 namespace {
 
 namespace fs = std::filesystem;
@@ -19,57 +19,6 @@ fs::path temporary_beside(const fs::path& path) {
   std::random_device random;
   return path.parent_path() / fmt::format(".ferrule-{:08x}{:08x}.tmp", random(), random());
 }
-
-/// A new file that takes the place of `path` once it is whole, and otherwise leaves nothing behind.
-class Replacement {
- public:
-  Replacement(fs::path path, mode_t permissions)
-      : path_(std::move(path)),
-        temporary_(temporary_beside(path_)),
-        file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
-    require(static_cast<bool>(file_));
-    // At once, so that what is left of a killed process is as private as the file that it was to replace.
-    struct stat old = {};
-    if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
-  }
-  ~Replacement() { ::unlink(temporary_.c_str()); }
-
-  void append(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const std::string_view taken = bytes.substr(0, write_bytes - pending_.size());
-      pending_ += taken;
-      bytes.remove_prefix(taken.size());
-      if (pending_.size() == write_bytes) flush();
-    }
-  }
-
-  void finish(bool is_durable) {
-    flush();
-    require(!is_durable || ::fsync(file_.number()) == 0);
-    require(::rename(temporary_.c_str(), path_.c_str()) == 0);
-  }
-
- private:
-  void flush() {
-    for (std::string_view left = pending_; !left.empty();) {
-      const ssize_t written = ::write(file_.number(), left.data(), left.size());
-      require(written >= 0 || errno == EINTR);
-      if (written > 0) left.remove_prefix(written);
-    }
-    pending_.clear();
-  }
-
-  void require(bool has_worked) const {
-    if (has_worked) return;
-    const bool is_paths_fault = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ENAMETOOLONG;
-    throw(is_paths_fault ? input_error : resource_error)("cannot write \"{}\": {}", path_.native(), system_failure());
-  }
-
-  fs::path path_;
-  fs::path temporary_;
-  Descriptor file_;
-  std::string pending_;
-};
 
 /// Renaming replaces whatever has the name, so it must not be a link or a device.
 fs::path file_behind(const fs::path& path) {
@@ -84,10 +33,46 @@ fs::path file_behind(const fs::path& path) {
 
 }  // namespace
 
-void save_frl(const Bundle& bundle, const fs::path& path, const SaveOptions& options) {
-  Replacement file(file_behind(path), options.permissions);
-  write_frl(bundle, [&](std::string_view piece) { file.append(piece); });
-  file.finish(options.is_durable);
-}
+  Replacement::Replacement(const fs::path& path, mode_t permissions)
+      : path_(file_behind(path)),
+        temporary_(temporary_beside(path_)),
+        file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
+    require(static_cast<bool>(file_));
+    // At once, so that what is left of a killed process is as private as the file that it was to replace.
+    struct stat old = {};
+    if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
+  }
 
-}  // namespace ferrule::runtime
+ Replacement::~Replacement() { ::unlink(temporary_.c_str()); }
+
+void Replacement::append(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::string_view taken = bytes.substr(0, write_bytes - pending_.size());
+      pending_ += taken;
+      bytes.remove_prefix(taken.size());
+      if (pending_.size() == write_bytes) flush();
+    }
+  }
+
+void Replacement::finish(bool is_durable) {
+    flush();
+    require(!is_durable || ::fsync(file_.number()) == 0);
+    require(::rename(temporary_.c_str(), path_.c_str()) == 0);
+  }
+
+void Replacement::flush() {
+    for (std::string_view left = pending_; !left.empty();) {
+      const ssize_t written = ::write(file_.number(), left.data(), left.size());
+      require(written >= 0 || errno == EINTR);
+      if (written > 0) left.remove_prefix(written);
+    }
+    pending_.clear();
+  }
+
+void Replacement::require(bool has_worked) const {
+    if (has_worked) return;
+    const bool is_paths_fault = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ENAMETOOLONG;
+    throw(is_paths_fault ? input_error : resource_error)("cannot write \"{}\": {}", path_.native(), system_failure());
+  }
+
+}  // namespace ferrule

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.h"
+
+namespace ferrule {
+
+/// A new file that takes the place of `path` once it is whole, and otherwise leaves nothing behind.
+class Replacement {
+ public:
+  /// `permissions` are for a file that replaces none, less the umask.
+  explicit Replacement(const std::filesystem::path& path, mode_t permissions = 0666);
+  ~Replacement();
+
+  void append(std::string_view bytes);
+  /// For a library that writes the file by its name.
+  const std::filesystem::path& temporary() const { return temporary_; }
+  /// If `is_durable`, it waits until the disk has the file.
+  void finish(bool is_durable);
+
+ private:
+  void flush();
+  void require(bool has_worked) const;
+
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  Descriptor file_;
+  std::string pending_;
+};
+
+}  // namespace ferrule
