@@ -94,7 +94,7 @@ class Model:
         return self._native.report()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a .frl file with the variants that the model has now. `load` and the C runtime run it as it is."""
+        """Writes a .frl file with every variant compiled so far. `load` and the C runtime run it as it is."""
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"expected a path, got {type(path).__name__}")
         self._native.save(os.fsencode(path))

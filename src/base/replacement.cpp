@@ -33,46 +33,46 @@ fs::path file_behind(const fs::path& path) {
 
 }  // namespace
 
-  Replacement::Replacement(const fs::path& path, mode_t permissions)
-      : path_(file_behind(path)),
-        temporary_(temporary_beside(path_)),
-        file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
-    require(static_cast<bool>(file_));
-    // At once, so that what is left of a killed process is as private as the file that it was to replace.
-    struct stat old = {};
-    if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
-  }
+Replacement::Replacement(const fs::path& path, mode_t permissions)
+    : path_(file_behind(path)),
+      temporary_(temporary_beside(path_)),
+      file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
+  require(static_cast<bool>(file_));
+  // At once, so that what is left of a killed process is as private as the file that it was to replace.
+  struct stat old = {};
+  if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
+}
 
- Replacement::~Replacement() { ::unlink(temporary_.c_str()); }
+Replacement::~Replacement() { ::unlink(temporary_.c_str()); }
 
 void Replacement::append(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const std::string_view taken = bytes.substr(0, write_bytes - pending_.size());
-      pending_ += taken;
-      bytes.remove_prefix(taken.size());
-      if (pending_.size() == write_bytes) flush();
-    }
+  while (!bytes.empty()) {
+    const std::string_view taken = bytes.substr(0, write_bytes - pending_.size());
+    pending_ += taken;
+    bytes.remove_prefix(taken.size());
+    if (pending_.size() == write_bytes) flush();
   }
+}
 
 void Replacement::finish(bool is_durable) {
-    flush();
-    require(!is_durable || ::fsync(file_.number()) == 0);
-    require(::rename(temporary_.c_str(), path_.c_str()) == 0);
-  }
+  flush();
+  require(!is_durable || ::fsync(file_.number()) == 0);
+  require(::rename(temporary_.c_str(), path_.c_str()) == 0);
+}
 
 void Replacement::flush() {
-    for (std::string_view left = pending_; !left.empty();) {
-      const ssize_t written = ::write(file_.number(), left.data(), left.size());
-      require(written >= 0 || errno == EINTR);
-      if (written > 0) left.remove_prefix(written);
-    }
-    pending_.clear();
+  for (std::string_view left = pending_; !left.empty();) {
+    const ssize_t written = ::write(file_.number(), left.data(), left.size());
+    require(written >= 0 || errno == EINTR);
+    if (written > 0) left.remove_prefix(written);
   }
+  pending_.clear();
+}
 
 void Replacement::require(bool has_worked) const {
-    if (has_worked) return;
-    const bool is_paths_fault = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ENAMETOOLONG;
-    throw(is_paths_fault ? input_error : resource_error)("cannot write \"{}\": {}", path_.native(), system_failure());
-  }
+  if (has_worked) return;
+  const bool is_paths_fault = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ENAMETOOLONG;
+  throw(is_paths_fault ? input_error : resource_error)("cannot write \"{}\": {}", path_.native(), system_failure());
+}
 
 }  // namespace ferrule

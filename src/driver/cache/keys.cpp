@@ -9,8 +9,9 @@ namespace ferrule::driver {
 namespace {
 
 void add_target(Digest& digest, const Target& target) {
-  // The rest follows from these.
   digest.add(target.name, target.triple, target.cpu, target.features, target.l1_bytes, target.l2_bytes);
+  // FERRULE_SCHEDULE_FOR sets these apart from the features.
+  digest.add(target.vector_bytes, target.vector_registers, static_cast<int>(target.byte_dot), target.has_bf16_dot);
 }
 
 }  // namespace
