@@ -26,11 +26,11 @@ bool is_packed_at_run_time(Value input, const Node& reader) {
   return as_matrix_product(reader) && input == reader.inputs[1] && input != reader.inputs[0];
 }
 
-/// Whether a cast is from one of the narrow types that products and tables take as they are, or widen as they pack.
+/// Whether a cast is from one of the narrow types that products take as they are, or widen as they pack.
 bool widens_factors(const Node& cast) {
   const DType from = cast.inputs[0].dtype();
   return (is_integer(from) || from == DType::F16 || from == DType::BF16) && bits_of(from) <= 16 &&
-         bits_of(cast.output().dtype()) >= 32;
+         bits_of(cast.output().dtype()) == 32;
 }
 
 bool has_one_per_row(const Shape& shape, Shape of) {
