@@ -56,6 +56,8 @@ struct CompileOptions {
   std::optional<int64_t> seed = {};
   std::optional<std::string> precision = {};
   Names keep_float32 = {};
+  std::vector<std::map<std::string, Value>> samples = {};
+  std::optional<double> tolerance = {};
   Names backends = {};
   std::optional<int> min_subgraph_size = {};
   Names keep_native = {};
@@ -77,6 +79,12 @@ inline Value packed(const CompileOptions& options) {
     for (const Size& size : sizes) axes.push_back(size.bounds());
     shapes.push_back(pair(input, axes));
   }
+  std::vector<Value> samples;
+  for (const auto& sample : options.samples) {
+    std::vector<Value> pairs;
+    for (const auto& [input, value] : sample) pairs.push_back(pair(input, value));
+    samples.emplace_back(pairs);
+  }
   std::vector<Value> backend_options;
   for (const auto& [backend, own] : options.backend_options) {
     std::vector<Value> pairs;
@@ -96,6 +104,8 @@ inline Value packed(const CompileOptions& options) {
       pair("seed", options.seed),
       pair("precision", options.precision),
       pair("keep_float32", options.keep_float32),
+      pair("samples", samples),
+      pair("tolerance", options.tolerance),
       pair("backends", options.backends),
       pair("min_subgraph_size", options.min_subgraph_size),
       pair("keep_native", options.keep_native),

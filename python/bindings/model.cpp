@@ -9,6 +9,7 @@
 #include "base/pages.h"
 #include "bindings.h"
 #include "gil.h"
+#include "precision.h"
 #include "runtime/format/format.h"
 #include "stopping.h"
 
@@ -143,8 +144,11 @@ nb::dict report(const BoundModel& bound) {
     for (const int place : step.nodes) names.append(text_from(description.nodes[place].name));
     if (!step.kind.empty()) kernels.append(dict("kind"_a = step.kind, "nodes"_a = names));
   }
-  return nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model()->compiles(),
-                                 "engine_builds"_a = bound.model()->engine_builds()));
+  const auto facts =
+      nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model()->compiles(),
+                              "engine_builds"_a = bound.model()->engine_builds()));
+  if (const auto* choice = bound.model()->precision_choice()) facts["precision"] = report_of(*choice);
+  return facts;
 }
 
 void save(const BoundModel& bound, const nb::bytes& path) {
@@ -177,8 +181,9 @@ void bind_model(nb::module_& module) {
   using driver::Options;
   nb::class_<SizeRange>(module, "SizeRange")
       .def(nb::init<int64_t, int64_t, std::optional<int64_t>>(), nb::arg(), nb::arg(), nb::arg().none());
-  nb::class_<Options>(module, "Options")
-      .def(nb::init<>())
+  nb::class_<Options> options(module, "Options");
+  bind_precision_options(options);
+  options.def(nb::init<>())
       .def_rw("shapes", &Options::shapes)
       .def_rw("fetch", &Options::fetch)
       .def_rw("target", &Options::target)

@@ -36,6 +36,7 @@ class Options:
     kernels: list[KernelFile]
     precision: str
     keep_float32: list[str]
+    tolerance: float | None
     backends: list[str]
     min_subgraph_size: int
     keep_native: list[str]
@@ -44,6 +45,8 @@ class Options:
     cache: bool
     cache_folder: bytes
     memory_limit: int | None
+    def add_sample(self, inputs: dict[str, Any], /) -> None: ...
+    def set_progress(self, show: Callable[[str], None], /) -> None: ...
 
 class Source:
     @staticmethod

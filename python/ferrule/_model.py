@@ -1,12 +1,12 @@
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from ferrule import _core, _pickling
+from ferrule import _core, _pickling, _precision
 from ferrule._errors import InputError
 from ferrule._kernels import KernelSource, kernel_file
 from ferrule._plugins import Plugin, load_plugins
@@ -90,7 +90,10 @@ class Model:
         self.close()
 
     def report(self) -> dict[str, Any]:
-        """The file's "nodes", the "kernels" that they became, and the "compiles" and "engine_builds" so far."""
+        """The file's "nodes", the "kernels" that they became, and the "compiles" and "engine_builds" so far.
+
+        With `precision="auto"`, "precision" has what was chosen, its error and its speed-up.
+        """
         return self._native.report()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -122,6 +125,8 @@ def load(
     seed: int | None = None,
     precision: str = "float32",
     keep_float32: Sequence[str] = (),
+    samples: Iterable[Mapping[str, Any]] | None = None,
+    tolerance: float | None = None,
     backends: Sequence[str] = (),
     min_subgraph_size: int = 3,
     keep_native: Sequence[str] = (),
@@ -146,8 +151,11 @@ def load(
         threads: The most threads that one run uses. By default FERRULE_THREADS, or else every usable processor.
         recompile: Whether `run` may compile again for inputs that break an assumption. If not, it raises InputError.
         seed: For random operators that have no seed of their own.
-        precision: "float32", or "bf16" for matrix products and convolutions in bfloat16.
+        precision: "float32", "bf16" for matrix products and convolutions in bfloat16, or "auto" to give each of them
+            the fastest of int8, bf16 and float32 that the tolerance allows. It prints what it finds to stderr.
         keep_float32: Operator types and node names that a lower precision leaves alone.
+        samples: For "auto": real inputs, each as `run` takes them. Some tens are best, and 2 are the fewest.
+        tolerance: For "auto": the most that one minus the cosine similarity to float32 may average. By default 0.01.
         backends: Vendor libraries to offload to, in order of preference, or ["auto"] to keep whichever is faster.
         min_subgraph_size: The fewest nodes that are worth offloading as a group.
         keep_native: Operator types and node names that are never offloaded.
@@ -156,6 +164,7 @@ def load(
         cache: Whether to keep compiled models on disk, or the folder to keep them in.
         memory_limit: The most bytes that the model's runs may hold at once. Past it a run raises ResourceError.
     """
+    samples = _precision.sample_list(samples)
     arguments = {name: value for name, value in locals().items() if name != "model"}
     if not isinstance(cache, bool | str | os.PathLike):
         raise InputError(f"the option cache must be True, False or a folder, not {cache!r}")
@@ -173,6 +182,7 @@ def load(
         "seed": seed,
         "precision": precision,
         "keep_float32": keep_float32,
+        "tolerance": _precision.as_tolerance(tolerance),
         "backends": backends,
         "min_subgraph_size": min_subgraph_size,
         "keep_native": keep_native,
@@ -188,6 +198,9 @@ def load(
                 setattr(options, name, value)
         except TypeError:
             raise InputError(f"the option {name} cannot be {value!r}\n help: see help(ferrule.load)") from None
+    for sample in samples:
+        options.add_sample(sample)
+    options.set_progress(_precision.show)
     loaded = Model(_core.Model(_source(model), options))
     loaded._origin = _pickling.Origin.of(model, arguments)
     return loaded

@@ -71,11 +71,12 @@ void print_guards(const runtime::Bundle& bundle) {
   }
 }
 
-void compile(const CompileFlags& flags) {
+void compile(CompileFlags& flags) {
   std::error_code ignored;
   if (std::filesystem::equivalent(flags.model.path, flags.output_path, ignored)) {
     throw input_error("\"{}\" is the model itself", flags.output_path).with_help("give -o another name");
   }
+  flags.model.choose_precision();
   const runtime::Bundle bundle = compile_for_samples(flags.model, read_samples(flags.inputs));
   runtime::save_frl(bundle, flags.output_path);
   fmt::print("wrote {} ({} bytes)\n", printable(flags.output_path), std::filesystem::file_size(flags.output_path));

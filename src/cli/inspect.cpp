@@ -116,7 +116,10 @@ void add_inspect(Command& program) {
       "--html", "FILE.html", [flags](const std::string& path) { flags->page_path = path; },
       "Also run the model, and write a page that shows its kernels as a graph");
   flags->model.declare(command);
-  command.action([flags] { inspect(*flags); });
+  command.action([flags] {
+    flags->model.choose_precision();
+    inspect(*flags);
+  });
 }
 
 }  // namespace ferrule::cli

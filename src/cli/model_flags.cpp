@@ -1,12 +1,16 @@
 #include "cli/model_flags.h"
 
 #include <algorithm>
+#include <charconv>
 #include <climits>
-
-#include "driver/kernels.h"
+#include <cstdio>
 
 #include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/utf8.h"
 #include "driver/builtins.h"
+#include "driver/kernels.h"
+#include "driver/tuning/tuning.h"
 
 namespace ferrule::cli {
 namespace {
@@ -56,6 +60,20 @@ int64_t parse_bytes(const std::string& text) {
   return std::min(parse_integer(text.substr(0, text.size() - 1), 1), INT64_MAX >> shift) << shift;
 }
 
+double parse_real(const std::string& text) {
+  double value = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (failure != std::errc() || end != text.data() + text.size()) {
+    throw UsageError("expected a number, got \"" + text + "\"");
+  }
+  return value;
+}
+
+driver::NamedInputs read_sample(const std::string& argument) {
+  const NamedTensors tensors = InputFlags{{argument}}.read();
+  return {tensors.begin(), tensors.end()};
+}
+
 void add_backend_option(driver::Options& options, const std::string& text) {
   const size_t dot = text.find('.');
   const size_t equals = text.find('=');
@@ -100,9 +118,16 @@ void declare_compiling(Command& command, driver::Options& options) {
 
 void declare_precision(Command& command, driver::Options& options) {
   command.option(
-      "--precision", "float32|bf16", [&](Text text) { options.precision = text; },
+      "--precision", "float32|bf16|auto", [&](Text text) { options.precision = text; },
       "The arithmetic of matrix products and convolutions");
   declare_names(command, "--keep-float32", options.keep_float32, "Operator types and nodes that stay in float32");
+  command.option(
+      "--samples", "FILE.npz", [&](Text text) { options.samples.push_back(read_sample(text)); },
+      "The inputs of one run, for --precision auto to measure with; repeat it for each sample");
+  command.option(
+      "--tolerance", "X", [&](Text text) { options.tolerance = parse_real(text); },
+      "The output error that --precision auto may cause, as one minus the cosine similarity; by default 0.01");
+  options.progress = [](Text line) { std::fprintf(stderr, "precision: %s\n", printable(line).c_str()); };
 }
 
 void declare_offloading(Command& command, driver::Options& options) {
@@ -132,6 +157,10 @@ void declare_running(Command& command, driver::Options& options) {
 void declare_plugins(Command& command) {
   const auto load = [](const std::string& name) { driver::registry().get("plugin.load").call(name); };
   command.option("--plugins", "FILE", load, "A shared library or Python module to load first; may be repeated");
+}
+
+void ModelFlags::choose_precision(const ModelSource& source) {
+  options = driver::with_chosen_precision(source, std::move(options));
 }
 
 void ModelFlags::declare(Command& command) {

@@ -179,7 +179,10 @@ void add_profile(Command& program) {
       "--trace", "FILE.json", [flags](const std::string& path) { flags->trace = path; },
       "Write the last run as a Chrome trace");
   flags->model.declare(command);
-  command.action([flags] { (flags->timing.json ? print_as_json : print_as_table)(measure(*flags)); });
+  command.action([flags] {
+    flags->model.choose_precision();
+    (flags->timing.json ? print_as_json : print_as_table)(measure(*flags));
+  });
 }
 
 }  // namespace ferrule::cli

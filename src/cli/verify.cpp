@@ -11,6 +11,7 @@
 #include "cli/verify/test_data.h"
 #include "driver/interface.h"
 #include "driver/precompiled.h"
+#include "driver/tuning/choice.h"
 #include "runtime/format/format.h"
 
 namespace ferrule::cli {
@@ -92,8 +93,20 @@ driver::Verdict judge_precompiled(const ModelSource& source, const RunData& data
   return driver::judge(model.outputs(), model.run(inputs), check);
 }
 
-void verify(const VerifyFlags& flags, const Command& command) {
+/// What precision "auto" was allowed to lose is no fault. One minus the cosine is half the mean square of the relative
+/// error, and the worst of many elements lies several deviations out.
+void allow_for_chosen_precision(VerifyFlags& flags) {
+  constexpr double deviations = 6;
+  const auto& choice = flags.model.options.choice;
+  if (!choice || flags.check.relative_tolerance) return;
+  const double error = std::max(choice->held_aside_error, choice->calibration_error);
+  if (error > 0) flags.check.relative_tolerance = deviations * std::sqrt(2 * error);
+}
+
+void verify(VerifyFlags& flags, const Command& command) {
   const ModelSource source = driver::source_from_file(model_file(flags.model.path));
+  flags.model.choose_precision(source);
+  allow_for_chosen_precision(flags);
   std::vector<fs::path> data_sets = data_sets_for(flags);
   VerifyReport report{.is_against_expected = !data_sets.empty() || !flags.expected.files.empty(),
                       .is_precompiled = driver::is_precompiled(source)};

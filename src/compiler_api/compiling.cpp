@@ -5,6 +5,7 @@
 #include "driver/builtins.h"
 #include "driver/compiler.h"
 #include "driver/model.h"
+#include "driver/tuning/tuning.h"
 #include "runtime/format/format.h"
 #include "runtime_api/boundary.h"
 #include "runtime_api/model_handle.h"
@@ -58,7 +59,8 @@ FerruleStatus ferrule_compile_to_file(const char* path, const char* output_path,
   return attempt(error, [&] {
     const driver::Options chosen = compiler_options(borrow(options));
     const ModelSource source = driver::source_from_file(given(path, "path"));
-    runtime::save_frl(driver::compile_to_save(source, chosen), given(output_path, "output_path"));
+    runtime::save_frl(driver::compile_to_save(source, driver::with_chosen_precision(source, chosen)),
+                      given(output_path, "output_path"));
   });
 }
 

@@ -41,6 +41,13 @@ void set_backend_options(Options& options, const ffi::Any& value) {
   });
 }
 
+void set_samples(Options& options, const ffi::Any& samples) {
+  for (const ffi::Any& pairs : samples.items()) {
+    driver::NamedInputs& sample = options.samples.emplace_back();
+    for_each_pair(pairs, [&](const std::string& input, const ffi::Any& value) { sample[input] = value; });
+  }
+}
+
 void read_kernels(Options& options, const ffi::Any& paths) {
   for (const ffi::Any& path : paths.items()) options.kernels.push_back(driver::read_kernel_file(path.string()));
 }
@@ -62,6 +69,8 @@ constexpr std::pair<std::string_view, Setter> setters[] = {
     {"seed", set<&Options::seed>},
     {"precision", set<&Options::precision>},
     {"keep_float32", set<&Options::keep_float32>},
+    {"samples", set_samples},
+    {"tolerance", set<&Options::tolerance>},
     {"backends", set<&Options::backends>},
     {"min_subgraph_size", set<&Options::min_subgraph_size>},
     {"keep_native", set<&Options::keep_native>},

@@ -7,6 +7,7 @@
 #include "driver/cache/keys.h"
 #include "driver/compiler.h"
 #include "driver/precompiled.h"
+#include "driver/tuning/tuning.h"
 #include "importers/paddle/import.h"
 
 namespace ferrule::driver {
@@ -36,6 +37,7 @@ struct Model::Start {
   bool may_recompile;
   std::unique_ptr<CachingCompiler> compiler;
   runtime::Bundle bundle;
+  std::shared_ptr<const PrecisionChoice> choice;
 };
 
 Model::Start Model::start(ModelSource source, Options options) {
@@ -47,6 +49,8 @@ Model::Start Model::start(ModelSource source, Options options) {
   check(options);
   require_runnable(options);
   require_backends(options);
+  options = with_chosen_precision(source, std::move(options));
+  start.choice = options.choice;
   start.compiler = std::make_unique<CachingCompiler>(std::move(source), std::move(options));
   start.bundle = start.compiler->compile_model();
   if (start.bundle.variants.empty() && !start.may_recompile) {
@@ -61,7 +65,8 @@ Model::Model(ModelSource source, Options options) : Model(start(std::move(source
 Model::Model(Start start)
     : runtime::Model(std::move(start.bundle), start.settings),
       compiler_(std::move(start.compiler)),
-      may_recompile_(start.may_recompile) {
+      may_recompile_(start.may_recompile),
+      choice_(std::move(start.choice)) {
   if (const runtime::Variant first = representative()) engine_builds_.watch(first->artifact());
 }
 

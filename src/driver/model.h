@@ -23,6 +23,8 @@ class Model : public runtime::Model {
   std::string source_digest() const;
   /// How many variants this process has compiled for it. Those found in the disk cache do not count.
   int compiles() const;
+  /// What precision "auto" chose. Null for any other, and for a .frl file.
+  const PrecisionChoice* precision_choice() const { return choice_.get(); }
   /// How many engines its backends have built.
   int64_t engine_builds() const { return engine_builds_.count(); }
 
@@ -37,6 +39,7 @@ class Model : public runtime::Model {
 
   std::unique_ptr<CachingCompiler> compiler_;
   bool may_recompile_;
+  std::shared_ptr<const PrecisionChoice> choice_;
   mutable EngineBuilds engine_builds_;
 };
 

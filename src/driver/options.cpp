@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 #include "driver/precision.h"
+#include "driver/tuning/tuning.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::driver {
@@ -30,6 +31,7 @@ void check(const Options& options) {
     throw input_error("memory_limit must be a positive number of bytes, and is {}", *options.memory_limit);
   }
   check_precision(options);
+  check_tuning(options);
   for (const auto& [input, ranges] : options.shapes) {
     for (size_t axis = 0; axis < ranges.size(); ++axis) {
       if (ranges[axis]) check_range(input, axis, *ranges[axis]);

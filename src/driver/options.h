@@ -1,10 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "ffi/any.h"
 #include "importers/source.h"
 
 namespace ferrule::driver {
@@ -14,6 +17,10 @@ struct KernelFile {
   std::string name;
   std::string text;
 };
+
+struct PrecisionChoice;
+
+using NamedInputs = std::map<std::string, ffi::Any>;
 
 /// The options of `load`, which docs/python.md describes.
 struct Options {
@@ -33,6 +40,13 @@ struct Options {
   std::string precision = "float32";
   /// Operator types and node names that a lower precision leaves alone.
   std::vector<std::string> keep_float32;
+  /// What precision "auto" measures with, and the output error that it may cause.
+  std::vector<NamedInputs> samples;
+  std::optional<double> tolerance;
+  /// Gets each line that its search has for the user.
+  std::function<void(const std::string&)> progress;
+  /// What it found, which `with_chosen_precision` fills in.
+  std::shared_ptr<const PrecisionChoice> choice;
 
   /// In order of preference.
   std::vector<std::string> backends;

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/near_matches.h"
 #include "driver/compiler.h"
+#include "driver/tuning/layers.h"
 #include "graph/text/text.h"
 #include "importers/onnx/import.h"
 #include "passes/bfloat16.h"
@@ -18,8 +19,21 @@ namespace {
 constexpr std::string_view full_precision = "float32";
 constexpr std::string_view bfloat16 = "bf16";
 
-/// A misspelt name would lower the precision of what it was meant to keep. An operator that the model happens not to
-/// use is no mistake.
+Program in_bfloat16(const Program& program, const Options& options, const Target& target,
+                    const ScheduleOptions& schedule) {
+  require_known(options.keep_float32, program.info());
+  if (!target.has_bf16_dot || !schedule.optimise) return program;
+
+  passes::Products products = passes::bfloat16_candidates(program);
+  std::erase_if(products, [&](const Node* product) {
+    return is_kept(*product, options.keep_float32, program.info()) ||
+           (schedule.winograd && cpu::winograd_beats_bfloat16(*product, target));
+  });
+  return passes::multiply_in_bfloat16(program, products);
+}
+
+}  // namespace
+
 void require_known(std::span<const std::string> kept, const ProgramInfo& info) {
   if (kept.empty()) return;
   std::vector<std::string> known;
@@ -34,7 +48,6 @@ void require_known(std::span<const std::string> kept, const ProgramInfo& info) {
   }
 }
 
-/// Also if it only took in a node that is named, as a convolution takes in a batch norm.
 bool is_kept(const Node& node, std::span<const std::string> kept, const ProgramInfo& info) {
   return std::ranges::any_of(node.origin, [&](int position) {
     const SourceNode& source = info.sources[position];
@@ -42,12 +55,11 @@ bool is_kept(const Node& node, std::span<const std::string> kept, const ProgramI
   });
 }
 
-}  // namespace
-
 void check_precision(const Options& options) {
-  if (options.precision == full_precision) return;
+  if (options.precision == full_precision || options.precision == automatic_precision) return;
   if (options.precision != bfloat16) {
-    throw input_error(R"(precision must be "{}" or "{}", and is "{}")", full_precision, bfloat16, options.precision);
+    throw input_error(R"(precision must be "{}", "{}" or "{}", and is "{}")", full_precision, bfloat16,
+                      automatic_precision, options.precision);
   }
   std::vector<std::string> lacking;
   for (const Target& target : targets_of(options)) {
@@ -60,16 +72,9 @@ void check_precision(const Options& options) {
 
 Program lower_precision(const Program& program, const Options& options, const Target& target,
                         const ScheduleOptions& schedule, Dump& dump) {
-  if (options.precision != bfloat16) return program;
-  require_known(options.keep_float32, program.info());
-  if (!target.has_bf16_dot || !schedule.optimise) return program;
-
-  passes::Products products = passes::bfloat16_candidates(program);
-  std::erase_if(products, [&](const Node* product) {
-    return is_kept(*product, options.keep_float32, program.info()) ||
-           (schedule.winograd && cpu::winograd_beats_bfloat16(*product, target));
-  });
-  Program lowered = passes::multiply_in_bfloat16(program, products);
+  if (options.precision == full_precision) return program;
+  Program lowered = options.choice ? apply_choices(program, options.choice->layers, target)
+                                   : in_bfloat16(program, options, target, schedule);
   if (dump) dump.write("precision", "py", to_text(lowered, {.elide_constants = true}));
   return lowered;
 }

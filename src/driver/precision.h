@@ -8,6 +8,14 @@
 /// The options `precision` and `keep_float32`. See docs/precision.md.
 namespace ferrule::driver {
 
+inline constexpr std::string_view automatic_precision = "auto";
+
+/// A misspelt name would lower the precision of what it was meant to keep. An operator that the model happens not to
+/// use is no mistake.
+void require_known(std::span<const std::string> kept, const ProgramInfo& info);
+/// Also if it only took in a node that is named, as a convolution takes in a batch norm.
+bool is_kept(const Node& node, std::span<const std::string> kept, const ProgramInfo& info);
+
 /// Throws for a precision that is not known, and warns if a target lacks its instructions. It is called once for a
 /// model, however many variants are compiled.
 void check_precision(const Options& options);

@@ -17,6 +17,8 @@ void refuse_compiler_options(const Options& options) {
       {"kernels", !options.kernels.empty()},
       {"precision", options.precision != usual.precision},
       {"keep_float32", !options.keep_float32.empty()},
+      {"samples", !options.samples.empty()},
+      {"tolerance", options.tolerance.has_value()},
       {"backends", !options.backends.empty()},
       {"min_subgraph_size", options.min_subgraph_size != usual.min_subgraph_size},
       {"keep_native", !options.keep_native.empty()},

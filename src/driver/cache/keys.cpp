@@ -1,9 +1,12 @@
 #include "driver/cache/keys.h"
 
+#include <bit>
+
 #include "base/error.h"
 #include "base/guard_pages.h"
 #include "driver/cache/digest.h"
 #include "driver/compiler.h"
+#include "driver/tuning/choice.h"
 
 namespace ferrule::driver {
 namespace {
@@ -12,6 +15,22 @@ void add_target(Digest& digest, const Target& target) {
   digest.add(target.name, target.triple, target.cpu, target.features, target.l1_bytes, target.l2_bytes);
   // FERRULE_SCHEDULE_FOR sets these apart from the features.
   digest.add(target.vector_bytes, target.vector_registers, static_cast<int>(target.byte_dot), target.has_bf16_dot);
+}
+
+void add_value(Digest& digest, const ffi::Any& value) {
+  digest.add(value.tag());
+  if (value.tag() == FERRULE_LIST) {
+    digest.add(value.items().size());
+    for (const ffi::Any& item : value.items()) add_value(digest, item);
+  }
+  if (value.tag() != FERRULE_TENSOR) return;
+  const Tensor& tensor = value.tensor();
+  digest.add(tensor.dtype(), tensor.shape());
+  if (tensor.dtype() == DType::String) {
+    for (int64_t i = 0; i < tensor.size(); ++i) digest.add(tensor.string_at(i));
+  } else {
+    digest.add(std::string_view(reinterpret_cast<const char*>(tensor.data()), tensor.bytes()));
+  }
 }
 
 }  // namespace
@@ -25,10 +44,15 @@ std::string platform_digest() {
 std::string options_digest(const Options& options) {
   // A new option fails to compile here until it has been thought about.
   const auto& [shapes, fetch, target, passes, disable_passes, threads, recompile, seed, kernels, precision,
-               keep_float32, backends, min_subgraph_size, keep_native, strict, backend_options, cache, cache_folder,
-               memory_limit] = options;
+               keep_float32, samples, tolerance, progress, choice, backends, min_subgraph_size, keep_native, strict,
+               backend_options, cache, cache_folder, memory_limit] = options;
   Digest digest;
   digest.add(fetch, target, passes, disable_passes, seed, precision, keep_float32);
+  digest.add(std::bit_cast<int64_t>(tolerance.value_or(0)), choice ? record_of(*choice) : "", samples.size());
+  for (const NamedInputs& sample : samples) {
+    digest.add(sample.size());
+    for (const auto& [name, value] : sample) add_value(digest.add(name), value);
+  }
   digest.add(backends, min_subgraph_size, keep_native, strict, backend_options);
   for (const Target& each : targets_of(options)) add_target(digest, each);
   digest.add(kernels.size());

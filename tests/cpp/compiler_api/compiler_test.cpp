@@ -38,6 +38,14 @@ TEST(Compiler, WritesAFileForOtherMachinesToo) {
   for (const std::string& file : {path, path + ".frl"}) std::remove(file.c_str());
 }
 
+TEST(Compiler, TakesSamplesForAutomaticPrecision) {
+  CompileOptions options{.precision = "auto", .tolerance = 0.01, .cache = false};
+  const auto load = [&] { return compile_memory(program.data(), program.size(), options); };
+  EXPECT_THAT(load, ThrowsMessage<Error>(HasSubstr("at least 2 samples")));
+  options.samples.resize(2, {{"x", tensor<float>({1}, {3})}});
+  EXPECT_THAT(run(load()), ElementsAre(2, -4));
+}
+
 TEST(Compiler, RunsAPassOfTheProgramsOwn) {
   start_compiler();
   int calls = 0;

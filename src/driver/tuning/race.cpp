@@ -1,0 +1,84 @@
+#include "driver/tuning/race.h"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+
+namespace ferrule::driver {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+constexpr size_t timed_samples = 3;
+constexpr int least_rounds = 4;
+constexpr int most_rounds = 40;
+constexpr Clock::duration time_for_each_build = 500ms;
+constexpr double never = std::numeric_limits<double>::infinity();
+
+/// The least times of one build on one sample.
+struct Best {
+  double whole = never;
+  std::vector<double> steps;
+
+  void run(const Testbed::Build& build, const Testbed::Sample& sample) {
+    // The first run brings the weights back into the caches, as they would be in steady use.
+    Testbed::run(build, sample);
+    runtime::Profile profile;
+    const Clock::time_point start = Clock::now();
+    Testbed::run(build, sample, {}, &profile);
+    whole = std::min(whole, std::chrono::duration<double>(Clock::now() - start).count());
+
+    std::vector<double> seconds(build[sample.variant]->description().steps.size());
+    for (const runtime::StepCall& call : profile) seconds[call.step] += call.seconds();
+    steps.resize(seconds.size(), never);
+    for (size_t i = 0; i < steps.size(); ++i) steps[i] = std::min(steps[i], seconds[i]);
+  }
+};
+
+/// The keys of the layers that came from each source node.
+using KeysBySource = std::map<int, std::vector<std::string>>;
+
+KeysBySource keys_by_source(const Program& program) {
+  KeysBySource keys;
+  for (const Layer& layer : layers_of(program)) {
+    if (!layer.product->origin.empty()) keys[layer.product->origin.front()].push_back(layer.key);
+  }
+  return keys;
+}
+
+/// A step belongs to the earliest layer that it works for. For a later one it only rounds the input.
+void add_steps(Times& times, const Best& best, std::span<const runtime::Step> steps, const KeysBySource& keys) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    std::vector<int> sources = steps[i].nodes;
+    std::erase_if(sources, [&](int source) { return !keys.contains(source); });
+    if (sources.empty() || best.steps[i] == 0) continue;
+    for (const std::string& key : keys.at(std::ranges::min(sources))) times.layers[key] += best.steps[i];
+  }
+}
+
+}  // namespace
+
+std::vector<Times> race(const Testbed& testbed, std::span<const Testbed::Build* const> builds) {
+  const std::vector<const Testbed::Sample*> samples = testbed.a_few_samples(timed_samples);
+  std::vector<std::vector<Best>> bests(samples.size(), std::vector<Best>(builds.size()));
+  const Clock::time_point end = Clock::now() + time_for_each_build * std::ssize(builds);
+  for (int round = 0; round < least_rounds || (round < most_rounds && Clock::now() < end); ++round) {
+    for (size_t s = 0; s < samples.size(); ++s) {
+      for (size_t b = 0; b < builds.size(); ++b) bests[s][b].run(*builds[b], *samples[s]);
+    }
+  }
+
+  std::vector<Times> times(builds.size());
+  for (size_t s = 0; s < samples.size(); ++s) {
+    const size_t variant = samples[s]->variant;
+    const KeysBySource keys = keys_by_source(testbed.program(variant));
+    for (size_t b = 0; b < builds.size(); ++b) {
+      times[b].whole += bests[s][b].whole;
+      add_steps(times[b], bests[s][b], (*builds[b])[variant]->description().steps, keys);
+    }
+  }
+  return times;
+}
+
+}  // namespace ferrule::driver
