@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/finite.h"
 #include "base/pages.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
@@ -59,13 +60,6 @@ Tensor scaled(const Tensor& weights, size_t axis, const Step& step) {
   const bool is_finite = step.function == Mul ? scale_runs<T>(result, weights, step.operand, run, std::multiplies<T>())
                                               : scale_runs<T>(result, weights, step.operand, run, std::divides<T>());
   return is_finite ? result : Tensor();
-}
-
-bool is_finite(const Tensor& tensor) {
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (!std::isfinite(tensor.at(i).real())) return false;
-  }
-  return true;
 }
 
 /// The axis of an operand that becomes the last axis of the result, or npos.

@@ -129,6 +129,9 @@ def test_bad_settings_are_named(op, inputs, settings, message):
 
 
 @pytest.mark.parametrize("passes", [None, []], ids=["optimised", "plain"])
-def test_padding_meets_a_weight_that_is_not_finite(passes):
-    model = ferrule.load(one_node("Conv", [Fed(1, 1, 3), floats([[[np.inf, 1]]])], pads=[1, 0]), passes=passes)
-    np.testing.assert_array_equal(model.run({"x0": floats([[[1, 2, 3]]])})["y"], [[[np.nan, np.inf, np.inf]]])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_padding_meets_a_weight_that_is_not_finite(groups, passes):
+    weights = np.full((2, 2 // groups, 2, 2), np.inf, np.float32)
+    source = one_node("Conv", [Fed(1, 2, 2, 2), weights], pads=[1, 1, 0, 0], group=groups)
+    y = ferrule.load(source, passes=passes).run({"x0": np.ones((1, 2, 2, 2), np.float32)})["y"]
+    np.testing.assert_array_equal(y, [[[[np.nan, np.nan], [np.nan, np.inf]]] * 2])

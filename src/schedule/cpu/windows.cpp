@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/finite.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "ops/window.h"
@@ -12,7 +13,6 @@
 #include "schedule/cpu/elementwise.h"
 #include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
-
 #include "schedule/cpu/threads.h"
 #include "schedule/cpu/window_input.h"
 #include "schedule/cpu/words.h"
@@ -84,7 +84,10 @@ class WindowWriter {
       for (int64_t tap = 0; tap < row_taps(); ++tap) columns.insert(column_of(i, tap));
     }
     columns_.assign(columns.begin(), columns.end());
-    if (node_.inputs.size() > 1) weights_ = taps_then_channels(node_.inputs[1]);
+    if (node_.inputs.size() == 1) return;
+    weights_ = taps_then_channels(node_.inputs[1]);
+    const Tensor known = kernel.constant_behind(node_.inputs[1]);
+    skips_rows_of_padding_ = known && is_finite(known);
   }
 
   void write() {
@@ -113,12 +116,14 @@ class WindowWriter {
     return materialise(kernel_, {{given.dtype, ops::permuted(given.shape, order)}, element}).buffer();
   }
 
-  /// Visits the rows of the window that fall on the input, with the number of each among all its rows.
+  /// Visits the rows of the window that matter, with the number of each among all its rows.
   void for_each_row(const Index& corner, FunctionRef<void(const Index& taps, const Expr& number)> body,
                     const Index& taps = {}) {
     if (taps.size() == outer_.size()) return body(taps, flatten(taps, outer_taps_));
-    const ReductionAxis inside = outer_[taps.size()].taps_inside(corner[taps.size()]);
-    code_.range("tap", inside.begin, inside.end, 1, [&](const Expr& tap) {
+    const WindowAxis& window = outer_[taps.size()];
+    const ReductionAxis rows =
+        skips_rows_of_padding_ ? window.taps_inside(corner[taps.size()]) : ReductionAxis::over(window.taps);
+    code_.range("tap", rows.begin, rows.end, 1, [&](const Expr& tap) {
       Index inner = taps;
       inner.push_back(tap);
       for_each_row(corner, body, inner);
@@ -135,10 +140,15 @@ class WindowWriter {
 
     for_each_row(corner, [&](const Index& taps, const Expr& number) {
       Expr offset = left * step;
-      for (size_t i = 0; i < taps.size(); ++i) offset = offset + outer_[i].source(corner[i], taps[i]) * x_.strides[i];
+      Expr is_row_inside = true;
+      for (size_t i = 0; i < taps.size(); ++i) {
+        const Expr position = outer_[i].source(corner[i], taps[i]);
+        offset = offset + position * x_.strides[i];
+        if (!skips_rows_of_padding_) is_row_inside = is_row_inside && is_within(position, outer_[i].input);
+      }
       const loop::Buffer row{code_.let("row", x_.origin.advanced(offset).pointer), x_.origin.dtype};
       for (int64_t i = 0; i < count; ++i) {
-        const Expr is_inside = is_within(left + columns_[i], sliding_.input);
+        const Expr is_inside = is_row_inside && is_within(left + columns_[i], sliding_.input);
         code_.store(pixels, number * count + i,
                     loop::select(is_inside, row.advanced(columns_[i] * step).pointer, padding));
       }
@@ -194,6 +204,7 @@ class WindowWriter {
   Shape outer_taps_;
   std::vector<int64_t> columns_;  // Of the input, counted from the tile's first.
   loop::Buffer weights_;
+  bool skips_rows_of_padding_ = true;  // Unless a weight may not be finite, which makes NaN of a zero.
 };
 
 bool accepts(const KernelWriter& kernel) {
