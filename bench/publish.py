@@ -12,20 +12,26 @@ from bench.summary import Data, lead, load_growth, summarise, summarise_warm_sta
 START, END = "<!-- results: written by `python -m bench.publish` -->", "<!-- end of results -->"
 ENGINES = {"ferrule": "Ferrule", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 SETS = {"tuning": "Tuning set", "held-out": "Held-out set"}
+QUANTISED_SETS = {"int8": "int8 set", "4-bit": "4-bit set"}
 
 
 def results(runs: Sequence[Data], chart: str) -> str:
     """The first run is the main one. The others only add to the shares of the limit."""
     main = runs[0]
     versions = ", ".join(f"{ENGINES[engine]} {version}" for engine, version in main["versions"].items())
+    floats = [race for race in main["races"] if race["set"] in SETS]
+    quantised = [race for race in main["races"] if race["set"] in QUANTISED_SETS]
     sections = [
         f"Measured on {main['machine']}, with {versions} and the target `{main['target']}`.",
-        _means(main["races"]),
+        _means(floats),
         f"![Ferrule's speed-up over the faster peer on each model]({chart})",
-        _section("Time of one run, in milliseconds", _speed(main["races"])),
-        _section("From import to first result", _start(main["races"])),
-        _section("From import to first result, already compiled", _warm_means(main["races"])),
-        _warm_starts(main["races"]),
+        _section("Time of one run, in milliseconds", _speed(floats)),
+        _section("From import to first result", _start(floats)),
+        _section("From import to first result, already compiled", _warm_means(floats)),
+        _warm_starts(floats),
+        _section("Quantised models", _means(quantised)),
+        _speed(quantised),
+        _errors(quantised),
         _section("Share of the arithmetic limit", _shares(runs)),
         _section("Load time against depth, in milliseconds", _growth(main["races"])),
     ]
@@ -34,7 +40,7 @@ def results(runs: Sequence[Data], chart: str) -> str:
 
 def chart_of(run: Data) -> str:
     sections: dict[str, dict[str, dict[str, float | None]]] = {}
-    for race in _compared(run["races"]):
+    for race in (race for race in run["races"] if race["set"] in SETS):
         row = sections.setdefault(SETS[race["set"]], {}).setdefault(race["description"], {})
         row[f"{race['threads']} thread{'s' * (race['threads'] > 1)}"] = lead(race)
     return bar_chart("Ferrule's speed-up over the faster of ONNX Runtime and OpenVINO, in float32", sections)
@@ -45,7 +51,8 @@ def _means(races: list[Data]) -> str:
         ["Geometric means", "Threads", "Speed-up (least)", "Time to first result", "Peak memory (greatest)"],
         (
             [
-                f"{SETS[each.set]} of {each.models}" + (f", less {each.failures} that failed" if each.failures else ""),
+                f"{(SETS | QUANTISED_SETS)[each.set]} of {each.models}"
+                + (f", less {each.failures} that failed" if each.failures else ""),
                 each.threads,
                 f"{each.lead:.2f}x ({each.least_lead:.2f}x)",
                 f"{each.first_result_ratio:.2f}x",
@@ -71,7 +78,18 @@ def _speed(races: list[Data]) -> str:
                 *(milliseconds(race, engine) for engine in ENGINES),
                 _marked(speedup, is_loss=speedup < 1) if (speedup := lead(race)) else "",
             ]
-            for race in _compared(races)
+            for race in races
+        ),
+    )
+
+
+def _errors(races: list[Data]) -> str:
+    last_of_each = {race["model"]: race for race in races if race["set"] == "int8" and not race["failures"]}
+    return _table(
+        ["Difference from the float model", *ENGINES.values()],
+        (
+            [_name(race), *(f"{race['engines'][engine]['difference']:.3f}" for engine in ENGINES)]
+            for race in last_of_each.values()
         ),
     )
 
@@ -88,7 +106,7 @@ def _start(races: list[Data]) -> str:
                 f"{ours['peak_mb']:.0f}",
                 _ratio(ours["peak_ratio"]),
             ]
-            for race in _compared(races)
+            for race in races
             if (ours := race["engines"].get("ferrule"))
         ),
     )
@@ -120,7 +138,7 @@ def _warm_starts(races: list[Data]) -> str:
         ["Model", "Threads", *(heading for way in WAYS.values() for heading in (f"From {way}, ms", "Peak MB"))],
         (
             [_name(race), race["threads"], *(cell for way in WAYS for cell in cells(race["warm_starts"][way]))]
-            for race in _compared(races)
+            for race in races
             if race["warm_starts"]
         ),
     )
@@ -146,10 +164,6 @@ def _growth(races: list[Data]) -> str:
             for engine, threads, shallow, deep in load_growth(races)
         ),
     )
-
-
-def _compared(races: list[Data]) -> list[Data]:
-    return [race for race in races if race["set"] in SETS]
 
 
 def _name(race: Data) -> str:
