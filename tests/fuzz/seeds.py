@@ -3,7 +3,6 @@
 import io
 import re
 import tempfile
-
 from pathlib import Path
 
 import numpy as np

@@ -1,8 +1,8 @@
 """Cuts a failing graph down, from its end and from its start, for as long as it still fails."""
 
 import numpy as np
-from onnx import helper
 from one_node import onnx_runtime
+from onnx import helper
 
 
 def between(model, feeds, outputs):

@@ -133,7 +133,7 @@ SIZING = {
     "Tile": "y = Tile(x, i)",
     "Pad": "pads = Concat<axis=0>(i, i) \n y = Pad(x, pads)",
     "Resize": 'y = Resize(x, "", "", i)',
-    "Range": "a = ReduceMin<keepdims=0>(i) \n one = Div(a, a) \n n = Mul(a, a) \n m = Max(a, n) \n y = Range(one, m, one)",
+    "Range": "a = ReduceMin<keepdims=0>(i) \n b = Div(a, a) \n n = Mul(a, a) \n m = Max(a, n) \n y = Range(b, m, b)",
     "MatMul": "s = ReduceSum(x) \n big = Expand(s, i) \n turned = Transpose(big) \n y = MatMul(big, turned)",
 }
 

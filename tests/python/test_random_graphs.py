@@ -6,7 +6,6 @@ FERRULE_SEEDS=1000:5000 tries other seeds, and FERRULE_SEEDS=1234 only that one.
 import os
 from functools import partial
 
-
 import numpy as np
 import onnx
 import pytest
