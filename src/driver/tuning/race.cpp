@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <limits>
+#include <numeric>
 
 namespace ferrule::driver {
 namespace {
@@ -16,10 +17,12 @@ constexpr int most_rounds = 40;
 constexpr Clock::duration time_for_each_build = 500ms;
 constexpr double never = std::numeric_limits<double>::infinity();
 
-/// The least times of one build on one sample.
+/// The least times of one build on one sample. Each part has its own: on a busy machine no whole run goes undisturbed.
 struct Best {
-  double whole = never;
   std::vector<double> steps;
+  double between_steps = never;
+
+  double whole() const { return std::accumulate(steps.begin(), steps.end(), between_steps); }
 
   void run(const Testbed::Build& build, const Testbed::Sample& sample) {
     // The first run brings the weights back into the caches, as they would be in steady use.
@@ -27,10 +30,11 @@ struct Best {
     runtime::Profile profile;
     const Clock::time_point start = Clock::now();
     Testbed::run(build, sample, {}, &profile);
-    whole = std::min(whole, std::chrono::duration<double>(Clock::now() - start).count());
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
 
     std::vector<double> seconds(build[sample.variant]->description().steps.size());
     for (const runtime::StepCall& call : profile) seconds[call.step] += call.seconds();
+    between_steps = std::min(between_steps, elapsed.count() - std::accumulate(seconds.begin(), seconds.end(), 0.0));
     steps.resize(seconds.size(), never);
     for (size_t i = 0; i < steps.size(); ++i) steps[i] = std::min(steps[i], seconds[i]);
   }
@@ -74,7 +78,7 @@ std::vector<Times> race(const Testbed& testbed, std::span<const Testbed::Build* 
     const size_t variant = samples[s]->variant;
     const KeysBySource keys = keys_by_source(testbed.program(variant));
     for (size_t b = 0; b < builds.size(); ++b) {
-      times[b].whole += bests[s][b].whole;
+      times[b].whole += bests[s][b].whole();
       add_steps(times[b], bests[s][b], (*builds[b])[variant]->description().steps, keys);
     }
   }
