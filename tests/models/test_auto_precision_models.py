@@ -6,9 +6,11 @@ import ferrule
 from bench.auto_precision import CASES, mean_error
 
 
-# The last takes a bisection, and leaves a gain that is well clear of the least worth having.
-@pytest.mark.parametrize(("name", "tolerance"), [("minilm", 0.01), ("resnet50", 0.01), ("minilm", 0.0015)])
-def test_unseen_inputs_are_within_the_tolerance(name, tolerance):
+# The last takes a bisection.
+@pytest.mark.parametrize(("name", "tolerance"), [("minilm", 0.01), ("resnet50", 0.01), ("minilm", 0.0005)])
+def test_unseen_inputs_are_within_the_tolerance(name, tolerance, monkeypatch):
+    monkeypatch.setenv("FERRULE_ESTIMATE_TIMES", "1")
+
     path, inputs = CASES[name]
     seen, unseen = inputs()
     model = ferrule.load(path(), precision="auto", samples=seen, tolerance=tolerance)

@@ -1,4 +1,4 @@
-"""precision="auto". Its choice follows from times, so these models are ones on which int8 wins by a wide margin."""
+"""precision="auto". Its choice follows from times, which are estimated here so that no test hangs on a clock."""
 
 import pickle
 import platform
@@ -11,6 +11,11 @@ from onnx_text import parse
 import ferrule
 
 WIDTH = 512
+
+
+@pytest.fixture(autouse=True)
+def estimated_times(monkeypatch):
+    monkeypatch.setenv("FERRULE_ESTIMATE_TIMES", "1")
 
 
 def noise(*shape, seed=0):
@@ -64,6 +69,12 @@ def test_it_reports_what_it_measured(capsys):
     assert printed.out == ""
     for part in ("calibrating", 'int8     Gemm "first"', "held aside", f"{facts['speedup']:.2f}x"):
         assert part in printed.err
+
+
+def test_whatever_the_clock_says_the_tolerance_holds(monkeypatch):
+    monkeypatch.delenv("FERRULE_ESTIMATE_TIMES")
+    model = load(perceptron(), rows(4), tolerance=0.001)
+    assert error_of(model, perceptron(), rows(1, start=7)[0]) <= 0.001
 
 
 def test_the_result_serves_any_size_and_saves(tmp_path):

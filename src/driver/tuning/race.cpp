@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
+#include <functional>
 #include <limits>
 #include <numeric>
 
@@ -40,6 +42,37 @@ struct Best {
   }
 };
 
+/// For tests, whose outcome must not hang on a clock: integer kernels count as four times as fast as the others.
+Best estimated(const runtime::Description& description) {
+  Best best{.between_steps = 0};
+  for (const runtime::Step& step : description.steps) {
+    best.steps.push_back(static_cast<double>(step.flops) * (step.kind.starts_with("integer_") ? 0.25e-11 : 1e-11));
+  }
+  return best;
+}
+
+/// For each sample, those of each build.
+std::vector<std::vector<Best>> best_times(std::span<const Testbed::Sample* const> samples,
+                                          std::span<const Testbed::Build* const> builds) {
+  std::vector<std::vector<Best>> bests(samples.size(), std::vector<Best>(builds.size()));
+  const auto for_each_pair = [&](const auto& visit) {
+    for (size_t s = 0; s < samples.size(); ++s) {
+      for (size_t b = 0; b < builds.size(); ++b) visit(bests[s][b], *builds[b], *samples[s]);
+    }
+  };
+  if (std::getenv("FERRULE_ESTIMATE_TIMES") != nullptr) {
+    for_each_pair([](Best& best, const auto& build, const auto& sample) {
+      best = estimated(build[sample.variant]->description());
+    });
+    return bests;
+  }
+  const Clock::time_point end = Clock::now() + time_for_each_build * std::ssize(builds);
+  for (int round = 0; round < least_rounds || (round < most_rounds && Clock::now() < end); ++round) {
+    for_each_pair(std::mem_fn(&Best::run));
+  }
+  return bests;
+}
+
 /// The keys of the layers that came from each source node.
 using KeysBySource = std::map<int, std::vector<std::string>>;
 
@@ -65,14 +98,7 @@ void add_steps(Times& times, const Best& best, std::span<const runtime::Step> st
 
 std::vector<Times> race(const Testbed& testbed, std::span<const Testbed::Build* const> builds) {
   const std::vector<const Testbed::Sample*> samples = testbed.a_few_samples(timed_samples);
-  std::vector<std::vector<Best>> bests(samples.size(), std::vector<Best>(builds.size()));
-  const Clock::time_point end = Clock::now() + time_for_each_build * std::ssize(builds);
-  for (int round = 0; round < least_rounds || (round < most_rounds && Clock::now() < end); ++round) {
-    for (size_t s = 0; s < samples.size(); ++s) {
-      for (size_t b = 0; b < builds.size(); ++b) bests[s][b].run(*builds[b], *samples[s]);
-    }
-  }
-
+  const std::vector<std::vector<Best>> bests = best_times(samples, builds);
   std::vector<Times> times(builds.size());
   for (size_t s = 0; s < samples.size(); ++s) {
     const size_t variant = samples[s]->variant;
