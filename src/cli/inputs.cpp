@@ -26,6 +26,9 @@ void read_file(const std::string& argument, NamedTensors& tensors) {
   }
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
   try {
+    if (equals != argument.npos && path.ends_with(".npz") && file->text().starts_with("PK")) {
+      throw input_error("the arrays in a .npz file have their own names").with_help("give the file without NAME=");
+    }
     if (equals != argument.npos) {
       tensors.emplace_back(argument.substr(0, equals), parse_npy(file->text()));
     } else if (path.ends_with(".npy")) {

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/inspect/report.h"
+#include "cli/one_target.h"
 #include "cli/timing.h"
 #include "cli/utf8.h"
 #include "driver/compiler.h"
@@ -118,6 +119,7 @@ void add_inspect(Command& program) {
   flags->model.declare(command);
   command.action([flags] {
     flags->model.choose_precision();
+    keep_one_target(flags->model.options);
     inspect(*flags);
   });
 }

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/model_flags.h"
+#include "cli/one_target.h"
 #include "cli/timing.h"
 #include "driver/formats.h"
 #include "driver/pipeline.h"
@@ -46,7 +47,10 @@ void add_opt(Command& program) {
       "--dump", "FOLDER", [flags](const std::string& folder) { flags->dump_folder = folder; },
       "Write the program after each pass");
   flags->model.declare(command);
-  command.action([flags] { opt(*flags); });
+  command.action([flags] {
+    keep_one_target(flags->model.options);
+    opt(*flags);
+  });
 }
 
 }  // namespace ferrule::cli

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/one_target.h"
 #include "cli/timing.h"
 #include "cli/utf8.h"
 #include "cli/verify/report.h"
@@ -84,11 +85,14 @@ driver::Verdict judge_source(const ModelSource& source, const RunData& data) {
                        progress);
 }
 
-/// With nothing to compare, the model is loaded and not run: sample inputs may well break its guards.
+/// With nothing to compare, the file is only read: it may be for another CPU, and sample inputs may break its guards.
 driver::Verdict judge_precompiled(const ModelSource& source, const RunData& data) {
+  if (data.data_set.empty() && data.flags.expected.files.empty() && data.flags.inputs.files.empty()) {
+    driver::read_precompiled(source, data.flags.model.options);
+    return {};
+  }
   const driver::Model model(source, data.flags.model.options);
   const driver::CheckOptions check = data.check(model.outputs());
-  if (check.expected.empty() && data.flags.inputs.files.empty()) return {};
   std::vector<ffi::Any> inputs = data.inputs(model.inputs());
   return driver::judge(model.outputs(), model.run(inputs), check);
 }
@@ -106,6 +110,7 @@ void allow_for_chosen_precision(VerifyFlags& flags) {
 void verify(VerifyFlags& flags, const Command& command) {
   const ModelSource source = driver::source_from_file(model_file(flags.model.path));
   flags.model.choose_precision(source);
+  keep_one_target(flags.model.options);
   allow_for_chosen_precision(flags);
   std::vector<fs::path> data_sets = data_sets_for(flags);
   VerifyReport report{.is_against_expected = !data_sets.empty() || !flags.expected.files.empty(),

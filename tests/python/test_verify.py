@@ -1,5 +1,6 @@
 """`ferrule verify`."""
 
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnx_text import parse
 import ferrule
 
 RANDOM = np.random.default_rng(0)
+OWN_TARGET, OTHER_TARGET = ("armv8-a", "x86-64-v2") if "aarch64" in platform.machine() else ("x86-64-v2", "armv8-a")
 WRONG_PASS = """
 import ferrule
 
@@ -147,6 +149,32 @@ def test_a_pass_that_makes_the_run_fail_is_found():
     assert find_cause(*flags) == ("pass", "careless", ["size", "pick"])
 
 
+def test_a_pass_that_raises_is_named():
+    save_network()
+    result = cli("verify", "model.onnx", *wrong_pass(replacement="{}['key']"), status=1)
+    assert 'error: in the pass "careless": Sigmoid "odd": KeyError' in result.stderr
+    assert "error: there is no pass named" in cli("verify", "model.onnx", "--passes", "decompose,x", status=1).stderr
+
+
+def test_a_reproducer_does_without_the_samples_of_the_whole_model(monkeypatch):
+    monkeypatch.setenv("FERRULE_ESTIMATE_TIMES", "1")
+    save(
+        "g (float[64, 256] x) => (float[64, 256] y) { [odd] s = Sigmoid(x) [p] y = MatMul(s, w) }", w=weights(256, 256)
+    )
+    np.savez("in.npz", x=weights(64, 256) * 16)
+    flags = "-i", "in.npz", "--precision", "auto", "--tolerance", "0.01", "--samples", "in.npz", "--samples", "in.npz"
+    assert find_cause(*flags, *wrong_pass()) == ("pass", "careless", ["odd"])
+    assert find_cause(*flags, "--rtol", "1e-4") == ("precision", "auto", ["p"])
+
+
+def test_of_several_targets_the_one_that_would_run_is_checked():
+    save("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    flags = "--target", "armv8-a,x86-64-v2"
+    assert cli_json("verify", "model.onnx", *flags)["agrees"]
+    assert cli_json("inspect", "model.onnx", *flags)["targets"] == [OWN_TARGET]
+    assert "neg(x" in cli("opt", "model.onnx", *flags).stdout
+
+
 def test_bad_inputs_are_blamed_on_no_pass():
     save("g (int64[1] i) => (float[1] y) { [pick] y = Gather(t, i) }", t=weights(4))
     np.savez("in.npz", i=[9])
@@ -253,6 +281,15 @@ def test_expected_outputs_from_a_file():
     assert '"h1", which is not an output' in cli("verify", "model.onnx", "--expected", "h1=wrong.npy", status=1).stderr
 
 
+def test_no_relative_tolerance_asks_for_the_very_values_expected():
+    save("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    np.savez("in.npz", x=np.float32([0]))
+    np.savez("out.npz", y=np.float32([5e-8]))
+    cli("verify", "model.onnx", "-i", "in.npz", "--expected", "out.npz")
+    cli("verify", "model.onnx", "-i", "in.npz", "--expected", "out.npz", "--rtol", "0", status=1)
+    assert "without NAME=" in cli("verify", "model.onnx", "--expected", "y=out.npz", status=1).stderr
+
+
 def write_data_set(folder, inputs, outputs):
     Path(folder).mkdir(parents=True)
     for side, values in ("input", inputs), ("output", outputs):
@@ -297,6 +334,18 @@ def test_a_compiled_file_is_checked_against_its_checksum_and_expected_outputs():
 
     Path("model.frl").write_bytes(Path("model.frl").read_bytes().replace(w.tobytes(), (-w).tobytes()))
     assert "checksum" in cli("verify", "model.frl", status=1).stderr
+
+
+def test_the_checksums_of_a_file_for_another_cpu_are_checked():
+    save("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    cli("compile", "model.onnx", "-o", "model.frl", "--target", OTHER_TARGET)
+    findings = cli_json("verify", "model.frl")
+    assert (findings["agrees"], findings["against"], findings["rtol"]) == (True, "checksum", None)
+
+    damaged = bytearray(Path("model.frl").read_bytes())
+    damaged[100] ^= 1
+    Path("model.frl").write_bytes(damaged)
+    assert "damaged" in cli("verify", "model.frl", status=1).stderr
 
 
 @pytest.mark.parametrize("tolerance", ["-1", "nan", "1e-3x"])

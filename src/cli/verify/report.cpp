@@ -109,13 +109,14 @@ void print_as_json(const VerifyReport& report) {
   }
   const Verdict& last = report.last();
   const std::optional<Reproducer>& reproducer = report.reproducer;
+  const bool has_compared = report.is_against_expected || !report.is_precompiled;
   print_json(
       {{"agrees", last.agrees()},
        {"against", report.is_against_expected ? "expected"
                    : report.is_precompiled    ? "checksum"
                                               : "plain"},
-       {"rtol", last.tolerance.relative},
-       {"atol", last.tolerance.absolute ? Json(*last.tolerance.absolute) : Json()},
+       {"rtol", has_compared ? Json(last.tolerance.relative) : Json()},
+       {"atol", has_compared && last.tolerance.absolute ? Json(*last.tolerance.absolute) : Json()},
        {"outputs", outputs},
        {"failure", text_or_null(last.failure)},
        {"first_nan", nan_json(report)},

@@ -16,8 +16,17 @@ namespace {
 namespace fs = std::filesystem;
 
 /// These are about the original's files and names, or their effect is in the reproducer's program already.
-constexpr auto options_left_out = std::to_array<std::string_view>(
-    {"--input", "--expected", "--shapes", "--fetch", "--kernels", "--seed", "--rtol", "--reproducer", "--json"});
+constexpr auto options_left_out =
+    std::to_array<std::string_view>({"--input", "--expected", "--samples", "--shapes", "--fetch", "--kernels", "--seed",
+                                     "--rtol", "--reproducer", "--json"});
+constexpr auto precision_options = std::to_array<std::string_view>({"--precision", "--keep-float32", "--tolerance"});
+
+bool is_needed(std::string_view option, const driver::Culprit& culprit) {
+  // These two are blamed only for what they do in full precision.
+  const bool shows_in_float32 = culprit.kind == "pass" || culprit.kind == "kernel";
+  if (shows_in_float32 && std::ranges::count(precision_options, option) > 0) return false;
+  return std::ranges::count(options_left_out, option) == 0;
+}
 
 std::string shell_word(const std::string& word) {
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("_-+=.,/:@", c) != nullptr; };
@@ -67,12 +76,14 @@ Reproducer write_reproducer(const driver::Fault& fault, const std::string& folde
   if (!inputs.empty()) {
     write_npz(inputs_path, inputs);
     words.insert(words.end(), {"-i", inputs_path});
+    // The user's samples do not fit a part of the model, and the choice takes two.
+    if (fault.culprit.kind == "precision" && fault.culprit.name == "auto")
+      words.insert(words.end(), {"--samples", inputs_path, "--samples", inputs_path});
   }
   // The default follows from the program, and this is another.
   words.insert(words.end(), {"--rtol", fmt::format("{:.12g}", fault.tolerance.relative)});
   for (const std::vector<std::string>& option : options_used) {
-    if (std::ranges::count(options_left_out, option.front()) == 0)
-      words.insert(words.end(), option.begin(), option.end());
+    if (is_needed(option.front(), fault.culprit)) words.insert(words.end(), option.begin(), option.end());
   }
   return {folder, shell_text(words)};
 }

@@ -122,4 +122,20 @@ Culprit blame(const Case& test, const Options& options, const Symptom& symptom, 
   return blame_pass_or_kernel(test, native, symptom, progress);
 }
 
+std::optional<std::string> failing_pass(const Trial& trial, Options options, const Error& error) {
+  options.fetch.reset();
+  const std::string_view message = error.what();
+  Program program = trial.program();
+  Dump dump;
+  for (const std::string& pass : chosen_passes(options)) {
+    try {
+      program = apply_passes(program, std::span(&pass, 1), options, dump);
+    } catch (const Error& again) {
+      const bool is_named = message.find(fmt::format("\"{}\"", pass)) != std::string_view::npos;
+      return message == again.what() && !is_named ? std::optional(pass) : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace ferrule::driver

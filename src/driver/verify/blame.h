@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/error.h"
 #include "driver/verify/shrink.h"
 
 namespace ferrule::driver {
@@ -15,5 +16,8 @@ struct Culprit {
 
 /// For a case that shows the symptom. It is built many times, in the plain way too, so it should be small.
 Culprit blame(const Case& test, const Options& options, const Symptom& symptom, Progress progress);
+
+/// The pass that throws `error` when the trial is built, unless none does or the error already names it.
+std::optional<std::string> failing_pass(const Trial& trial, Options options, const Error& error);
 
 }  // namespace ferrule::driver

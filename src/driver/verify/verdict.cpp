@@ -22,6 +22,7 @@ Tolerance for_expected_outputs(Tolerance tolerance) {
 Tolerance as_asked(Tolerance tolerance, const CheckOptions& check) {
   tolerance.relative = check.relative_tolerance.value_or(tolerance.relative);
   tolerance.absolute = check.absolute_tolerance;
+  if (tolerance.relative == 0) tolerance.least_default_absolute = 0;
   return tolerance;
 }
 
@@ -56,9 +57,20 @@ Comparisons against_plain(const std::vector<std::string>& names, const Outputs& 
   return comparisons;
 }
 
+std::unique_ptr<runtime::Executable> build_optimised(const Trial& trial, const Options& options) {
+  try {
+    return build(trial, options);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Cancelled) throw;
+    const std::optional<std::string> pass = failing_pass(trial, options, error);
+    if (!pass) throw;
+    throw error.at(fmt::format("in the pass \"{}\"", *pass));
+  }
+}
+
 /// No outputs if the run fails in a way that the compiler may have caused.
 Outputs run_optimised(const Trial& trial, const Options& options, std::string& failure) {
-  const std::unique_ptr<runtime::Executable> executable = build(trial, options);
+  const std::unique_ptr<runtime::Executable> executable = build_optimised(trial, options);
   try {
     return run(*executable, trial);
   } catch (const Error& error) {
