@@ -160,3 +160,16 @@ def test_the_inner_loop_with_vnni(target, instruction, tmp_path, monkeypatch):
             assert (is_broadcast[signed], is_broadcast[unsigned]) == (False, True)
         elif load := re.search(r"(\w+)\s+\S*\(.*\), %[yz]mm(\d+)", line):
             is_broadcast[load[2]] = "broadcast" in load[1]
+
+
+@pytest.mark.usefixtures("schedule")
+def test_the_padding_of_bytes_reads_nothing(tmp_path, monkeypatch):
+    """Of a row's 16 lanes, the second half is never on the input, and at first lies before it."""
+    monkeypatch.setenv("FERRULE_GUARD_PAGES", "start")
+    body = "pad(quantize(x, f32(0.5), i8(0)), i8(0), [0, 1, 1, 0], [0, 0, 0, 2])"
+    (tmp_path / "model.txt").write_bytes(program("x: f32[2, 24, 3, 7]", body))
+    x = random.integers(-60, 60, (2, 24, 3, 7))
+    np.savez(tmp_path / "in.npz", x=x.astype(np.float32))
+    command = ["run", tmp_path / "model.txt", "-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz"]
+    subprocess.run([sys.executable, "-m", "ferrule", *command], check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["y"], np.pad(2 * x, [(0, 0), (1, 0), (1, 0), (0, 2)]))

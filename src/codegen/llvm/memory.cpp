@@ -44,8 +44,8 @@ class Access {
   Value load() const {
     const bool has_masked_load = ir_.target().vector_bytes >= (bytes_of(type_.dtype) >= 4 ? 32 : 64);
     if (const int count = leading_lanes(); count > 1 && !has_masked_load) return load_leading(count);
-    if (mask_ != nullptr && !type_.is_vector()) return ir_.lane(masked_load(), 0);
-    if (mask_ != nullptr) return masked_load();
+    if (mask_ != nullptr && !type_.is_vector()) return ir_.lane(masked_load(mask_), 0);
+    if (mask_ != nullptr) return masked_load(is_split() && LLVMIsConstant(mask_) == 0 ? opaque_mask() : mask_);
     if (is_contiguous()) return aligned(ir_.load(type_, first_address()));
     if (index_.operation() == Splat) return ir_.splat(ir_.load(type_.dtype, first_address()), type_.lanes);
     // Separate loads are as quick as a gather instruction on the best processors, and much quicker on the rest.
@@ -110,11 +110,32 @@ class Access {
     return ir_.element(type_.dtype, base, expressions_.emit_int64(index_));
   }
 
-  Value masked_load() const {
+  Value masked_load(Value mask) const {
     Value address = masked_address();
     return ir_.intrinsic(is_contiguous() ? "llvm.masked.load" : "llvm.masked.gather",
                          {vector_type(), LLVMTypeOf(address)},
-                         {address, alignment(), as_vector(mask_), LLVMConstNull(vector_type())});
+                         {address, alignment(), as_vector(mask), LLVMConstNull(vector_type())});
+  }
+
+  /// Whether it takes several of x86's masked loads. The features decide, as `vector_bytes` may be another target's.
+  bool is_split() const {
+    const int register_bytes = has_feature(ir_.target(), "avx512f") ? 64 : 32;
+    return has_feature(ir_.target(), "avx") && type_.lanes * bytes_of(type_.dtype) > register_bytes;
+  }
+
+  /// The mask, passed through an empty piece of assembly. When LLVM splits a load between registers and then finds the
+  /// mask of one part to be all false, it may load that part with no mask at all.
+  Value opaque_mask() const {
+    LLVMTypeRef word = ir_.type(DType::I64);
+    LLVMTypeRef bits = LLVMIntTypeInContext(ir_.context(), type_.lanes);
+    LLVMTypeRef signature = LLVMFunctionType(word, &word, 1, 0);
+    std::string text;
+    std::string constraints = "=r,0";
+    Value identity = LLVMGetInlineAsm(signature, text.data(), text.size(), constraints.data(), constraints.size(), 0, 0,
+                                      LLVMInlineAsmDialectATT, 0);
+    Value given = LLVMBuildZExtOrBitCast(ir_, LLVMBuildBitCast(ir_, mask_, bits, ""), word, "");
+    Value hidden = LLVMBuildCall2(ir_, signature, identity, &given, 1, "");
+    return LLVMBuildBitCast(ir_, LLVMBuildTruncOrBitCast(ir_, hidden, bits, ""), LLVMTypeOf(mask_), "");
   }
 
   // LLVM masks only vectors, so a scalar passes as a vector of one lane.
