@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/multiples.h"
 #include "base/pages.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
@@ -47,7 +48,7 @@ Value multiply_packed(Value x, const Match<Dequantize>& weights, int64_t column_
   const int64_t block_size = is_blocked ? std::min(weights->block_size, depth) : depth;
   if (block_size < depth && block_size % block_multiple != 0) return {};
 
-  const int64_t blocks = (depth + block_size - 1) / block_size;
+  const int64_t blocks = ceil_div(depth, block_size);
   const Tensor scales = by_column(weights[1].constant(), column_axis, columns, blocks);
   const Tensor zero_points = by_column(weights[2].constant(), column_axis, columns, blocks);
   if (!scales || !zero_points || !is_float(scales.dtype())) return {};

@@ -7,12 +7,9 @@
 #include "loop/packed.h"
 #include "loop/simplify.h"
 #include "ops/packed_matmul.h"
-#include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
-#include "schedule/cpu/packed_panels.h"
-#include "schedule/cpu/panels.h"
+#include "schedule/cpu/packed_rows.h"
 #include "schedule/cpu/threads.h"
-#include "schedule/cpu/window_input.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -31,27 +28,24 @@ class PackedIntegerWriter {
   explicit PackedIntegerWriter(KernelWriter& kernel)
       : kernel_(kernel),
         code_(kernel.code),
-        x_(with_channels_last(kernel, kernel.operand(kernel.group.anchor->inputs[0]))),
+        rows_(kernel),
         weights_(kernel),
         tile_(weights_.tile),
-        epilogue_(kernel),
-        row_axes_(all_axes(kernel.result.rank() - 1)),
-        rows_(product(sizes_of(kernel.result.shape, row_axes_))),
         places_(8 / weights_.bits),
-        bytes_(kernel.temporary({I8, {rows_, Dim(weights_.padded_depth())}}).buffer()),
-        run_facts_(kernel.temporary({F32, {rows_, Dim(weights_.runs), Dim(int64_t{2})}}).buffer()) {}
+        bytes_(kernel.temporary({I8, {rows_.count(), Dim(weights_.padded_depth())}}).buffer()),
+        run_facts_(kernel.temporary({F32, {rows_.count(), Dim(weights_.runs), Dim(int64_t{2})}}).buffer()) {}
 
   void write() {
-    spread(kernel_, {rows_, Dim(weights_.runs)}, weights_.run_length,
+    spread(kernel_, {rows_.count(), Dim(weights_.runs)}, weights_.run_length,
            [&](const Index& at) { round_run(at[0], at[1]); });
 
     // Each panel meets a block of rows that stays in the second-level cache.
     const int64_t block = (kernel_.target.l2_bytes / 2 / weights_.padded_depth() / tile_rows + 1) * tile_rows;
-    const Shape tasks{loop::simplify(loop::ceil_div(rows_, block)), weights_.count()};
-    const int64_t typical_rows = std::clamp<int64_t>(loop::estimate(rows_), 1, block);
+    const Shape tasks{loop::simplify(loop::ceil_div(rows_.count(), block)), weights_.count()};
+    const int64_t typical_rows = std::clamp<int64_t>(loop::estimate(rows_.count()), 1, block);
     spread(kernel_, tasks, typical_rows * weights_.padded_depth() * tile_.vectors / 4, [&](const Index& task) {
       const Expr first = code_.let("first_row", task[0] * block);
-      const Expr count = code_.let("row_count", loop::min(rows_ - first, block));
+      const Expr count = code_.let("row_count", loop::min(rows_.count() - first, block));
       const Expr whole_end = first + count - count % tile_rows;
       code_.range("row", first, whole_end, tile_rows, [&](const Expr& row) { write_tile(task[1], row, tile_rows); });
       code_.range("row", whole_end, first + count, 1, [&](const Expr& row) { write_tile(task[1], row, 1); });
@@ -62,17 +56,10 @@ class PackedIntegerWriter {
   /// Leaves the run's bytes, its scale and its sum.
   void round_run(const Expr& row, const Expr& run) {
     constexpr int lanes = PackedPanels::run_multiple;
-    const Buffer source{code_.let("start", x_.origin.advanced(loop::simplify(x_.offset_of(row_axes_, row))).pointer)};
-    const auto walk = [&](FunctionRef<void(const Expr& steps, const Expr& values)> body) {
-      code_.range("step", run * weights_.run_length, (run + 1) * weights_.run_length, lanes, [&](const Expr& step) {
-        const Expr steps = loop::ramp(step, 1, lanes);
-        const Expr mask = x_.shape.back().is(weights_.padded_depth()) ? Expr() : steps < x_.shape.back();
-        body(steps, code_.let("values", source.load(steps, mask)));
-      });
-    };
+    const Buffer source = rows_.input(row);
     // Magnitudes compare as integers do, with NaN above all.
     const Expr magnitudes = code_.local("magnitudes", loop::constant({I32, lanes}, 0));
-    walk([&](const Expr&, const Expr& values) {
+    rows_.walk_run(source, weights_, run, lanes, [&](const Expr&, const Expr& values) {
       code_.assign(magnitudes, loop::max(magnitudes, loop::bitcast(I32, loop::abs(values))));
     });
     const Expr largest =
@@ -80,7 +67,7 @@ class PackedIntegerWriter {
     const Expr factor = code_.let("factor", double{INT8_MAX} / largest);
 
     const Expr sum = code_.local("sum", loop::constant({I32, lanes}, 0));
-    walk([&](const Expr& steps, const Expr& values) {
+    rows_.walk_run(source, weights_, run, lanes, [&](const Expr& steps, const Expr& values) {
       const Expr bytes = code_.let("bytes", loop::cast(I8, loop::apply(loop::Operation::Round, {values * factor})));
       code_.store(bytes_, steps + row * weights_.padded_depth(), loop::shuffle({bytes}, order_by_place(lanes)));
       code_.assign(sum, sum + loop::cast(I32, bytes));
@@ -127,8 +114,7 @@ class PackedIntegerWriter {
     code_.repeat("r", rows, [&](const Expr& r) {
       weights_.for_each_vector(panel, [&](const Expr& v, const Lanes& columns) {
         const Expr total = totals[loop::ramp((r * tile_.vectors + v) * tile_.lanes, 1, tile_.lanes)];
-        epilogue_.store({epilogue_.bind(row_axes_, first_row + r), epilogue_.at().back(), columns},
-                        code_.let("total", total));
+        rows_.store(first_row + r, columns, code_.let("total", total));
       });
     });
   }
@@ -183,12 +169,9 @@ class PackedIntegerWriter {
 
   KernelWriter& kernel_;
   loop::Builder& code_;
-  const Strided x_;
+  const PackedRows rows_;
   const PackedPanels weights_;
   const TileShape tile_;
-  const Epilogue epilogue_;
-  const Axes row_axes_;
-  const Dim rows_;
   const int places_;  // In a byte.
   const Buffer bytes_;
   const Buffer run_facts_;

@@ -5,13 +5,10 @@
 #include <cmath>
 
 #include "loop/simplify.h"
-#include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
-#include "schedule/cpu/packed_panels.h"
-#include "schedule/cpu/panels.h"
+#include "schedule/cpu/packed_rows.h"
 #include "schedule/cpu/product.h"
 #include "schedule/cpu/threads.h"
-#include "schedule/cpu/window_input.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -29,20 +26,10 @@ constexpr double largest_thin_input = 0x1p100;
 class PackedWriter {
  public:
   explicit PackedWriter(KernelWriter& kernel)
-      : kernel_(kernel),
-        code_(kernel.code),
-
-        x_(with_channels_last(kernel, kernel.operand(kernel.group.anchor->inputs[0]))),
-        weights_(kernel),
-        tile_(weights_.tile),
-        epilogue_(kernel),
-        row_axes_(all_axes(kernel.result.rank() - 1)),
-        rows_(product(sizes_of(kernel.result.shape, row_axes_))),
-        depth_(x_.shape.back()),
-        columns_(kernel.result.dim(-1)) {}
+      : kernel_(kernel), code_(kernel.code), rows_(kernel), weights_(kernel), tile_(weights_.tile) {}
 
   void write() {
-    const Expr are_few = loop::simplify(rows_ <= max_thin_rows);
+    const Expr are_few = loop::simplify(rows_.count() <= max_thin_rows);
     if (are_few.is(0)) return write_tiled();
     thin_rows_ = kernel_.temporary({DType::F32, {Dim(max_thin_rows * weights_.padded_depth())}}).buffer();
     run_sums_ = kernel_.temporary({DType::F32, {Dim(max_thin_rows * weights_.runs)}}).buffer();
@@ -53,42 +40,31 @@ class PackedWriter {
   }
 
  private:
-  Buffer row_of_x(const Expr& row) const {
-    return {code_.let("start", x_.origin.advanced(loop::simplify(x_.offset_of(row_axes_, row))).pointer)};
-  }
-
-  void store(const Expr& row, const Lanes& columns, const Expr& sum) const {
-    epilogue_.store({epilogue_.bind(row_axes_, row), epilogue_.at().back(), columns}, sum);
-  }
-
   void write_tiled() {
     const auto locate = [&](const Index&, std::span<const Expr> rows) -> Product::Walk {
       std::vector<Buffer> starts;
-      for (const Expr& row : rows) starts.push_back(row_of_x(row));
-      return [this, starts](RegisterTile& tile) { tile.accumulate(starts, 1, 0, depth_); };
+      for (const Expr& row : rows) starts.push_back(rows_.input(row));
+      return [this, starts](RegisterTile& tile) { tile.accumulate(starts, 1, 0, rows_.depth()); };
     };
-    write_product(kernel_, {.rows = rows_,
-                            .columns = columns_,
-                            .depth = depth_,
+    write_product(kernel_, {.rows = rows_.count(),
+                            .columns = kernel_.result.dim(-1),
+                            .depth = rows_.depth(),
                             .tile = tile_,
                             .panel = [&](const Index&, const Expr& number) { return weights_.unpack(number); },
                             .locate = locate,
                             .store = [&](const Index&, const Expr& row, const Lanes& columns,
-                                         const Expr& sum) { store(row, columns, sum); },
-                            .store_cycles = epilogue_.cycles()});
+                                         const Expr& sum) { rows_.store(row, columns, sum); },
+                            .store_cycles = rows_.store_cycles()});
   }
 
   /// Pads the rows to whole runs and sums each run. Returns the sum of all their magnitudes.
   Expr copy_rows() {
     const int lanes = tile_.lanes;
     const Expr magnitude = code_.local("magnitude", loop::constant({DType::F32, lanes}, 0));
-    code_.grid({rows_, weights_.runs}, [&](const Index& at) {
-      const Buffer source = row_of_x(at[0]);
+    code_.grid({rows_.count(), weights_.runs}, [&](const Index& at) {
+      const Buffer source = rows_.input(at[0]);
       const Expr sum = code_.local("sum", loop::constant({DType::F32, lanes}, 0));
-      code_.range("step", at[1] * weights_.run_length, (at[1] + 1) * weights_.run_length, lanes, [&](const Expr& step) {
-        const Expr steps = loop::ramp(step, 1, lanes);
-        const Expr mask = depth_.is(weights_.padded_depth()) ? Expr() : steps < depth_;
-        const Expr values = code_.let("values", source.load(steps, mask));
+      rows_.walk_run(source, weights_, at[1], lanes, [&](const Expr& steps, const Expr& values) {
         code_.store(thin_rows_, steps + at[0] * weights_.padded_depth(), values);
         code_.assign(sum, sum + values);
         code_.assign(magnitude, magnitude + loop::abs(values));
@@ -101,11 +77,11 @@ class PackedWriter {
   void write_thin() {
     spread(kernel_, {weights_.count()}, weights_.padded_depth() * tile_.vectors, [&](const Index& task) {
       const Expr& panel = task[0];
-      code_.repeat("row", rows_, [&](const Expr& row) {
+      code_.repeat("row", rows_.count(), [&](const Expr& row) {
         const std::vector<Expr> totals = new_sums(tile_.vectors);
         code_.repeat("run", weights_.runs, [&](const Expr& run) { add_run(totals, panel, row, run); });
         weights_.for_each_vector(panel, [&](const Expr& vector, const Lanes& columns) {
-          store(row, columns, code_.let("total", choose(vector, totals)));
+          rows_.store(row, columns, code_.let("total", choose(vector, totals)));
         });
       });
     });
@@ -152,14 +128,9 @@ class PackedWriter {
 
   KernelWriter& kernel_;
   loop::Builder& code_;
-  const Strided x_;
+  const PackedRows rows_;
   const PackedPanels weights_;
   const TileShape tile_;
-  const Epilogue epilogue_;
-  const Axes row_axes_;
-  const Dim rows_;
-  const Dim depth_;
-  const Dim columns_;
   Buffer thin_rows_;
   Buffer run_sums_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/multiples.h"
 #include "loop/simplify.h"
 #include "ops/packed_matmul.h"
 
@@ -23,8 +24,6 @@ TileShape tile_for(const Target& target) {
   return {target.has_fma ? 6 : 5, target.vector_registers / 8, target.vector_bytes / bytes_of(DType::F32)};
 }
 
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 const ops::PackedMatMul& format_of(const Node& node) { return *node.op.as<ops::PackedMatMul>(); }
 int64_t depth_of(const Node& node) { return node.inputs[0].dim(-1).integer().value_or(0); }
 
@@ -43,7 +42,7 @@ template <typename Copy>
 Weight in_panels(const Tensor& source, std::string layout, int64_t width, int64_t items, int64_t item_bytes,
                  Copy copy) {
   const int64_t columns = source.shape()[0];
-  const int64_t bytes = ceil_div(columns, width) * width * items * item_bytes;
+  const int64_t bytes = round_up(columns, width) * items * item_bytes;
   const auto pack = [=](const Tensor& from, std::byte* to) {
     for (int64_t first = 0; first < columns; first += width, to += width * items * item_bytes) {
       std::memset(to, 0, width * items * item_bytes);

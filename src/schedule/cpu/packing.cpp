@@ -5,11 +5,10 @@
 #include <algorithm>
 
 #include "base/half_bits.h"
+#include "base/multiples.h"
 
 namespace ferrule::cpu {
 namespace {
-
-int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
 
 /// Where each point of some axes lies, in row-major order of those axes.
 std::vector<int64_t> offsets_along(const Tensor& tensor, const Axes& axes) {
@@ -53,7 +52,7 @@ void pack_with(const Read& read, const Tensor& source, const PanelLayout& layout
   const int64_t stride = strides_of(source.shape())[roles.column];
   const int64_t factor_stride = strides_of(source.shape())[roles.steps.back()];
   const int64_t columns = source.shape()[roles.column] / roles.groups;
-  const int64_t panels = round_up(columns, width) / width;
+  const int64_t panels = ceil_div(columns, width);
 
   const auto pack_row = [=](int64_t first, int64_t factors, int64_t count, int64_t step, Factor* __restrict row) {
     for (int64_t i = 0; i < count; ++i) {

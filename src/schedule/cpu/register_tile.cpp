@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/multiples.h"
 #include "loop/packed.h"
 #include "loop/simplify.h"
 
@@ -13,8 +14,6 @@ using loop::Expr;
 // Each row takes a general register for its address.
 constexpr int max_rows = 8;
 constexpr int max_vectors = 4;
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 Expr add_products(const Expr& left, const Expr& right, const Expr& sum) {
   return left.type() == sum.type() ? loop::multiply_add(left, right, sum) : loop::dot_product(left, right, sum);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/multiples.h"
 #include "loop/simplify.h"
 
 #include "schedule/cpu/epilogue.h"
@@ -40,8 +41,6 @@ std::vector<Expr> transform(loop::Builder& code, const Matrix& matrix, const std
   }
   return results;
 }
-
-int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 /// Transformed patches: [patch][point][length], with rows padded so that they need no masks.
 struct Patches {
