@@ -206,5 +206,5 @@ def test_without_the_instructions_bf16_warns_once_and_stays_in_float32(monkeypat
 
 
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(ferrule.InputError, match='"bf16", and is "fp8"'):
+    with pytest.raises(ferrule.InputError, match='"bf16" or "auto", and is "fp8"'):
         ferrule.load(model_of(*TRANSFORMER), precision="fp8")
