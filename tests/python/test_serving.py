@@ -109,6 +109,7 @@ def test_a_token_stops_every_run_that_has_it_and_no_other(loop):
 
 
 def test_ctrl_c_stops_a_run(loop):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts out ignoring it.
     with pytest.raises(KeyboardInterrupt), soon(lambda: os.kill(os.getpid(), signal.SIGINT)):
         loop.run(FOR_EVER)
     assert_array_equal(loop.run(THRICE)["y"], -1)
