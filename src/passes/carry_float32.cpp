@@ -56,7 +56,7 @@ class Carrier {
     if (std::ranges::any_of(node.inputs, [&](Value input) { return follows_product(input); })) {
       for (const Value output : node.outputs) after_products_.insert(output.id());
     }
-    return {};
+    return is_any<Reduce>(node) ? reduce_unrounded(node) : Values();
   }
 
  private:
@@ -70,6 +70,17 @@ class Carrier {
     if (is_any<Identity, Reshape, Transpose, Slice, Broadcast, Pad, Gather>(node)) return was_wide(node.inputs[0]);
     if (is_any<Concat>(node)) return std::ranges::all_of(node.inputs, was_wide);
     return is_continuous(node) && std::ranges::any_of(node.inputs, follows);
+  }
+
+  /// A mean arrives already widened, so that its sum cannot overflow.
+  Values reduce_unrounded(const Node& node) {
+    const Value x = node.inputs[0];
+    const bool widens_rounding =
+        x.dtype() == DType::F32 && made_by<Cast>(x) && roundings_.contains(x.producer()->inputs[0].id());
+    if (!widens_rounding) return {};
+    const Values outputs = x.builder().add(node.op, {x.producer()->inputs[0].producer()->inputs[0]});
+    after_products_.insert(outputs.front().id());
+    return outputs;
   }
 
   Values widen(const Node& node) {

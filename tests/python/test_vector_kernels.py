@@ -227,7 +227,7 @@ def test_pool_of_any_channels():
 @pytest.mark.parametrize(("dtype", "combine"), [("f32", "add"), ("u8", "max"), ("f64", "min")])
 def test_pool_of_a_transposed_input(dtype, combine):
     body = pool("transpose(x, [0, 2, 3, 1])", combine, WINDOWS[0])
-    check(f"x: {dtype}[n, 11, h, w]", body, "windows" if dtype == "f32" else "reduction", **SPACES)
+    check(f"x: {dtype}[n, 11, h, w]", body, "reduction" if dtype == "f64" else "windows", **SPACES)
 
 
 def test_pool_keeps_nan_and_infinity():
