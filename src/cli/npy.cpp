@@ -80,7 +80,11 @@ Header take_header(std::string_view& contents) {
   uint32_t length = 0;
   std::memcpy(&length, length_bytes.data(), length_bytes.size());
   const std::string_view text = take(contents, length);
-  const std::string_view type = enclosed(after_key(text, "'descr'"), '\'', '\'');
+  const std::string_view description = after_key(text, "'descr'");
+  if (description.starts_with('[')) {
+    throw input_error("it holds a structured array").with_help("save one of its fields instead");
+  }
+  const std::string_view type = enclosed(description, '\'', '\'');
   if (type.size() < 2) throw malformed();
   return {.type_code = type.substr(1),
           .is_big_endian = type[0] == '>',

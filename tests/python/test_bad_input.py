@@ -167,3 +167,10 @@ def test_an_empty_array_may_have_huge_sizes(tmp_path):
     onnx.save(SMALL_MODEL, tmp_path / "model.onnx")
     result = subprocess.run([COMMAND, "run", "model.onnx", "-i", "x=x.npy"], cwd=tmp_path, capture_output=True)
     assert f"got float32[{2**40}, {2**40}, 0]".encode() in result.stderr
+
+
+def test_a_structured_array_is_named(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros(2, [("a", "f4"), ("b", "i4")]))
+    onnx.save(SMALL_MODEL, tmp_path / "model.onnx")
+    result = subprocess.run([COMMAND, "run", "model.onnx", "-i", "x=x.npy"], cwd=tmp_path, capture_output=True)
+    assert b"structured array" in result.stderr

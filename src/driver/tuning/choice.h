@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "passes/int8/coding.h"
+#include "passes/quantizer/coding.h"
 
 /// What `precision="auto"` decided for a model, as plain data.
 namespace ferrule::driver {

@@ -2,8 +2,8 @@
 
 #include "base/target.h"
 #include "driver/tuning/choice.h"
-#include "passes/int8/products.h"
-#include "passes/int8/weights.h"
+#include "passes/quantizer/products.h"
+#include "passes/quantizer/weights.h"
 
 /// Between a choice and the nodes of a program that has been through the passes.
 namespace ferrule::driver {

@@ -58,7 +58,8 @@ Expr round_off(const Expr& bits, int shift) {
 /// With float32's own exponent only the last bits go, and the sign can stay where it is.
 Expr encode_bfloat16(const FloatFormat& format, const Expr& x) {
   const Expr quiet = (bit_pattern(x) & ~magnitude_mask) | nan_bits;
-  return round_off(select(x != x, quiet, bit_pattern(x)), mantissa_bits - format.mantissa_bits);
+  const Expr is_nan = x != x;  // NOLINT(misc-redundant-expression)
+  return round_off(select(is_nan, quiet, bit_pattern(x)), mantissa_bits - format.mantissa_bits);
 }
 
 Expr encode(const FloatFormat& format, const Expr& x) {

@@ -5,7 +5,7 @@
 
 #include "base/target.h"
 #include "graph/program.h"
-#include "passes/int8/coding.h"
+#include "passes/quantizer/coding.h"
 
 /// Turns float32 products into products of bytes. These are for a program that has been through the passes, in which
 /// batch norms are folded and weights have their final values.

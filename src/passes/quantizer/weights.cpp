@@ -1,4 +1,4 @@
-#include "passes/int8/weights.h"
+#include "passes/quantizer/weights.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "passes/int8/products.h"
+#include "passes/quantizer/products.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,8 +11,8 @@
 #include "ops/nn/common.h"
 #include "ops/window.h"
 #include "passes/builtin.h"
-#include "passes/int8/weights.h"
 #include "passes/integer/codes.h"
+#include "passes/quantizer/weights.h"
 
 namespace ferrule::passes {
 namespace {

@@ -1,4 +1,4 @@
-#include "passes/int8/coding.h"
+#include "passes/quantizer/coding.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/program.h"
-#include "passes/int8/coding.h"
+#include "passes/quantizer/coding.h"
 
 namespace ferrule::passes {
 
