@@ -62,8 +62,6 @@ include(cmake/install.cmake)
 if(FERRULE_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
-endif()
-
-if(FERRULE_SANITIZE MATCHES fuzzer)
-  add_subdirectory(tests/fuzz)
+  # They link only in the build that `make fuzz` sets up, but clang-tidy needs their commands in any.
+  add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL)
 endif()
