@@ -51,7 +51,8 @@ def recordings(tmp_path_factory):
     suites = [f"tests/python/test_{name}.py" for name in SUITES]
     search_path = os.pathsep.join([str(Path(__file__).parent), *map(os.path.abspath, sys.path)])
     command = [sys.executable, "-m", "pytest", "-q", "-p", "emulation.recording", f"--record-to={path}", *suites]
-    command += ["-k", "not registered_function"]  # The runner has no Python to call.
+    # The runner has no Python to call, and at accuracy level 4 each target decides whether to round an input.
+    command += ["-k", "not registered_function and not level_4_loses_little"]
     subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": search_path}, check=True)
     return pickle.loads(path.read_bytes())
 

@@ -1,5 +1,7 @@
 """Weights of 2, 4 and 8 bits: MatMulNBits, DequantizeLinear in front of a matmul, and GatherBlockQuantized."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -90,17 +92,30 @@ def test_matmul_nbits_means_what_it_does_in_onnx_runtime(bits):
     check("com.microsoft:MatMulNBits", layer.inputs, [{"rows": 1}, {"rows": 9}], **layer.attributes)
 
 
-@pytest.mark.parametrize("schedule", [None, "alderlake", "cascadelake", "cortex-a76"])
-@pytest.mark.parametrize(
-    ("bits", "depth", "block_size", "zero_points"),
-    [(4, 300, 128, "packed"), (4, 100, 16, None), (4, 64, 32, "float"), (2, 130, 64, "packed"), (8, 70, 32, "packed")],
+LEVEL_4_LAYERS = [
+    (4, 300, 128, "packed"),
+    (4, 100, 16, None),
+    (4, 64, 32, "float"),
+    (2, 130, 64, "packed"),
+    (8, 70, 32, "packed"),
+]
+
+
+@pytest.fixture(
+    params=list(itertools.product(LEVEL_4_LAYERS, [None, "alderlake", "cascadelake", "cortex-a76"])), ids=str
 )
-def test_accuracy_level_4_rounds_each_block_of_the_input(bits, depth, block_size, zero_points, schedule, monkeypatch):
+def level_4(request, monkeypatch):
+    (bits, depth, block_size, zero_points), schedule = request.param
     if schedule:
         monkeypatch.setenv("FERRULE_SCHEDULE_FOR", schedule)
     layer = Layer(depth, 75, bits, block_size, zero_points, bias=True)
     model = ferrule.load(layer.model(accuracy_level=4))
     assert bits == 8 or kinds_of(model) == ["packed_integer_matmul"]
+    return layer, model, depth, block_size
+
+
+def test_accuracy_level_4_rounds_each_block_of_the_input(level_4):
+    layer, model, depth, block_size = level_4
     for rows in ROWS:
         # Each block is a multiple of bytes whose largest is 127, so rounding it loses nothing.
         x = random.integers(-127, 128, (rows, depth))
@@ -109,6 +124,9 @@ def test_accuracy_level_4_rounds_each_block_of_the_input(bits, depth, block_size
         x = (x * random.uniform(0.1, 2, (rows, depth))[:, layer.block_of]).astype(np.float32)
         assert_close(model.run({"x0": fenced(x, "end")})["y"], layer.expected(x), f"{rows} rows")
 
+
+def test_accuracy_level_4_loses_little_on_any_input(level_4):
+    layer, model, *_ = level_4
     x = layer.sample(3)
     x[0], x[1, 5] = 0, np.nan
     assert_close(model.run({"x0": x})["y"], layer.expected(x), "any input", tolerance=0.02)
