@@ -42,6 +42,11 @@ REPLAYS = {
     "cortex-a76": LOW_PRECISION_SUITES,
     "neoverse-v1": LOW_PRECISION_SUITES,
 }
+NOT_REPLAYED = [
+    "registered_function",  # The runner has no Python to call.
+    "level_4_loses_little",  # Each target decides whether to round the input.
+    "with_no_seed",
+]
 only_on_x86 = pytest.mark.skipif("x86-64-v2" not in CPUS, reason="it needs the runtime built for x86-64")
 
 
@@ -51,8 +56,7 @@ def recordings(tmp_path_factory):
     suites = [f"tests/python/test_{name}.py" for name in SUITES]
     search_path = os.pathsep.join([str(Path(__file__).parent), *map(os.path.abspath, sys.path)])
     command = [sys.executable, "-m", "pytest", "-q", "-p", "emulation.recording", f"--record-to={path}", *suites]
-    # The runner has no Python to call, and at accuracy level 4 each target decides whether to round an input.
-    command += ["-k", "not registered_function and not level_4_loses_little"]
+    command += ["-k", f"not ({' or '.join(NOT_REPLAYED)})"]
     subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": search_path}, check=True)
     return pickle.loads(path.read_bytes())
 

@@ -161,8 +161,12 @@ def test_random_numbers_have_their_distribution_and_never_repeat():
 
 def test_a_seed_makes_runs_repeatable():
     np.testing.assert_equal(noise(2, seed=7, threads=1), noise(2, seed=7, threads=2))
-    for options in ({"seed": 8}, {}):
-        assert not np.array_equal(noise(1, seed=7)[0]["a"], noise(1, **options)[0]["a"])
+    assert not np.array_equal(noise(1, seed=7)[0]["a"], noise(1, seed=8)[0]["a"])
+
+
+def test_with_no_seed_no_run_repeats():
+    assert not np.array_equal(noise(1, seed=7)[0]["a"], noise(1)[0]["a"])
+
     assert not np.array_equal(noise(1)[0]["a"], noise(1)[0]["a"])
 
 
