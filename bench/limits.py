@@ -1,4 +1,7 @@
-"""`python -m bench.limits`: how quickly a model past a limit is refused, and how compiling scales below them."""
+"""`python -m bench.limits`: how quickly a model past a limit is refused, and how compiling scales below them.
+
+It needs GNU time (Debian: apt install time).
+"""
 
 import argparse
 import os

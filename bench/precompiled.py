@@ -9,8 +9,6 @@ from bench.contestant import Contestant, EngineError, Start
 from bench.engines import Engine, Run
 from bench.samples import Array, Feed
 
-WAYS = {"frl": "a `.frl` file", "cache": "a cache hit"}
-
 
 def prepare(folder: Path, path: Path, feed: Feed, threads: int, target: str) -> None:
     """Leaves both in `folder`, with the variant that the feed needs."""

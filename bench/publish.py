@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench.chart import bar_chart
-from bench.precompiled import WAYS
-from bench.summary import Data, lead, load_growth, summarise, summarise_warm_starts
+from bench.summary import WAYS, Data, lead, load_growth, summarise, summarise_warm_starts
 
 START, END = "<!-- results: written by `python -m bench.publish` -->", "<!-- end of results -->"
 ENGINES = {"ferrule": "Ferrule", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}

@@ -18,6 +18,7 @@ from bench.catalog import MODELS
 from bench.contestant import Contestant, EngineError, Start
 from bench.engines import REFERENCE, importer
 from bench.samples import Array
+from bench.summary import WAYS
 
 
 @dataclass
@@ -89,7 +90,7 @@ def run_race(model: str, engines: Sequence[str], threads: int, rounds: int, load
 def add_warm_starts(race: Race, loads: int, target: str) -> None:
     """Times `loads` starts of Ferrule in each way that needs no compile, each just after one of the reference."""
     path, feed = MODELS[race.model].path(), MODELS[race.model].feed()
-    starts: dict[str, list[tuple[Start, Start]]] = {way: [] for way in precompiled.WAYS}
+    starts: dict[str, list[tuple[Start, Start]]] = {way: [] for way in WAYS}
     with TemporaryDirectory() as folder, race.disqualifying("ferrule"):
         precompiled.prepare(Path(folder), path, feed, race.threads, target)
         for _ in range(loads):

@@ -11,9 +11,8 @@ from statistics import median
 from bench.catalog import MODELS, SETS
 from bench.contestant import Start
 from bench.engines import REFERENCE
-from bench.precompiled import WAYS
 from bench.race import Race
-from bench.summary import Data, load_growth, summarise, summarise_warm_starts
+from bench.summary import WAYS, Data, load_growth, summarise, summarise_warm_starts
 
 
 @dataclass(frozen=True)

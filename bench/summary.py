@@ -5,6 +5,7 @@ from statistics import geometric_mean
 from typing import Any
 
 Data = dict[str, Any]
+WAYS = {"frl": "a `.frl` file", "cache": "a cache hit"}
 
 
 def lead(race: Data) -> float | None:
