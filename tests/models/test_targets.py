@@ -86,11 +86,11 @@ def assert_agrees(actual, expected):
 
 
 def is_beyond_bochs(recording, target, folder):
-    """Bochs 2.7 takes a gather whose indices are in a register above 15 for an illegal instruction."""
+    """Bochs 2.7 takes a gather or scatter whose indices are in a register above 15 for an illegal instruction."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FERRULE_DUMP", str(folder))
         compile_for(target, recording.source, recording.samples, **recording.options)
-    gather = re.compile(r"gather\w+\s+\S*,%[xyz]mm(1[6-9]|[23]\d)\b")
+    gather = re.compile(r"(gather\w+\s+|scatter\w+\s+\S+ )\S*,%[xyz]mm(1[6-9]|[23]\d)\b")
     return any(gather.search(path.read_text()) for path in folder.glob("*.s"))
 
 

@@ -56,6 +56,7 @@ def initial_files(root, program, requests):
     for library in re.findall(r"/(\S+) \(0x", output_of(["ldd", program], text=True)):
         (root / library).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(f"/{library}", root / library)
+    shutil.copytree("/usr/lib/locale/C.utf8", root / "usr/lib/locale/C.utf8")  # For changing the case of text.
     for number, request in enumerate(requests):
         (root / "requests" / str(number)).write_bytes(request)
     return output_of(["cpio", "--create", "--format=newc"], root, input=output_of(["find", "."], root))
