@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdlib>
 #include <optional>
 #include <tuple>
@@ -86,6 +87,23 @@ constexpr auto entries = std::to_array<Entry>({
     {"neoverse-v2", &arm_v8, "+dotprod,+bf16", 64, 1024},
 });
 
+struct GpuEntry {
+  std::string_view name;
+  int compute_capability;
+  int multiprocessors;  ///< Of a common GPU of that kind.
+};
+
+/// The driver compiles PTX for any later GPU, so "cuda" names the oldest that CUDA 13 knows.
+constexpr auto gpu_entries = std::to_array<GpuEntry>({
+    {"cuda", 75, 108},
+    {"sm_75", 75, 40},
+    {"sm_80", 80, 108},
+    {"sm_86", 86, 82},
+    {"sm_89", 89, 128},
+    {"sm_90", 90, 132},
+});
+constexpr std::string_view gpu_feature = "sm_";
+
 std::string all_features(const Level& level) {
   if (level.below == nullptr) return std::string(level.features);
   return fmt::format("{},{}", all_features(*level.below), level.features);
@@ -107,6 +125,15 @@ Target target_of(const Entry& entry) {
   target.has_bf16_dot = has("avx512bf16") || has("bf16");
   if (has("avx512vnni") || has("avxvnni")) target.byte_dot = ByteDot::UnsignedBySigned;
   if (has("dotprod")) target.byte_dot = ByteDot::SignedBySigned;
+  return target;
+}
+
+/// The host does little, so its code is for any CPU of this architecture.
+Target target_of(const GpuEntry& entry) {
+  Target target = target_named(host_triple() == arm_triple ? "armv8-a" : "x86-64-v2");
+  target.name = entry.name;
+  target.features += fmt::format(",+{}{}", gpu_feature, entry.compute_capability);
+  target.multiprocessors = entry.multiprocessors;
   return target;
 }
 
@@ -167,6 +194,9 @@ Target target_named(std::string_view name) {
   for (const Entry& entry : entries) {
     if (entry.name == name) return target_of(entry);
   }
+  for (const GpuEntry& entry : gpu_entries) {
+    if (entry.name == name) return target_of(entry);
+  }
   throw input_error("there is no target named '{}'", name)
       .with_help(fmt::format("choose one of {}", fmt::join(target_names(), ", ")));
 }
@@ -174,6 +204,7 @@ Target target_named(std::string_view name) {
 std::vector<std::string> target_names() {
   std::vector<std::string> names = {"host"};
   for (const Entry& entry : entries) names.emplace_back(entry.name);
+  for (const GpuEntry& entry : gpu_entries) names.emplace_back(entry.name);
   return names;
 }
 
@@ -189,6 +220,14 @@ std::vector<std::string> features_of(const Target& target) {
 
 bool has_feature(const Target& target, std::string_view feature) {
   return std::ranges::count(features_of(target), feature) > 0;
+}
+
+int compute_capability_of(const Target& target) {
+  const size_t found = target.features.find(gpu_feature);
+  int capability = 0;
+  if (found == std::string::npos) return capability;
+  std::from_chars(&target.features[found + gpu_feature.size()], std::to_address(target.features.end()), capability);
+  return capability;
 }
 
 bool can_run(const Target& target) { return target.triple == host_triple() && missing_features(target).empty(); }

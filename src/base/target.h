@@ -32,6 +32,10 @@ struct Target {
   bool has_bf16_dot = false;
   int64_t l1_bytes = 32 << 10;  ///< Of data, for one core.
   int64_t l2_bytes = 512 << 10;
+
+  /// Of the GPU, if kernels run on one. `features` then ends with its architecture, "+sm_90", and all else is about the
+  /// host, whose code calls those kernels.
+  int multiprocessors = 0;
 };
 
 /// Throws an input error for a name that is not among `target_names()`.
@@ -43,6 +47,10 @@ std::vector<std::string> target_names();
 /// The names in `features`: "sse3", "ssse3", "sse4.1".
 std::vector<std::string> features_of(const Target& target);
 bool has_feature(const Target& target, std::string_view feature);
+
+/// Of the oldest GPU that runs the target's kernels: 90 for sm_90, or 0 if it is for a CPU alone.
+int compute_capability_of(const Target& target);
+inline bool has_gpu(const Target& target) { return compute_capability_of(target) > 0; }
 
 /// Whether this machine has every instruction that code for `target` may use. A feature with an unknown name is
 /// lacking.

@@ -53,8 +53,8 @@ std::vector<int64_t> strides_of(std::span<const int64_t> shape) {
   return strides;
 }
 
-Tensor::Tensor(DType dtype, std::vector<int64_t> shape, const void* data, std::shared_ptr<const void> owner)
-    : dtype_(dtype),
+Tensor::Tensor(DType dtype, std::vector<int64_t> shape, const void* data, std::shared_ptr<const void> owner, Side side)
+ : dtype_(dtype), side_(side),
       shape_(std::move(shape)),
       size_(byte_size(dtype, shape_) / bytes_of(dtype)),
       data_(size_ == 0 ? no_elements : static_cast<const std::byte*>(data)),
@@ -89,7 +89,7 @@ Tensor Tensor::of_strings(std::vector<int64_t> shape, std::vector<std::string> s
 }
 
 Tensor Tensor::reshaped(std::vector<int64_t> shape) const {
-  Tensor result(dtype_, std::move(shape), data_, owner_);
+  Tensor result(dtype_, std::move(shape), data_, owner_, side_);
   if (result.size() != size_) {
     throw model_error("{} elements do not fill the shape [{}]", size_, fmt::join(result.shape(), ", "));
   }

@@ -21,12 +21,16 @@ inline constexpr int64_t max_tensor_bytes = int64_t{1} << 40;
 /// Throws if a size is negative or the total is past `max_tensor_bytes`.
 int64_t byte_size(DType dtype, std::span<const int64_t> shape);
 
-/// A dense row-major array in host memory. Copies share the elements.
+/// Whose memory: that of the host, or that of the process's GPU.
+enum class Side : uint8_t { Host, Device };
+
+/// A dense row-major array. Copies share the elements. Those of a tensor on the device cannot be read here: it has only
+/// its type, shape and address.
 class Tensor {
  public:
   Tensor() = default;
   /// Views memory that `owner` keeps alive (or the caller, if it is null). The memory may be unaligned and read-only.
-  Tensor(DType dtype, std::vector<int64_t> shape, const void* data, std::shared_ptr<const void> owner);
+  Tensor(DType dtype, std::vector<int64_t> shape, const void* data, std::shared_ptr<const void> owner, Side side = Side::Host);
 
   /// Aligned and not initialised.
   static Tensor allocate(DType dtype, std::vector<int64_t> shape);
@@ -40,6 +44,7 @@ class Tensor {
   int64_t size() const { return size_; }
   size_t bytes() const { return size_ * bytes_of(dtype_); }
   const std::shared_ptr<const void>& owner() const { return owner_; }
+  Side side() const { return side_; }
 
   const std::byte* data() const { return data_; }
   /// For whoever allocated the tensor, before it is shared.
@@ -71,6 +76,7 @@ class Tensor {
 
  private:
   DType dtype_ = DType::F32;
+  Side side_ = Side::Host;
   std::vector<int64_t> shape_;
   int64_t size_ = 0;
   const std::byte* data_ = nullptr;

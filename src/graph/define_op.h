@@ -99,12 +99,12 @@ struct Op::Model final : Op::Interface {
     }
   }
 
-  void emit(loop::Builder& code, const Stored& result, std::span<const Operand> inputs) const override {
+  void emit(ProcedureWriter& writer, const Stored& result, std::span<const Operand> inputs) const override {
     if constexpr (kind == OpForm::Procedure) {
-      const auto rule = [&](const auto&... x) -> decltype(op.emit(code, result, x...)) { op.emit(code, result, x...); };
+      const auto rule = [&](const auto&... x) -> decltype(op.emit(writer, result, x...)) { op.emit(writer, result, x...); };
       detail::spread<void>(rule, inputs);
     } else {
-      Interface::emit(code, result, inputs);
+      Interface::emit(writer, result, inputs);
     }
   }
 

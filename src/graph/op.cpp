@@ -45,7 +45,7 @@ Formula Op::Interface::lower(const Index&, std::span<const Operand>) const {
   throw internal_error("{} has no formula", name());
 }
 
-void Op::Interface::emit(loop::Builder&, const Stored&, std::span<const Operand>) const {
+void Op::Interface::emit(ProcedureWriter&, const Stored&, std::span<const Operand>) const {
   throw internal_error("{} is not a procedure", name());
 }
 

@@ -14,9 +14,7 @@
 
 namespace ferrule {
 
-namespace loop {
-class Builder;
-}
+class ProcedureWriter;
 
 /// The value of one field of an operator.
 using Attribute = std::variant<bool, int64_t, double, std::string, DType, loop::Operation, Axes, Dim, Shape, Tensor,
@@ -44,7 +42,7 @@ constexpr Field<Definition, T> field(std::string_view name, T Definition::* memb
 enum class OpForm : uint8_t {
   /// `infer(Inference&, const TensorType&...)` and `Formula lower(const Index&, const Operand&...)`.
   Formula,
-  /// `infer` and `emit(loop::Builder&, const Stored& result, const Operand&...)`, for what has an order or can fail.
+  /// `infer` and `emit(ProcedureWriter&, const Stored& result, const Operand&...)`, for what has an order or can fail.
   Procedure,
   /// Only `decompose(Value...)`, which returns a Value or Values. The shape rule follows from it, so it may not depend
   /// on the inputs' elements or bind symbols.
@@ -76,8 +74,8 @@ class Op {
 
   std::vector<TensorType> infer(Inference& inference) const { return self_->infer(inference); }
   Formula lower(const Index& at, std::span<const Operand> inputs) const { return self_->lower(at, inputs); }
-  void emit(loop::Builder& code, const Stored& result, std::span<const Operand> inputs) const {
-    self_->emit(code, result, inputs);
+  void emit(ProcedureWriter& writer, const Stored& result, std::span<const Operand> inputs) const {
+    self_->emit(writer, result, inputs);
   }
   Values decompose(std::span<const Value> inputs) const { return self_->decompose(inputs); }
 
@@ -95,7 +93,7 @@ class Op {
     // Each form overrides its own.
     virtual std::vector<TensorType> infer(Inference& inference) const;
     virtual Formula lower(const Index& at, std::span<const Operand> inputs) const;
-    virtual void emit(loop::Builder& code, const Stored& result, std::span<const Operand> inputs) const;
+    virtual void emit(ProcedureWriter& writer, const Stored& result, std::span<const Operand> inputs) const;
     virtual Values decompose(std::span<const Value> inputs) const;
   };
   template <typename Definition>

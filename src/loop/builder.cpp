@@ -115,6 +115,34 @@ void Builder::when(const Expr& condition, Body then_body, Body else_body) {
   append(If{condition, capture(then_body), capture(else_body)});
 }
 
+void Builder::bind(LoopKind axis, std::string name, const Expr& extent, LoopBody body) {
+  const Expr variable = index_variable(std::move(name), as_index(extent));
+  append(For{variable, as_index(0), as_index(extent), 1, axis, capture([&] { body(variable); })});
+}
+
+Buffer Builder::shared_buffer(std::string name, DType dtype, int64_t elements) {
+  const Expr pointer = variable(std::move(name), DType::Handle);
+  append(Allocate{pointer, elements * bytes_of(dtype), true});
+  return {pointer, dtype};
+}
+
+Expr Builder::warp_shuffle(const Expr& value, const Expr& lane) {
+  const auto shuffle_word = [&](const Expr& word) {
+    Expr result = variable("shuffled", DType::U32);
+    append(WarpShuffle{result, cast(DType::U32, word), cast(DType::I32, lane)});
+    return result;
+  };
+  const Expr settled = settle(value);
+  const DType dtype = settled.dtype();
+  if (bytes_of(dtype) == 8) {
+    const Expr bits = let("bits", bitcast(DType::U64, settled));
+    const Expr low = cast(DType::U64, shuffle_word(bits));
+    return bitcast(dtype, low | cast(DType::U64, shuffle_word(bits >> 32)) << 32);
+  }
+  if (is_float(dtype)) return cast(dtype, bitcast(DType::F32, shuffle_word(bitcast(DType::U32, cast(DType::F32, settled)))));
+  return cast(dtype, shuffle_word(settled));
+}
+
 void Builder::check(const Expr& condition, ErrorKind kind, std::string message, std::vector<Expr> values) {
   if (as_condition(condition).is(1)) return;
   for (Expr& value : values) value = cast(DType::I64, value);

@@ -35,6 +35,13 @@ class Builder {
   void when(const Expr& condition, Body then_body);
   void when(const Expr& condition, Body then_body, Body else_body);
 
+  /// For a GPU: see loop/gpu.h. A bound loop stays, whatever its extent.
+  void bind(LoopKind axis, std::string name, const Expr& extent, LoopBody body);
+  Buffer shared_buffer(std::string name, DType dtype, int64_t elements);
+  void barrier() { append(Barrier{}); }
+  /// What `value`, a scalar of any type of number, is in the thread at `lane` of this warp.
+  Expr warp_shuffle(const Expr& value, const Expr& lane);
+
   void check(const Expr& condition, ErrorKind kind, std::string message, std::vector<Expr> values = {});
   void call(std::string function, std::vector<Expr> arguments);
   /// `result` is DType::I64 or DType::Handle.

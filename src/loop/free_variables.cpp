@@ -45,6 +45,12 @@ class Collector {
     define(call.result);
   }
 
+ void operator()(const Barrier& /*barrier*/) {}
+  void operator()(const WarpShuffle& shuffle) {
+    use({shuffle.value, shuffle.lane});
+    define(shuffle.result);
+  }
+
  private:
   void define(const Expr& variable) { seen_.insert(variable.get()); }
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "loop/bounds.h"
+#include "loop/gpu.h"
 #include "loop/printer.h"
 #include "loop/stmt.h"
 
@@ -52,15 +53,22 @@ class FunctionPrinter {
   }
 
   void write(const Allocate& allocate) {
-    line(fmt::format("{} = T.allocate({})", name(allocate.pointer), allocate.bytes));
+    line(fmt::format("{} = T.allocate({}{})", name(allocate.pointer), allocate.bytes, allocate.is_shared ? ", \"shared\"" : ""));
   }
 
   void write(const Prefetch& prefetch) { line(call("T.prefetch", show(prefetch.pointer), {prefetch.cache_level})); }
 
-  void write(const For& loop) {
+  std::string range_of(const For& loop) {
+    if (is_bound(loop.kind)) {
+      return fmt::format("T.thread_binding({}, {}, \"{}\")", show(loop.begin), show(loop.end), name_of(loop.kind));
+    }
     std::vector<Expr> rest{loop.end};
     if (loop.step != 1) rest.emplace_back(loop.step);
-    const std::string range = call(loop.kind == LoopKind::Parallel ? "T.parallel" : "range", show(loop.begin), rest);
+    return call(loop.kind == LoopKind::Parallel ? "T.parallel" : "range", show(loop.begin), rest);
+  }
+
+  void write(const For& loop) {
+    const std::string range = range_of(loop);
     line(fmt::format("for {} in {}:", name(loop.variable), range));
     indented(loop.body);
   }
@@ -89,6 +97,13 @@ class FunctionPrinter {
   void write(const CallService& service) {
     const std::string text = call("T.call_service", in_quotes(service.service), service.arguments);
     line(service.result.defined() ? declare(service.result) + " = " + text : text);
+  }
+
+  void write(const Barrier& /*barrier*/) { line("T.barrier()"); }
+
+  void write(const WarpShuffle& shuffle) {
+    const std::string text = call("T.warp_shuffle", show(shuffle.value), {shuffle.lane});
+    line(declare(shuffle.result) + " = " + text);
   }
 
   void indented(const Block& block) {

@@ -36,6 +36,7 @@ struct Store {
 struct Allocate {
   Expr pointer;
   int64_t bytes;
+  bool is_shared = false;  ///< By the threads of a GPU's block. It is then aligned to 16 bytes.
 };
 
 /// A hint that the byte at `pointer` will be read. Any address is allowed.
@@ -49,6 +50,13 @@ enum class LoopKind : uint8_t {
   /// Iterations are independent and may run on any threads. Each thread takes runs of consecutive ones. Such loops do
   /// not nest, and their step is 1.
   Parallel,
+  // Each iteration is a block or a thread of a GPU: see loop/gpu.h.
+  BlockX,
+  BlockY,
+  BlockZ,
+  ThreadX,
+  ThreadY,
+  ThreadZ,
 };
 
 /// for (int64 variable = begin; variable < end; variable += step), with `end` evaluated once.
@@ -95,7 +103,17 @@ struct CallService {
   Expr result;
 };
 
-struct Stmt : std::variant<Let, Assign, Store, Allocate, Prefetch, For, While, If, Check, Call, CallService> {
+/// Each thread of a block waits here for all the others, and then sees what they have stored.
+struct Barrier {};
+
+/// Defines `result` as the `value` of the thread at `lane` in this warp. Both are uint32. All 32 threads must get here.
+struct WarpShuffle {
+  Expr result;
+  Expr value;
+  Expr lane;
+};
+
+struct Stmt : std::variant<Let, Assign, Store, Allocate, Prefetch, For, While, If, Check, Call, CallService, Barrier, WarpShuffle> {
   using variant::variant;
 
   template <typename Visitor>

@@ -21,6 +21,7 @@ struct EngineCall {
   // At the typical sizes.
   int64_t flops = 0;
   int64_t bytes = 0;
+  Side side = Side::Host;  ///< Where the engine wants its inputs and results.
 
   std::vector<TensorType> infer(Inference& inference, std::span<const TensorType> inputs) const;
 };

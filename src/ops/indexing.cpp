@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/define_op.h"
-#include "loop/builder.h"
+#include "graph/procedure_writer.h"
 #include "loop/simplify.h"
 #include "ops/elementwise.h"
 #include "ops/sources.h"
@@ -41,8 +41,9 @@ TensorType CheckIndices::infer(Inference& inference, const TensorType& indices) 
   return indices;
 }
 
-void CheckIndices::emit(loop::Builder& code, const Stored& result, const Operand& indices) const {
-  code.grid(result.shape, [&](const Index& at) {
+void CheckIndices::emit(ProcedureWriter& writer, const Stored& result, const Operand& indices) const {
+  loop::Builder& code = writer.code;
+  writer.for_each(result.shape, {}, [&](const Index& at) {
     const Expr index = code.let("index", indices(at));
     code.check(is_valid(index, size), ErrorKind::Input, "the index {} is out of range for an axis of size {}",
                {index, size});
@@ -88,10 +89,11 @@ TensorType Scatter::infer(Inference& inference, const TensorType& x, const Tenso
   return x;
 }
 
-void Scatter::emit(loop::Builder& code, const Stored& result, const Operand& x, const Operand& indices,
+void Scatter::emit(ProcedureWriter& writer, const Stored& result, const Operand& x, const Operand& indices,
                    const Operand& updates) const {
-  code.grid(x.shape, [&](const Index& at) { code.store(result.buffer(), result.offset(at), x(at)); });
-  code.grid(updates.shape, [&](const Index& at) {
+  loop::Builder& code = writer.code;
+  writer.for_each(x.shape, {}, [&](const Index& at) { code.store(result.buffer(), result.offset(at), x(at)); });
+  writer.for_each(updates.shape, axis, [&](const Index& at) {
     Index target = at;
     target[axis] = code.let("index", held_inside(indices(at), x.shape[axis]));
     const auto operation = loop::operation_named(combine);

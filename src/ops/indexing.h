@@ -13,7 +13,7 @@ struct CheckIndices {
   static constexpr auto fields = std::tuple{field("size", &CheckIndices::size)};
 
   TensorType infer(Inference& inference, const TensorType& indices) const;
-  void emit(loop::Builder& code, const Stored& result, const Operand& indices) const;
+  void emit(ProcedureWriter& writer, const Stored& result, const Operand& indices) const;
 };
 
 /// y[i..., j..., k...] = x[i..., indices[j...], k...]
@@ -46,7 +46,7 @@ struct Scatter {
 
   TensorType infer(Inference& inference, const TensorType& x, const TensorType& indices,
                    const TensorType& updates) const;
-  void emit(loop::Builder& code, const Stored& result, const Operand& x, const Operand& indices,
+  void emit(ProcedureWriter& writer, const Stored& result, const Operand& x, const Operand& indices,
             const Operand& updates) const;
 };
 

@@ -1,7 +1,7 @@
 #include "ops/log_scan.h"
 
 #include "graph/define_op.h"
-#include "loop/builder.h"
+#include "graph/procedure_writer.h"
 
 namespace ferrule::ops {
 
@@ -14,14 +14,15 @@ TensorType LogScan::infer(Inference&, const TensorType& x) const {
   return x;
 }
 
-void LogScan::emit(loop::Builder& code, const Stored& result, const Operand& x) const {
+void LogScan::emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const {
+  loop::Builder& code = writer.code;
   // exp(a - b), which is 1 also when both are the same infinity.
   const auto ratio = [](const Expr& a, const Expr& b) {
     return loop::select(a == b, 1.0, loop::apply(Operation::Exp, {a - b}));
   };
   Shape lines = x.shape;
   lines[axis] = 1;
-  code.grid(lines, [&](Index at) {
+  writer.for_each(lines, {}, [&](Index at) {
     // The sum so far is total * exp(peak). Doubles keep the small terms that follow a large one.
     const Expr peak = code.local("peak", identity_element(Operation::Max, DType::F64));
     const Expr total = code.local("total", loop::constant(DType::F64, 0));

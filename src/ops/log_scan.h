@@ -11,7 +11,7 @@ struct LogScan {
   static constexpr auto fields = std::tuple{field("axis", &LogScan::axis)};
 
   TensorType infer(Inference& inference, const TensorType& x) const;
-  void emit(loop::Builder& code, const Stored& result, const Operand& x) const;
+  void emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const;
 };
 
 /// A negative axis counts from the end.

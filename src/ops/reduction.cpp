@@ -1,7 +1,7 @@
 #include "ops/reduction.h"
 
 #include "graph/define_op.h"
-#include "loop/builder.h"
+#include "graph/procedure_writer.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/sources.h"
@@ -38,10 +38,11 @@ TensorType Scan::infer(Inference&, const TensorType& x) const {
   return x;
 }
 
-void Scan::emit(loop::Builder& code, const Stored& result, const Operand& x) const {
+void Scan::emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const {
+  loop::Builder& code = writer.code;
   Shape lines = x.shape;
   lines[axis] = 1;
-  code.grid(lines, [&](Index at) {
+  writer.for_each(lines, {}, [&](Index at) {
     const Expr total = code.local("total", identity_element(combine, accumulator_for(x.dtype)));
     code.repeat("k", x.shape[axis], [&](const Expr& k) {
       at[axis] = k;

@@ -23,7 +23,7 @@ struct Scan {
   static constexpr auto fields = std::tuple{field("combine", &Scan::combine), field("axis", &Scan::axis)};
 
   TensorType infer(Inference& inference, const TensorType& x) const;
-  void emit(loop::Builder& code, const Stored& result, const Operand& x) const;
+  void emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const;
 };
 
 // A negative axis counts from the end. Reduced axes stay with size 1: see `squeeze`.

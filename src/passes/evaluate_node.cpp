@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "loop/builder.h"
+#include "graph/procedure_writer.h"
 #include "loop/interpreter.h"
 #include "loop/simplify.h"
 #include "ops/elementwise.h"
@@ -94,7 +94,8 @@ double emit(loop::Builder& code, const Node& node, const Stored& result, std::sp
   const auto count = [](const Dim& size) { return static_cast<double>(loop::estimate(size)); };
   double steps = count(product(result.shape));
   if (node.op.form() == OpForm::Procedure) {
-    node.op.emit(code, result, inputs);
+    ProcedureWriter writer(code);
+    node.op.emit(writer, result, inputs);
     for (const Operand& input : inputs) steps += count(product(input.shape));
     return steps;
   }

@@ -87,6 +87,41 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "check_for_stop",
     // (address, dtype, sizes...): as "pass_tensor", but the memory stays mapped for as long as the tensor is held.
     "lend_tensor",
+
+    // The rest are for code with kernels on a GPU. Work on the device is done in the order that it is asked for, but
+    // perhaps later: only "copy_to_host" and the end of the run wait for it. Any size may be 0.
+
+    // (argument) -> address: that tensor of the entry function on one side, copied there if the caller has it on the
+    // other. The address among the entry function's `inputs` is the caller's, and so may be on either side.
+    "input_on_host",
+    "input_on_device",
+    // As "reserve", "make_output" and "append", on the device, whose slots have their own numbers.
+    "reserve_on_device",
+    "make_output_on_device",
+    "append_on_device",
+    // (to, from, bytes). The host's memory may be used again as soon as these return.
+    "copy_to_device",
+    "copy_to_host",
+    "copy_on_device",
+    // (kernel, blocks along x, y and z, threads along x, y and z, arguments...): runs one of `Artifact::device_kernels`.
+    // Its parameters all have 64 bits: the address of the run's DeviceFault, the step, and then the arguments.
+    "launch",
+    // (address, dtype, sizes...): as "lend_tensor", for memory of the device.
+    "lend_device_tensor",
 });
+
+/// The arguments of one launch must fit in 4 KB, with the two that the runtime adds.
+inline constexpr size_t max_launch_arguments = 510;
+
+/// Where a kernel on the device reports a failed check. The first thread to fail sets `kind` from 0, atomically, and
+/// fills in the rest. The kernels after it still run, on values that mean nothing.
+struct DeviceFault {
+  int64_t kind;  ///< An ErrorKind.
+  int64_t step;
+  int64_t message;  ///< An address on the device, of text in which each "{}" stands for the next value.
+  int64_t message_bytes;
+  int64_t value_count;
+  std::array<int64_t, 11> values;
+};
 
 }  // namespace ferrule::abi

@@ -39,6 +39,15 @@ struct Description {
   std::vector<Step> steps;
   std::vector<std::string> functions;  ///< The packed functions that the code calls.
   int64_t planned_bytes = 0;           ///< For the values between the steps, at the typical sizes.
+  /// The places in `Artifact::weights` of those whose address the entry function expects to be on the device.
+  std::vector<size_t> device_weights;
+};
+
+/// A function that runs on a GPU.
+struct DeviceKernel {
+  std::string name;
+  /// A module of its own. Each line of the loop IR that it was made from comes first, after "//| ".
+  std::string ptx;
 };
 
 /// A compiled program.
@@ -49,6 +58,7 @@ struct Artifact {
   /// Those of `Description::functions` that exist for this artifact alone, and so are in no registry.
   std::map<std::string, ffi::Function> own_functions;
   Target target;  ///< A file keeps only its name, triple and features.
+  std::vector<DeviceKernel> device_kernels;
 };
 
 }  // namespace ferrule::runtime

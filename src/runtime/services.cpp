@@ -123,6 +123,8 @@ int64_t lend_tensor(ThreadContext& context, Arguments arguments) {
   return 0;
 }
 
+int64_t needs_gpu(ThreadContext& /*context*/, Arguments /*arguments*/) { throw unsupported_error("it needs a GPU"); }
+
 /// Exceptions cannot pass through generated code, so they become a status here.
 template <int64_t (*service)(ThreadContext&, Arguments)>
 abi::Status guarded(abi::Context* context, const int64_t* arguments, int64_t count, int64_t* result) {
@@ -156,6 +158,16 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"take_number", guarded<take_number>},
     {"check_for_stop", guarded<check_for_stop>},
     {"lend_tensor", guarded<lend_tensor>},
+    {"input_on_host", guarded<needs_gpu>},
+    {"input_on_device", guarded<needs_gpu>},
+    {"reserve_on_device", guarded<needs_gpu>},
+    {"make_output_on_device", guarded<needs_gpu>},
+    {"append_on_device", guarded<needs_gpu>},
+    {"copy_to_device", guarded<needs_gpu>},
+    {"copy_to_host", guarded<needs_gpu>},
+    {"copy_on_device", guarded<needs_gpu>},
+    {"launch", guarded<needs_gpu>},
+    {"lend_device_tensor", guarded<needs_gpu>},
 });
 
 template <double (*function)(double)>

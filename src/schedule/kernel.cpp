@@ -1,5 +1,6 @@
 #include "schedule/kernel.h"
 
+#include "graph/procedure_writer.h"
 #include "loop/simplify.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/kernel_writer.h"
@@ -36,7 +37,8 @@ std::string write(KernelWriter& kernel) {
   const Group& group = kernel.group;
   const Node& root = group.root();
   if (group.kind == GroupKind::Procedure) {
-    root.op.emit(kernel.code, kernel.result, kernel.operands(root));
+    ProcedureWriter writer(kernel.code);
+    root.op.emit(writer, kernel.result, kernel.operands(root));
     return std::string(root.op.name());
   }
   if (!kernel.options.optimise) {

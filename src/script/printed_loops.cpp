@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "loop/gpu.h"
 #include "loop/packed.h"
 #include "loop/typing.h"
 #include "script/operators.h"
@@ -89,17 +90,26 @@ class FunctionReader {
     return statements;
   }
 
+  static loop::LoopKind kind_of(const Syntax& range) {
+    if (!calls(range, "thread_binding")) return calls(range, "parallel") ? loop::LoopKind::Parallel : loop::LoopKind::Serial;
+    const std::optional<loop::LoopKind> axis = loop::binding_named(child(range, 3).text);
+    if (!axis) throw range.error("expected an axis of blocks or threads");
+    return *axis;
+  }
+
+  loop::For for_loop(const Syntax& s) {
+    const loop::LoopKind kind = kind_of(s[1]);
+    const int64_t step = s[1].children.size() > 3 && !loop::is_bound(kind) ? integer_in(s[1][3]) : 1;
+    return {declare(s[0].text, DType::I64), value(child(s[1], 1)), value(child(s[1], 2)), step, kind, block(s[2])};
+  }
+
   loop::Stmt statement(const Syntax& s) {
     if (s.is(Kind::While)) return loop::While{value(s[0]), block(s[1])};
     if (s.is(Kind::If)) return loop::If{value(s[0]), block(s[1]), block(s[2])};
-    if (s.is(Kind::For)) {
-      const auto kind = calls(s[1], "parallel") ? loop::LoopKind::Parallel : loop::LoopKind::Serial;
-      const int64_t step = s[1].children.size() > 3 ? integer_in(s[1][3]) : 1;
-      return loop::For{
-          declare(s[0].text, DType::I64), value(child(s[1], 1)), value(child(s[1], 2)), step, kind, block(s[2])};
-    }
+    if (s.is(Kind::For)) return for_loop(s);
     if (s.is(Kind::Assign)) {
-      if (calls(s[1], "allocate")) return loop::Allocate{declare(s[0].text, DType::Handle), integer_in(child(s[1], 1))};
+      if (calls(s[1], "allocate")) return loop::Allocate{declare(s[0].text, DType::Handle), integer_in(child(s[1], 1)), s[1].children.size() > 2};
+      if (calls(s[1], "warp_shuffle")) return loop::WarpShuffle{declare(s[0]), value(child(s[1], 1)), value(child(s[1], 2))};
       if (calls(s[1], "call_service")) return loop::CallService{child(s[1], 1).text, values(s[1], 2), declare(s[0])};
       if (s[0].is(Kind::Annotated)) return loop::Let{declare(s[0]), value(s[1])};
       return loop::Assign{value(s[0]), value(s[1])};
@@ -110,6 +120,7 @@ class FunctionReader {
     if (calls(s, "prefetch")) return loop::Prefetch{value(child(s, 1)), static_cast<int>(integer_in(child(s, 2)))};
     if (calls(s, "check"))
       return loop::Check{value(child(s, 1)), ErrorKind(integer_in(child(s, 2))), child(s, 3).text, values(s, 4)};
+    if (calls(s, "barrier")) return loop::Barrier{};
     if (calls(s, "call")) return loop::Call{child(s, 1).text, values(s, 2)};
     if (calls(s, "call_service")) return loop::CallService{child(s, 1).text, values(s, 2)};
     throw s.error("expected a statement");

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "codegen/llvm/walk.h"
+#include "loop/walk.h"
 
 namespace ferrule::codegen {
 

@@ -7,7 +7,7 @@
 #include "codegen/llvm/captures.h"
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/strides.h"
-#include "codegen/llvm/walk.h"
+#include "loop/walk.h"
 #include "runtime/abi.h"
 
 namespace ferrule::codegen {
@@ -125,6 +125,9 @@ class StmtEmitter {
     Value of_data = ir_.integer(DType::I32, 1);
     ir_.intrinsic("llvm.prefetch", {address, for_reading, locality, of_data});
   }
+
+  static void emit(const Barrier& /*barrier*/) { throw internal_error("a CPU has no barriers"); }
+  static void emit(const WarpShuffle& /*shuffle*/) { throw internal_error("a CPU has no warps"); }
 
   void emit(const For& loop) {
     Value begin = expressions_.emit_int64(loop.begin);

@@ -11,7 +11,7 @@
 #include "codegen/llvm/functions.h"
 #include "codegen/llvm/linker.h"
 #include "codegen/llvm/machine.h"
-#include "codegen/llvm/walk.h"
+#include "loop/walk.h"
 
 namespace ferrule::codegen {
 namespace {

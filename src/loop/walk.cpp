@@ -1,11 +1,8 @@
-#include "codegen/llvm/walk.h"
+#include "loop/walk.h"
 
 #include <unordered_set>
 
-namespace ferrule::codegen {
-
-using namespace loop;
-
+namespace ferrule::loop {
 namespace {
 
 std::vector<Expr> expressions_read_by(const Stmt& stmt) {
@@ -16,6 +13,8 @@ std::vector<Expr> expressions_read_by(const Stmt& stmt) {
       [](const Store& store) { return List{store.pointer, store.index, store.value, store.mask}; },
       [](const Allocate&) { return List{}; },
       [](const Prefetch& prefetch) { return List{prefetch.pointer}; },
+      [](const Barrier&) { return List{}; },
+      [](const WarpShuffle& shuffle) { return List{shuffle.value, shuffle.lane}; },
       [](const For& loop) { return List{loop.begin, loop.end}; },
       [](const While& loop) { return List{loop.condition}; },
       [](const If& branch) { return List{branch.condition}; },
@@ -57,4 +56,4 @@ void for_each_node(const Block& block, FunctionRef<void(const Expr&)> visitor) {
   });
 }
 
-}  // namespace ferrule::codegen
+}  // namespace ferrule::loop

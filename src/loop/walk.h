@@ -3,12 +3,12 @@
 #include "base/function_ref.h"
 #include "loop/stmt.h"
 
-namespace ferrule::codegen {
+namespace ferrule::loop {
 
 /// In order, nested statements included.
-void for_each_statement(const loop::Block& block, FunctionRef<void(const loop::Stmt&)> visitor);
+void for_each_statement(const Block& block, FunctionRef<void(const Stmt&)> visitor);
 /// Each distinct expression node that the statements read, once.
-void for_each_node(const loop::Block& block, FunctionRef<void(const loop::Expr&)> visitor);
+void for_each_node(const Block& block, FunctionRef<void(const Expr&)> visitor);
 
 template <typename... Cases>
 struct Overloaded : Cases... {
@@ -17,4 +17,4 @@ struct Overloaded : Cases... {
 template <typename... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
 
-}  // namespace ferrule::codegen
+}  // namespace ferrule::loop

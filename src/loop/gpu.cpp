@@ -1,0 +1,45 @@
+#include "loop/gpu.h"
+
+#include <algorithm>
+
+#include "loop/walk.h"
+
+namespace ferrule::loop {
+namespace {
+
+constexpr auto binding_names = std::to_array<std::string_view>(
+    {"blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"});
+constexpr auto first_binding = static_cast<int>(LoopKind::BlockX);
+
+}  // namespace
+
+std::string_view name_of(LoopKind bound) { return binding_names.at(static_cast<int>(bound) - first_binding); }
+
+std::optional<LoopKind> binding_named(std::string_view name) {
+  const auto* found = std::ranges::find(binding_names, name);
+  if (found == binding_names.end()) return std::nullopt;
+  return static_cast<LoopKind>(first_binding + (found - binding_names.begin()));
+}
+
+std::array<int64_t, 3> block_size_of(const Block& body) {
+  std::array<int64_t, 3> size = {1, 1, 1};
+  for_each_statement(body, [&](const Stmt& stmt) {
+    const auto* loop = std::get_if<For>(&stmt);
+    if (loop == nullptr || !is_over_threads(loop->kind)) return;
+    const std::optional<int64_t> extent = loop->end.integer();
+    if (!extent) throw internal_error("the extent of {} is not a constant", name_of(loop->kind));
+    size[axis_of(loop->kind)] = std::max(size[axis_of(loop->kind)], *extent);
+  });
+  return size;
+}
+
+bool has_launch(const Block& body) {
+  bool found = false;
+  for_each_statement(body, [&](const Stmt& stmt) {
+    const auto* loop = std::get_if<For>(&stmt);
+    found = found || (loop != nullptr && is_over_blocks(loop->kind));
+  });
+  return found;
+}
+
+}  // namespace ferrule::loop

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "loop/stmt.h"
+
+/// Loops that are bound to a GPU's blocks and threads.
+///
+/// An outermost loop over blocks is a launch. Loops over its other axes follow at once, with extents that do not depend
+/// on each other. Every thread of a block runs all that is inside them, and a loop over threads only gives the thread's
+/// position a name: it skips those past its extent, and implies no barrier. Bound loops count from 0 in steps of 1, and
+/// the number of threads is a constant.
+namespace ferrule::loop {
+
+inline constexpr int64_t warp_size = 32;
+inline constexpr int64_t max_block_threads = 1024;
+/// The most that a block may allocate without asking the driver for more.
+inline constexpr int64_t max_shared_bytes = 48 << 10;
+
+constexpr bool is_over_blocks(LoopKind kind) { return kind >= LoopKind::BlockX && kind <= LoopKind::BlockZ; }
+constexpr bool is_over_threads(LoopKind kind) { return kind >= LoopKind::ThreadX; }
+constexpr bool is_bound(LoopKind kind) { return kind >= LoopKind::BlockX; }
+/// Of a bound loop: 0 for x, 1 for y and 2 for z.
+constexpr int axis_of(LoopKind kind) { return (static_cast<int>(kind) - static_cast<int>(LoopKind::BlockX)) % 3; }
+
+/// CUDA's names: "blockIdx.x", "threadIdx.y".
+std::string_view name_of(LoopKind bound);
+std::optional<LoopKind> binding_named(std::string_view name);
+
+/// The threads of a block along each axis: the largest extent of the loops over them.
+std::array<int64_t, 3> block_size_of(const Block& body);
+bool has_launch(const Block& body);
+
+}  // namespace ferrule::loop
