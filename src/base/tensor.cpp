@@ -54,7 +54,8 @@ std::vector<int64_t> strides_of(std::span<const int64_t> shape) {
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape, const void* data, std::shared_ptr<const void> owner, Side side)
- : dtype_(dtype), side_(side),
+    : dtype_(dtype),
+      side_(side),
       shape_(std::move(shape)),
       size_(byte_size(dtype, shape_) / bytes_of(dtype)),
       data_(size_ == 0 ? no_elements : static_cast<const std::byte*>(data)),

@@ -30,7 +30,8 @@ class Tensor {
  public:
   Tensor() = default;
   /// Views memory that `owner` keeps alive (or the caller, if it is null). The memory may be unaligned and read-only.
-  Tensor(DType dtype, std::vector<int64_t> shape, const void* data, std::shared_ptr<const void> owner, Side side = Side::Host);
+  Tensor(DType dtype, std::vector<int64_t> shape, const void* data, std::shared_ptr<const void> owner,
+         Side side = Side::Host);
 
   /// Aligned and not initialised.
   static Tensor allocate(DType dtype, std::vector<int64_t> shape);

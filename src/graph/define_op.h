@@ -101,7 +101,9 @@ struct Op::Model final : Op::Interface {
 
   void emit(ProcedureWriter& writer, const Stored& result, std::span<const Operand> inputs) const override {
     if constexpr (kind == OpForm::Procedure) {
-      const auto rule = [&](const auto&... x) -> decltype(op.emit(writer, result, x...)) { op.emit(writer, result, x...); };
+      const auto rule = [&](const auto&... x) -> decltype(op.emit(writer, result, x...)) {
+        op.emit(writer, result, x...);
+      };
       detail::spread<void>(rule, inputs);
     } else {
       Interface::emit(writer, result, inputs);

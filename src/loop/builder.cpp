@@ -139,7 +139,8 @@ Expr Builder::warp_shuffle(const Expr& value, const Expr& lane) {
     const Expr low = cast(DType::U64, shuffle_word(bits));
     return bitcast(dtype, low | cast(DType::U64, shuffle_word(bits >> 32)) << 32);
   }
-  if (is_float(dtype)) return cast(dtype, bitcast(DType::F32, shuffle_word(bitcast(DType::U32, cast(DType::F32, settled)))));
+  if (is_float(dtype))
+    return cast(dtype, bitcast(DType::F32, shuffle_word(bitcast(DType::U32, cast(DType::F32, settled)))));
   return cast(dtype, shuffle_word(settled));
 }
 

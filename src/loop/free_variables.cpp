@@ -45,7 +45,7 @@ class Collector {
     define(call.result);
   }
 
- void operator()(const Barrier& /*barrier*/) {}
+  void operator()(const Barrier& /*barrier*/) {}
   void operator()(const WarpShuffle& shuffle) {
     use({shuffle.value, shuffle.lane});
     define(shuffle.result);

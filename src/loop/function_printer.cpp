@@ -53,7 +53,8 @@ class FunctionPrinter {
   }
 
   void write(const Allocate& allocate) {
-    line(fmt::format("{} = T.allocate({}{})", name(allocate.pointer), allocate.bytes, allocate.is_shared ? ", \"shared\"" : ""));
+    line(fmt::format("{} = T.allocate({}{})", name(allocate.pointer), allocate.bytes,
+                     allocate.is_shared ? ", \"shared\"" : ""));
   }
 
   void write(const Prefetch& prefetch) { line(call("T.prefetch", show(prefetch.pointer), {prefetch.cache_level})); }

@@ -113,7 +113,8 @@ struct WarpShuffle {
   Expr lane;
 };
 
-struct Stmt : std::variant<Let, Assign, Store, Allocate, Prefetch, For, While, If, Check, Call, CallService, Barrier, WarpShuffle> {
+struct Stmt : std::variant<Let, Assign, Store, Allocate, Prefetch, For, While, If, Check, Call, CallService, Barrier,
+                           WarpShuffle> {
   using variant::variant;
 
   template <typename Visitor>

@@ -103,7 +103,8 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "copy_to_device",
     "copy_to_host",
     "copy_on_device",
-    // (kernel, blocks along x, y and z, threads along x, y and z, arguments...): runs one of `Artifact::device_kernels`.
+    // (kernel, blocks along x, y and z, threads along x, y and z, arguments...): runs one of
+    // `Artifact::device_kernels`.
     // Its parameters all have 64 bits: the address of the run's DeviceFault, the step, and then the arguments.
     "launch",
     // (address, dtype, sizes...): as "lend_tensor", for memory of the device.

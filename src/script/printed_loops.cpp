@@ -91,7 +91,8 @@ class FunctionReader {
   }
 
   static loop::LoopKind kind_of(const Syntax& range) {
-    if (!calls(range, "thread_binding")) return calls(range, "parallel") ? loop::LoopKind::Parallel : loop::LoopKind::Serial;
+    if (!calls(range, "thread_binding"))
+      return calls(range, "parallel") ? loop::LoopKind::Parallel : loop::LoopKind::Serial;
     const std::optional<loop::LoopKind> axis = loop::binding_named(child(range, 3).text);
     if (!axis) throw range.error("expected an axis of blocks or threads");
     return *axis;
@@ -108,8 +109,10 @@ class FunctionReader {
     if (s.is(Kind::If)) return loop::If{value(s[0]), block(s[1]), block(s[2])};
     if (s.is(Kind::For)) return for_loop(s);
     if (s.is(Kind::Assign)) {
-      if (calls(s[1], "allocate")) return loop::Allocate{declare(s[0].text, DType::Handle), integer_in(child(s[1], 1)), s[1].children.size() > 2};
-      if (calls(s[1], "warp_shuffle")) return loop::WarpShuffle{declare(s[0]), value(child(s[1], 1)), value(child(s[1], 2))};
+      if (calls(s[1], "allocate"))
+        return loop::Allocate{declare(s[0].text, DType::Handle), integer_in(child(s[1], 1)), s[1].children.size() > 2};
+      if (calls(s[1], "warp_shuffle"))
+        return loop::WarpShuffle{declare(s[0]), value(child(s[1], 1)), value(child(s[1], 2))};
       if (calls(s[1], "call_service")) return loop::CallService{child(s[1], 1).text, values(s[1], 2), declare(s[0])};
       if (s[0].is(Kind::Annotated)) return loop::Let{declare(s[0]), value(s[1])};
       return loop::Assign{value(s[0]), value(s[1])};
