@@ -1,4 +1,5 @@
 #include <ferrule/c_api.h>
+#include <ferrule/cuda.h>
 
 #include "ffi/registry.h"
 
@@ -31,6 +32,20 @@ std::shared_ptr<void> own(void* state, FerruleDeleter deleter) {
   return {state, deleter != nullptr ? deleter : +[](void*) {}};
 }
 
+Tensor tensor_of(const FerruleTensor& tensor, std::shared_ptr<void> owner, Side side) {
+  const std::optional<DType> dtype = dtype_named(tensor.dtype);
+  if (!dtype || *dtype >= DType::String) throw input_error("\"{}\" is not a numeric element type", tensor.dtype);
+  return {*dtype, {tensor.shape, tensor.shape + tensor.rank}, tensor.data, std::move(owner), side};
+}
+
+int view(const FerruleValue& value, Side side, FerruleTensor* tensor) {
+  if (value.tag != FERRULE_TENSOR) return 0;
+  const Tensor& held = borrow(value).tensor();
+  if (held.dtype() == DType::String || held.side() != side) return 0;
+  *tensor = {long_name_of(held.dtype()).data(), held.shape().size(), held.shape().data(), held.mutable_data()};
+  return 1;
+}
+
 }  // namespace
 
 void ferrule_retain(FerruleValue value) { Any(borrow(value)).release(); }
@@ -47,12 +62,12 @@ FerruleStatus ferrule_make_list(const FerruleValue* items, size_t count, Ferrule
 
 FerruleStatus ferrule_make_tensor(const FerruleTensor* tensor, void* state, FerruleDeleter deleter,
                                   FerruleValue* result) {
-  return deliver(result, [&] {
-    std::shared_ptr<void> owner = own(state, deleter);
-    const std::optional<DType> dtype = dtype_named(tensor->dtype);
-    if (!dtype || *dtype >= DType::String) throw input_error("\"{}\" is not a numeric element type", tensor->dtype);
-    return Tensor(*dtype, {tensor->shape, tensor->shape + tensor->rank}, tensor->data, std::move(owner));
-  });
+  return deliver(result, [&] { return tensor_of(*tensor, own(state, deleter), Side::Host); });
+}
+
+FerruleStatus ferrule_make_device_tensor(const FerruleTensor* tensor, void* state, FerruleDeleter deleter,
+                                         FerruleValue* result) {
+  return deliver(result, [&] { return tensor_of(*tensor, own(state, deleter), Side::Device); });
 }
 
 FerruleStatus ferrule_make_function(FerruleCallback callback, void* state, FerruleDeleter deleter,
@@ -84,13 +99,8 @@ int ferrule_view_list(FerruleValue value, const FerruleValue** items, size_t* co
   return 1;
 }
 
-int ferrule_view_tensor(FerruleValue value, FerruleTensor* tensor) {
-  if (value.tag != FERRULE_TENSOR) return 0;
-  const Tensor& held = borrow(value).tensor();
-  if (held.dtype() == DType::String) return 0;
-  *tensor = {long_name_of(held.dtype()).data(), held.shape().size(), held.shape().data(), held.mutable_data()};
-  return 1;
-}
+int ferrule_view_tensor(FerruleValue value, FerruleTensor* tensor) { return view(value, Side::Host, tensor); }
+int ferrule_view_device_tensor(FerruleValue value, FerruleTensor* tensor) { return view(value, Side::Device, tensor); }
 
 int ferrule_view_opaque(FerruleValue value, const char* type, void** state) {
   if (value.tag != FERRULE_OPAQUE || borrow(value).type_name() != type) return 0;

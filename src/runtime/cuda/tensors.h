@@ -1,0 +1,16 @@
+#pragma once
+
+#include "base/tensor.h"
+
+/// Moving numeric tensors between the host and the GPU. Called from a packed function in the middle of a run, these
+/// come after all that the run has queued. So does a run of another Executable.
+namespace ferrule::cuda {
+
+/// The tensor itself if it is on that side, or else a complete copy.
+Tensor to_device(const Tensor& tensor);
+Tensor to_host(const Tensor& tensor);
+
+/// Copies the elements of `from` over those of `to`, which has as many bytes. Each may be on either side.
+void copy_into(const Tensor& to, const Tensor& from);
+
+}  // namespace ferrule::cuda
