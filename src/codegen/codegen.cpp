@@ -8,18 +8,24 @@
 namespace ferrule::codegen {
 namespace {
 
-auto* load_generator() {
-  void* library = dlopen((binary_folder() / "libferrule_codegen.so").c_str(), RTLD_LAZY | RTLD_LOCAL);
-  void* generator = library == nullptr ? nullptr : dlsym(library, "ferrule_generate_code");
-  if (generator == nullptr) {
+struct Library {
+  decltype(&ferrule_generate_code) generate_code;
+  decltype(&ferrule_generate_ptx) generate_ptx;
+};
+
+Library load_library() {
+  void* handle = dlopen((binary_folder() / "libferrule_codegen.so").c_str(), RTLD_LAZY | RTLD_LOCAL);
+  const auto find = [&](const char* name) {
+    if (void* function = handle == nullptr ? nullptr : dlsym(handle, name)) return function;
     throw resource_error("cannot load the code generator: {}", dlerror())
         .with_help("reinstall Ferrule, or load a .frl file that was compiled elsewhere");
-  }
-  return reinterpret_cast<decltype(&ferrule_generate_code)>(generator);
+  };
+  return {reinterpret_cast<decltype(&ferrule_generate_code)>(find("ferrule_generate_code")),
+          reinterpret_cast<decltype(&ferrule_generate_ptx)>(find("ferrule_generate_ptx"))};
 }
 
-auto* generator() {
-  static auto* const loaded = load_generator();
+const Library& library() {
+  static const Library loaded = load_library();
   return loaded;
 }
 
@@ -27,10 +33,17 @@ auto* generator() {
 
 std::string compile(const loop::Module& module, const Target& target, const Options& options) {
   std::string result;
-  generator()(module, target, options, result);
+  library().generate_code(module, target, options, result);
   return result;
 }
 
-void load() { generator(); }
+std::vector<std::string> compile_for_gpu(std::span<const loop::Function> kernels, const Target& target,
+                                         const Options& options) {
+  std::vector<std::string> result;
+  library().generate_ptx(kernels, target, options, result);
+  return result;
+}
+
+void load() { library(); }
 
 }  // namespace ferrule::codegen

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "base/target.h"
 #include "loop/stmt.h"
@@ -27,6 +29,10 @@ struct Options {
 
 /// Calls may run side by side.
 std::string compile(const loop::Module& module, const Target& target, const Options& options = {});
+
+/// A module of PTX for each of the functions that `loop::outline_launches` has made.
+std::vector<std::string> compile_for_gpu(std::span<const loop::Function> kernels, const Target& target,
+                                         const Options& options = {});
 
 /// Loads libferrule_codegen.so now, which takes as long as compiling a small model. `compile` would otherwise.
 void load();

@@ -7,10 +7,10 @@
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "driver/interface.h"
+#include "driver/machine_code.h"
 #include "driver/offload.h"
 #include "driver/plugins/plugins.h"
 #include "driver/precision.h"
-#include "loop/printer.h"
 #include "runtime/executable.h"
 #include "schedule/schedule.h"
 
@@ -38,24 +38,14 @@ ScheduleOptions schedule_options(const Options& options) {
           .winograd = !contains(options.disable_passes, winograd_name)};
 }
 
-std::string generate_code(const loop::Module& module, const Target& target, int threads, Dump& dump) {
-  if (dump) {
-    std::string text;
-    for (const loop::Function& function : module.functions) text += loop::to_string(function) + "\n";
-    dump.write("loops", "py", text);
-    dump.write("code", "s",
-               codegen::compile(module, target, {.output = codegen::Output::Assembly, .threads = threads}));
-  }
-  return codegen::compile(module, target, {.threads = threads});
-}
-
 runtime::Description describe(const ImportedModel& model, std::span<const runtime::Port> ports, const Program& program,
                               const Schedule& loops) {
   runtime::Description description{.inputs = {ports.begin(), ports.end()},
                                    .guards = guards_of(model, ports),
                                    .outputs = output_ports(program, model.outputs),
                                    .functions = loops.functions,
-                                   .planned_bytes = loops.planned_bytes};
+                                   .planned_bytes = loops.planned_bytes,
+                                   .device_weights = loops.weights.device_positions()};
   for (const Value input : program.inputs()) description.arguments.push_back(find_input(ports, input.name()));
   for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
   for (const Step& step : loops.steps) description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});
@@ -74,8 +64,8 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
                                           options, target, schedule_options(options), dump);
   Schedule loops = schedule(program, target, schedule_options(options));
   if (observe) observe(program, loops);
-  runtime::Artifact artifact{generate_code(loops.module, target, threads, dump),
-                             describe(model, ports, program, loops)};
+  runtime::Artifact artifact = generate_code(std::move(loops.module), target, threads, dump);
+  artifact.description = describe(model, ports, program, loops);
   offloading.complete(artifact);
   return {std::move(artifact), std::move(loops.weights)};
 }

@@ -21,6 +21,9 @@ bool is_any(const Node& node) {
   return (... || (node.op.as<Definitions>() != nullptr));
 }
 
+/// Strings and handles point into the host's memory.
+inline bool can_be_on_device(DType dtype) { return dtype != DType::String && dtype != DType::Handle; }
+
 bool is_lanewise(const Node& node);
 bool is_reduction(const Node& node);
 bool reduces_last_axis(const Node& node);

@@ -5,6 +5,7 @@
 
 #include "loop/printer.h"
 #include "ops/control_flow.h"
+#include "schedule/access.h"
 #include "schedule/lifetimes.h"
 
 namespace ferrule {
@@ -43,11 +44,17 @@ std::string as_message_text(std::string text) {
 }
 
 EntryWriter::EntryWriter(const Program& program, const Target& target, const ScheduleOptions& options)
-    : program_(program), target_(target), options_(options), storage_(program.value_count(), frame_, weights_) {}
+    : program_(program),
+      target_(target),
+      options_(options),
+      placement_(program, target, options),
+      storage_(program.value_count(), frame_, weights_) {}
 
 Schedule EntryWriter::write() && {
   std::vector<Place> outputs;
-  for (int64_t i = 0; i < std::ssize(program_.outputs()); ++i) outputs.push_back({Place::Kind::Output, i});
+  for (const Value output : program_.outputs()) {
+    outputs.push_back({Place::Kind::Output, std::ssize(outputs), placement_.side_of(output)});
+  }
   bind_inputs();
   write_region(program_.body(), outputs, [&](size_t i) { storage_.move_to(outputs[i], program_.outputs()[i]); });
 
@@ -65,8 +72,11 @@ void EntryWriter::bind_inputs() {
   std::vector<InputSize> sizes;
   std::unordered_map<Dim, size_t, loop::ExprHash, loop::ExprSame> first_seen;
   int64_t position = 0;
+  int64_t argument = 0;
   for (const Value input : program_.inputs()) {
     storage_.set_address(input, frame_.input_word(position++, DType::Handle));
+    if (has_gpu(target_) && can_be_on_device(input.dtype())) storage_.set_argument(input, argument);
+    ++argument;
     for (int64_t axis = 0; axis < input.rank(); ++axis) {
       const Dim& dim = input.dim(axis);
       const Expr given = frame_.input_word(position++, DType::I64);
@@ -97,7 +107,7 @@ void EntryWriter::bind_inputs() {
 
 void EntryWriter::write_region(const Region& region, std::span<const Place> places,
                                FunctionRef<void(size_t)> use_results) {
-  const std::vector<Group> groups = fuse(region, options_);
+  const std::vector<Group> groups = fuse(region, target_, options_);
   const std::vector<Values> ending = last_uses(region, groups);
   std::unordered_map<int, Value> written = written_values(groups);
   for (size_t i = 0; i < places.size(); ++i) {
@@ -126,30 +136,37 @@ void EntryWriter::write_group(const Group& group) {
 }
 
 void EntryWriter::call_kernel(const Group& group) {
-  Kernel kernel = generate_kernel(group, target_, options_);
-  const auto [name, is_new] =
-      kernel_names_.try_emplace(loop::to_string(kernel.function), fmt::format("kernel_{}", kernels_.size()));
-  if (is_new) {
-    kernel.function.name = name->second;
-    kernels_.push_back(std::move(kernel.function));
-  }
-
+  Kernel kernel = generate_kernel(group, placement_.side_of(group), target_, options_);
+  const Side side = kernel.side;
+  const std::string name = add_kernel(std::move(kernel.function));
   kernel.step.root = &group.root();
-  kernel.step.kernel = name->second;
+  kernel.step.kernel = name;
+  if (has_gpu(target_) && side == Side::Host) kernel.step.kind += " on host";
   enter_step(std::move(kernel.step));
+
   const Value result = group.root().output();
-  storage_.reserve(storage_.place(result), result.type());
-  std::vector<Expr> arguments = {storage_.address(result)};
-  for (const Value input : kernel.inputs) arguments.push_back(storage_.address(input));
-  for (Weight& weight : kernel.weights) arguments.push_back(frame_.weight_address(weights_.add(std::move(weight))));
+  storage_.reserve(storage_.place(result, side), result.type());
+  std::vector<Expr> arguments = {storage_.address(result, side)};
+  for (const Value input : kernel.inputs) arguments.push_back(storage_.address(input, side));
+  for (Weight& weight : kernel.weights) {
+    arguments.push_back(frame_.weight_address(weights_.add(std::move(weight), side)));
+  }
   std::vector<Place> temporaries;
   for (const TensorType& type : kernel.temporaries) {
-    storage_.reserve(temporaries.emplace_back(storage_.acquire(type)), type);
+    storage_.reserve(temporaries.emplace_back(storage_.acquire(type, side)), type);
     arguments.push_back(storage_.address(temporaries.back()));
   }
   for (const Dim& size : kernel.sizes) arguments.push_back(frame_.evaluate(size));
-  code_.call(name->second, std::move(arguments));
+  code_.call(name, std::move(arguments));
   for (const Place& temporary : temporaries) storage_.release(temporary);
+}
+
+std::string EntryWriter::add_kernel(loop::Function function) {
+  const auto [known, is_new] =
+      kernel_names_.try_emplace(loop::to_string(function), fmt::format("kernel_{}", kernels_.size()));
+  function.name = known->second;
+  if (is_new) kernels_.push_back(std::move(function));
+  return known->second;
 }
 
 void EntryWriter::enter_step(Step step) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "schedule/kernel.h"
+#include "schedule/placement.h"
 #include "schedule/storage.h"
 
 namespace ferrule {
@@ -30,6 +31,8 @@ class EntryWriter {
   void write_group(const Group& group);
   void call_kernel(const Group& group);
 
+  /// Adds a kernel to the module, unless the same is there, and returns its name.
+  std::string add_kernel(loop::Function function);
   void enter_step(Step step);
   void check_requirements(const Node& node);
   /// Unless the condition holds, fails the run with an input error that is blamed on `origin`. The values are sizes
@@ -57,6 +60,7 @@ class EntryWriter {
   const Target& target_;
   const ScheduleOptions& options_;
 
+  const Placement placement_;
   Frame frame_;
   loop::Builder& code_ = frame_.code;
   WeightTable weights_;

@@ -15,11 +15,12 @@ void EntryWriter::write_engine_call(const Node& node) {
 
   enter_step({.kind = call.function, .origin = node.origin, .flops = call.flops, .bytes = call.bytes});
   const auto lend = [&](Value value) {
-    code_.call_service("lend_tensor", frame_.with_type({storage_.address(value)}, value.type()));
+    code_.call_service(call.side == Side::Host ? "lend_tensor" : "lend_device_tensor",
+                       frame_.with_type({storage_.address(value, call.side)}, value.type()));
   };
   frame_.in_parts(node.inputs.size(), [&](size_t i) { lend(node.inputs[i]); });
   frame_.in_parts(node.outputs.size(), [&](size_t i) {
-    storage_.reserve(storage_.place(node.outputs[i]), node.outputs[i].type());
+    storage_.reserve(storage_.place(node.outputs[i], call.side), node.outputs[i].type());
     lend(node.outputs[i]);
   });
   std::vector<loop::Expr> arguments = {std::ssize(functions_), int64_t{0}};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loop/gpu.h"
 #include "loop/printer.h"
 #include "loop/simplify.h"
 #include "ops/control_flow.h"
@@ -10,6 +11,7 @@
 #include "ops/random.h"
 #include "ops/script_call.h"
 #include "ops/sources.h"
+#include "schedule/cuda/limits.h"
 #include "schedule/entry.h"
 #include "schedule/stop_checks.h"
 
@@ -37,7 +39,7 @@ void EntryWriter::write_structural(const Node& node) {
   if (const auto* draw = node.op.as<ops::Draw>()) {
     bind(draw->symbol, code_.call_service("draw", {draw->is_repeatable ? int64_t{1} : int64_t{0}}), node.origin);
   } else if (const auto* read = node.op.as<ops::ReadSizes>()) {
-    const loop::Buffer sizes{storage_.address(node.inputs.front()), DType::I64};
+    const loop::Buffer sizes{storage_.address(node.inputs.front(), Side::Host), DType::I64};
     for (int64_t i = 0; i < std::ssize(read->symbols); ++i) bind(read->symbols[i], sizes[i], node.origin);
   } else if (node.op.as<ops::Constant>() == nullptr) {
     throw internal_error("{} cannot be scheduled", node.op.name());
@@ -48,7 +50,7 @@ void EntryWriter::write_if(const Node& node) {
   std::vector<Place> places;
   std::vector<Cells> sizes;
   for (const Value output : node.outputs) {
-    places.push_back(storage_.place(output));
+    places.push_back(storage_.place(output, placement_.side_of(output)));
     sizes.push_back(frame_.new_size_cells(output.rank()));
   }
   // There is nothing to pass on or check where both branches are known to give the result's shape.
@@ -64,7 +66,7 @@ void EntryWriter::write_if(const Node& node) {
       });
     });
   };
-  const loop::Buffer condition{storage_.address(node.inputs.front()), DType::Bool};
+  const loop::Buffer condition{storage_.address(node.inputs.front(), Side::Host), DType::Bool};
   code_.when(condition[0], [&] { write_branch(node.regions[0]); }, [&] { write_branch(node.regions[1]); });
   frame_.in_parts(sizes.size(), [&](size_t i) {
     if (!is_settled(i)) settle_sizes(node.outputs[i].shape(), sizes[i], node.origin);
@@ -74,10 +76,10 @@ void EntryWriter::write_if(const Node& node) {
 void EntryWriter::write_loop(const Node& node) {
   LoopState state{frame_.new_cell(DType::I64), frame_.new_cell(DType::Bool), node.inputs.size() - 1};
   frame_.store(state.trip, int64_t{0});
-  frame_.store(state.goes_on, loop::Buffer{storage_.address(node.inputs.front()), DType::Bool}[0]);
+  frame_.store(state.goes_on, loop::Buffer{storage_.address(node.inputs.front(), Side::Host), DType::Bool}[0]);
   frame_.in_parts(node.outputs.size(), [&](size_t i) {
     const Value output = node.outputs[i];
-    const Place place = state.places.emplace_back(storage_.acquire(output.type()));
+    const Place place = state.places.emplace_back(storage_.acquire(output.type(), placement_.side_of(output)));
     const Cells& sizes = state.sizes.emplace_back(frame_.new_size_cells(output.rank()));
     storage_.set_place(output, place);
     if (i < state.carried_count) {
@@ -134,19 +136,19 @@ void EntryWriter::write_trip(const Node& node, LoopState& state) {
       const Value next = body.results[i + 1];
       const std::optional<Place> place = storage_.place_of(next);
       if (!place || *place == state.places[i] || std::ranges::count(carried_places, *place) == 0) return;
-      storage_.move_to(waiting[i].emplace(storage_.acquire(next.type())), next);
+      storage_.move_to(waiting[i].emplace(storage_.acquire(next.type(), state.places[i].side)), next);
     });
     frame_.in_parts(state.carried_count, [&](size_t i) {
       const Value next = body.results[i + 1];
       store_sizes(state.sizes[i], next.shape());
       if (!waiting[i]) return storage_.move_to(state.places[i], next);
-      storage_.copy_in(state.places[i], next.type(), storage_.address(*waiting[i]));
+      storage_.copy_in(state.places[i], next.type(), storage_.address(*waiting[i]), waiting[i]->side);
       storage_.release(*waiting[i]);
     });
   };
   write_region(body, {}, [&](size_t result) {
     if (result == 0) {
-      frame_.store(state.goes_on, loop::Buffer{storage_.address(body.results.front()), DType::Bool}[0]);
+      frame_.store(state.goes_on, loop::Buffer{storage_.address(body.results.front(), Side::Host), DType::Bool}[0]);
     } else if (result > state.carried_count) {
       stack(result - 1);
     }
@@ -161,7 +163,8 @@ void EntryWriter::write_library_call(const Node& node) {
 
   enter_step({.kind = call.function, .origin = node.origin, .root = &node});
   frame_.in_parts(node.inputs.size(), [&](size_t i) {
-    code_.call_service("pass_tensor", frame_.with_type({storage_.address(node.inputs[i])}, node.inputs[i].type()));
+    code_.call_service("pass_tensor",
+                       frame_.with_type({storage_.address(node.inputs[i], Side::Host)}, node.inputs[i].type()));
   });
   std::vector<Expr> arguments = {function, std::ssize(node.outputs)};
   for (const Dim& integer : call.integers) arguments.push_back(frame_.evaluate(integer));
@@ -174,7 +177,7 @@ void EntryWriter::write_library_call(const Node& node) {
     const auto dtype = static_cast<int64_t>(output.dtype());
     code_.call_service("view_result", {static_cast<int64_t>(i), dtype, output.rank(), source.address()});
     settle_sizes(output.shape(), sizes, node.origin);
-    storage_.copy_in(storage_.place(output), output.type(), source.value());
+    storage_.copy_in(storage_.place(output, Side::Host), output.type(), source.value(), Side::Host);
   });
 }
 
@@ -188,25 +191,29 @@ void EntryWriter::write_script_call(const Node& node) {
     if (value.constant()) known[variable->name] = value;
   }
   script::Kernel kernel = script::read_kernel(script, definition, known, functions_);
-  add_stop_checks(kernel.function);
+  const Side side = loop::has_launch(kernel.function.body) ? Side::Device : Side::Host;
+  if (side == Side::Host) {
+    add_stop_checks(kernel.function);
+  } else if (const std::optional<std::string> obstacle = cuda::obstacle_in(kernel.function)) {
+    throw unsupported_error("the kernel {} cannot run on a GPU: {}", call.function, *obstacle)
+        .with_help("without T.thread_binding it runs on the host");
+  }
   const loop::Substitution given = call.bind(kernel, node.inputs);
-  const auto [name, is_new] =
-      kernel_names_.try_emplace(loop::to_string(kernel.function), fmt::format("kernel_{}", kernels_.size()));
-  kernel.function.name = name->second;
-  if (is_new) kernels_.push_back(kernel.function);
+  const std::string name = add_kernel(kernel.function);
 
-  enter_step({.kind = "script", .origin = node.origin, .root = &node, .kernel = name->second});
+  const char* kind = has_gpu(target_) && side == Side::Host ? "script on host" : "script";
+  enter_step({.kind = kind, .origin = node.origin, .root = &node, .kernel = name});
   std::vector<Expr> addresses;
-  for (const Value input : node.inputs) addresses.push_back(storage_.address(input));
+  for (const Value input : node.inputs) addresses.push_back(storage_.address(input, side));
   for (const Value output : node.outputs) {
-    storage_.reserve(storage_.place(output), output.type());
-    addresses.push_back(storage_.address(output));
+    storage_.reserve(storage_.place(output, side), output.type());
+    addresses.push_back(storage_.address(output, side));
   }
   std::vector<Place> temporaries;
   for (const script::Array& array : kernel.temporaries) {
     TensorType type{array.dtype};
     for (const Expr& size : array.shape) type.shape.push_back(loop::simplify(loop::substitute(size, given)));
-    storage_.reserve(temporaries.emplace_back(storage_.acquire(type)), type);
+    storage_.reserve(temporaries.emplace_back(storage_.acquire(type, side)), type);
     addresses.push_back(storage_.address(temporaries.back()));
   }
   std::vector<Expr> arguments;
@@ -215,13 +222,13 @@ void EntryWriter::write_script_call(const Node& node) {
     const Expr value = parameter.dtype() == DType::Handle ? *address++ : loop::substitute(parameter, given);
     arguments.push_back(value.dtype() == DType::Handle || value.constant() ? value : frame_.evaluate(value));
   }
-  code_.call(name->second, std::move(arguments));
+  code_.call(name, std::move(arguments));
   for (const Place& temporary : temporaries) storage_.release(temporary);
 }
 
 void EntryWriter::write_failure(const Node& node) {
   check(false, node.origin, as_message_text(node.op.as<ops::Fail>()->message), {});
-  for (const Value output : node.outputs) storage_.place(output);
+  for (const Value output : node.outputs) storage_.place(output, placement_.side_of(output));
 }
 
 void EntryWriter::store_sizes(const Cells& cells, const Shape& shape) {

@@ -42,7 +42,7 @@ GroupKind kind_of_root(const Node& node, const ScheduleOptions& options) {
 
 class Fuser {
  public:
-  explicit Fuser(const ScheduleOptions& options) : options_(options) {}
+  Fuser(const Target& target, const ScheduleOptions& options) : options_(options), fuses_attention_(!has_gpu(target)) {}
 
   std::vector<Group> run(const Region& region) {
     for (const Value result : region.results) readers_[result.id()].need_memory = true;
@@ -180,7 +180,7 @@ class Fuser {
 
   /// If `first` begins the three groups of an attention, the last of them takes over the other two.
   void merge_attention(Group& first) {
-    if (first.kind != GroupKind::Reduction || first.anchor != &first.root()) return;
+    if (!fuses_attention_ || first.kind != GroupKind::Reduction || first.anchor != &first.root()) return;
     Group* rows = only_reader(first.root().output(), Access::Aligned);
     if (rows == nullptr || rows->kind != GroupKind::Rows) return;
     const Value weights = rows->root().output();
@@ -207,6 +207,7 @@ class Fuser {
   }
 
   const ScheduleOptions& options_;
+  const bool fuses_attention_;  ///< A GPU has no generator for it.
   std::vector<Group> groups_;
   std::unordered_map<int, Readers> readers_;
   std::unordered_set<const Node*> row_work_;     // Reductions along the last axis, and what only applies their results.
@@ -216,6 +217,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Region& region, const ScheduleOptions& options) { return Fuser(options).run(region); }
+std::vector<Group> fuse(const Region& region, const Target& target, const ScheduleOptions& options) {
+  return Fuser(target, options).run(region);
+}
 
 }  // namespace ferrule

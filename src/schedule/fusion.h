@@ -30,6 +30,6 @@ struct Group {
 
 /// Covers the nodes of one region, though not those of regions inside it, with groups in the order they must run.
 /// The region's results, and values that inner regions read, are results of roots.
-std::vector<Group> fuse(const Region& region, const ScheduleOptions& options);
+std::vector<Group> fuse(const Region& region, const Target& target, const ScheduleOptions& options);
 
 }  // namespace ferrule

@@ -3,6 +3,8 @@
 #include "graph/procedure_writer.h"
 #include "loop/simplify.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cuda/generators.h"
+#include "schedule/cuda/limits.h"
 #include "schedule/kernel_writer.h"
 #include "schedule/simple_sizes.h"
 #include "schedule/stop_checks.h"
@@ -53,6 +55,16 @@ std::string write(KernelWriter& kernel) {
   throw internal_error("no generator accepts {}", root.op.name());
 }
 
+Kernel generate_for(Side side, const Group& group, const Target& target, const ScheduleOptions& options) {
+  KernelWriter writer(group, target, options);
+  Kernel kernel = writer.finish(side == Side::Device ? cuda::write(writer) : write(writer));
+  if (side == Side::Device && cuda::obstacle_in(kernel.function))
+    return generate_for(Side::Host, group, target, options);
+  if (side == Side::Host && !has_parallel_loop(kernel.function.body)) add_stop_checks(kernel.function);
+  kernel.side = side;
+  return kernel;
+}
+
 /// The arithmetic that the model asks for, whatever the kernel makes of it: a multiply-add counts as two.
 int64_t count_flops(KernelWriter kernel) {
   const Group& group = kernel.group;
@@ -69,12 +81,11 @@ int64_t count_flops(KernelWriter kernel) {
 
 }  // namespace
 
-Kernel generate_kernel(const Group& group, const Target& target, const ScheduleOptions& options) {
+Kernel generate_kernel(const Group& group, Side side, const Target& target, const ScheduleOptions& options) {
   const SimpleSizes simple(group);
-  KernelWriter writer(options.optimise ? simple.group() : group, target, options);
-  Kernel kernel = writer.finish(write(writer));
-  if (!has_parallel_loop(kernel.function.body)) add_stop_checks(kernel.function);
-  kernel.step.flops = count_flops({writer.group, target, options});
+  const Group& written = options.optimise ? simple.group() : group;
+  Kernel kernel = generate_for(side, written, target, options);
+  kernel.step.flops = count_flops({written, target, options});
   for (Value& input : kernel.inputs) input = simple.original_of(input);
   for (Dim& size : kernel.sizes) size = simple.original_of(size);
   for (TensorType& temporary : kernel.temporaries) {

@@ -17,8 +17,10 @@ struct Kernel {
   std::vector<TensorType> temporaries;
   std::vector<Dim> sizes;  ///< Expressions of the program's symbols.
   Step step;
+  Side side = Side::Host;  ///< Of all its pointers.
 };
 
-Kernel generate_kernel(const Group& group, const Target& target, const ScheduleOptions& options);
+/// What a GPU cannot run is generated for the host, whichever side is asked for.
+Kernel generate_kernel(const Group& group, Side side, const Target& target, const ScheduleOptions& options);
 
 }  // namespace ferrule

@@ -45,9 +45,9 @@ Tensor packed(Weight weight, const std::shared_ptr<std::byte>& region, int64_t o
 
 }  // namespace
 
-int64_t WeightTable::add(Weight weight) {
+int64_t WeightTable::add(Weight weight, Side side) {
   const Tensor& source = weight.source;
-  Key key{fingerprint(source), source.dtype(), source.shape(), weight.layout};
+  Key key{fingerprint(source), source.dtype(), source.shape(), weight.layout, side};
   int comparisons = 0;
   for (auto [entry, end] = positions_.equal_range(key); entry != end; ++entry) {
     const Tensor& known = weights_[entry->second].source;
@@ -57,6 +57,7 @@ int64_t WeightTable::add(Weight weight) {
     return entry->second;
   }
   positions_.emplace(std::move(key), std::ssize(weights_));
+  if (side == Side::Device) device_positions_.push_back(weights_.size());
   weights_.push_back(std::move(weight));
   return std::ssize(weights_) - 1;
 }

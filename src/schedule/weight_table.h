@@ -24,7 +24,9 @@ struct Weight {
 class WeightTable {
  public:
   /// Its position among the weights.
-  int64_t add(Weight weight);
+  int64_t add(Weight weight, Side side);
+  /// Those that were added for the device.
+  const std::vector<size_t>& device_positions() const { return device_positions_; }
 
   /// Lays the weights out on up to `threads` threads, aligned and independent of the model's file. They lie one after
   /// the other in the order of their first use, so a kernel that prefetches past its own helps the next. Each source's
@@ -32,11 +34,12 @@ class WeightTable {
   std::vector<Tensor> pack(int threads) &&;
 
  private:
-  /// The source's fingerprint and type, and the layout.
-  using Key = std::tuple<size_t, DType, std::vector<int64_t>, std::string>;
+  /// The source's fingerprint and type, the layout and the side.
+  using Key = std::tuple<size_t, DType, std::vector<int64_t>, std::string, Side>;
 
   std::multimap<Key, int64_t> positions_;
   std::vector<Weight> weights_;
+  std::vector<size_t> device_positions_;
 };
 
 }  // namespace ferrule

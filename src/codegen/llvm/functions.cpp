@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/tensor.h"
 #include "codegen/llvm/captures.h"
-#include "codegen/llvm/memory.h"
-#include "codegen/llvm/strides.h"
+#include "codegen/llvm/statements.h"
 #include "loop/walk.h"
 #include "runtime/abi.h"
 
@@ -16,23 +14,10 @@ using namespace loop;
 
 namespace {
 
-void add_attribute(const Ir& ir, Value function, unsigned index, std::string_view name) {
-  const unsigned kind = LLVMGetEnumAttributeKindForName(name.data(), name.size());
-  LLVMAddAttributeAtIndex(function, index, LLVMCreateEnumAttribute(ir.context(), kind, 0));
-}
-
 /// LLVM's passes have a fixed cost for each function, which is most of the time that a small one takes.
 void skip_optimisation(const Ir& ir, Value function) {
   add_attribute(ir, function, LLVMAttributeFunctionIndex, "noinline");
   add_attribute(ir, function, LLVMAttributeFunctionIndex, "optnone");
-}
-
-bool has_loop(const Block& block) {
-  bool found = false;
-  for_each_statement(block, [&](const Stmt& stmt) {
-    found = found || std::holds_alternative<For>(stmt) || std::holds_alternative<While>(stmt);
-  });
-  return found;
 }
 
 /// Whether the statements leave all their work to parallel loops, which become functions of their own.
@@ -78,14 +63,12 @@ Value declare(const Ir& ir, const Function& function, const Symbols& symbols) {
 /// Stands for a parameter that only generated code refers to.
 Parameter unnamed(DType dtype) { return {Scalar::from_bits(dtype, 0), false}; }
 
-/// Emits the statements of one LLVM function.
-class StmtEmitter {
+/// Emits one LLVM function for a CPU.
+class HostEmitter : public StmtEmitter {
  public:
   /// `source` is the function that the statements come from.
-  StmtEmitter(const Ir& ir, const Function& source, const Symbols& symbols, Value function)
-      : ir_(ir), source_(source), symbols_(symbols), function_(function), expressions_(ir) {
-    ir_.move_to(LLVMAppendBasicBlockInContext(ir_.context(), function, "entry"));
-  }
+  HostEmitter(const Ir& ir, const Function& source, const Symbols& symbols, Value function)
+      : StmtEmitter(ir, function), source_(source), symbols_(symbols) {}
 
   void emit_whole_function() {
     if (only_dispatches(source_.body)) skip_optimisation(ir_, function_);
@@ -95,30 +78,20 @@ class StmtEmitter {
   }
 
  private:
-  Value parameter(unsigned index) const { return LLVMGetParam(function_, index); }
   Value context() const { return parameter(0); }
-  Value int64(int64_t value) const { return ir_.integer(DType::I64, value); }
 
-  void emit(const Block& block) {
-    expressions_.in_scope([&] {
-      for (const Stmt& stmt : block) {
-        expressions_.forget();
-        stmt.visit([&](const auto& statement) { emit(statement); });
-      }
+  void emit_for_machine(const Stmt& stmt) override {
+    stmt.visit(Overloaded{
+        [&](const For& loop) { emit_parallel(loop); },
+        [&](const Prefetch& prefetch) { emit_prefetch(prefetch); },
+        [&](const Check& check) { emit_check(check); },
+        [&](const Call& invocation) { emit_call(invocation); },
+        [&](const CallService& invocation) { emit_service(invocation); },
+        [](const auto&) { throw internal_error("a CPU has no barriers, warps or shared memory"); },
     });
   }
 
-  void emit(const Let& let) { expressions_.define(let.variable, emit_as(let.variable, let.value)); }
-  void emit(const Assign& assign) { expressions_.assign(assign.variable, emit_as(assign.variable, assign.value)); }
-  void emit(const Store& store) { emit_store(ir_, expressions_, store); }
-
-  void emit(const Allocate& allocate) {
-    Value memory = ir_.allocate(LLVMArrayType2(ir_.type(DType::U8), allocate.bytes));
-    LLVMSetAlignment(memory, buffer_alignment);
-    expressions_.define(allocate.pointer, memory);
-  }
-
-  void emit(const Prefetch& prefetch) {
+  void emit_prefetch(const Prefetch& prefetch) {
     Value address = expressions_.emit_address(DType::U8, prefetch.pointer, 0);
     Value for_reading = ir_.integer(DType::I32, 0);
     Value locality = ir_.integer(DType::I32, prefetch.cache_level == 1 ? 3 : 2);
@@ -126,42 +99,7 @@ class StmtEmitter {
     ir_.intrinsic("llvm.prefetch", {address, for_reading, locality, of_data});
   }
 
-  static void emit(const Barrier& /*barrier*/) { throw internal_error("a CPU has no barriers"); }
-  static void emit(const WarpShuffle& /*shuffle*/) { throw internal_error("a CPU has no warps"); }
-
-  void emit(const For& loop) {
-    Value begin = expressions_.emit_int64(loop.begin);
-    Value end = expressions_.emit_int64(loop.end);
-    if (loop.kind == LoopKind::Parallel) return emit_parallel(loop, begin, end);
-    emit_serial(loop, begin, end);
-  }
-
-  void emit(const While& loop) {
-    BasicBlock after = ir_.add_block("after");
-    BasicBlock body = ir_.add_block("body");
-    BasicBlock test = ir_.add_block("while");
-    BasicBlock before = ir_.block();
-    LLVMBuildBr(ir_, test);
-    expressions_.in_loop(before, [&] {
-      ir_.move_to(test);
-      LLVMBuildCondBr(ir_, expressions_.emit(loop.condition), body, after);
-      emit_between(body, loop.body, test);
-    });
-    ir_.move_to(after);
-  }
-
-  void emit(const If& branch) {
-    Value condition = expressions_.emit(branch.condition);
-    BasicBlock after = ir_.add_block("after");
-    BasicBlock otherwise = branch.else_body.empty() ? after : ir_.add_block("else");
-    BasicBlock then = ir_.add_block("then");
-    LLVMBuildCondBr(ir_, condition, then, otherwise);
-    emit_between(then, branch.then_body, after);
-    if (otherwise != after) emit_between(otherwise, branch.else_body, after);
-    ir_.move_to(after);
-  }
-
-  void emit(const Check& check) {
+  void emit_check(const Check& check) {
     return_unless(expressions_.emit(check.condition), [&] {
       Value values = emit_words(check.values);
       Value kind = ir_.integer(DType::I32, static_cast<int>(check.kind));
@@ -170,7 +108,7 @@ class StmtEmitter {
     });
   }
 
-  void emit(const Call& invocation) {
+  void emit_call(const Call& invocation) {
     const Function& callee = symbols_.named(invocation.function);
     if (callee.parameters.size() != invocation.arguments.size()) {
       throw internal_error("{} takes {} arguments, not {}", callee.name, callee.parameters.size(),
@@ -183,7 +121,7 @@ class StmtEmitter {
     return_on_failure(call(declare(ir_, callee, symbols_), std::move(arguments)));
   }
 
-  void emit(const CallService& invocation) {
+  void emit_service(const CallService& invocation) {
     const auto* found = std::find(abi::service_names.begin(), abi::service_names.end(), invocation.service);
     if (found == abi::service_names.end()) throw internal_error("there is no service '{}'", invocation.service);
     Value arguments = emit_words(invocation.arguments);
@@ -195,34 +133,12 @@ class StmtEmitter {
     if (invocation.result.defined()) expressions_.define(invocation.result, ir_.load(invocation.result.type(), result));
   }
 
-  /// The test comes after the body, which is the shape that LLVM's loop passes expect.
-  void emit_serial(const For& loop, Value begin, Value end) {
-    BasicBlock before = ir_.block();
-    BasicBlock after = ir_.add_block("after");
-    BasicBlock body = ir_.add_block("for");
-    Value is_entered = ir_.compare(LLVMIntSLT, begin, end);
-    if (is_entered == ir_.integer(DType::Bool, 1)) {
-      LLVMBuildBr(ir_, body);
-    } else {
-      LLVMBuildCondBr(ir_, is_entered, body, after);
-    }
-
-    ir_.move_to(body);
-    Value index = LLVMBuildPhi(ir_, ir_.type(DType::I64), "");
-    expressions_.in_loop(before, [&] {
-      expressions_.define(loop.variable, index);
-      emit(loop.body);
-    });
-    Value next = LLVMBuildNSWAdd(ir_, index, int64(loop.step), "");
-    LLVMAddIncoming(index, std::array{begin, next}.data(), std::array{before, ir_.block()}.data(), 2);
-    if (!has_loop(loop.body)) reduce_strides(ir_, index, loop.step);
-    LLVMBuildCondBr(ir_, ir_.compare(LLVMIntSLT, next, end), body, after);
-    ir_.move_to(after);
-  }
-
   /// The loop becomes a function of (captures..., begin, end), whose parameters say which pointers are exclusive. The
   /// thread pool reaches it through an abi::Task, which unpacks those from a closure of (captures..., begin).
-  void emit_parallel(const For& loop, Value begin, Value end) {
+  void emit_parallel(const For& loop) {
+    if (loop.kind != LoopKind::Parallel) throw internal_error("a CPU has no blocks or threads to bind a loop to");
+    Value begin = expressions_.emit_int64(loop.begin);
+    Value end = expressions_.emit_int64(loop.end);
     const std::vector<Parameter> captures = captures_of(loop, source_);
     std::vector<Value> arguments;
     for (const Parameter& capture : captures) arguments.push_back(expressions_.emit(capture.variable));
@@ -257,7 +173,7 @@ class StmtEmitter {
   Value outline_range(const For& loop, std::vector<Parameter> parameters) {
     const size_t count = parameters.size();
     parameters.insert(parameters.end(), 2, unnamed(DType::I64));
-    return outline(".range", parameters, [&](StmtEmitter& range) {
+    return outline(".range", parameters, [&](HostEmitter& range) {
       for (size_t i = 0; i < count; ++i) range.expressions_.define(parameters[i].variable, range.parameter(i + 1));
       range.emit_serial(loop, range.parameter(count + 1), range.parameter(count + 2));
       return ir_.zero(DType::I32);
@@ -265,7 +181,7 @@ class StmtEmitter {
   }
 
   Value outline_task(Value range, LLVMTypeRef closure_type) {
-    return outline(".task", {unnamed(DType::Handle), unnamed(DType::I64), unnamed(DType::I64)}, [&](StmtEmitter& task) {
+    return outline(".task", {unnamed(DType::Handle), unnamed(DType::I64), unnamed(DType::I64)}, [&](HostEmitter& task) {
       skip_optimisation(ir_, task.function_);
       std::vector<Value> arguments;
       for (unsigned i = 0; i < LLVMCountStructElementTypes(closure_type); ++i) {
@@ -280,30 +196,14 @@ class StmtEmitter {
   }
 
   /// A function of this module alone, which returns the status that `body` gives.
-  Value outline(const char* suffix, const std::vector<Parameter>& parameters, FunctionRef<Value(StmtEmitter&)> body) {
+  Value outline(const char* suffix, const std::vector<Parameter>& parameters, FunctionRef<Value(HostEmitter&)> body) {
     BasicBlock resume = ir_.block();
     Value function = declare(ir_, symbols_.symbol_of(source_) + suffix, parameters);
     LLVMSetLinkage(function, LLVMInternalLinkage);
-    StmtEmitter emitter(ir_, source_, symbols_, function);
+    HostEmitter emitter(ir_, source_, symbols_, function);
     LLVMBuildRet(ir_, body(emitter));
     ir_.move_to(resume);
     return function;
-  }
-
-  void emit_between(BasicBlock start, const Block& block, BasicBlock next) {
-    ir_.move_to(start);
-    emit(block);
-    LLVMBuildBr(ir_, next);
-  }
-
-  /// A value for `variable`. A literal takes its type.
-  Value emit_as(const Expr& variable, const Expr& value) {
-    if (value->is_literal) return ir_.constant(value->value.cast(variable.dtype()), variable.lanes());
-    if (value.type() != variable.type()) {
-      throw internal_error("'{}' is {}, and is given {}", variable->name, to_string(variable.type()),
-                           to_string(value.type()));
-    }
-    return expressions_.emit(value);
   }
 
   /// An array of int64 on the stack.
@@ -327,30 +227,11 @@ class StmtEmitter {
   }
 
   void return_unless(Value condition, FunctionRef<Value()> emit_status) {
-    BasicBlock passed = ir_.add_block("passed");
-    BasicBlock failed = LLVMAppendBasicBlockInContext(ir_.context(), function_, "failed");
-    mark_likely(LLVMBuildCondBr(ir_, condition, passed, failed));
-    ir_.move_to(failed);
-    LLVMBuildRet(ir_, emit_status());
-    ir_.move_to(passed);
+    unless(condition, [&] { LLVMBuildRet(ir_, emit_status()); });
   }
 
-  void mark_likely(Value branch) const {
-    const std::string_view label = "branch_weights";
-    const std::string_view kind = "prof";
-    std::array weights = {LLVMMDStringInContext2(ir_.context(), label.data(), label.size()),
-                          LLVMValueAsMetadata(ir_.integer(DType::I32, 1 << 20)),
-                          LLVMValueAsMetadata(ir_.integer(DType::I32, 1))};
-    LLVMMetadataRef node = LLVMMDNodeInContext2(ir_.context(), weights.data(), weights.size());
-    LLVMSetMetadata(branch, LLVMGetMDKindIDInContext(ir_.context(), kind.data(), kind.size()),
-                    LLVMMetadataAsValue(ir_.context(), node));
-  }
-
-  const Ir& ir_;
   const Function& source_;
   const Symbols& symbols_;
-  Value function_;
-  ExprEmitter expressions_;
 };
 
 }  // namespace
@@ -376,7 +257,7 @@ std::string Symbols::symbol_of(const Function& function) const {
 
 void emit_function(const Ir& ir, const Function& function, const Symbols& symbols) {
   try {
-    StmtEmitter(ir, function, symbols, declare(ir, function, symbols)).emit_whole_function();
+    HostEmitter(ir, function, symbols, declare(ir, function, symbols)).emit_whole_function();
   } catch (const Error& error) {
     throw error.at(fmt::format("generating code for {}", function.name));
   }

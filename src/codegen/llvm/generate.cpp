@@ -8,6 +8,7 @@
 #include <shared_mutex>
 
 #include "codegen/library.h"
+#include "codegen/llvm/device_functions.h"
 #include "codegen/llvm/functions.h"
 #include "codegen/llvm/linker.h"
 #include "codegen/llvm/machine.h"
@@ -53,13 +54,22 @@ std::vector<Unit> split_into_units(const loop::Module& module) {
   return units;
 }
 
+/// Runs `work` on up to `threads` threads, the caller's included.
+void on_threads(int threads, size_t task_count, FunctionRef<void()> work) {
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < std::min<size_t>(threads, task_count); ++i) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
 std::vector<std::string> compile_units(const loop::Module& module, const Target& target, const Options& options) {
   const Symbols symbols(module);
   const std::vector<Unit> units = split_into_units(module);
   std::vector<std::string> results(units.size());
   std::atomic<size_t> next = 0;
-
-  const auto work = [&] {
+  on_threads(options.threads, units.size(), [&] {
     std::array<std::optional<Machine>, 2> machines;
     for (size_t i = next++; i < units.size(); i = next++) {
       const std::shared_lock lock(llvm_mutex);
@@ -70,13 +80,34 @@ std::vector<std::string> compile_units(const loop::Module& module, const Target&
       for (const loop::Function* function : units[i].functions) emit_function(ir, *function, symbols);
       results[i] = machine->translate(ir, options);
     }
-  };
-  std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < std::min<int64_t>(options.threads, std::ssize(units)); ++i) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  });
+  return results;
+}
+
+/// PTX 7.8 is the first that knows sm_90, and needs the driver of CUDA 11.8.
+Target device_of(const Target& target) {
+  return {.name = target.name,
+          .triple = "nvptx64-nvidia-cuda",
+          .cpu = fmt::format("sm_{}", compute_capability_of(target)),
+          .features = "+ptx78",
+          .has_fma = true};
+}
+
+std::vector<std::string> generate_ptx(std::span<const loop::Function> kernels, const Target& target, Options options) {
+  const Target device = device_of(target);
+  if (options.output == Output::SharedObject) options.output = Output::Assembly;
+  std::vector<std::string> results(kernels.size());
+  std::atomic<size_t> next = 0;
+  on_threads(options.threads, kernels.size(), [&] {
+    for (size_t i = next++; i < kernels.size(); i = next++) {
+      const std::shared_lock lock(llvm_mutex);
+      const Machine machine(device, false);
+      Ir ir(device);
+      machine.prepare(ir);
+      emit_device_function(ir, kernels[i]);
+      results[i] = machine.translate(ir, options);
+    }
+  });
   return results;
 }
 
@@ -93,4 +124,9 @@ std::string generate(const loop::Module& module, const Target& target, const Opt
 void ferrule_generate_code(const ferrule::loop::Module& module, const ferrule::Target& target,
                            const ferrule::codegen::Options& options, std::string& result) {
   result = ferrule::codegen::generate(module, target, options);
+}
+
+void ferrule_generate_ptx(std::span<const ferrule::loop::Function> kernels, const ferrule::Target& target,
+                          const ferrule::codegen::Options& options, std::vector<std::string>& result) {
+  result = ferrule::codegen::generate_ptx(kernels, target, options);
 }

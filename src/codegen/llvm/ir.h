@@ -38,7 +38,10 @@ class Ir {
 
   const Target& target() const { return target_; }
   bool is_arm() const { return target_.triple.starts_with("aarch64"); }
-  bool has_half_conversion() const { return is_arm() || target_.features.find("+f16c") != std::string::npos; }
+  bool is_gpu() const { return target_.triple.starts_with("nvptx"); }
+  bool has_half_conversion() const {
+    return is_arm() || is_gpu() || target_.features.find("+f16c") != std::string::npos;
+  }
 
   LLVMTypeRef type(loop::Type type) const;
   LLVMTypeRef vector_of(LLVMTypeRef element, int lanes) const;

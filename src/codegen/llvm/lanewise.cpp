@@ -89,6 +89,11 @@ Value divide(const Ir& ir, const Expr& node, Value a, Value b) {
     a = ir.select(is_zero, zero, a);
     b = ir.select(is_zero, one, b);
   }
+  // A GPU has no 64-bit arithmetic but what it builds from 32-bit pieces.
+  if (!has_signs && ir.is_gpu() && type.dtype == DType::I64 && std::max(dividend.max, divisor.max) <= UINT32_MAX) {
+    const auto narrow = [&](Value x) { return ir.convert(LLVMTrunc, x, type.with(DType::U32)); };
+    return ir.convert(LLVMZExt, ir.binary(wants_quotient ? LLVMUDiv : LLVMURem, narrow(a), narrow(b)), type);
+  }
   if (!has_signs) return ir.binary(wants_quotient ? LLVMUDiv : LLVMURem, a, b);
   if (divisor.min <= -1 && divisor.max >= -1) {
     Value is_minus_one = ir.compare(LLVMIntEQ, b, ir.integer(type, -1));

@@ -14,7 +14,11 @@ namespace ferrule::codegen {
 namespace {
 
 /// The generators write explicit vector code, so LLVM's vectorisers and unrollers would only take time.
-constexpr const char* pipeline = "function(sroa,early-cse)";
+constexpr const char* cpu_pipeline = "function(sroa,early-cse)";
+/// Code for a GPU is scalar. Once short loops are unrolled and alignments known, the back end joins neighbouring loads.
+constexpr const char* gpu_pipeline =
+    "function(nvvm-intr-range,sroa,early-cse,simplifycfg,loop(loop-unroll-full),sroa,infer-address-spaces,early-cse,"
+    "instcombine<no-verify-fixpoint>,simplifycfg,infer-alignment)";
 
 std::string take_message(char* message) {
   std::string text = message == nullptr ? "" : message;
@@ -31,6 +35,10 @@ void initialise_llvm() {
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
   // LLVM would print the message and end the process if this returned.
   LLVMInstallFatalErrorHandler([](const char* reason) { throw internal_error("LLVM failed: {}", reason); });
 }
@@ -41,10 +49,13 @@ void collect_diagnostic(LLVMDiagnosticInfoRef diagnostic, void* errors) {
   *static_cast<std::string*>(errors) += take_message(LLVMGetDiagInfoDescription(diagnostic));
 }
 
-/// Early Cortex-A53s miscompute a 64-bit multiply-add that directly follows a load. They have no dot product.
 std::string llvm_features(const Target& target) {
+  // A GPU's architecture comes last, and says nothing of the host.
+  const std::string features =
+      target.features.substr(0, has_gpu(target) ? target.features.rfind(',') : std::string::npos);
+  // Early Cortex-A53s miscompute a 64-bit multiply-add that directly follows a load. They have no dot product.
   const bool may_be_a53 = has_feature(target, "neon") && !has_feature(target, "dotprod");
-  return may_be_a53 ? target.features + ",+fix-cortex-a53-835769" : target.features;
+  return may_be_a53 ? features + ",+fix-cortex-a53-835769" : features;
 }
 
 void verify(const Ir& ir) {
@@ -97,7 +108,7 @@ std::string Machine::translate(Ir& ir, const Options& options) const {
 
 void Machine::optimise(const Ir& ir) const {
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  LLVMErrorRef failure = LLVMRunPasses(ir.module(), pipeline, machine_, options);
+  LLVMErrorRef failure = LLVMRunPasses(ir.module(), ir.is_gpu() ? gpu_pipeline : cpu_pipeline, machine_, options);
   LLVMDisposePassBuilderOptions(options);
   if (failure == nullptr) return;
   char* message = LLVMGetErrorMessage(failure);

@@ -59,6 +59,4 @@ void ReductionNest::add_term(const Expr& total, const Binding& binding) const {
   accumulate(code, formula.combine, total, vectorise(formula.term, binding));
 }
 
-Expr value_at(const Expr& expr, const Substitution& values) { return loop::simplify(loop::substitute(expr, values)); }
-
 }  // namespace ferrule::cpu

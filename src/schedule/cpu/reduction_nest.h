@@ -36,7 +36,4 @@ struct ReductionNest {
   loop::Substitution skipped_;
 };
 
-/// An index or a bound with values put in.
-loop::Expr value_at(const loop::Expr& expr, const loop::Substitution& values);
-
 }  // namespace ferrule::cpu

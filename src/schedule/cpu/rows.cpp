@@ -1,13 +1,14 @@
 #include "schedule/cpu/rows.h"
 
 #include <algorithm>
-#include <set>
+#include <utility>
 
 #include "loop/simplify.h"
 #include "ops/reduction.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/threads.h"
+#include "schedule/row_values.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -44,40 +45,17 @@ class RowWriter {
   }
 
   void write(loop::Buffer room, FunctionRef<void(const Lanes&, const Expr&)> store) {
-    for (const Node* node : kernel_.group.nodes) {
-      if (is_reduce(node)) {
-        reduce(*node, room.pointer);
-        room = room.advanced(widest_in_floats * padded_length(kernel_, value_));
-      } else if (is_per_row(*node)) {
-        hold(node->output(), kernel_.operand(node->output())(row_start()));
-      }
-    }
+    hold_row_values(kernel_, {at_.begin(), at_.end() - 1}, [&](const Node& node) {
+      return reduce(node,
+                    std::exchange(room, room.advanced(widest_in_floats * padded_length(kernel_, value_))).pointer);
+    });
     const Expr element = kernel_.operand(value_)(at_);
     for_each_vector(code_, 0, length_, lanes_,
                     [&](const Lanes& vector) { store(vector, vectorise(element, {{}, column_, vector})); });
   }
 
  private:
-  /// Whether the node works on the results of reductions alone, as the square root in a norm does.
-  bool is_per_row(const Node& node) const {
-    const auto is_held = [&](Value input) { return held_.contains(input.id()); };
-    const auto input = std::ranges::find_if(node.inputs, is_held);
-    return input != node.inputs.end() && same(input->shape(), node.output().shape());
-  }
-
-  Index row_start() const {
-    Index start = at_;
-    start.back() = int64_t{0};
-    return start;
-  }
-
-  void hold(Value value, const Expr& expr) {
-    const Expr held = code_.let("row_value", expr);
-    kernel_.define(value, [held](const Index&) { return held; });
-    held_.insert(value.id());
-  }
-
-  void reduce(const Node& node, const Expr& room) {
+  Expr reduce(const Node& node, const Expr& room) {
     const Value input = node.inputs[0];
     const Expr value = kernel_.operand(input)(at_);
     const bool is_kept = kernel_.computes(input) && input.uses() > 1 && is_worth_keeping(value);
@@ -96,7 +74,7 @@ class RowWriter {
     const Expr total = new_accumulator(code_, combine, wide, lanes_);
     accumulate_along(code_, combine, total, 0, length_, cycles_of(value), term);
     if (is_kept) kernel_.define(input, [kept](const Index& at) { return kept[at.back()]; });
-    hold(node.output(), loop::cast(input.dtype(), across_lanes(combine, total)));
+    return loop::cast(input.dtype(), across_lanes(combine, total));
   }
 
   KernelWriter& kernel_;
@@ -106,7 +84,6 @@ class RowWriter {
   const int lanes_;
   const Expr column_;
   Index at_;
-  std::set<int> held_;
 };
 
 void write_rows(KernelWriter& kernel) {

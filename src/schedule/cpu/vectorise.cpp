@@ -131,11 +131,6 @@ Lanes Lanes::before(const Expr& first, int count, const Expr& end) {
 
 Expr Lanes::positions(const Expr& offset) const { return loop::ramp(loop::simplify(first + offset), 1, count); }
 
-loop::Substitution operator+(loop::Substitution a, const loop::Substitution& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 Expr vectorise(const Expr& scalar, const Binding& binding) {
   Vectoriser vectoriser(binding);
   return vectoriser.to_vector(vectoriser.widen(scalar));
@@ -148,15 +143,6 @@ void store_vector(loop::Builder& code, const Expr& destination, const Binding& b
   const Expr indices = stride ? loop::ramp(vectoriser.first_index(index), *stride, binding.lanes.count)
                               : vectoriser.to_vector(vectoriser.widen(index));
   code.store({destination.operand(0), destination.dtype()}, indices, value, binding.lanes.mask);
-}
-
-std::optional<Expr> stride_along(const Expr& index, const Expr& variable) {
-  if (!is_variable(variable) || !loop::depends_on(index, variable)) return Expr(int64_t{0});
-  // A stand-in of wider range, so that nothing cancels merely because the variable's own range is short.
-  const Expr position = loop::variable("position", DType::I64, {-loop::max_size, loop::max_size});
-  const Expr stride = loop::simplify(loop::substitute(index, {{variable, position + 1}}) -
-                                     loop::substitute(index, {{variable, position}}));
-  return loop::depends_on(stride, position) ? std::nullopt : std::optional(stride);
 }
 
 bool is_contiguous_along(const Expr& scalar, const Expr& variable) {

@@ -3,7 +3,8 @@
 #include <optional>
 
 #include "loop/builder.h"
-#include "loop/traverse.h"
+#include "schedule/strides.h"
+#include "schedule/substitution.h"
 
 /// From an expression for one element to an expression for a vector of neighbours.
 namespace ferrule::cpu {
@@ -27,15 +28,11 @@ struct Binding {
   Lanes lanes;
 };
 
-loop::Substitution operator+(loop::Substitution a, const loop::Substitution& b);
-
 /// The result always has `binding.lanes.count` lanes. Loads are as wide as their indices allow.
 loop::Expr vectorise(const loop::Expr& scalar, const Binding& binding);
 /// Stores to where the scalar load `destination` reads.
 void store_vector(loop::Builder& code, const loop::Expr& destination, const Binding& binding, const loop::Expr& value);
 
-/// What `index` grows by when `variable` grows by 1, if that is the same everywhere.
-std::optional<loop::Expr> stride_along(const loop::Expr& index, const loop::Expr& variable);
 /// Whether no load in `scalar` would have to be gathered lane by lane.
 bool is_contiguous_along(const loop::Expr& scalar, const loop::Expr& variable);
 /// Whether running `inner` past its extent gives the same as advancing `outer`, so that the two can be one loop.

@@ -1,0 +1,78 @@
+#include "schedule/cuda/generators.h"
+
+#include <algorithm>
+
+#include "graph/procedure_writer.h"
+#include "ops/index_maps.h"
+#include "ops/window.h"
+#include "schedule/access.h"
+#include "schedule/cuda/threads.h"
+
+namespace ferrule::cuda {
+namespace {
+
+using loop::Expr;
+
+void write_elementwise(KernelWriter& kernel) {
+  const Operand value = kernel.operand(kernel.group.root().output());
+  spread(kernel.code, kernel.result.shape,
+         [&](const Index& at) { kernel.code.store(kernel.result.buffer(), kernel.result.offset(at), value(at)); });
+}
+
+/// Gives each position a thread, or each line of them where their order matters.
+class SpreadingWriter : public ProcedureWriter {
+ public:
+  using ProcedureWriter::ProcedureWriter;
+
+  void for_each(const Shape& shape, std::optional<int64_t> ordered_axis, Body body) override {
+    if (!ordered_axis) return spread(code, shape, body);
+    Shape lines = shape;
+    lines[*ordered_axis] = int64_t{1};
+    spread(code, lines, [&](Index at) {
+      code.repeat("k", shape[*ordered_axis], [&](const Expr& k) {
+        at[*ordered_axis] = k;
+        body(at);
+      });
+    });
+  }
+};
+
+/// Neighbouring threads have neighbouring features, so constant weights are laid out as [taps..., channels, features].
+void put_features_last(KernelWriter& kernel, Value weights) {
+  const Tensor constant = kernel.constant_behind(weights);
+  if (!constant) return;
+  Axes order = all_axes(weights.rank());
+  std::swap(order[0], order[1]);
+  std::rotate(order.begin(), order.begin() + 2, order.end());
+  const Stored packed = kernel.transposed_weight(constant, order);
+  kernel.define(weights,
+                [=](const Index& at) { return loop::cast(weights.dtype(), packed(ops::permuted(at, order))); });
+}
+
+std::string write_anchored(KernelWriter& kernel) {
+  const Node& anchor = *kernel.group.anchor;
+  const bool is_convolution = is_any<ops::Convolve>(anchor);
+  if (is_convolution) put_features_last(kernel, anchor.inputs[1]);
+  if (write_product(kernel)) return is_convolution ? "convolution" : "matmul";
+  write_reduction(kernel);
+  return is_convolution || is_any<ops::ReduceWindow>(anchor) ? "windows" : "reduction";
+}
+
+}  // namespace
+
+std::string write(KernelWriter& kernel) {
+  const Node& root = kernel.group.root();
+  switch (kernel.group.kind) {
+    case GroupKind::Elementwise: write_elementwise(kernel); return "elementwise";
+    case GroupKind::Rows: write_rows(kernel); return "rows";
+    case GroupKind::Reduction: return write_anchored(kernel);
+    case GroupKind::Procedure: {
+      SpreadingWriter writer(kernel.code);
+      root.op.emit(writer, kernel.result, kernel.operands(root));
+      return std::string(root.op.name());
+    }
+    default: throw internal_error("no generator for a GPU accepts {}", root.op.name());
+  }
+}
+
+}  // namespace ferrule::cuda

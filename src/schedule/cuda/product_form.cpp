@@ -1,0 +1,65 @@
+#include "schedule/cuda/product_form.h"
+
+#include "loop/simplify.h"
+#include "ops/window.h"
+
+namespace ferrule::cuda {
+namespace {
+
+using loop::Expr;
+
+/// Variables for the axes of the result, and the position that they stand for. The features of a grouped convolution
+/// get two, since the input depends only on their group.
+std::pair<JointAxis, Index> result_axes(const KernelWriter& kernel) {
+  const auto* convolution = kernel.group.anchor->op.as<ops::Convolve>();
+  JointAxis axes;
+  const auto new_variable = [&](const Dim& extent) {
+    if (extent.is(1)) return Expr(int64_t{0});
+    axes.add(loop::index_variable("i", extent), extent);
+    return axes.variables.back();
+  };
+  Index at;
+  for (const Dim& size : kernel.result.shape) {
+    const int64_t groups = convolution != nullptr && &size == &kernel.result.shape.back() ? convolution->groups : 1;
+    const Dim in_group = loop::simplify(loop::floor_div(size, groups));
+    const Expr group = new_variable(groups);
+    at.push_back(loop::simplify(group * in_group + new_variable(in_group)));
+  }
+  return {axes, at};
+}
+
+}  // namespace
+
+std::optional<ProductForm> ProductForm::of(KernelWriter& kernel) {
+  const auto [axes, at] = result_axes(kernel);
+  const Formula formula = kernel.formula(*kernel.group.anchor, at);
+  const std::optional<JointAxis> depth = join(formula.axes);
+  if (formula.combine != loop::Operation::Add || formula.term.operation() != loop::Operation::Mul || !depth) {
+    return std::nullopt;
+  }
+
+  ProductForm form{.depth = *depth, .left = formula.term.operand(0), .right = formula.term.operand(1), .at = at};
+  const JointAxis* innermost = nullptr;
+  for (size_t i = 0; i < axes.variables.size(); ++i) {
+    const bool in_left = loop::depends_on(form.left, axes.variables[i]);
+    const bool in_right = loop::depends_on(form.right, axes.variables[i]);
+    JointAxis& role = !in_right ? form.rows : in_left ? form.batch : form.columns;
+    role.add(axes.variables[i], axes.extents[i]);
+    if (&role != &form.batch) innermost = &role;
+  }
+  if (form.rows.variables.empty() || form.columns.variables.empty() || form.depth.size().is(0)) return std::nullopt;
+  if (innermost == &form.rows) {
+    std::swap(form.rows, form.columns);
+    std::swap(form.left, form.right);
+  }
+  return form;
+}
+
+Index ProductForm::position(const Expr& in_batch, const Expr& row, const Expr& column) const {
+  const loop::Substitution values = batch.at(in_batch) + rows.at(row) + columns.at(column);
+  Index position;
+  for (const Expr& coordinate : at) position.push_back(value_at(coordinate, values));
+  return position;
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "schedule/cuda/sums.h"
+
+namespace ferrule::cuda {
+
+/// A group's reduction, seen as a batch of matrix products. It is read off the formula: where each term is the product
+/// of two factors, an axis of the result is a row if only the left depends on it, a column if only the right does, and
+/// part of the batch if both do. That covers contractions, convolutions, and weights that are unpacked as they are
+/// read.
+struct ProductForm {
+  JointAxis batch;
+  JointAxis rows;
+  JointAxis columns;  ///< They have the innermost axis of the result that is not in the batch.
+  JointAxis depth;
+  // In terms of the variables of those four.
+  loop::Expr left;
+  loop::Expr right;
+  Index at;  ///< The position in the result.
+
+  /// None unless there are rows, columns and a depth.
+  static std::optional<ProductForm> of(KernelWriter& kernel);
+
+  Index position(const loop::Expr& in_batch, const loop::Expr& row, const loop::Expr& column) const;
+};
+
+}  // namespace ferrule::cuda
