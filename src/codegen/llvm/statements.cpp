@@ -1,5 +1,7 @@
 #include "codegen/llvm/statements.h"
 
+#include <llvm-c/DebugInfo.h>
+
 #include <array>
 
 #include "base/tensor.h"
@@ -19,6 +21,25 @@ bool has_loop(const Block& block) {
     found = found || std::holds_alternative<For>(stmt) || std::holds_alternative<While>(stmt);
   });
   return found;
+}
+
+/// A thread of a GPU runs its instructions in order, so only in straight code can it wait for several loads at once.
+bool is_short(const For& loop) {
+  constexpr int64_t most_trips = 16;
+  return loop.begin.integer() && loop.end.integer() &&
+         (*loop.end.integer() - *loop.begin.integer()) / loop.step <= most_trips;
+}
+
+void ask_to_unroll(const Ir& ir, Value back_edge) {
+  const std::string_view kind = "llvm.loop";
+  const std::string_view request = "llvm.loop.unroll.full";
+  LLVMMetadataRef name = LLVMMDStringInContext2(ir.context(), request.data(), request.size());
+  // A loop's node starts with itself.
+  std::array parts = {LLVMTemporaryMDNode(ir.context(), nullptr, 0), LLVMMDNodeInContext2(ir.context(), &name, 1)};
+  LLVMMetadataRef node = LLVMMDNodeInContext2(ir.context(), parts.data(), parts.size());
+  LLVMMetadataReplaceAllUsesWith(parts[0], node);
+  LLVMSetMetadata(back_edge, LLVMGetMDKindIDInContext(ir.context(), kind.data(), kind.size()),
+                  LLVMMetadataAsValue(ir.context(), node));
 }
 
 }  // namespace
@@ -84,8 +105,10 @@ void StmtEmitter::emit_serial(const For& loop, Value begin, Value end) {
   });
   Value next = LLVMBuildNSWAdd(ir_, index, int64(loop.step), "");
   LLVMAddIncoming(index, std::array{begin, next}.data(), std::array{before, ir_.block()}.data(), 2);
-  if (!ir_.is_gpu() && !has_loop(loop.body)) reduce_strides(ir_, index, loop.step);
-  LLVMBuildCondBr(ir_, ir_.compare(LLVMIntSLT, next, end), body, after);
+  const bool is_innermost = !has_loop(loop.body);
+  if (is_innermost && !ir_.is_gpu()) reduce_strides(ir_, index, loop.step);
+  Value back_edge = LLVMBuildCondBr(ir_, ir_.compare(LLVMIntSLT, next, end), body, after);
+  if (is_innermost && ir_.is_gpu() && is_short(loop)) ask_to_unroll(ir_, back_edge);
   ir_.move_to(after);
 }
 
