@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "device_array.h"
 #include "gil.h"
 
 namespace ferrule::python {
@@ -118,6 +119,7 @@ Tensor tensor_from(nb::handle object, std::optional<DType> wanted) {
 }
 
 nb::object array_from(const Tensor& tensor, Access access) {
+  if (tensor.side() == Side::Device) return device_array_from(tensor);
   if (tensor.dtype() == DType::String) return array_of_strings(tensor);
   if (tensor.dtype() == DType::Handle) throw unsupported_error("a tensor of addresses cannot be passed to Python");
   // Python may keep the array for as long as it likes, so the memory must have an owner.

@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "base/pages.h"
 #include "bindings.h"
+#include "dlpack.h"
 #include "gil.h"
 #include "precision.h"
 #include "runtime/format/format.h"
@@ -50,15 +51,35 @@ class BoundModel {
   std::shared_ptr<const Model> model_;
 };
 
-ffi::Any input_from(nb::handle object, const Port& port) {
+bool is_for_cpu(const Model& model) {
+  const runtime::Variant variant = model.representative();
+  return variant && !has_gpu(variant->artifact().target);
+}
+
+/// Some arrays on a device, such as JAX's, let NumPy copy them. Null for the rest.
+nb::object copy_for_numpy(nb::handle object) try {
+  return object.attr("__array__")();
+} catch (const nb::python_error& failure) {
+  if (!failure.matches(PyExc_Exception)) throw;
+  return {};
+}
+
+Tensor tensor_for(const Model& model, const Port& port, nb::handle object) {
+  const std::optional<DlpackDevice> device = is_numpy(object) ? std::nullopt : device_of(object);
+  if (!device) return tensor_from(object, port.dtype);
+  const nb::object copy = *device != dlpack_gpu || is_for_cpu(model) ? copy_for_numpy(object) : nb::object();
+  return copy.is_valid() ? tensor_from(copy) : from_dlpack(object, *device);
+}
+
+ffi::Any input_from(nb::handle object, const Model& model, const Port& port) {
   if (object.is_none()) return {};
   try {
-    if (!port.is_sequence) return tensor_from(object, port.dtype);
+    if (!port.is_sequence) return tensor_for(model, port, object);
     if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object)) {
       throw input_error("expected a list of arrays, got {}", nb::inst_name(object).c_str());
     }
     std::vector<ffi::Any> items;
-    for (const nb::handle item : object) items.emplace_back(tensor_from(item, port.dtype));
+    for (const nb::handle item : object) items.emplace_back(tensor_for(model, port, item));
     return ffi::Any::list(std::move(items));
   } catch (const Error& error) {
     throw error.at(fmt::format("input \"{}\"", port.name));
@@ -89,7 +110,7 @@ nb::dict run(const BoundModel& bound, const nb::dict& feeds, std::optional<doubl
   std::vector<ffi::Any> inputs(ports.size());
   for (const auto [name, object] : feeds) {
     const size_t place = place_of(bound, name);
-    inputs[place] = input_from(object, ports[place]);
+    inputs[place] = input_from(object, *model, ports[place]);
   }
   std::vector<ffi::Any> outputs;
   run_interruptibly({deadline, cancel},

@@ -1,6 +1,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "cli/program.h"
+#include "device_array.h"
 #include "driver/limits.h"
 
 NB_MODULE(_core, module) {
@@ -9,6 +10,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   import_numpy();
   bind_errors();
+  bind_device_array(module);
   bind_functions(module);
   bind_kernels(module);
   bind_model(module);

@@ -66,6 +66,9 @@ class Model:
     ) -> dict[str, Any]:
         """Returns the outputs by name, in the model's order. The arrays are fresh, writable and the caller's.
 
+        With a GPU target, an input may be any array on the GPU that speaks DLPack. If one is, the outputs that are
+        arrays of numbers stay there, as DeviceArrays.
+
         The run stops and raises Cancelled after `timeout` seconds, or when the CancelToken `cancel` is cancelled.
         """
         if timeout is not None and not isinstance(timeout, float | Real):
@@ -143,7 +146,7 @@ def load(
     Args:
         shapes: For an input, a constraint on each axis: a size, (min, max), (min, typical, max), or None for any.
         fetch: The values to return in place of the model's outputs. Intermediate values may be named.
-        target: The CPU to generate code for.
+        target: The CPU to generate code for, or "cuda" for an NVIDIA GPU.
         passes: The passes to run in place of the usual ones. With `[]` the code is plain and slow.
         disable_passes: Passes to leave out.
         plugins: Shared libraries (.so), Python files (.py) or module names to load first. They stay in the process.

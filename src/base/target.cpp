@@ -12,6 +12,7 @@
 
 #include "base/cpu.h"
 #include "base/error.h"
+#include "base/gpu.h"
 
 namespace ferrule {
 namespace {
@@ -139,8 +140,15 @@ Target target_of(const GpuEntry& entry) {
 
 std::vector<std::string> missing_features(const Target& target) {
   std::vector<std::string> features = features_of(target);
-  std::erase_if(features, host_has);
+  std::erase_if(features, [](const std::string& name) { return name.starts_with(gpu_feature) || host_has(name); });
   return features;
+}
+
+bool suits_cpu(const Target& target) { return target.triple == host_triple() && missing_features(target).empty(); }
+
+/// The driver is loaded only for code that the CPU can run.
+std::optional<Error> gpu_obstacle(const Target& target) {
+  return has_gpu(target) && suits_cpu(target) ? cuda::obstacle_to(compute_capability_of(target)) : std::nullopt;
 }
 
 std::string_view architecture_of(std::string_view triple) { return triple.substr(0, triple.find('-')); }
@@ -154,10 +162,12 @@ std::string why_it_cannot_run(const Target& target) {
                      fmt::join(missing_features(target), ", "));
 }
 
-/// Each level adds more features than a level's dot products do, so their number ranks targets.
+/// A GPU outranks any CPU. Each level adds more features than a level's dot products do, so their number ranks CPUs.
 std::optional<size_t> find_best_runnable(std::span<const Target> targets) {
   std::optional<size_t> best;
-  const auto rank = [&](size_t place) { return features_of(targets[place]).size(); };
+  const auto rank = [&](size_t place) {
+    return std::pair(compute_capability_of(targets[place]), features_of(targets[place]).size());
+  };
   for (size_t place = 0; place < targets.size(); ++place) {
     if (can_run(targets[place]) && (!best || rank(place) > rank(*best))) best = place;
   }
@@ -230,12 +240,25 @@ int compute_capability_of(const Target& target) {
   return capability;
 }
 
-bool can_run(const Target& target) { return target.triple == host_triple() && missing_features(target).empty(); }
+bool can_run(const Target& target) { return suits_cpu(target) && !gpu_obstacle(target); }
 
 size_t best_runnable(std::span<const Target> targets) {
   if (const std::optional<size_t> best = find_best_runnable(targets)) return *best;
   std::vector<std::string> reasons;
-  for (const Target& target : targets) reasons.push_back(why_it_cannot_run(target));
+  // The GPU's reason comes last, as it ends with a remedy of its own.
+  const Target* oldest_gpu = nullptr;
+  for (const Target& target : targets) {
+    if (!suits_cpu(target)) {
+      reasons.push_back(why_it_cannot_run(target));
+    } else if (oldest_gpu == nullptr || compute_capability_of(target) < compute_capability_of(*oldest_gpu)) {
+      oldest_gpu = &target;
+    }
+  }
+  if (const std::optional<Error> obstacle = oldest_gpu != nullptr ? gpu_obstacle(*oldest_gpu) : std::nullopt) {
+    reasons.push_back(fmt::format("code for the target '{}' cannot run: {}", oldest_gpu->name, obstacle->what()));
+    throw unsupported_error("{}; or name a CPU to fall back on, as in `--target {},host`", fmt::join(reasons, "; "),
+                            oldest_gpu->name);
+  }
   throw unsupported_error("{}", fmt::join(reasons, "; "))
       .with_help("compile the model for a target that this CPU has; `--target a,b` puts several in one file");
 }

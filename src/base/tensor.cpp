@@ -28,6 +28,10 @@ std::byte* copy_strided(std::byte* to, const std::byte* from, std::span<const in
   return to;
 }
 
+void require_on_host(const Tensor& tensor) {
+  if (tensor.side() == Side::Device) throw input_error("expected a tensor on the host, got one on a GPU");
+}
+
 }  // namespace
 
 int64_t byte_size(DType dtype, std::span<const int64_t> shape) {
@@ -98,6 +102,7 @@ Tensor Tensor::reshaped(std::vector<int64_t> shape) const {
 }
 
 Tensor Tensor::transposed(std::span<const int64_t> permutation) const {
+  require_on_host(*this);
   if (shape_.empty()) return copy();
   const std::vector<int64_t> own_strides = strides_of(shape_);
   std::vector<int64_t> shape;
@@ -118,6 +123,7 @@ Tensor Tensor::transposed(std::span<const int64_t> permutation) const {
 }
 
 Tensor Tensor::copy() const {
+  require_on_host(*this);
   if (dtype_ == DType::String) {
     std::vector<std::string> strings(size_);
     for (int64_t i = 0; i < size_; ++i) strings[i] = string_at(i);
@@ -132,6 +138,8 @@ bool Tensor::operator==(const Tensor& other) const {
   if (dtype_ != other.dtype_ || shape_ != other.shape_) return false;
   if (data_ == other.data_) return true;
   if (!*this || !other) return false;
+  require_on_host(*this);
+  require_on_host(other);
   if (dtype_ != DType::String) return std::memcmp(data_, other.data_, bytes()) == 0;
   for (int64_t i = 0; i < size_; ++i) {
     if (string_at(i) != other.string_at(i)) return false;

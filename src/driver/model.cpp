@@ -14,7 +14,9 @@ namespace ferrule::driver {
 namespace {
 
 void require_runnable(const Options& options) {
-  if (std::ranges::any_of(targets_of(options), can_run)) return;
+  const std::vector<Target> targets = targets_of(options);
+  if (std::ranges::any_of(targets, can_run)) return;
+  if (std::ranges::any_of(targets, has_gpu)) best_runnable(targets);  // Its error says what the GPU lacks.
   throw unsupported_error("this machine cannot run code for the target \"{}\"", options.target)
       .with_help("use the target \"host\", or write a file for another machine with `ferrule compile`");
 }

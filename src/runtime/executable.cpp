@@ -1,20 +1,43 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
+
 #include "base/guard_pages.h"
 #include "ffi/registry.h"
+#include "runtime/cuda/device_run.h"
 #include "runtime/run_pool.h"
 
 namespace ferrule::runtime {
+namespace {
+
+void require_on_host(const Artifact& artifact, std::span<const ffi::Any> inputs) {
+  const auto found = std::ranges::find_if(inputs, cuda::is_on_device);
+  if (found == inputs.end()) return;
+  throw input_error("input \"{}\": it is on a GPU, and the model's target is the CPU '{}'",
+                    artifact.description.inputs[found - inputs.begin()].name, artifact.target.name)
+      .with_help("copy it to the host, or compile the model for the target \"cuda\"");
+}
+
+}  // namespace
 
 Executable::Executable(Artifact artifact, Settings settings)
     : artifact_(std::move(artifact)),
       code_(artifact_.code),
       runs_(std::make_unique<RunPool>(description(), shared_, std::move(settings))) {
-  for (Tensor& weight : artifact_.weights) {
+  weight_addresses_.resize(artifact_.weights.size());
+  if (has_gpu(artifact_.target)) {
+    shared_.device = std::make_shared<cuda::DeviceCode>(artifact_);
+    for (size_t i = 0; i < description().device_weights.size(); ++i) {
+      weight_addresses_[description().device_weights[i]] = shared_.device->weights[i].get();
+    }
+  }
+  for (size_t place = 0; place < artifact_.weights.size(); ++place) {
+    if (weight_addresses_[place] != nullptr) continue;
+    Tensor& weight = artifact_.weights[place];
     // A weight may still be a view of the model's file, where nothing aligns it.
     if (reinterpret_cast<uintptr_t>(weight.data()) % buffer_alignment != 0) weight = weight.copy();
     if (has_guard_pages()) weight = guarded_copy(weight);
-    weight_addresses_.push_back(weight.data());
+    weight_addresses_[place] = weight.data();
   }
   for (const std::string& name : description().functions) {
     const auto own = artifact_.own_functions.find(name);
@@ -26,13 +49,16 @@ Executable::~Executable() = default;
 
 std::vector<ffi::Any> Executable::run(std::span<ffi::Any> inputs, const RunOptions& options) const {
   conform_inputs(description().inputs, inputs);
+  if (!shared_.device) require_on_host(artifact_, inputs);
   if (const Guard* broken = first_broken(description().guards, inputs))
     throw guard_error(*broken, description().inputs, inputs);
   // A kernel on its own has no outputs, and writes to the caller's arrays.
   if (!has_guard_pages() || description().outputs.empty()) return execute(inputs, options);
   std::vector<ffi::Any> copies;
-  for (const ffi::Any& input : inputs)
-    copies.push_back(input.tag() == FERRULE_TENSOR ? guarded_copy(input.tensor()) : input);
+  for (const ffi::Any& input : inputs) {
+    const bool is_on_host = input.tag() == FERRULE_TENSOR && input.tensor().side() == Side::Host;
+    copies.push_back(is_on_host ? guarded_copy(input.tensor()) : input);
+  }
   return execute(copies, options);
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "runtime/cuda/tensors.h"
+
 namespace ferrule::runtime {
 namespace {
 
@@ -21,7 +23,10 @@ bool holds(const EqualSizes& guard, Inputs inputs) {
 }
 
 bool holds(const HasValue& guard, Inputs inputs) {
-  return inputs[guard.input].tag() == FERRULE_TENSOR && inputs[guard.input].tensor() == guard.value;
+  if (inputs[guard.input].tag() != FERRULE_TENSOR) return false;
+  const Tensor& given = inputs[guard.input].tensor();
+  if (given.side() == Side::Host) return given == guard.value;
+  return given.shape() == guard.value.shape() && cuda::to_host(given) == guard.value;
 }
 
 bool holds(const IsGiven& guard, Inputs inputs) { return inputs[guard.input].is_none() != guard.is_given; }

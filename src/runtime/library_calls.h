@@ -7,12 +7,17 @@
 
 #include "ffi/function.h"
 
+namespace ferrule::cuda {
+struct DeviceCode;
+}
+
 namespace ferrule::runtime {
 
 /// What the runs of one loaded artifact have in common.
 struct SharedState {
   std::vector<ffi::Function> functions;  ///< Those that the description names.
   std::atomic<uint64_t> draws = 0;
+  std::shared_ptr<const cuda::DeviceCode> device;  ///< Null unless its target has a GPU.
 };
 
 /// The calls of packed functions that one run makes, and the values that its handles and strings point at.

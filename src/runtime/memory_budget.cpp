@@ -34,7 +34,10 @@ void MemoryBudget::keep(int64_t bytes) {
 }
 
 void MemoryBudget::make_room() {
-  if (kept_ <= limit_ - in_use_) return;
+  if (kept_ > limit_ - in_use_) free_kept();
+}
+
+void MemoryBudget::free_kept() {
   const std::scoped_lock lock(keepers_mutex_);
   for (const auto& [keeper, free_all] : keepers_) free_all();
 }

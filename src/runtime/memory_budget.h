@@ -31,6 +31,8 @@ class MemoryBudget {
   /// `free_all` is called when kept memory must go. It must not use this budget but to `keep` less.
   void add_keeper(const void* keeper, std::function<void()> free_all);
   void remove_keeper(const void* keeper);
+  /// Has every keeper give up what it keeps.
+  void free_kept();
 
  private:
   void make_room();

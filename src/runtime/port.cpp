@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/near_matches.h"
+#include "runtime/cuda/tensors.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -45,8 +46,17 @@ void check_shape(const Port& port, const Tensor& tensor) {
 
 void conform_tensor(const Port& port, ffi::Any& value) {
   if (value.tag() != FERRULE_TENSOR) value.refuse(type_text(port));
+  // Only the host's library functions look into sequences and optionals.
+  if (value.tensor().side() == Side::Device && (port.is_sequence || port.is_optional)) {
+    value = cuda::to_host(value.tensor());
+  }
   const Tensor& tensor = value.tensor();
   check_shape(port, tensor);
+  if (tensor.side() == Side::Device) {
+    if (tensor.dtype() == port.dtype) return;
+    throw mismatch(port, tensor, "a tensor on a GPU is not converted")
+        .with_help(fmt::format("convert it to {} yourself", long_name_of(port.dtype)));
+  }
   if (tensor.dtype() != port.dtype) {
     std::optional<Tensor> converted = convert_exactly(tensor, port.dtype);
     if (!converted) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ffi/function.h"
+#include "runtime/cuda/device_run.h"
 #include "runtime/services.h"
 
 namespace ferrule::runtime {
@@ -34,7 +35,14 @@ Run::Run(const Description& description, SharedState& shared, Settings settings)
     static_cast<abi::Context&>(context) = runtime_functions();
     context.run = this;
   }
+  if (!shared.device) return;
+  const cuda::CurrentContext context;
+  // A model's own limit is for both sides together. That of the machine is the size of the host's memory.
+  Demand* limited = settings_.budget() == MemoryBudget::of_machine() ? nullptr : &demand_;
+  device_ = std::make_unique<cuda::DeviceRun>(*this, description, *shared.device, limited);
 }
+
+Run::~Run() = default;
 
 std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> inputs, const void* const* weights,
                                    const RunOptions& options) {
@@ -48,17 +56,35 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
   if (profile_ != nullptr) profile_->clear();
   has_failed_.store(false, std::memory_order_relaxed);
 
-  const abi::Status status = entry(contexts_.data(), arguments_.data(), weights);
+  const abi::Status status = call(entry, weights);
 
-  const int64_t last_step = step_;
-  enter_step(no_step);
+  const int64_t last_step = std::exchange(step_, no_step);
   team_.disband();
   close_accounts();
   std::vector<ffi::Any> outputs = std::move(outputs_);
   if (status != 0) {
-    throw attributed(has_failed_ ? *failure_ : internal_error("the model's code failed with no message"), last_step);
+    throw attributed(has_failed_ ? *failure_ : internal_error("the model's code failed with no message"),
+                     device_ ? device_->queue().failed_step().value_or(last_step) : last_step);
   }
-  for (ffi::Any& output : outputs) {
+  calls_.clear();
+  arena_.settle();
+  return outputs;
+}
+
+abi::Status Run::call(abi::Entry entry, const void* const* weights) try {
+  std::optional<cuda::DeviceRun::Turn> turn;
+  if (device_) turn.emplace(*device_, inputs_);
+  if (device_ && profile_ != nullptr) device_->queue().do_without_graphs();
+  if (const abi::Status status = entry(contexts_.data(), arguments_.data(), weights)) return status;
+  enter_step(no_step);
+  complete_outputs();
+  return 0;
+} catch (...) {
+  return fail(ffi::current_error());
+}
+
+void Run::complete_outputs() {
+  for (ffi::Any& output : outputs_) {
     if (output.tag() != FERRULE_TENSOR) continue;
     if (output.tensor().dtype() == DType::Handle) {
       output = LibraryCalls::value_of_handle(output.tensor().data());
@@ -67,9 +93,14 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
       output = output.tensor().copy();
     }
   }
-  calls_.clear();
-  arena_.settle();
-  return outputs;
+  if (!device_) return;
+  device_->finish(outputs_);
+  check_for_stop();
+}
+
+cuda::DeviceRun& Run::device() {
+  if (!device_) throw model_error("the model's code asks for a GPU, and its target has none");
+  return *device_;
 }
 
 void Run::close_accounts() {
@@ -81,6 +112,10 @@ void Run::close_accounts() {
   for (ThreadContext& context : contexts_) {
     kept += context.scratch.capacity();
     context.scratch.forget_claims();
+  }
+  if (device_) {
+    needed_bytes_ += static_cast<int64_t>(device_->arena().needed_bytes());
+    kept += device_->arena().capacity();
   }
   kept_bytes_ = static_cast<int64_t>(kept);
 }
@@ -95,10 +130,11 @@ std::shared_ptr<const void> Run::owner_of(const std::byte* address) const {
     for (const ffi::Any& value : values) {
       if (value.tag() != FERRULE_TENSOR) continue;
       const Tensor& tensor = value.tensor();
-      if (tensor.data() <= address && address < tensor.data() + tensor.bytes()) return tensor.owner();
+      if (tensor.owner() && tensor.data() <= address && address < tensor.data() + tensor.bytes()) return tensor.owner();
     }
   }
-  return arena_.owner_of(address);
+  if (std::shared_ptr<const void> owner = arena_.owner_of(address)) return owner;
+  return device_ ? device_->arena().owner_of(address) : nullptr;
 }
 
 void Run::check_for_stop(const ThreadContext& context) {
@@ -118,7 +154,9 @@ void Run::pass_input(const Port& port, const ffi::Any& value) {
 }
 
 void Run::enter_step(int64_t step) {
+  if (device_) device_->queue().enter_step(step);
   if (profile_ != nullptr) {
+    if (device_) device_->queue().wait();
     const Clock::time_point now = Clock::now();
     if (step_ != no_step) profile_->back().end = now;
     if (step != no_step) profile_->push_back({step, now, now});

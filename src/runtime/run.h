@@ -14,6 +14,10 @@
 #include "runtime/stopping.h"
 #include "runtime/thread_pool.h"
 
+namespace ferrule::cuda {
+class DeviceRun;
+}
+
 namespace ferrule::runtime {
 
 class Run;
@@ -34,6 +38,7 @@ struct alignas(64) ThreadContext : abi::Context {
 class Run {
  public:
   Run(const Description& description, SharedState& shared, Settings settings);
+  ~Run();
 
   /// Returns the outputs, or throws what went wrong. `inputs` have been checked.
   std::vector<ffi::Any> execute(abi::Entry entry, std::span<const ffi::Any> inputs, const void* const* weights,
@@ -46,6 +51,7 @@ class Run {
 
   /// For the entry function's own thread.
   Arena& arena() { return arena_; }
+  cuda::DeviceRun& device();
   LibraryCalls& calls() { return calls_; }
   SharedState& shared() { return shared_; }
   void enter_step(int64_t step);
@@ -79,6 +85,8 @@ class Run {
   };
 
   void pass_input(const Port& port, const ffi::Any& value);
+  abi::Status call(abi::Entry entry, const void* const* weights);
+  void complete_outputs();
   abi::Status run_in_slices(ThreadContext& context, const Loop& loop, int64_t begin, int64_t end);
   void close_accounts();
   Error attributed(const Error& error, int64_t step) const;
@@ -92,6 +100,7 @@ class Run {
   LibraryCalls calls_;
   Team team_;
   std::vector<ThreadContext> contexts_;
+  std::unique_ptr<cuda::DeviceRun> device_;
 
   StopWatcher watcher_;
   std::span<const ffi::Any> inputs_;

@@ -8,6 +8,7 @@
 
 #include "ffi/function.h"
 #include "runtime/calling_run.h"
+#include "runtime/cuda/device_run.h"
 #include "runtime/run.h"
 
 // To add a service: append its name in abi.h, write it as a function that may throw, and append it to `services`.
@@ -123,7 +124,60 @@ int64_t lend_tensor(ThreadContext& context, Arguments arguments) {
   return 0;
 }
 
-int64_t needs_gpu(ThreadContext& /*context*/, Arguments /*arguments*/) { throw unsupported_error("it needs a GPU"); }
+int64_t input_on_host(ThreadContext& context, Arguments arguments) {
+  return address_of(context.run->device().input_on_host(arguments[0]));
+}
+
+int64_t input_on_device(ThreadContext& context, Arguments arguments) {
+  return address_of(context.run->device().input_on_device(arguments[0]));
+}
+
+int64_t reserve_on_device(ThreadContext& context, Arguments arguments) {
+  const int64_t bytes = byte_size(static_cast<DType>(arguments[1]), arguments.subspan(2));
+  return address_of(context.run->device().reserve(arguments[0], bytes));
+}
+
+int64_t make_output_on_device(ThreadContext& context, Arguments arguments) {
+  const Tensor output = context.run->device().make_output(arguments[0], static_cast<DType>(arguments[1]),
+                                                          {arguments.begin() + 2, arguments.end()});
+  context.run->set_output(arguments[0], output);
+  return address_of(output.data());
+}
+
+int64_t append_on_device(ThreadContext& context, Arguments arguments) {
+  byte_size(DType::U8, std::array{arguments[1] + 1, arguments[3]});  // It throws if that is too much.
+  return address_of(context.run->device().append(arguments[0], arguments[1], memory_at(arguments[2]), arguments[3]));
+}
+
+int64_t copy_to_device(ThreadContext& context, Arguments arguments) {
+  context.run->device().queue().upload(memory_at(arguments[0]), memory_at(arguments[1]), arguments[2]);
+  return 0;
+}
+
+int64_t copy_to_host(ThreadContext& context, Arguments arguments) {
+  cuda::Queue& queue = context.run->device().queue();
+  queue.download(memory_at(arguments[0]), memory_at(arguments[1]), arguments[2]);
+  queue.wait();
+  context.run->check_for_stop();
+  return 0;
+}
+
+int64_t copy_on_device(ThreadContext& context, Arguments arguments) {
+  context.run->device().queue().copy(memory_at(arguments[0]), memory_at(arguments[1]), arguments[2]);
+  return 0;
+}
+
+int64_t launch(ThreadContext& context, Arguments arguments) {
+  context.run->device().launch(arguments);
+  return 0;
+}
+
+int64_t lend_device_tensor(ThreadContext& context, Arguments arguments) {
+  const std::byte* data = memory_at(arguments[0]);
+  context.run->calls().pass(Tensor(static_cast<DType>(arguments[1]), {arguments.begin() + 2, arguments.end()}, data,
+                                   context.run->owner_of(data), Side::Device));
+  return 0;
+}
 
 /// Exceptions cannot pass through generated code, so they become a status here.
 template <int64_t (*service)(ThreadContext&, Arguments)>
@@ -158,16 +212,16 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"take_number", guarded<take_number>},
     {"check_for_stop", guarded<check_for_stop>},
     {"lend_tensor", guarded<lend_tensor>},
-    {"input_on_host", guarded<needs_gpu>},
-    {"input_on_device", guarded<needs_gpu>},
-    {"reserve_on_device", guarded<needs_gpu>},
-    {"make_output_on_device", guarded<needs_gpu>},
-    {"append_on_device", guarded<needs_gpu>},
-    {"copy_to_device", guarded<needs_gpu>},
-    {"copy_to_host", guarded<needs_gpu>},
-    {"copy_on_device", guarded<needs_gpu>},
-    {"launch", guarded<needs_gpu>},
-    {"lend_device_tensor", guarded<needs_gpu>},
+    {"input_on_host", guarded<input_on_host>},
+    {"input_on_device", guarded<input_on_device>},
+    {"reserve_on_device", guarded<reserve_on_device>},
+    {"make_output_on_device", guarded<make_output_on_device>},
+    {"append_on_device", guarded<append_on_device>},
+    {"copy_to_device", guarded<copy_to_device>},
+    {"copy_to_host", guarded<copy_to_host>},
+    {"copy_on_device", guarded<copy_on_device>},
+    {"launch", guarded<launch>},
+    {"lend_device_tensor", guarded<lend_device_tensor>},
 });
 
 template <double (*function)(double)>
@@ -207,17 +261,20 @@ abi::Status parallel_for(abi::Context* context, abi::Task task, const void* clos
 }
 
 abi::Status fail(abi::Context* context, abi::Status kind, const char* message, const int64_t* values, int64_t count) {
-  std::string text = message;
-  size_t place = 0;
-  for (const int64_t value : Arguments(values, count)) {
-    place = text.find("{}", place);
-    if (place != std::string::npos) text.replace(place, 2, std::to_string(value));
-  }
-  return ThreadContext::of(context).run->fail({static_cast<ErrorKind>(kind), text});
+  return ThreadContext::of(context).run->fail(failed_check(kind, message, Arguments(values, count)));
 }
 
 }  // namespace
 
 abi::Context runtime_functions() { return {parallel_for, fail, maths, service_table.data()}; }
+
+Error failed_check(abi::Status kind, std::string message, std::span<const int64_t> values) {
+  size_t place = 0;
+  for (const int64_t value : values) {
+    place = message.find("{}", place);
+    if (place != std::string::npos) message.replace(place, 2, std::to_string(value));
+  }
+  return {static_cast<ErrorKind>(kind), message};
+}
 
 }  // namespace ferrule::runtime

@@ -21,6 +21,7 @@ class Tally {
       const Description& description = build.description;
       bytes_ +=
           build.code.size() + std::span(description.nodes).size_bytes() + std::span(description.steps).size_bytes();
+      for (const DeviceKernel& kernel : build.device_kernels) bytes_ += kernel.ptx.size();
       for (const Tensor& weight : build.weights) {
         if (weights_.insert(weight.data()).second) bytes_ += weight.bytes();
       }

@@ -13,4 +13,7 @@ Tensor to_host(const Tensor& tensor);
 /// Copies the elements of `from` over those of `to`, which has as many bytes. Each may be on either side.
 void copy_into(const Tensor& to, const Tensor& from);
 
+/// Returns when the run that is calling, if there is one, has nothing left to do on the GPU.
+void wait_for_calling_run();
+
 }  // namespace ferrule::cuda

@@ -41,9 +41,12 @@ Artifact artifact_of(Build build, const Signature& signature, const WeightSectio
     throw TooNew("its code calls on more than this runtime offers");
   }
   validate(build.description, signature);
-  Artifact artifact{
-      .code = std::move(build.code), .description = std::move(build.description), .target = std::move(build.target)};
+  Artifact artifact{.code = std::move(build.code),
+                    .description = std::move(build.description),
+                    .target = std::move(build.target),
+                    .device_kernels = std::move(build.device_kernels)};
   for (const WeightPlace& place : build.weights) artifact.weights.push_back(weights.at(place));
+  validate_device_parts(artifact);
   return artifact;
 }
 

@@ -37,6 +37,7 @@ struct Build {
   size_t maths = 0;
   Description description;
   std::vector<WeightPlace> weights;
+  std::vector<DeviceKernel> device_kernels;
 };
 
 /// Each build stays encoded, so that a reader can pass over one that is too new and take another.
@@ -94,6 +95,12 @@ void fields(auto& field, Is<Build> auto& x) {
   field(11, x.description.steps);
   field(12, x.description.functions);
   field(13, x.description.planned_bytes);
+  field(14, x.description.device_weights);
+  field(15, x.device_kernels);
+}
+void fields(auto& field, Is<DeviceKernel> auto& x) {
+  field(1, x.name);
+  field(2, x.ptx);
 }
 void fields(auto& field, Is<Target> auto& x) {
   field(1, x.name);

@@ -50,4 +50,17 @@ void validate(const Description& description, const Signature& signature) {
   }
 }
 
+void validate_device_parts(const Artifact& artifact) {
+  const bool may_have_any = has_gpu(artifact.target);
+  for (const size_t place : artifact.description.device_weights) {
+    require(may_have_any && place < artifact.weights.size() && artifact.weights[place].dtype() < DType::String,
+            "a weight on the GPU");
+  }
+  // The driver takes both as C strings.
+  const auto is_text = [](const std::string& text) { return !text.empty() && text.find('\0') == std::string::npos; };
+  for (const DeviceKernel& kernel : artifact.device_kernels) {
+    require(may_have_any && is_text(kernel.name) && is_text(kernel.ptx), "a kernel for the GPU");
+  }
+}
+
 }  // namespace ferrule::runtime::frl

@@ -1,0 +1,179 @@
+#include "dlpack.h"
+
+#include <fmt/format.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace ferrule::python {
+namespace {
+
+// nanobind has DLPack's DLTensor, but its own import cannot name a stream or say why it refuses an array.
+using Array = nb::dlpack::dltensor;
+using Code = nb::dlpack::dtype_code;
+
+/// DLManagedTensor.
+struct Legacy {
+  static constexpr const char* name = "dltensor";
+  static constexpr const char* used_name = "used_dltensor";
+
+  Array array;
+  void* context = nullptr;
+  void (*deleter)(Legacy*) = nullptr;
+};
+
+/// DLManagedTensorVersioned.
+struct Versioned {
+  static constexpr const char* name = "dltensor_versioned";
+  static constexpr const char* used_name = "used_dltensor_versioned";
+
+  uint32_t major = 1;
+  uint32_t minor = 1;
+  void* context = nullptr;
+  void (*deleter)(Versioned*) = nullptr;
+  uint64_t flags = 0;
+  Array array;
+};
+
+constexpr int32_t pinned_host_kind = 3;
+constexpr int legacy_default_stream = 1;
+
+/// Nothing for the types narrower than a byte, which DLPack packs.
+std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
+  const auto with = [&](Code code) {
+    return nb::dlpack::dtype{static_cast<uint8_t>(code), static_cast<uint8_t>(8 * bytes_of(dtype)), 1};
+  };
+  switch (dtype) {
+    case DType::Bool: return with(Code::Bool);
+    case DType::BF16: return with(Code::Bfloat);
+    case DType::F8E4M3FN: return with(Code::Float8_E4M3FN);
+    case DType::F8E4M3FNUZ: return with(Code::Float8_E4M3FNUZ);
+    case DType::F8E5M2: return with(Code::Float8_E5M2);
+    case DType::F8E5M2FNUZ: return with(Code::Float8_E5M2FNUZ);
+    case DType::F8E8M0: return with(Code::Float8_E8M0FNU);
+    default:
+      if (bits_of(dtype) < 8) return std::nullopt;
+      return with(is_float(dtype) ? Code::Float : is_signed(dtype) ? Code::Int : Code::UInt);
+  }
+}
+
+DType dtype_of(nb::dlpack::dtype type) {
+  for (int number = 0; number < static_cast<int>(DType::String); ++number) {
+    if (dlpack_type(static_cast<DType>(number)) == type) return static_cast<DType>(number);
+  }
+  throw input_error("its element type is not supported: DLPack's code {}, with {} bits and {} lanes", type.code,
+                    type.bits, type.lanes);
+}
+
+void require_our_gpu(DlpackDevice device) {
+  if (device == dlpack_gpu) return;
+  if (device.first != dlpack_gpu.first) {
+    throw input_error("it is on a device that is not a CUDA GPU: DLPack's kind {}", device.first)
+        .with_help("copy it to the host");
+  }
+  throw input_error("it is on GPU {}, and Ferrule uses GPU 0", device.second)
+      .with_help("move it there, or choose the GPU with CUDA_VISIBLE_DEVICES");
+}
+
+void require_dense(std::span<const int64_t> shape, std::span<const int64_t> strides) {
+  const std::vector<int64_t> dense = strides_of(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1 || strides[axis] == dense[axis]) continue;
+    throw input_error("it is on a GPU and not contiguous: the shape is [{}] and the strides are [{}]",
+                      fmt::join(shape, ", "), fmt::join(strides, ", "))
+        .with_help("make a contiguous copy, as `.contiguous()` does in PyTorch");
+  }
+}
+
+Tensor tensor_of(const Array& array, std::shared_ptr<const void> owner) {
+  require_our_gpu({array.device.device_type, array.device.device_id});
+  if (array.ndim < 0 || array.ndim > static_cast<int32_t>(max_rank)) {
+    throw input_error("its rank is {}, and the limit is {}", array.ndim, max_rank);
+  }
+  Tensor tensor(dtype_of(array.dtype), {array.shape, array.shape + array.ndim},
+                static_cast<const std::byte*>(array.data) + array.byte_offset, std::move(owner), Side::Device);
+  if (tensor.size() == 0) return tensor;
+  if (array.data == nullptr) throw input_error("it has no memory");
+  if (array.strides != nullptr) require_dense(tensor.shape(), {array.strides, tensor.shape().size()});
+  return tensor;
+}
+
+/// Null if the capsule is of another kind. Renaming it passes the duty to call the deleter to the pointer.
+template <typename Managed>
+std::shared_ptr<Managed> consume(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), Managed::name) == 0) return nullptr;
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
+  PyCapsule_SetName(capsule.ptr(), Managed::used_name);
+  return {managed, [](Managed* used) {
+            if (used->deleter != nullptr) used->deleter(used);
+          }};
+}
+
+nb::object ask_for_capsule(nb::handle object) try {
+  using namespace nb::literals;
+  try {
+    return object.attr("__dlpack__")("stream"_a = legacy_default_stream, "max_version"_a = nb::make_tuple(1, 1));
+  } catch (const nb::python_error& failure) {
+    if (!failure.matches(PyExc_TypeError)) throw;
+  }
+  return object.attr("__dlpack__")("stream"_a = legacy_default_stream);
+} catch (const nb::python_error& failure) {
+  if (!failure.matches(PyExc_Exception)) throw;
+  throw input_error("it does not share its memory: {}", nb::str(failure.value()).c_str());
+}
+
+template <typename Managed>
+nb::object capsule_of(const Tensor& tensor, nb::dlpack::dtype type) {
+  struct Export {
+    Tensor tensor;
+    std::vector<int64_t> strides;
+    Managed managed;
+  };
+  auto* made = new Export{tensor, strides_of(tensor.shape())};
+  made->managed.context = made;
+  made->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->context); };
+  made->managed.array = {.data = tensor.size() > 0 ? tensor.mutable_data() : nullptr,
+                         .device = {dlpack_gpu.first, dlpack_gpu.second},
+                         .ndim = static_cast<int32_t>(tensor.shape().size()),
+                         .dtype = type,
+                         .shape = const_cast<int64_t*>(made->tensor.shape().data()),
+                         .strides = made->strides.data()};
+  PyObject* capsule = PyCapsule_New(&made->managed, Managed::name, [](PyObject* dying) { consume<Managed>(dying); });
+  if (capsule != nullptr) return nb::steal(capsule);
+  delete made;
+  throw nb::python_error();
+}
+
+}  // namespace
+
+std::optional<DlpackDevice> device_of(nb::handle object) try {
+  if (!nb::hasattr(object, "__dlpack_device__")) return std::nullopt;
+  DlpackDevice device;
+  if (!nb::try_cast(object.attr("__dlpack_device__")(), device)) return std::nullopt;
+  if (device.first == dlpack_host.first || device.first == pinned_host_kind) return std::nullopt;
+  return device;
+} catch (const nb::python_error& failure) {
+  if (!failure.matches(PyExc_Exception)) throw;
+  return std::nullopt;
+}
+
+Tensor from_dlpack(nb::handle object, DlpackDevice device) {
+  require_our_gpu(device);
+  const nb::object capsule = ask_for_capsule(object);
+  if (const auto legacy = consume<Legacy>(capsule)) return tensor_of(legacy->array, legacy);
+  const auto versioned = consume<Versioned>(capsule);
+  if (!versioned) throw input_error("its __dlpack__ gave {}, not an unused capsule", nb::repr(capsule).c_str());
+  if (versioned->major != 1) throw input_error("it speaks version {} of DLPack, not 1", versioned->major);
+  return tensor_of(versioned->array, versioned);
+}
+
+nb::object to_dlpack(const Tensor& tensor, bool is_versioned) {
+  const std::optional<nb::dlpack::dtype> type = dlpack_type(tensor.dtype());
+  if (!type) throw nb::buffer_error(fmt::format("DLPack cannot hold {}", long_name_of(tensor.dtype())).c_str());
+  return is_versioned ? capsule_of<Versioned>(tensor, *type) : capsule_of<Legacy>(tensor, *type);
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+
+#include "base/tensor.h"
+
+/// Tensors on the GPU, to and from other libraries by the DLPack protocol, with no copy.
+namespace ferrule::python {
+
+namespace nb = nanobind;
+
+/// As `__dlpack_device__` gives it: the kind of device, and which one of them.
+using DlpackDevice = std::pair<int32_t, int32_t>;
+inline constexpr DlpackDevice dlpack_host = {1, 0};
+inline constexpr DlpackDevice dlpack_gpu = {2, 0};
+
+/// Nothing for an object that is in the host's memory, or that does not speak DLPack.
+std::optional<DlpackDevice> device_of(nb::handle object);
+
+/// Shares the object's memory, which is ready for work that follows the legacy default stream. Throws an input error
+/// unless it is a dense array on Ferrule's GPU.
+Tensor from_dlpack(nb::handle object, DlpackDevice device);
+
+/// A capsule that shares the tensor's memory, of the kind from DLPack 1.0 on or of that before.
+nb::object to_dlpack(const Tensor& tensor, bool is_versioned);
+
+}  // namespace ferrule::python
