@@ -50,8 +50,14 @@ runtime::Bundle compile_for_samples(const ModelFlags& flags, std::span<const Nam
 void print_needs(const runtime::Bundle& bundle) {
   for (const runtime::Artifact& build : bundle.variants.front()) {
     const Target& target = build.target;
-    fmt::print("target {} needs these CPU features ({}): {}\n", target.name,
-               target.triple.substr(0, target.triple.find('-')), fmt::join(features_of(target), ", "));
+    std::vector<std::string> features = features_of(target);
+    std::string gpu;
+    if (has_gpu(target)) {
+      gpu = fmt::format("an NVIDIA GPU of {} or later, and ", features.back());
+      features.pop_back();
+    }
+    fmt::print("target {} needs {}these CPU features ({}): {}\n", target.name, gpu,
+               target.triple.substr(0, target.triple.find('-')), fmt::join(features, ", "));
   }
   std::vector<std::string> functions;
   for (const runtime::Builds& builds : bundle.variants) {

@@ -44,16 +44,20 @@ struct Kernel {
   Cost cost;
 };
 
+/// The most that the CPU can do, in billions a second.
+struct Limits {
+  double flops = 0;
+  double bytes = 0;
+};
+
 struct Measurement {
   std::vector<Kernel> kernels;
   Cost total;
   int threads = 1;
-  // The machine's limits, in billions a second.
-  double most_flops = 0;
-  double most_bytes = 0;
+  std::optional<Limits> limits;  ///< Those of a GPU are not measured.
 
-  double arithmetic_share(const Cost& cost) const { return cost.billions_per_second(cost.flops) / most_flops; }
-  double memory_share(const Cost& cost) const { return cost.billions_per_second(cost.bytes) / most_bytes; }
+  double arithmetic_share(const Cost& cost) const { return cost.billions_per_second(cost.flops) / limits->flops; }
+  double memory_share(const Cost& cost) const { return cost.billions_per_second(cost.bytes) / limits->bytes; }
 };
 
 /// A step's work is counted at the typical sizes, so the code that is measured must have these inputs as typical.
@@ -101,15 +105,17 @@ Measurement measure(const ProfileFlags& flags) {
   if (flags.trace) write_trace(*flags.trace, description, profile);
 
   const Target target = target_named(variant->artifact().target.name);
-  Measurement measurement{.kernels = kernels_of(description, profile, seconds),
-                          .threads = model.threads(),
-                          .most_flops = driver::measure_arithmetic_limit(target, model.threads()) * 1e-9,
-                          .most_bytes = driver::measure_memory_limit(target, model.threads()) * 1e-9};
+  Measurement measurement{.kernels = kernels_of(description, profile, seconds), .threads = model.threads()};
+  if (!has_gpu(target)) {
+    measurement.limits = {driver::measure_arithmetic_limit(target, model.threads()) * 1e-9,
+                          driver::measure_memory_limit(target, model.threads()) * 1e-9};
+  }
   for (const Kernel& kernel : measurement.kernels) measurement.total += kernel.cost;
   return measurement;
 }
 
 void print_as_json(const Measurement& measurement) {
+  const std::optional<Limits>& limits = measurement.limits;
   Json rows = Json::array();
   for (const auto& [kind, nodes, cost] : measurement.kernels) {
     Json sources = Json::array();
@@ -122,14 +128,14 @@ void print_as_json(const Measurement& measurement) {
                     {"bytes", cost.bytes},
                     {"gflops_per_second", cost.billions_per_second(cost.flops)},
                     {"gigabytes_per_second", cost.billions_per_second(cost.bytes)},
-                    {"share_of_arithmetic_limit", measurement.arithmetic_share(cost)},
-                    {"share_of_memory_limit", measurement.memory_share(cost)}});
+                    {"share_of_arithmetic_limit", limits ? Json(measurement.arithmetic_share(cost)) : Json()},
+                    {"share_of_memory_limit", limits ? Json(measurement.memory_share(cost)) : Json()}});
   }
-  print_json(
-      {{"ms", measurement.total.seconds * 1e3},
-       {"threads", measurement.threads},
-       {"limits", {{"gflops_per_second", measurement.most_flops}, {"gigabytes_per_second", measurement.most_bytes}}},
-       {"kernels", rows}});
+  print_json({{"ms", measurement.total.seconds * 1e3},
+              {"threads", measurement.threads},
+              {"limits",
+               limits ? Json{{"gflops_per_second", limits->flops}, {"gigabytes_per_second", limits->bytes}} : Json()},
+              {"kernels", rows}});
 }
 
 /// `"stem/conv" (Conv Relu)`
@@ -154,18 +160,25 @@ void print_as_table(const Measurement& measurement) {
   size_t width = 5;
   for (const auto& [kind, cost] : kinds) width = std::max(width, kind.size());
   const auto print_row = [&](std::string_view kind, const Cost& cost, const std::string& note) {
-    fmt::print("{:{}} {:9.3f} {:5.1f}% {:8.1f} {:4.0f}% {:7.1f} {:4.0f}%  {}\n", printable(kind), width,
-               cost.seconds * 1e3, total.seconds > 0 ? 100 * cost.seconds / total.seconds : 0,
-               cost.billions_per_second(cost.flops), 100 * measurement.arithmetic_share(cost),
-               cost.billions_per_second(cost.bytes), 100 * measurement.memory_share(cost), note);
+    const auto share = [&](auto of) {
+      return measurement.limits ? fmt::format("{:.0f}%", 100 * (measurement.*of)(cost)) : "-";
+    };
+    fmt::print("{:{}} {:9.3f} {:5.1f}% {:8.1f} {:>5} {:7.1f} {:>5}  {}\n", printable(kind), width, cost.seconds * 1e3,
+               total.seconds > 0 ? 100 * cost.seconds / total.seconds : 0, cost.billions_per_second(cost.flops),
+               share(&Measurement::arithmetic_share), cost.billions_per_second(cost.bytes),
+               share(&Measurement::memory_share), note);
   };
   fmt::print("{:{}} {:>9} {:>6} {:>8} limit {:>7} limit  nodes\n", "kind", width, "ms", "time", "GFLOP/s", "GB/s");
   for (const auto& [kind, nodes, cost] : kernels) print_row(kind, cost, nodes_text(nodes));
   fmt::print("\n");
   for (const auto& [kind, cost] : kinds) print_row(kind, cost, fmt::format("calls: {}", cost.calls));
   print_row("total", total, fmt::format("calls: {}", total.calls));
+  if (!measurement.limits) {
+    return fmt::print(
+        "\nEach time includes a launch and a wait for the GPU, so a whole run takes less than their sum.\n");
+  }
   fmt::print("\nThe measured limits are {:.1f} GFLOP/s and {:.1f} GB/s from memory (threads: {}).\n",
-             measurement.most_flops, measurement.most_bytes, measurement.threads);
+             measurement.limits->flops, measurement.limits->bytes, measurement.threads);
 }
 
 }  // namespace

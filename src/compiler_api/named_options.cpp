@@ -1,6 +1,7 @@
 #include "compiler_api/named_options.h"
 
 #include "driver/kernels.h"
+#include "runtime/cuda/tensors.h"
 #include "runtime_api/boundary.h"
 
 namespace ferrule::c_interface {
@@ -44,7 +45,8 @@ void set_backend_options(Options& options, const ffi::Any& value) {
 void set_samples(Options& options, const ffi::Any& samples) {
   for (const ffi::Any& pairs : samples.items()) {
     driver::NamedInputs& sample = options.samples.emplace_back();
-    for_each_pair(pairs, [&](const std::string& input, const ffi::Any& value) { sample[input] = value; });
+    for_each_pair(pairs,
+                  [&](const std::string& input, const ffi::Any& value) { sample[input] = cuda::on_host(value); });
   }
 }
 

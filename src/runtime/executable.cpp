@@ -4,7 +4,8 @@
 
 #include "base/guard_pages.h"
 #include "ffi/registry.h"
-#include "runtime/cuda/device_run.h"
+#include "runtime/cuda/device_code.h"
+#include "runtime/cuda/tensors.h"
 #include "runtime/run_pool.h"
 
 namespace ferrule::runtime {

@@ -32,7 +32,7 @@ void LibraryCalls::call(const ffi::Function& function, int64_t result_count, std
 void LibraryCalls::view_result(int64_t index, DType dtype, int64_t rank, int64_t* view) {
   ffi::Any& result = results_.at(index);
   // The code that asks is the host's, and a user's function may return anything.
-  if (result.tag() == FERRULE_TENSOR && result.tensor().side() == Side::Device) result = cuda::to_host(result.tensor());
+  if (cuda::is_on_device(result)) result = cuda::to_host(result.tensor());
   if (dtype == DType::Handle) {
     *view = reinterpret_cast<int64_t>(handle_for(result));
     return;

@@ -7,18 +7,6 @@
 #include "runtime/cuda/tensors.h"
 
 namespace ferrule::runtime {
-namespace {
-
-/// The compiler may read any input's value.
-std::vector<ffi::Any> on_host(std::span<const ffi::Any> inputs) {
-  std::vector<ffi::Any> copies;
-  for (const ffi::Any& input : inputs) {
-    copies.push_back(input.tag() == FERRULE_TENSOR ? cuda::to_host(input.tensor()) : input);
-  }
-  return copies;
-}
-
-}  // namespace
 
 Model::Model(Bundle bundle, const Settings& settings)
     : common_(std::move(bundle)),
@@ -36,7 +24,11 @@ Variant Model::variant_for(std::span<ffi::Any> inputs) const {
 
 Variant Model::add_variant_for(std::span<const ffi::Any> inputs) const {
   const Builds* shelved = shelf_.find(inputs);
-  Variant variant = variants_.add(shelved != nullptr ? *shelved : compile_for(on_host(inputs)));
+  // The compiler may read any input's value.
+  const auto compile = [&] {
+    return compile_for(cuda::on_host(ffi::Any::list({inputs.begin(), inputs.end()})).items());
+  };
+  Variant variant = variants_.add(shelved != nullptr ? *shelved : compile());
   shelf_.remove(shelved);
   if (std::optional<Builds> excess = variants_.unload_excess()) shelf_.put(std::move(*excess), variants_.loaded());
   return variant;

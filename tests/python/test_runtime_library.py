@@ -45,7 +45,7 @@ def declared_functions(*headers):
 def test_a_library_has_a_versioned_name_and_exports_just_what_its_headers_declare(name, headers):
     assert re.search(rf"SONAME +{name}\n", output_of("objdump", "-p", BUILD / name))
     exported = output_of("nm", "-D", "--defined-only", "--format=just-symbols", BUILD / name).split()
-    assert set(exported) == declared_functions("c_api.h", "runtime.h", *headers)
+    assert set(exported) == declared_functions("c_api.h", "cuda.h", "runtime.h", *headers)
 
 
 def test_the_runtime_is_small_and_needs_only_the_standard_libraries(tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/cuda/tensors.h"
 #include "runtime/run.h"
 
 namespace ferrule::cuda {
@@ -13,10 +14,6 @@ constexpr Address input_alignment = 16;
 thread_local DeviceRun* current_run = nullptr;
 
 }  // namespace
-
-bool is_on_device(const ffi::Any& value) {
-  return value.tag() == FERRULE_TENSOR && value.tensor().side() == Side::Device;
-}
 
 DeviceRun::Turn::Turn(DeviceRun& run, std::span<const ffi::Any> inputs) : run_(run), outer_(current_run) {
   run.start(inputs);
@@ -43,7 +40,7 @@ void DeviceRun::start(std::span<const ffi::Any> inputs) {
   if (!returns_on_device_) return;
 
   // The inputs may be the work of a run that is calling this one, or of another library.
-  if (current_run != nullptr) current_run->queue_.wait();
+  wait_for_calling_run();
   queue_.follow_legacy_stream();
   for (const ffi::Any& value : inputs) {
     if (is_on_device(value)) queue_.note_callers_memory(value.tensor());

@@ -9,8 +9,6 @@ class Run;
 
 namespace ferrule::cuda {
 
-bool is_on_device(const ffi::Any& value);
-
 /// The GPU's part of a Run: a stream, an arena, and the way of the inputs and outputs between the two sides.
 class DeviceRun {
  public:

@@ -21,6 +21,10 @@ void copy_now(const Tensor& to, const Tensor& from) {
 
 }  // namespace
 
+bool is_on_device(const ffi::Any& value) {
+  return value.tag() == FERRULE_TENSOR && value.tensor().side() == Side::Device;
+}
+
 Tensor to_device(const Tensor& tensor) {
   if (tensor.side() == Side::Device) return tensor;
   if (tensor.dtype() >= DType::String)
@@ -37,6 +41,13 @@ Tensor to_host(const Tensor& tensor) {
   Tensor copy = Tensor::allocate(tensor.dtype(), tensor.shape());
   copy_into(copy, tensor);
   return copy;
+}
+
+ffi::Any on_host(const ffi::Any& value) {
+  if (value.tag() != FERRULE_LIST) return is_on_device(value) ? to_host(value.tensor()) : value;
+  std::vector<ffi::Any> items;
+  for (const ffi::Any& item : value.items()) items.push_back(on_host(item));
+  return ffi::Any::list(std::move(items));
 }
 
 void copy_into(const Tensor& to, const Tensor& from) {
