@@ -3,8 +3,8 @@
 #   make run              build Ferrule and run the example
 #   make run MODEL=path   run your own model on sample inputs
 #   make build            only build: build/ferrule, the libraries, and the Python package in build/python
-#   make backends         build, with oneDNN and OpenVINO installed for their backends
-#   make test             the C++ and Python tests
+#   make backends         build, with oneDNN, OpenVINO and cuDNN installed for their backends
+#   make test             the C++ and Python tests, with an emulated GPU
 #   make test-all         also those of real models, which download several GB
 #   make sanitize         the tests under sanitizers; docs/testing.md has these three
 #   make guard-pages      the tests with a guard page beside every buffer
@@ -13,6 +13,8 @@
 #   make deb              a Debian package, in dist/
 #   make lint             clang-format, clang-tidy, ruff and mypy
 #   make bench            race ONNX Runtime and OpenVINO; ARGS="--help" lists the models and options
+#   make gpu-checks       the tests and the race against PyTorch on this machine's GPU; it takes ARGS too
+#   make gpu-bundle       the same checks, packed in dist/ for a machine with a GPU and no build tools
 
 VENV ?= .venv
 SYSTEM_PYTHON ?= /usr/bin/python3
@@ -37,7 +39,14 @@ export MODEL
 export PYTHONPATH := $(CURDIR)/build/python
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run build backends test test-all sanitize guard-pages fuzz wheel deb lint bench build-packages
+# What the machine lacks of the CUDA toolkit comes from NVIDIA's Python packages.
+NVIDIA_PACKAGES := $(abspath $(VENV))/nvidia
+export PATH := $(PATH):$(NVIDIA_PACKAGES)/cu13/bin
+PTXAS := $(if $(shell command -v ptxas 2>/dev/null),,$(VENV)/.has-ptxas $(VENV)/nvidia)
+CUDNN := $(if $(wildcard /usr/local/cuda/include/cudnn.h),,$(VENV)/.has-cudnn $(VENV)/nvidia)
+
+.PHONY: run build backends test test-all sanitize guard-pages fuzz wheel deb lint bench gpu-checks gpu-bundle cudnn \
+  build-packages
 .NOTPARALLEL:
 
 run: build
@@ -51,15 +60,20 @@ build: build/build.ninja
 	@cmake --build build --target installables ferrule_python >&2
 
 # CMake looks for oneDNN only when it configures.
-backends: build/build.ninja $(VENV)/.has-openvino
+backends: cudnn $(VENV)/.has-openvino
 	@scripts/install-debian-packages libdnnl-dev
 	@cmake build >&2
 	@cmake --build build --target installables ferrule_python ferrule_onednn >&2
 
-test: build/build.ninja $(VENV)/.has-test
+cudnn: build/build.ninja $(CUDNN)
+	@cmake build -DCMAKE_PREFIX_PATH="$(NVIDIA_PACKAGES)/cu13;$(NVIDIA_PACKAGES)/cudnn" >&2
+	@cmake --build build --target ferrule_cudnn cuda_emulator cuda_libraries >&2
+
+test: build/build.ninja $(VENV)/.has-test $(PTXAS)
 	@cmake --build build >&2
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
 	"$(PYTHON)" -m pytest tests/python
+	"$(PYTHON)" -m pytest tests/cuda
 
 test-all: backends test $(VENV)/.has-bench $(VENV)/.has-ray $(VENV)/.has-wheel
 	@scripts/install-debian-packages $(MODEL_TEST_PACKAGES) $(PACKAGING_PACKAGES) $(EMULATION_PACKAGES)
@@ -100,6 +114,13 @@ lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 bench: build $(VENV)/.has-test $(VENV)/.has-bench
 	@"$(PYTHON)" -m bench $(ARGS)
 
+gpu-checks: cudnn build $(VENV)/.has-test $(VENV)/.has-pytorch $(PTXAS)
+	@"$(PYTHON)" -m bench.gpu --results build/gpu-results.json $(ARGS)
+
+gpu-bundle: cudnn $(VENV)/.has-test
+	@cmake --build build --target ferrule_python_portable >&2
+	@"$(PYTHON)" scripts/build_gpu_bundle.py dist
+
 build/build.ninja: $(VENV)/.has-build
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(PYTHON)" >&2
 
@@ -113,6 +134,9 @@ build-%san/build.ninja: $(VENV)/.has-build
 $(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	@"$(PYTHON)" scripts/install_python_packages.py $*
 	@touch $@
+
+$(VENV)/nvidia: | $(VENV)/pyvenv.cfg
+	@ln -sfn "$$("$(PYTHON)" -c 'import site; print(site.getsitepackages()[0])')/nvidia" $@
 
 $(VENV)/pyvenv.cfg: | build-packages
 	$(SYSTEM_PYTHON) -m venv $(VENV) >&2

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bench.samples import Array
+from bench.arrays import Array
 
 TOLERANCE = 1e-3
 # Where a last bit decides a rounding, two exact engines soon round differently throughout. Their errors are then two
@@ -16,8 +16,8 @@ class DisagreementError(AssertionError):
     """An engine's outputs are not those of the reference."""
 
 
-def check_agreement(outputs: Sequence[Array], expected: Sequence[Array]) -> float:
-    """Requires each output's largest difference to be under TOLERANCE of its largest value, and returns the worst."""
+def check_agreement(outputs: Sequence[Array], expected: Sequence[Array], tolerance: float = TOLERANCE) -> float:
+    """Requires each output's largest difference to be under `tolerance` of its largest value, and gives the worst."""
     if len(outputs) != len(expected):
         raise DisagreementError(f"there are {len(outputs)} outputs, not {len(expected)}")
     worst = 0.0
@@ -29,7 +29,7 @@ def check_agreement(outputs: Sequence[Array], expected: Sequence[Array]) -> floa
         exact = reference.astype(np.float64)
         with np.errstate(divide="ignore", invalid="ignore"):
             difference = float(np.abs(output - exact).max() / np.abs(exact).max())
-        if not difference < TOLERANCE:  # written so that NaN fails
+        if not difference < tolerance:  # written so that NaN fails
             raise DisagreementError(f"output {index} differs by {difference:.1e} of its largest value")
         worst = max(worst, difference)
     return worst

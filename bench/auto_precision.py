@@ -16,9 +16,9 @@ from PIL import Image, ImageOps
 
 import ferrule
 from bench import samples
+from bench.arrays import Feed
 from bench.catalog import MODELS
 from bench.quantise import IMAGENET_STATISTICS
-from bench.samples import Feed
 from bench.sources import from_hub, from_package
 
 # The samples, and then the inputs to test with.

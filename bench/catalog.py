@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import narrow, quantise, samples
-from bench.samples import Array, Feed
+from bench.arrays import Array, Feed
 from bench.sources import (
     PaddleFormat,
     converted,

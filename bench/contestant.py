@@ -11,8 +11,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from bench.arrays import Array, Feed
 from bench.engines import Engine, Run
-from bench.samples import Array, Feed
 
 TURN_SECONDS = 0.06
 LEAST_RUNS_PER_TURN = 2
@@ -48,21 +48,25 @@ class Contestant:
 
     def take_turn(self) -> float:
         """The best time, in seconds, of a short series of runs."""
-        return self._ask("turn")
+        return float(self._ask("turn"))
+
+    def run_once(self) -> list[Array]:
+        """The outputs of one more run."""
+        return list(self._ask("run"))
 
     def measure_limit(self) -> float:
         """The most FLOP/s that the engine's code can do at this moment."""
-        return self._ask("limit")
+        return float(self._ask("limit"))
 
     def close(self) -> None:
         self._process.kill()
         self._process.join()
         self._connection.close()
 
-    def _ask(self, request: str) -> float:
+    def _ask(self, request: str) -> Any:
         self._signal(signal.SIGCONT)
         self._connection.send(request)
-        return float(self._await_reply())
+        return self._await_reply()
 
     def _await_reply(self) -> Any:
         try:
@@ -87,15 +91,19 @@ def _serve(connection: Connection, import_engine: Callable[[], Engine], path: Pa
         imported = perf_counter()
         run = engine.load(path, threads)
         loaded = perf_counter()
-        outputs = run(feed)
+        feed = {name: engine.upload(array) for name, array in feed.items()}
+        outputs = list(map(engine.download, run(feed)))
         answered = perf_counter()
         connection.send(Start(engine.version, loaded - imported, answered - began, _peak_bytes(), outputs))
         while True:
-            if connection.recv() == "turn":
-                connection.send(_best_time(run, feed))
-            else:
-                assert engine.measure_limit is not None
-                connection.send(engine.measure_limit(threads))
+            match connection.recv():
+                case "turn":
+                    connection.send(_best_time(run, feed))
+                case "run":
+                    connection.send(list(map(engine.download, run(feed))))
+                case "limit":
+                    assert engine.measure_limit is not None
+                    connection.send(engine.measure_limit(threads))
     except Exception as error:
         connection.send(EngineError(f"{type(error).__name__}: {error}"))
 

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from bench.samples import Array, Feed
+from bench.arrays import Array, Feed
 
 Run = Callable[[Feed], list[Array]]
 
@@ -21,6 +22,9 @@ class Engine:
     version: str
     load: Callable[[Path, int], Run]  # from a model's path and a number of threads, with nothing cached
     measure_limit: Callable[[int], float] | None = None  # the most FLOP/s that its code can do on so many threads
+    # For an engine whose runs take and give tensors on a device. Neither is timed.
+    upload: Callable[[Array], Any] = lambda array: array
+    download: Callable[[Any], Array] = lambda array: array
 
 
 def import_ferrule(target: str = "host", precision: str = "float32") -> Engine:

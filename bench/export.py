@@ -1,11 +1,10 @@
-"""Exports a model from its PyTorch definition: `python export.py NAME torchscript|dynamo OUT.onnx`.
+"""Exports a model from its PyTorch definition: `python -m bench.export NAME torchscript|dynamo OUT.onnx`.
 
-This file runs alone, in the environment that sources.py makes for PyTorch.
+It runs in the environment that sources.py makes for PyTorch.
 """
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import timm
@@ -13,21 +12,7 @@ import torch
 import torchvision
 import transformers
 
-BATCH = {0: "batch"}
-BATCH_AND_SEQUENCE = {0: "batch", 1: "sequence"}
-
-Axes = dict[int, str]
-Size = tuple[int, int]
-
-
-@dataclass
-class Definition:
-    """A network, how to call it on plain tensors, and which of their dimensions stay dynamic."""
-
-    network: torch.nn.Module
-    call: Callable[..., object]
-    inputs: dict[str, tuple[torch.Tensor, Axes]]  # an example of each; PyTorch would bake in a size of 0 or 1
-    outputs: dict[str, Axes]
+from bench.exporting import BATCH, BATCH_AND_SEQUENCE, Definition, Size, calibrated, write_onnx
 
 
 def image_classifier(network: torch.nn.Module, size: Size = (224, 224)) -> Definition:
@@ -40,27 +25,6 @@ def pretrained_classifier(name: str) -> Definition:
 
 def seeded_classifier(name: str, size: Size = (224, 224)) -> Definition:
     return image_classifier(calibrated(torchvision.models.get_model(name, weights=None), size), size)
-
-
-def calibrated(network: torch.nn.Module, size: Size) -> torch.nn.Module:
-    """Makes an image network's random weights behave like trained ones.
-
-    As initialised, biases are zero, layer scales almost zero and batch norms do nothing, so the signal dies away and
-    a wrong kernel would go unnoticed.
-    """
-    network.eval()
-    with torch.no_grad():
-        for parameter_name, parameter in network.named_parameters():
-            if parameter_name.endswith("layer_scale"):
-                parameter.uniform_(0.1, 0.5)
-            elif parameter.ndim == 1:
-                parameter.add_(0.1 * torch.randn_like(parameter))
-        for module in network.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = 1.0  # adopt the statistics of the one batch below
-                module.train()
-        network(torch.randn(8, 3, *size))
-    return network
 
 
 class UNet(torch.nn.Module):
@@ -183,37 +147,7 @@ DEFINITIONS: dict[str, Callable[[], Definition]] = {
 }
 
 
-class Exportable(torch.nn.Module):
-    """A definition as the module that both exporters want: tensors in, tensors out."""
-
-    def __init__(self, definition: Definition) -> None:
-        super().__init__()
-        self.network = definition.network  # so that the exporters find its weights
-        self.definition = definition
-
-    def forward(self, *tensors: torch.Tensor) -> object:
-        return self.definition.call(*tensors)
-
-
-def export(name: str, exporter: str, path: str) -> None:
-    torch.manual_seed(0)
-    definition = DEFINITIONS[name]()
-    input_axes = {input_name: axes for input_name, (_, axes) in definition.inputs.items()}
-    options = {
-        "torchscript": {"dynamo": False, "opset_version": 17, "dynamic_axes": input_axes | definition.outputs},
-        "dynamo": {"dynamo": True, "dynamic_shapes": (tuple(input_axes.values()),)},
-    }
-    with torch.no_grad():
-        torch.onnx.export(
-            Exportable(definition).eval(),
-            tuple(example for example, _ in definition.inputs.values()),
-            path,
-            input_names=list(definition.inputs),
-            output_names=list(definition.outputs),
-            verbose=False,
-            **options[exporter],
-        )
-
-
 if __name__ == "__main__":
-    export(*sys.argv[1:])
+    name, exporter, path = sys.argv[1:]
+    torch.manual_seed(0)
+    write_onnx(DEFINITIONS[name](), exporter, path)

@@ -16,11 +16,11 @@ from statistics import geometric_mean
 import numpy as np
 
 from bench import narrow
+from bench.arrays import Array
 from bench.catalog import MODELS, SETS
 from bench.contestant import Contestant, EngineError
 from bench.engines import Engine, import_ferrule, import_onnxruntime, import_openvino
 from bench.race import Entry, Race
-from bench.samples import Array
 from bench.sources import converted
 
 Entrants = dict[str, tuple[Callable[[], Engine], Path]]  # the first is the one to beat

@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from bench.arrays import Array, Feed
 from bench.contestant import Contestant, EngineError, Start
 from bench.engines import Engine, Run
-from bench.samples import Array, Feed
 
 
 def prepare(folder: Path, path: Path, feed: Feed, threads: int, target: str) -> None:

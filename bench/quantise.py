@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import ImageOps
 
 from bench import samples
-from bench.samples import Feed
+from bench.arrays import Feed
 
 IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

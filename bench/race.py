@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 
 from bench import precompiled
 from bench.agreement import DisagreementError, check_agreement, check_as_close, relative_error
+from bench.arrays import Array
 from bench.catalog import MODELS
 from bench.contestant import Contestant, EngineError, Start
 from bench.engines import REFERENCE, importer
-from bench.samples import Array
 from bench.summary import WAYS
 
 

@@ -3,16 +3,12 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from bench.arrays import Array, Feed
 from bench.sources import from_package
-
-Array = NDArray[Any]
-Feed = dict[str, Array]
 
 LINES = (
     "The quick brown fox jumps over the lazy dog",

@@ -12,8 +12,8 @@ from statistics import median
 import numpy as np
 
 import ferrule
+from bench.arrays import Feed
 from bench.catalog import minilm
-from bench.samples import Feed
 
 PRODUCT = b'def main(a: f32[n, n]):\n    y = matmul(a, a, "ab,bc->ac")\n    return y\n'
 

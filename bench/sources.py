@@ -14,10 +14,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+ROOT = Path(__file__).parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ferrule-models"
 
 PYTORCH_VERSION = "2.13.0"
 TORCHVISION_VERSION = "0.28.0"
+OLDER_PYTORCH_VERSION = "2.10.0"
 EXPORT_REQUIREMENTS = ("timm==1.0.32", "transformers==5.27.1", "onnxscript==0.7.2")
 
 Exporter = Literal["torchscript", "dynamo"]
@@ -55,7 +57,7 @@ def from_pytorch(name: str, exporter: Exporter = "torchscript") -> Path:
         python = pytorch_environment(*EXPORT_REQUIREMENTS)
         _say(f"Exporting {name} with the {exporter} exporter")
         with _creating(folder) as draft:
-            _run(python, "-I", Path(__file__).with_name("export.py"), name, exporter, draft / "model.onnx")
+            _run(python, "-E", "-s", "-m", "bench.export", name, exporter, draft.absolute() / "model.onnx", folder=ROOT)
     return folder / "model.onnx"
 
 
@@ -103,15 +105,8 @@ def pytorch_environment(*requirements: str) -> Path:
         _say(f"Installing PyTorch in {folder}")
         shutil.rmtree(folder, ignore_errors=True)  # what an interrupted installation left
         if shutil.which("micromamba"):  # conda-forge has a CPU build; PyPI's brings several GB of CUDA
-            packages = (
-                f"python={python_version}",
-                f"pytorch-cpu={PYTORCH_VERSION}",
-                f"torchvision={TORCHVISION_VERSION}",
-                "pip",
-            )
-            _run(
-                "micromamba", "create", "-qy", "--prefix", folder, "--override-channels", "-c", "conda-forge", *packages
-            )
+            packages = (f"pytorch-cpu={PYTORCH_VERSION}", f"torchvision={TORCHVISION_VERSION}", "pip")
+            _conda_create(folder, f"python={python_version}", *packages)
         else:
             _run(sys.executable, "-m", "venv", folder)
             _pip_install(python, f"torch=={PYTORCH_VERSION}", f"torchvision=={TORCHVISION_VERSION}")
@@ -121,6 +116,26 @@ def pytorch_environment(*requirements: str) -> Path:
         _say(f"Installing {', '.join(missing)} beside PyTorch")
         _pip_install(python, *missing)
         record.write_text("\n".join(installed + missing))
+    return python
+
+
+def bare_pytorch_environment() -> Path:
+    """The interpreter of an environment with PyTorch and NumPy alone, as a machine with a GPU may have.
+
+    Where conda-forge can supply it, its version of Python is not this one.
+    """
+    python_version = "3.13" if sys.version_info[:2] == (3, 12) else "3.12"
+    folder = CACHE / f"bare-pytorch-{OLDER_PYTORCH_VERSION}-python-{python_version}"
+    python, record = folder / "bin" / "python", folder / "installed.txt"
+    if not record.exists():
+        _say(f"Installing PyTorch in {folder}")
+        shutil.rmtree(folder, ignore_errors=True)
+        if shutil.which("micromamba"):
+            _conda_create(folder, f"python={python_version}", f"pytorch-cpu={OLDER_PYTORCH_VERSION}", "numpy")
+        else:
+            _run(sys.executable, "-m", "venv", folder)
+            _pip_install(python, f"torch=={OLDER_PYTORCH_VERSION}", "numpy")
+        record.touch()
     return python
 
 
@@ -168,12 +183,16 @@ def _creating(folder: Path) -> Iterator[Path]:
         draft.rename(folder)
 
 
+def _conda_create(folder: Path, *packages: str) -> None:
+    _run("micromamba", "create", "-qy", "--prefix", folder, "--override-channels", "-c", "conda-forge", *packages)
+
+
 def _pip_install(python: str | Path, *arguments: str | Path) -> None:
     _run(python, "-I", "-m", "pip", "install", "--quiet", *arguments)
 
 
-def _run(*command: str | Path) -> None:
-    subprocess.run(command, check=True, stdout=sys.stderr)
+def _run(*command: str | Path, folder: Path | None = None) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr, cwd=folder)
 
 
 def _say(progress: str) -> None:

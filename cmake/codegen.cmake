@@ -22,16 +22,21 @@ separate_arguments(llvm_libraries UNIX_COMMAND ${llvm_libraries})
 
 file(GLOB llvm_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/codegen/llvm/*.cpp)
 add_library(ferrule_codegen_llvm MODULE ${llvm_sources})
-set_target_properties(ferrule_codegen_llvm PROPERTIES OUTPUT_NAME ferrule_codegen)
 target_include_directories(ferrule_codegen_llvm PRIVATE
                            ${PROJECT_BINARY_DIR}/layers/codegen ${PROJECT_BINARY_DIR}/layers/runtime)
 target_include_directories(ferrule_codegen_llvm SYSTEM PRIVATE ${llvm_includedir})
-target_link_directories(ferrule_codegen_llvm PRIVATE ${llvm_libdir})
-target_link_libraries(ferrule_codegen_llvm PRIVATE
-                      ferrule_loop lldELF lldCommon ${llvm_libraries} z libzstd.a Threads::Threads)
-target_link_options(ferrule_codegen_llvm PRIVATE LINKER:--gc-sections LINKER:--no-undefined
-                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/codegen/llvm/exports.map)
-# Packed relocations save a few megabytes and need glibc 2.36, which is too much to ask of a wheel's users.
+# The GPU bundle's copy, linked as a wheel's is.
+add_library(ferrule_codegen_portable MODULE EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ferrule_codegen_llvm>)
+set_target_properties(ferrule_codegen_portable PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/portable)
+
+foreach(library ferrule_codegen_llvm ferrule_codegen_portable)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME ferrule_codegen LINKER_LANGUAGE CXX)
+  target_link_directories(${library} PRIVATE ${llvm_libdir})
+  target_link_libraries(${library} PRIVATE ferrule_loop lldELF lldCommon ${llvm_libraries} z libzstd.a Threads::Threads)
+  target_link_options(${library} PRIVATE LINKER:--gc-sections LINKER:--no-undefined
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/codegen/llvm/exports.map)
+endforeach()
+# Packed relocations save a few megabytes and need glibc 2.36, which is too much to ask of other machines.
 if(NOT SKBUILD)
   target_link_options(ferrule_codegen_llvm PRIVATE LINKER:-z,pack-relative-relocs)
 endif()

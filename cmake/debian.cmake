@@ -15,4 +15,8 @@ set(CPACK_DEBIAN_FERRULE_DESCRIPTION "The ferrule command, the runtime and compi
 
 set(CPACK_DEBIAN_ONEDNN_PACKAGE_DEPENDS "ferrule (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_ONEDNN_DESCRIPTION "The backend that offloads parts of a model to oneDNN.")
+
+# Debian 12 has no cuDNN 9 that a package of that backend could depend on.
+get_cmake_property(CPACK_COMPONENTS_ALL COMPONENTS)
+list(REMOVE_ITEM CPACK_COMPONENTS_ALL cudnn)
 include(CPack)

@@ -17,11 +17,23 @@ foreach(module IN LISTS modules)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(ferrule_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
-set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 set_property(SOURCE bindings/module.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ferrule_python PRIVATE ferrule_cli Python::NumPy)
-target_link_options(ferrule_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map)
+
+# Makes the module _core in `folder`. Further arguments are nanobind's options.
+function(ferrule_python_module target folder)
+  nanobind_add_module(${target} ${sources} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${ARGN})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${folder})
+  target_link_libraries(${target} PRIVATE ferrule_cli Python::NumPy)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map)
+endfunction()
+
+ferrule_python_module(ferrule_python ${package})
+
+# The GPU bundle's module, for any version of Python. What differs between them is in the package nanobind-backend.
+ferrule_python_module(ferrule_python_portable ${PROJECT_BINARY_DIR}/portable
+                      BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11)
+set_target_properties(ferrule_python_portable PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+add_dependencies(ferrule_python_portable ferrule_codegen_portable)
 
 file(GLOB nanobind_license ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
 set(nanobind_license ${nanobind_license} PARENT_SCOPE)

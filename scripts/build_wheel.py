@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1]
+# Only their backends' plugins need these, and a plugin is loaded only when its backend is asked for.
+VENDOR_LIBRARIES = ("libdnnl", "libcudnn", "libcublasLt")
 
 
 def run_module(*arguments: str | Path) -> None:
@@ -19,8 +21,8 @@ def build_wheel(destination: Path) -> None:
         # The build's requirements are those of `make build`, whose objects ccache then supplies.
         run_module("pip", "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, SOURCE)
         (wheel,) = Path(folder).glob("*.whl")
-        # Only the oneDNN plugin needs oneDNN, and it is loaded only when that backend is asked for.
-        run_module("auditwheel", "repair", "--exclude", "libdnnl.so*", "--wheel-dir", destination, wheel)
+        exclusions = (f"--exclude={library}.so*" for library in VENDOR_LIBRARIES)
+        run_module("auditwheel", "repair", *exclusions, "--wheel-dir", destination, wheel)
 
 
 if __name__ == "__main__":

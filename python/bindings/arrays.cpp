@@ -4,6 +4,7 @@
 #include <numpy/arrayobject.h>
 
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "device_array.h"
@@ -65,7 +66,8 @@ nb::object array_of_strings(const Tensor& tensor) {
   nb::object array =
       checked(PyArray_Empty(tensor.shape().size(), tensor.shape().data(), descriptor_of(DType::String), 0));
   auto** items = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
-  for (int64_t i = 0; i < tensor.size(); ++i) Py_SETREF(items[i], text_from(tensor.string_at(i)).release().ptr());
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    Py_DecRef(std::exchange(items[i], text_from(tensor.string_at(i)).release().ptr()));
   return array;
 }
 
@@ -153,7 +155,7 @@ std::string bytes_from(nb::handle text) {
   const nb::object encoded = PyBytes_Check(text.ptr())
                                  ? nb::borrow(text)
                                  : checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
-  return {PyBytes_AS_STRING(encoded.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(encoded.ptr()))};
+  return {PyBytes_AsString(encoded.ptr()), static_cast<size_t>(PyBytes_Size(encoded.ptr()))};
 }
 
 }  // namespace ferrule::python
