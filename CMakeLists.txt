@@ -62,6 +62,7 @@ include(cmake/install.cmake)
 if(FERRULE_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/cuda/emulator)
   # They link only in the build that `make fuzz` sets up, but clang-tidy needs their commands in any.
   add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL)
 endif()
