@@ -1,6 +1,7 @@
 """ONNX's Backend interface, through which its conformance tests drive an engine. It needs the onnx package."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,15 @@ from onnx import helper
 from onnx.backend import base
 
 import ferrule
+
+
+@cache
+def _has_gpu() -> bool:
+    try:
+        ferrule.load(b"def main(x: f32[1]):\n    return x", target="cuda", cache=False)
+    except ferrule.UnsupportedError:
+        return False
+    return True
 
 
 class BackendRep(base.BackendRep):
@@ -36,9 +46,11 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Further arguments are the options of `ferrule.load`."""
         if not cls.supports_device(device):
-            raise ferrule.UnsupportedError(f'the device "{device}" is not supported; use "CPU"')
+            raise ferrule.UnsupportedError(f'the device "{device}" is not supported here; use "CPU"')
         # ONNX's test runner passes a test's tolerances along with its options.
         options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
+        if device.startswith("CUDA"):
+            options.setdefault("target", "cuda")
         output_names = options.get("fetch") or [output.name for output in model.graph.output]
         return BackendRep(ferrule.load(model, **options), output_names)
 
@@ -65,7 +77,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        return device.partition(":")[0] == "CPU" or (device in ("CUDA", "CUDA:0") and _has_gpu())
 
 
 is_compatible = Backend.is_compatible

@@ -1,0 +1,22 @@
+"""Checks the GPU's code for a short program against the plain pipeline on the CPU."""
+
+from kernel_check import assert_close, bits_of, kinds_of, program, sample
+
+import ferrule
+
+
+def check(parameters, body, kinds, *, make=sample, tolerance=None, shapes=None, **sizes):
+    """The program must become kernels of these kinds. Each of `sizes` lists a symbol's values, one for each run."""
+    source = program(parameters, body)
+    plain = ferrule.load(source, passes=[], threads=1, cache=False)
+    on_gpu = ferrule.load(source, target="cuda", shapes=shapes, cache=False)
+    assert kinds_of(on_gpu) == kinds.split(", ")
+
+    for values in zip(*sizes.values(), strict=True) if sizes else [()]:
+        run = dict(zip(sizes, values, strict=True))
+        feed = {port.name: make([run.get(size, size) for size in port.shape], port.dtype) for port in plain.inputs}
+        first, second = on_gpu.run(feed), on_gpu.run(feed)
+        for name, expected in plain.run(feed).items():
+            assert_close(first[name], expected, f"{name} at {run}", tolerance)
+            assert bits_of(second[name]) == bits_of(first[name]), f"{name} differs between runs at {run}"
+    assert on_gpu.report()["compiles"] == 1
