@@ -9,7 +9,8 @@ namespace ferrule {
 using loop::Expr;
 
 std::optional<Expr> stride_along(const Expr& index, const Expr& variable) {
-  if (variable.operation() != loop::Operation::Variable || !loop::depends_on(index, variable)) return Expr(int64_t{0});
+  const bool is_variable = variable.defined() && variable.operation() == loop::Operation::Variable;
+  if (!is_variable || !loop::depends_on(index, variable)) return Expr(int64_t{0});
   // A stand-in of wider range, so that nothing cancels merely because the variable's own range is short.
   const Expr position = loop::variable("position", DType::I64, {-loop::max_size, loop::max_size});
   const Expr stride = loop::simplify(loop::substitute(index, {{variable, position + 1}}) -
