@@ -4,7 +4,7 @@
  * default stream before the call. If any input is such a tensor, so is every output that is a tensor of numbers, and
  * it is complete when the call returns.
  *
- * These packed functions (see ferrule_get_function) go with them:
+ * These packed functions (see ferrule_get_function) are there once any model or plugin has been loaded:
  *
  *   cuda.upload(tensor), cuda.download(tensor)
  *     The same elements in a tensor on the GPU, or on the host.

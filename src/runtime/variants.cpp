@@ -9,8 +9,9 @@ namespace ferrule::runtime {
 namespace {
 
 void require_functions(const Artifact& artifact) {
+  const ffi::Registry& registry = registry_with_library();
   for (const std::string& name : artifact.description.functions) {
-    if (artifact.own_functions.contains(name) || registry_with_library().find(name)) continue;
+    if (artifact.own_functions.contains(name) || registry.find(name)) continue;
     if (name.starts_with("library.")) {
       throw unsupported_error("the model was compiled by a newer Ferrule: it calls \"{}\"", name)
           .with_help("upgrade Ferrule, or compile the model again with this release");

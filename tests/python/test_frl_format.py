@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from frl_editing import HEADER, encode, put_together, take_apart, with_builds
+from command import cli
+from frl_editing import HEADER, decode, encode, put_together, take_apart, with_builds
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_text import parse
 
 import ferrule
 
@@ -14,6 +16,7 @@ VERSION1 = Path(__file__).parents[1] / "data" / "version1"
 FILE = (VERSION1 / "numbers.frl").read_bytes()
 X = np.arange(15, dtype=np.float32).reshape(5, 3)
 SHIFT = np.linspace(-40, 40, 10, dtype=np.float32).reshape(5, 2)
+SCALING = parse("scale (float[n, 3] x) => (float[n, 3] y) { y = Mul(x, factors) }", factors=X[1])
 
 
 def check_numbers(model, axis=0, **bias):
@@ -105,6 +108,33 @@ def test_optional_fields_and_builds_for_new_devices_are_passed_over():
     check_numbers(ferrule.load(with_field(64, b"a note")))
     gpu = encode((20, b"PTX"))
     check_numbers(ferrule.load(with_builds(FILE, lambda builds: [gpu, *builds, gpu])))
+
+
+def built_for(target, path):
+    """The file, and the fields of each of its builds."""
+    path.with_suffix(".onnx").write_bytes(SCALING.SerializeToString())
+    cli("compile", path.with_suffix(".onnx"), "--target", target, "-o", path)
+    found = []
+    with_builds(path.read_bytes(), lambda builds: found.extend(dict(decode(build)) for build in builds) or builds)
+    return path.read_bytes(), found
+
+
+def test_a_runtime_from_before_gpus_reads_a_build_for_a_cpu_and_passes_over_one_for_a_gpu(tmp_path):
+    services_before, fields_before = 15, 13
+    _, (for_gpu, for_cpu) = built_for("cuda,host", tmp_path / "model.frl")
+    assert (for_cpu[3], max(for_cpu)) == (services_before, fields_before)
+    assert for_gpu[3] > services_before
+    assert b".entry" in for_gpu[15]
+
+
+def test_a_damaged_description_of_the_gpus_part_is_refused(tmp_path):
+    file, _ = built_for("cuda", tmp_path / "model.frl")
+    for field in (14, 99), (15, encode((1, b"name"))), (15, encode((1, b"na\0me"), (2, b"PTX"))):
+        with pytest.raises(ferrule.ModelError, match="GPU makes no sense"):
+            ferrule.load(with_builds(file, lambda builds, field=field: [builds[0] + encode(field)]))
+    for field in (14, 0), (15, encode((1, b"name"), (2, b"PTX"))):
+        with pytest.raises(ferrule.ModelError, match="GPU makes no sense"):
+            ferrule.load(with_field(*field))
 
 
 def test_a_cpu_feature_that_this_machine_lacks_is_named():

@@ -38,7 +38,7 @@ Queue::Queue() : fault_(allocate(sizeof(abi::DeviceFault), "a run")) {
   driver().create_event(&event, event_without_timing);
   event_ = owned(event, driver().destroy_event);
   driver().fill(address_of(fault_.get()), 0, sizeof(abi::DeviceFault), stream);
-  driver().synchronize_stream(stream);
+  is_stream_busy_ = true;
 }
 
 void Queue::launch(Kernel kernel, std::span<const int64_t, 6> sizes, std::span<const int64_t> arguments) {

@@ -13,6 +13,9 @@ namespace ferrule::cuda {
 class Queue {
  public:
   Queue();
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue() { reset(); }
 
   /// Errors of the work that is added from now on are blamed on this step.
   void enter_step(int64_t step) { step_ = step; }
