@@ -69,10 +69,10 @@ def main() -> int:
     end = time.monotonic() + arguments.seconds
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the processes of the checks end too
     try:
-        gpu = "an emulated GPU" if arguments.rehearse else describe_gpu()
-        prepare_environment(arguments.rehearse)
+        gpu = describe_gpu(arguments.rehearse)
     except MissingError as error:
         sys.exit(f"error: {error}\n help: run this on a machine with an NVIDIA GPU, or try it out with --rehearse")
+    prepare_environment(arguments.rehearse)
     pytorch = next((each.version for each in metadata.distributions(name="torch")), "not found")
     machine = f"{gpu}; Python {platform.python_version()}; PyTorch {pytorch}"
     print(machine)

@@ -33,6 +33,7 @@ class Job:
     name: str
     command: Sequence[str | Path]
     must_print: str = ""  # a regular expression
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 class _Process:
@@ -40,7 +41,13 @@ class _Process:
         self._job = job
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
-            job.command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, process_group=0
+            job.command,
+            cwd=ROOT,
+            env=os.environ | job.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            process_group=0,
         )
 
     def has_exited(self) -> bool:

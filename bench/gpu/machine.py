@@ -16,9 +16,9 @@ class MissingError(Exception):
     """The machine lacks something. The message says what."""
 
 
-def describe_gpu() -> str:
+def describe_gpu(is_rehearsal: bool) -> str:
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(str(EMULATED_DRIVER) if is_rehearsal else "libcuda.so.1")
     except OSError as error:
         raise MissingError(f"this machine has no NVIDIA driver ({error})") from None
     device, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
@@ -41,13 +41,9 @@ def prepare_environment(is_rehearsal: bool) -> None:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.environ["PYTHONUNBUFFERED"] = "1"
     os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
-    if not is_rehearsal:
-        os.environ["FERRULE_TEST_GPU"] = "1"
-    elif EMULATED_DRIVER.exists():
-        os.environ.pop("FERRULE_TEST_GPU", None)
+    os.environ["FERRULE_TEST_GPU"] = "1"  # in a rehearsal too: the tests then take the emulator for hardware
+    if is_rehearsal:
         _extend("LD_LIBRARY_PATH", before=[EMULATED_DRIVER.parent, EMULATED_LIBRARIES])
-    else:
-        raise MissingError(f"the emulated driver {EMULATED_DRIVER} has not been built")
 
 
 def _in_packages(pattern: str) -> list[Path]:

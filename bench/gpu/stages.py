@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 from bench.gpu.cases import TOLERANCES, is_exported
@@ -36,7 +37,9 @@ class Settings:
 
 def tests(settings: Settings, deadline: float) -> Iterator[Check]:
     """A process for each file, since a fault in a kernel spoils every later use of the GPU in its process."""
-    pytest = (*PYTHON, "pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
+    pytest = [*PYTHON, "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    if settings.is_rehearsal:
+        pytest += ["-k", "not pytorch"]  # PyTorch cannot use the emulated driver
     jobs = [Job(file.name, [*pytest, file]) for file in sorted((ROOT / "tests" / "cuda").glob("test_*.py"))]
     return run_jobs(jobs, settings.processes, deadline)
 
@@ -72,11 +75,11 @@ def sanitizer(settings: Settings, deadline: float) -> Iterator[Check]:
     for tool in ("memcheck", "initcheck", "synccheck", "racecheck"):
         sanitized = [program, "--tool", tool, "--error-exitcode", "1", "--launch-timeout", "600"]
         brevity = ["--once"] if tool == "racecheck" else []  # by far the slowest
-        jobs += [
-            Job(f"{folder.name} {engine} {tool}", [*sanitized, *_agree(folder, backends), *brevity], SANITIZER_IS_CLEAN)
-            for folder in settings.exports()
-            for engine, backends in BACKENDS.items()
-        ]
+        # These two can tell buffers apart only if each is an allocation of its own.
+        variables = {"FERRULE_GUARD_PAGES": "end"} if tool in ("memcheck", "initcheck") else {}
+        for folder, (engine, backends) in product(settings.exports(), BACKENDS.items()):
+            command = [*sanitized, *_agree(folder, backends), *brevity]
+            jobs.append(Job(f"{folder.name} {engine} {tool}", command, SANITIZER_IS_CLEAN, variables))
     return run_jobs(jobs, settings.processes, deadline)
 
 
