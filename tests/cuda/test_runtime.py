@@ -158,7 +158,7 @@ def test_queued_work_is_given_once_to_a_graph_and_then_replayed(run_calling):
 
 def test_queued_work_may_fail_and_may_not_queue_more(run_calling):
     enqueue = ferrule.get_func("cuda.enqueue")
-    with pytest.raises(ferrule.InputError, match="Between.*may only give work to its stream"):
+    with pytest.raises(ferrule.InputError, match=r"Between.*may only give work to its stream"):
         run_calling(lambda: enqueue(lambda stream, workspace: enqueue(print, 0), 0), times=1)
 
 
