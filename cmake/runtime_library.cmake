@@ -24,6 +24,14 @@ set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule_runtime_lay
 ferrule_layer(runtime_api USES runtime)
 set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 
+# These work while a model loads or memory is allocated, and the library must stay under 1 MB.
+set_property(SOURCE src/base/cuda_driver.cpp src/base/gpu.cpp
+                    src/runtime/cuda/device_code.cpp src/runtime/cuda/kernels.cpp src/runtime/cuda/memory.cpp
+                    src/runtime/cuda/output_pool.cpp src/runtime/cuda/weights.cpp
+                    src/runtime/format/read.cpp src/runtime/format/records.cpp src/runtime/format/validate.cpp
+                    src/runtime/format/write.cpp
+             PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 set(runtime_objects $<TARGET_OBJECTS:ferrule_base> $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_runtime>)
 ferrule_library(ferrule_runtime_shared SHARED ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)
 ferrule_library(ferrule_runtime_static STATIC ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)
