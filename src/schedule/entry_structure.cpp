@@ -190,7 +190,8 @@ void EntryWriter::write_script_call(const Node& node) {
   for (const auto& [variable, value] : call.bind(script::read_signature(script, definition), node.inputs)) {
     if (value.constant()) known[variable->name] = value;
   }
-  script::Kernel kernel = script::read_kernel(script, definition, known, functions_);
+  script::Kernel kernel =
+      script::read_kernel(script, definition, known, functions_, has_gpu(target_) && options_.optimise);
   const Side side = loop::has_launch(kernel.function.body) ? Side::Device : Side::Host;
   if (side == Side::Host) {
     add_stop_checks(kernel.function);

@@ -79,6 +79,11 @@ const Syntax* KernelReader::annotation_of(const Syntax& target) const {
 void KernelReader::store(const Syntax& target, const Expr& value) {
   const auto [buffer, position] = locate(target);
   if (position.lanes() == 1 || position.operation() == loop::Operation::Splat) require_one_iteration(target);
+  const auto own = scope.plain_private_buffers.find(buffer.pointer->id);
+  if (own != scope.plain_private_buffers.end() && own->second != scope.thread_loops) {
+    throw target.error("{} lies between two loops over threads, so it needs the scope \"shared\" or \"local\"",
+                       target[0].text);
+  }
   mark_written(target, buffer.pointer);
   code.store(buffer, position, loop::coerce(position.type().with(buffer.dtype), value));
 }
@@ -148,7 +153,10 @@ void KernelReader::allocate(const Syntax& target, const Syntax& call) {
     bytes = bytes * cast(DType::F64, loop::max(size, 0));
   }
   const Expr whole_bytes = cast(DType::I64, loop::min(bytes, 2 * max_tensor_bytes));
-  if (whole_bytes.integer() && stack_bytes_ + *whole_bytes.integer() <= max_stack_bytes) {
+  scope.names[target.text] = binding;
+  if (has_bindings_ && allocate_for_launch(call, arguments[4], pointer, whole_bytes)) return;
+  // A GPU cannot reach the host's stack.
+  if (!has_bindings_ && whole_bytes.integer() && stack_bytes_ + *whole_bytes.integer() <= max_stack_bytes) {
     stack_bytes_ += *whole_bytes.integer();
     code.append(loop::Allocate{pointer, *whole_bytes.integer()});
   } else if (scope.is_parallel) {
@@ -158,7 +166,6 @@ void KernelReader::allocate(const Syntax& target, const Syntax& call) {
     kernel_.temporaries.push_back(array);
     kernel_.function.parameters.push_back(pointer);
   }
-  scope.names[target.text] = binding;
 }
 
 }  // namespace ferrule::script

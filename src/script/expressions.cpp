@@ -398,6 +398,7 @@ Expr ExpressionReader::read_call(const Syntax& call) {
     require_one_iteration(call);
     return value;
   }
+  if (Expr value = read_warp_function(name, call); value.defined()) return value;
   if (name.empty()) throw call.error("only the functions of T can be called");
   if (name == "call_packed") throw call.error("T.call_packed must be a statement, or the whole value of an assignment");
   const std::vector<std::string> names = function_names();

@@ -6,13 +6,15 @@
 
 namespace ferrule::script {
 
+struct Launch;
+
 /// What a name stands for.
 struct Binding {
   loop::Expr value;            ///< For a buffer, its address.
   std::optional<Array> array;  ///< The lanes of a buffer of vectors are its last axis.
   bool holds_vectors = false;
   loop::Expr first;  ///< The first value of a loop variable.
-  int region = 0;    ///< How many parallel and vectorized loops lie around its definition.
+  int region = 0;    ///< How many parallel, bound and vectorized loops lie around its definition.
 };
 
 /// What holds at one point of a kernel, and ends with its block.
@@ -26,6 +28,10 @@ struct Scope {
   bool is_parallel = false;
   /// More than 1 while a vectorized loop is being written with vectors. An error then makes it a serial loop.
   int lanes = 1;
+  Launch* launch = nullptr;
+  int thread_loops = 0;
+  /// How many loops over threads lie around each buffer that is a thread's own only because it was allocated in them.
+  std::map<uint64_t, int> plain_private_buffers;
 };
 
 /// Gives the expressions of a function their meaning, and writes the bounds checks that they need to `code`.
@@ -79,6 +85,7 @@ class ExpressionReader {
   loop::Expr read_call(const Syntax& call);
   loop::Expr read_conversion(const std::string& name, const Syntax& call);
   loop::Expr read_vector_function(const std::string& name, const Syntax& call);
+  loop::Expr read_warp_function(const std::string& name, const Syntax& call);
   loop::Expr read_constant(loop::Type type, const Syntax& value);
   loop::Expr read_choice(const Syntax& condition, const Syntax& a, const Syntax& b);
   /// For an operand whose lanes move or combine, so that the mask says nothing of which are wanted.

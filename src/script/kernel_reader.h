@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "script/expressions.h"
+#include "script/launch.h"
 
 namespace ferrule::script {
 
@@ -21,8 +22,12 @@ inline Statements items_of(const Syntax& syntax) {
 class KernelReader : ExpressionReader {
  public:
   KernelReader(const Script& script, const Definition& definition, const std::map<std::string, loop::Expr>& known,
-               std::vector<std::string>& functions)
-      : ExpressionReader(script, definition, max_steps), known_(known), functions_(functions) {}
+               std::vector<std::string>& functions, bool has_gpu)
+      : ExpressionReader(script, definition, max_steps),
+        known_(known),
+        functions_(functions),
+        has_gpu_(has_gpu),
+        has_bindings_(mentions_binding(definition.syntax)) {}
 
   Kernel run(bool reads_body);
 
@@ -89,13 +94,29 @@ class KernelReader : ExpressionReader {
   /// reading.
   bool write_vectorized(const std::string& name, const loop::Expr& count, loop::Builder::LoopBody iteration);
 
+  // bindings.cpp
+  bool mentions_binding(const Syntax& syntax) const;
+  void read_bound_loop(const Syntax& target, const Syntax& call, Statements body);
+  void write_launch(Launch& launch);
+  void finish_launches(loop::Block& body) const;
+  /// Returns false for a buffer that belongs to no block or thread.
+  bool allocate_for_launch(const Syntax& call, const Syntax* written_scope, const loop::Expr& pointer,
+                           const loop::Expr& bytes);
+  void read_barrier(const Syntax& call);
+
   const std::map<std::string, loop::Expr>& known_;
   std::vector<std::string>& functions_;
+  const bool has_gpu_;
+  const bool has_bindings_;
   Kernel kernel_;
   std::set<uint64_t> inputs_;  ///< The ids of the buffers that an operator may only read.
   loop::Expr is_first_;        ///< In a block: whether all its reduction axes are at their start.
   std::vector<Private> privates_;
   int64_t stack_bytes_ = 0;
+  std::optional<Launch> launch_;
+  std::map<uint64_t, Position> launch_positions_;
+  /// Shared and local buffers from outside any launch. Each launch that uses one allocates it afresh.
+  std::vector<std::pair<loop::Allocate, Position>> buffers_of_launches_;
 };
 
 }  // namespace ferrule::script

@@ -20,6 +20,7 @@ constexpr int strip_lanes = 16;
 
 void KernelReader::read_for(const Syntax& target, const Syntax& call, Statements body) {
   const std::string kind = call.is(Kind::Call) && call[0].is_name("range") ? "serial" : script.callee(call);
+  if (kind == "thread_binding") return read_bound_loop(target, call, body);
   if (kind == "grid") {
     if (call.children.size() != items_of(target).size() + 1)
       throw call.error("expected one extent for each loop variable");
@@ -35,7 +36,7 @@ void KernelReader::read_for(const Syntax& target, const Syntax& call, Statements
     });
   }
   if (!is_one_of(kind, {"serial", "parallel", "vectorized", "unroll"})) {
-    throw call.error("expected range, T.serial, T.grid, T.parallel, T.vectorized or T.unroll");
+    throw call.error("expected range, T.serial, T.grid, T.parallel, T.vectorized, T.unroll or T.thread_binding");
   }
   const Range range = read_range(call);
   const auto iteration = [&](const Expr& trip) {
@@ -47,7 +48,7 @@ void KernelReader::read_for(const Syntax& target, const Syntax& call, Statements
   };
   if (kind == "unroll" && range.count.integer()) {
     for (int64_t trip = 0; trip < *range.count.integer(); ++trip) iteration(Scalar::of_integer(DType::I64, trip));
-  } else if (kind == "parallel" && scope.region == 0) {
+  } else if (kind == "parallel" && scope.region == 0 && !has_bindings_) {
     write_parallel(name_in(target), range.count, iteration);
   } else if (kind != "vectorized" || scope.lanes > 1 || !write_vectorized(name_in(target), range.count, iteration)) {
     code.repeat(name_in(target), range.count, iteration);

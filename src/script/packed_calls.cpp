@@ -12,7 +12,8 @@ using Kind = Syntax::Kind;
 
 void KernelReader::call_packed(const Syntax& call, int64_t result_count) {
   require_one_iteration(call);
-  if (scope.is_parallel) throw call.error("T.call_packed cannot be used in a parallel loop");
+  if (scope.is_parallel || launch_) throw call.error("T.call_packed cannot be used in a parallel loop");
+  if (has_bindings_ && has_gpu_) throw call.error("T.call_packed cannot be used in a kernel that runs on a GPU");
   if (call.children.size() < 2 || !resolved(call[1]).is(Kind::String))
     throw call.error("expected the name of a function");
   for (const Syntax& argument : Statements(call.children).subspan(2)) {

@@ -78,8 +78,11 @@ struct Kernel {
 Kernel read_signature(const Script& script, const Definition& definition);
 /// `known` has constants for sizes and scalar parameters, by name. The packed functions that the code calls are found
 /// in `functions`, or added to it.
+///
+/// With `has_gpu`, thread bindings become launches (loop/gpu.h), and if there are any, only they touch buffers. Without
+/// it they become parallel and serial loops.
 Kernel read_kernel(const Script& script, const Definition& definition, const std::map<std::string, loop::Expr>& known,
-                   std::vector<std::string>& functions);
+                   std::vector<std::string>& functions, bool has_gpu = false);
 
 /// The result of an elementwise function as one expression. Its first parameters are the `inputs`, and the others come
 /// from the literals in `attributes`.

@@ -20,10 +20,11 @@ Kernel KernelReader::run(bool reads_body) {
       body = body.first(body.size() - 1);
     }
     if (reads_body) read_block(body);
+    kernel_.function.body = code.finish();
+    if (has_bindings_) finish_launches(kernel_.function.body);
   } catch (const PlacedError& error) {
     throw script.explain(error);
   }
-  kernel_.function.body = code.finish();
   return std::move(kernel_);
 }
 
@@ -63,8 +64,10 @@ void KernelReader::read_statement(const Syntax& statement, Statements rest) {
   }
   const std::string name = script.callee(statement);
   if (name == "call_packed") return call_packed(statement, 0);
+  if (name == "tvm_storage_sync") return read_barrier(statement);
   if (name == "evaluate") {
     const Syntax& value = *arguments_of(statement, {"value"}, 1)[0];
+    if (script.callee(value) == "tvm_storage_sync") return read_barrier(value);
     return script.callee(value) == "call_packed" ? call_packed(value, 0) : static_cast<void>(read(value));
   }
   if (!is_one_of(name, {"reads", "writes", "block_attr", "sblock_attr", "func_attr"}))
@@ -112,12 +115,12 @@ void KernelReader::read_with(const Syntax& context, Statements body) {
 
 Kernel read_signature(const Script& script, const Definition& definition) {
   std::vector<std::string> functions;
-  return KernelReader(script, definition, {}, functions).run(/*reads_body=*/false);
+  return KernelReader(script, definition, {}, functions, /*has_gpu=*/false).run(/*reads_body=*/false);
 }
 
 Kernel read_kernel(const Script& script, const Definition& definition, const std::map<std::string, Expr>& known,
-                   std::vector<std::string>& functions) {
-  return KernelReader(script, definition, known, functions).run(/*reads_body=*/true);
+                   std::vector<std::string>& functions, bool has_gpu) {
+  return KernelReader(script, definition, known, functions, has_gpu).run(/*reads_body=*/true);
 }
 
 }  // namespace ferrule::script
