@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import ferrule
+
 
 def own_cache_folder():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
@@ -21,3 +23,12 @@ def cache_folder_of_shared_fixtures():
 @pytest.fixture(autouse=True)
 def cache_folder():
     yield from own_cache_folder()
+
+
+@pytest.fixture
+def forget_backends():
+    before = set(ferrule.list_funcs())
+    yield
+    for name in set(ferrule.list_funcs()) - before:
+        if name.startswith("backend."):
+            ferrule.remove_func(name)
