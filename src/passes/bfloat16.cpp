@@ -16,18 +16,12 @@
 #include "ops/sources.h"
 #include "ops/window.h"
 #include "passes/builtin.h"
+#include "passes/product_operands.h"
 
 namespace ferrule::passes {
 namespace {
 
 using namespace ops;
-
-/// The constant that `value` is, or is widened from.
-Tensor weights_behind(Value value) {
-  if (value.constant() || made_by<Cast>(value) == nullptr) return value.constant();
-  const Tensor& source = value.producer()->inputs[0].constant();
-  return source && (source.dtype() == DType::F16 || source.dtype() == DType::BF16) ? source : Tensor();
-}
 
 /// Follows the results of matmuls that have no weights through the work on their rows.
 class AttentionFinder {
@@ -54,7 +48,7 @@ class AttentionFinder {
   };
 
   void visit_matmul(const Node& node) {
-    if (weights_behind(node.inputs[1])) return;
+    if (stored_weights(node.inputs[1])) return;
     const auto found = scores_.find(node.inputs[0].id());
     if (found != scores_.end() && found->second.are_normalised) {
       products_.insert({found->second.product, &node});
@@ -96,7 +90,9 @@ Tensor rounded_weights(const Tensor& weights) {
 
 /// The cast goes as early as it can, where it joins the kernel that computes the numbers and halves what that stores.
 Value rounded(Value x) {
-  if (const Tensor weights = weights_behind(x)) return constant(x.builder(), rounded_weights(weights));
+  const Tensor weights = stored_weights(x);
+  // Floats of one byte stay as small as they are.
+  if (weights && bytes_of(weights.dtype()) > 1) return constant(x.builder(), rounded_weights(weights));
   if (const auto widened = match<Cast>(x); widened && widened[0].dtype() == DType::BF16) return widened[0];
   if (const auto reshaped = match<Reshape>(x)) return reshape(cast(reshaped[0], DType::BF16), x.shape());
   if (const auto joined = match<Concat>(x); joined && can_absorb(x)) {

@@ -112,6 +112,23 @@ def test_special_values_are_quantised_alike_everywhere(byte, expected):
     assert model.run({"x": x})["y"].tolist() == expected
 
 
+@pytest.mark.parametrize("byte", ["u8", "i8"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "mul(dequantize(q, f32(0.5), u8(0)), x)",
+        "dequantize(q, x, u8[3]([0, 0, 0]), axis=0)",
+        "add(dequantize(q, f32(1), u8(0)), f32[3]([nan, nan, 2]))",
+    ],
+)
+def test_a_nan_that_meets_dequantised_bytes_is_quantised_to_zero(steps, byte):
+    source = program("q: u8[3], x: f32[3]", f"quantize({steps}, f32(0.5), {byte}(7))")
+    feed = {"q": np.uint8([4, 0, 2]), "x": np.float32([np.nan, np.inf, 3])}
+    fused, plain = (ferrule.load(source, passes=passes).run(feed)["y"].tolist() for passes in (None, []))
+    assert fused == plain
+    assert fused[:2] == [0, 0] != fused[1:]
+
+
 def test_weights_that_are_quantised_and_transposed_in_the_graph():
     parameters = f"{literal(random.uniform(0.002, 0.004, 24), 'f32')}, {literal(np.zeros(24), 'i8')}, axis=0"
     body = f"""

@@ -9,6 +9,7 @@
 #include "ops/reduction.h"
 #include "passes/integer/codes.h"
 #include "passes/integer/weights.h"
+#include "passes/product_operands.h"
 
 namespace ferrule::passes {
 namespace {
@@ -63,15 +64,6 @@ Value integer_bias(Value bias, Value input_scale, Value weight_scales, int64_t r
     if (!is_in_units || std::abs(codes.at(i).integer()) > room) return {};
   }
   return wide[0];
-}
-
-/// `x` with `fill` where the convolution has padding, which it then has no longer.
-Value padded_for(Conv& settings, Value x, Value fill) {
-  const auto is_zero = [](const Dim& amount) { return amount.is(0); };
-  if (std::ranges::all_of(settings.before, is_zero) && std::ranges::all_of(settings.after, is_zero)) return x;
-  const Shape none(settings.before.size(), int64_t{0});
-  return pad(x, joined({{0, 0}, std::exchange(settings.before, none)}),
-             joined({{0, 0}, std::exchange(settings.after, none)}), fill);
 }
 
 /// Whether each row of the result comes from the same row of the first operand.
@@ -157,7 +149,7 @@ Value ByteProducts::multiply_bytes(Value y) {
   Op op = product.op;
   if (const auto* conv = op.as<Conv>(); conv != nullptr && has_zero_point) {
     Conv unpadded = *conv;
-    bytes = padded_for(unpadded, bytes, zero_point);
+    bytes = padded_for(unpadded, bytes, 2, zero_point);
     op = Op::of(unpadded);
   }
   const auto multiply = [&](DType dtype, const Tensor& factors, Value start) {

@@ -1,7 +1,9 @@
 #include "passes/integer/requantize.h"
 
+#include <algorithm>
 #include <bit>
 
+#include "base/finite.h"
 #include "ops/nn/common.h"
 #include "passes/integer/codes.h"
 
@@ -14,6 +16,8 @@ using enum loop::Operation;
 /// Bounds the recursion, whatever the model.
 constexpr int max_depth = 8;
 
+bool is_plain_arithmetic(loop::Operation f) { return f == Add || f == Sub || f == Mul || f == Min || f == Max; }
+
 /// Whether `x` can be divided by a scale at no cost when the model runs.
 bool takes_division(Value x, int depth = 0) {
   if (x.dtype() != DType::F32 || depth > max_depth) return false;
@@ -21,15 +25,27 @@ bool takes_division(Value x, int depth = 0) {
   const bool is_shared = x.uses() > 1 || !x.builder().is_local(x);
   if (const auto wide = match<Dequantize>(x)) return wide->block_size == 0 && (is_byte(wide[0].dtype()) || !is_shared);
   const auto f = match<Elementwise>(x);
-  if (!f || is_shared || arity_of(f->function) != 2) return false;
+  if (!f || is_shared || !is_plain_arithmetic(f->function)) return false;
   const auto takes = [&](Value operand) { return takes_division(operand, depth + 1); };
   if (f->function == Mul) return takes(f[0]);
-  if (f->function != Add && f->function != Sub && f->function != Min && f->function != Max) return false;
   const auto is_constant = [](Value operand) {
     const auto reshaped = match<Reshape>(operand);
     return static_cast<bool>((reshaped ? reshaped[0] : operand).constant());
   };
   return takes(f[0]) ? takes(f[1]) || is_constant(f[1]) : is_constant(f[0]) && takes(f[1]);
+}
+
+/// Whether `x` is made of integers and finite constants by arithmetic that gives no NaN.
+bool is_never_nan(Value x, int depth = 0) {
+  if (!is_float(x.dtype())) return true;
+  if (x.constant()) return is_finite(x.constant());
+  if (x.producer() == nullptr || depth > max_depth) return false;
+  const auto holds = [&](Value operand) { return is_never_nan(operand, depth + 1); };
+  // Only whole sums that were kept as floats are dequantised from float32.
+  if (const auto wide = match<Dequantize>(x)) return !is_narrow_float(wide[0].dtype()) && holds(wide[1]);
+  const auto f = match<Elementwise>(x);
+  const bool keeps_numbers = f ? is_plain_arithmetic(f->function) : match<Reshape>(x) || match<ops::Cast>(x);
+  return keeps_numbers && std::ranges::all_of(x.producer()->inputs, holds);
 }
 
 /// x / scale + addend. The addend may be absent.
@@ -78,11 +94,12 @@ Value requantize(Value y, DType byte) {
   if (!is_positive_constant(narrow[1]) || narrow[2].rank() != 0 || !narrow[2].constant()) return {};
   const Value x = narrow[0];
   const Scalar zero_point = with_sign_of(byte, narrow[2]).constant().at(0);
-  if (takes_division(x)) return with_sign_of(y.dtype(), to_codes(divided(x, narrow[1]), zero_point));
-  if (y.dtype() == byte || x.dtype() != DType::F32 || known_elements(x)) return {};
-  const Value steps = x / narrow[1];
-  const Value nan_as_zero = select(equal(steps, steps), steps, -narrow[2].constant().at(0).real());
-  return with_sign_of(y.dtype(), to_codes(nan_as_zero, zero_point));
+  const bool is_fused = takes_division(x);
+  if (!is_fused && (y.dtype() == byte || x.dtype() != DType::F32 || known_elements(x))) return {};
+  Value steps = divided(x, narrow[1]);
+  // The cast in the plain form makes 0 of a NaN.
+  if (!is_never_nan(x)) steps = select(equal(steps, steps), steps, -narrow[2].constant().at(0).real());
+  return with_sign_of(y.dtype(), to_codes(steps, zero_point));
 }
 
 }  // namespace ferrule::passes

@@ -12,6 +12,7 @@
 #include "ops/window.h"
 #include "passes/builtin.h"
 #include "passes/integer/codes.h"
+#include "passes/product_operands.h"
 #include "passes/quantizer/weights.h"
 
 namespace ferrule::passes {
@@ -45,15 +46,6 @@ bool is_max_pool(Value x, int64_t axis) {
          pool->before[axis].is(0) && pool->after[axis].is(0);
 }
 
-/// Pads `bytes` with `fill` as the convolution would pad with zeros, which it then does no longer.
-Value padded_for(Convolve& settings, Value bytes, Value fill) {
-  const Shape none(settings.before.size(), int64_t{0});
-  if (same(settings.before, none) && same(settings.after, none)) return bytes;
-  const Shape edge(1, int64_t{0});
-  return pad(bytes, joined({edge, std::exchange(settings.before, none), edge}),
-             joined({edge, std::exchange(settings.after, none), edge}), fill);
-}
-
 class ByteWriter {
  public:
   explicit ByteWriter(const Target& target) : byte_(target.byte_dot == ByteDot::SignedBySigned ? I8 : U8) {}
@@ -75,7 +67,8 @@ class ByteWriter {
     Value sums;
     if (const auto* original = node.op.as<Convolve>()) {
       Convolve op = *original;
-      const Value bytes = zero_point != 0 ? padded_for(op, codes.bytes, scalar(graph, byte_, zero_point)) : codes.bytes;
+      const Value bytes =
+          zero_point != 0 ? padded_for(op, codes.bytes, 1, scalar(graph, byte_, zero_point)) : codes.bytes;
       sums = convolve(op, cast(bytes, I32), factors, start);
     } else {
       Subscripts letters = Subscripts::parse(node.op.as<MatMul>()->equation);

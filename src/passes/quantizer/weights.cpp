@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/window.h"
+#include "passes/product_operands.h"
 
 namespace ferrule::passes {
 namespace {
@@ -15,12 +16,6 @@ using namespace ops;
 using enum DType;
 
 constexpr int64_t most_terms = INT32_MAX / (UINT8_MAX * INT8_MAX);
-
-/// The constant that `value` is, or is widened from.
-Tensor stored_weights(Value value) {
-  const Value source = match<Cast>(value)[0];
-  return source && is_narrow_float(source.dtype()) ? source.constant() : value.constant();
-}
 
 Tensor in_float32(const Tensor& tensor) {
   if (tensor.dtype() == F32) return tensor;

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/match.h"
+#include "ops/elementwise.h"
+#include "ops/index_maps.h"
+#include "ops/nn/common.h"
+
+/// For the passes that do a matmul or a convolution in another element type.
+namespace ferrule::passes {
+
+/// The constant that `value` is, or is widened from. A false tensor otherwise.
+inline Tensor stored_weights(Value value) {
+  const Value source = match<ops::Cast>(value)[0];
+  return source && is_narrow_float(source.dtype()) && !value.constant() ? source.constant() : value.constant();
+}
+
+/// `x` with `fill` where the convolution has padding, which it then has no longer. The axes that the window moves along
+/// start at `first_axis`.
+template <typename Convolution>
+Value padded_for(Convolution& settings, Value x, int64_t first_axis, Value fill) {
+  const auto is_zero = [](const Dim& amount) { return amount.is(0); };
+  if (std::ranges::all_of(settings.before, is_zero) && std::ranges::all_of(settings.after, is_zero)) return x;
+  const auto take = [&](Shape& amounts) {
+    Shape for_all_axes(x.rank(), int64_t{0});
+    std::ranges::copy(amounts, for_all_axes.begin() + first_axis);
+    std::ranges::fill(amounts, Dim(int64_t{0}));
+    return for_all_axes;
+  };
+  return ops::pad(x, take(settings.before), take(settings.after), fill);
+}
+
+}  // namespace ferrule::passes
