@@ -1,5 +1,6 @@
 """What a loaded model keeps in memory."""
 
+import ctypes
 import subprocess
 import sys
 
@@ -104,3 +105,22 @@ def test_variants_share_their_weights(tmp_path):
     onnx.save(model, path)
     added = int(subprocess.check_output([sys.executable, "-c", VARIANT_GROWTH, path], timeout=120))
     assert added < 0.5 * len(matrices) * LAYER_BYTES
+
+
+class HeapFigures(ctypes.Structure):
+    """glibc's struct mallinfo2."""
+
+    _fields_ = (("before", ctypes.c_size_t * 7), ("bytes_in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
+
+
+def test_a_compile_leaves_nothing_behind():
+    figures = ctypes.CFUNCTYPE(HeapFigures)(("mallinfo2", ctypes.CDLL(None)))
+
+    def heap_after(compiles):
+        for _ in range(compiles):
+            ferrule.load(b"def main(x: f32[n]):\n    return add(x, x)", cache=False, threads=1)
+        return figures().bytes_in_use
+
+    # The allocator's caches take a while to fill, and count as in use.
+    sizes = [heap_after(40) for _ in range(4)]
+    assert min(np.diff(sizes)) < 40 * 300

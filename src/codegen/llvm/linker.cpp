@@ -8,7 +8,8 @@
 
 #include <array>
 #include <cstring>
-#include <thread>
+#include <future>
+#include <optional>
 
 #include "base/error.h"
 
@@ -83,20 +84,19 @@ std::string link_shared_object(const std::vector<std::string>& objects) {
   std::array ends = {-1, -1};
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw system_failure();
   const Descriptor reading(ends[0]);
+  std::optional<Descriptor> writing(ends[1]);
+  // Some of lld's memory is freed only when its thread ends.
+  std::future<void> linking = std::async(std::launch::async, [&] {
+    run_lld(input.path(), writing->path());
+    writing.reset();
+  });
   std::string image;
-  std::jthread reader;
-  {
-    const Descriptor writing(ends[1]);
-    reader = std::jthread([&](const std::stop_token& stop) {
-      // A forked child may hold the pipe open, so its end cannot be waited for.
-      for (pollfd event = {reading.number(), POLLIN}; !stop.stop_requested(); read_available(reading, image)) {
-        poll(&event, 1, /*timeout=*/10);
-      }
-    });
-    run_lld(input.path(), writing.path());
-    reader.request_stop();
+  // A forked child may hold the pipe open, so its end may never come.
+  for (pollfd event = {reading.number(), POLLIN}; (event.revents & POLLHUP) == 0; read_available(reading, image)) {
+    if (linking.wait_for(std::chrono::seconds(0)) == std::future_status::ready) break;
+    poll(&event, 1, /*timeout=*/10);
   }
-  reader.join();
+  linking.get();
   read_available(reading, image);
   return image;
 }
