@@ -13,7 +13,7 @@ struct BenchFlags {
 };
 
 void bench(const BenchFlags& flags) {
-  const NamedTensors given = flags.inputs.read();
+  const GivenInputs given = flags.inputs.read(flags.model);
   const Stopwatch loading;
   const driver::Model model = flags.model.load();
   const double load_ms = loading.seconds() * 1e3;

@@ -17,31 +17,36 @@ struct CompileFlags {
   std::string output_path;
 };
 
-/// The arguments of -i in turn make up samples, and one that names an input again starts the next.
-std::vector<NamedTensors> read_samples(const InputFlags& flags) {
-  std::vector<NamedTensors> samples;
+/// The arguments of -i in turn make up samples, and one that names an input again starts the next. So does each data
+/// set of a test folder.
+std::vector<GivenInputs> read_samples(const InputFlags& flags) {
+  std::vector<GivenInputs> samples;
   for (const std::string& argument : flags.files) {
-    const NamedTensors given = InputFlags{{argument}}.read();
+    const std::vector<std::filesystem::path> data_sets = data_sets_named_by(argument);
+    for (const std::filesystem::path& data_set : data_sets) samples.push_back({true, data_set});
+    if (!data_sets.empty()) continue;
+    const NamedTensors given = read_arrays({argument});
     const auto is_named_again = [&](const auto& input) {
-      return std::ranges::count(samples.back(), input.first, &NamedTensors::value_type::first) > 0;
+      return std::ranges::count(samples.back().arrays, input.first, &NamedTensors::value_type::first) > 0;
     };
-    if (samples.empty() || std::ranges::any_of(given, is_named_again)) samples.emplace_back();
-    samples.back().insert(samples.back().end(), given.begin(), given.end());
+    const bool is_whole = samples.empty() || !samples.back().data_set.empty();
+    if (is_whole || std::ranges::any_of(given, is_named_again)) samples.push_back({.are_given = true});
+    samples.back().arrays.insert(samples.back().arrays.end(), given.begin(), given.end());
   }
   return samples;
 }
 
-runtime::Bundle compile_for_samples(const ModelFlags& flags, std::span<const NamedTensors> samples) {
-  const ModelSource source = driver::source_from_file(flags.path);
+runtime::Bundle compile_for_samples(const ModelFlags& flags, std::span<const GivenInputs> samples) {
+  const ModelSource& source = flags.source();
   runtime::Bundle bundle = driver::compile_to_save(source, flags.options);
   const std::vector<runtime::Port> ports = bundle.signature.inputs;
   std::vector<ffi::Any> inputs(ports.size());
-  for (const NamedTensors& sample : samples) {
+  for (const GivenInputs& sample : samples) {
+    const std::vector<ffi::Any> given = arrange_inputs(ports, sample, flags.options);
     // A sample that lacks an input which the model needs has it from the one before.
     for (size_t i = 0; i < ports.size(); ++i) {
-      if (!ports[i].is_required()) inputs[i] = {};
+      if (!given[i].is_none() || !ports[i].is_required()) inputs[i] = given[i];
     }
-    for (const auto& [name, tensor] : sample) inputs[runtime::find_input(ports, name)] = tensor;
     driver::add_variant(bundle, source, flags.options, inputs);
   }
   return bundle;
@@ -78,12 +83,9 @@ void print_guards(const runtime::Bundle& bundle) {
 }
 
 void compile(CompileFlags& flags) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(flags.model.path, flags.output_path, ignored)) {
-    throw input_error("\"{}\" is the model itself", flags.output_path).with_help("give -o another name");
-  }
   flags.model.choose_precision();
   const runtime::Bundle bundle = compile_for_samples(flags.model, read_samples(flags.inputs));
+  flags.model.refuse_overwriting(flags.output_path);
   runtime::save_frl(bundle, flags.output_path);
   fmt::print("wrote {} ({} bytes)\n", printable(flags.output_path), std::filesystem::file_size(flags.output_path));
   print_needs(bundle);

@@ -8,16 +8,15 @@
 #include "base/mapped_file.h"
 #include "cli/npy.h"
 #include "cli/pb.h"
+#include "cli/test_data.h"
 #include "cli/utf8.h"
 
 namespace ferrule::cli {
 namespace {
 
 void read_file(const std::string& argument, NamedTensors& tensors) {
-  // A path may hold an equals sign too.
-  std::error_code ignored;
-  const size_t equals = std::filesystem::exists(argument, ignored) ? argument.npos : argument.find('=');
-  const std::string path = equals == argument.npos ? argument : argument.substr(equals + 1);
+  const std::string path = file_named_by(argument);
+  const size_t equals = path == argument ? argument.npos : argument.find('=');
   if (path.ends_with(".pb")) {
     auto& [name, tensor] = tensors.emplace_back(read_pb_tensor(path));
     if (equals != argument.npos) name = argument.substr(0, equals);
@@ -81,23 +80,55 @@ std::vector<ffi::Any> sample_inputs(const std::vector<runtime::Port>& ports, int
 
 }  // namespace
 
-void InputFlags::declare(Command& command) {
-  command.option(
-      "-i,--input", "NAME=FILE.npy|FILE.npz", [this](const std::string& text) { files.push_back(text); },
-      "Inputs, also as ONNX .pb tensors; may be repeated. Without it, seeded samples are used");
+std::string file_named_by(const std::string& argument) {
+  // A path may hold an equals sign too.
+  std::error_code ignored;
+  const size_t equals = std::filesystem::exists(argument, ignored) ? argument.npos : argument.find('=');
+  return equals == argument.npos ? argument : argument.substr(equals + 1);
 }
 
-NamedTensors InputFlags::read() const {
+NamedTensors read_arrays(const std::vector<std::string>& arguments) {
   NamedTensors tensors;
-  for (const std::string& argument : files) read_file(argument, tensors);
+  for (const std::string& argument : arguments) read_file(argument, tensors);
   return tensors;
 }
 
-std::vector<ffi::Any> arrange_inputs(const std::vector<runtime::Port>& ports, const NamedTensors& given,
+std::vector<std::filesystem::path> data_sets_named_by(const std::string& argument) {
+  std::vector<std::filesystem::path> data_sets = data_sets_in(argument);
+  if (data_sets.empty() && is_folder(argument)) {
+    throw input_error("the folder {} has no test_data_set_0 or input_0.pb in it", argument);
+  }
+  return data_sets;
+}
+
+void InputFlags::declare(Command& command) {
+  command.option(
+      "-i,--input", "NAME=FILE.npy|FILE.npz", [this](const std::string& text) { files.push_back(text); },
+      "Inputs, also as ONNX .pb tensors or a test folder; may be repeated. Without it, seeded samples are used");
+}
+
+GivenInputs InputFlags::read(const ModelFlags& model) const {
+  std::vector<std::filesystem::path> data_sets;
+  std::vector<std::string> array_files;
+  if (files.empty()) data_sets = data_sets_in(model.path);
+  for (const std::string& argument : files) {
+    if (!is_folder(argument)) {
+      array_files.push_back(argument);
+    } else if (!std::exchange(data_sets, data_sets_named_by(argument)).empty()) {
+      throw input_error("-i names more than one folder, and each has all the inputs");
+    }
+  }
+  if (data_sets.empty()) return {.are_given = !files.empty(), .arrays = read_arrays(array_files)};
+  if (data_sets.size() > 1) fmt::print(stderr, "the inputs are those in {}\n", printable(data_sets.front().native()));
+  return {true, data_sets.front(), read_arrays(array_files)};
+}
+
+std::vector<ffi::Any> arrange_inputs(const std::vector<runtime::Port>& ports, const GivenInputs& given,
                                      const driver::Options& options) {
-  if (given.empty()) return sample_inputs(ports, options.seed.value_or(0));
+  if (!given.are_given) return sample_inputs(ports, options.seed.value_or(0));
   std::vector<ffi::Any> inputs(ports.size());
-  for (const auto& [name, tensor] : given) inputs[runtime::find_input(ports, name)] = tensor;
+  if (!given.data_set.empty()) inputs = read_data_set_inputs(given.data_set, ports);
+  for (const auto& [name, tensor] : given.arrays) inputs[runtime::find_input(ports, name)] = tensor;
   return inputs;
 }
 

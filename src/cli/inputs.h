@@ -5,16 +5,30 @@
 
 namespace ferrule::cli {
 
+/// What the command line says of a run's inputs.
+struct GivenInputs {
+  bool are_given = false;          ///< A file may hold no arrays.
+  std::filesystem::path data_set;  ///< Of an ONNX test folder. It takes the model's ports to read it.
+  NamedTensors arrays;
+};
+
+/// The file of an argument "FILE" or "NAME=FILE".
+std::string file_named_by(const std::string& argument);
+NamedTensors read_arrays(const std::vector<std::string>& arguments);
+/// The data sets of the ONNX test folder that an argument names. None if it names a file.
+std::vector<std::filesystem::path> data_sets_named_by(const std::string& argument);
+
 /// The option -i, which names the files that inputs come from.
 struct InputFlags {
   std::vector<std::string> files;
 
   void declare(Command& command);
-  NamedTensors read() const;
+  /// Without -i, a model that is given as an ONNX test folder has its own.
+  GivenInputs read(const ModelFlags& model) const;
 };
 
 /// A value for each of the model's inputs. With none given it makes samples, and says so.
-std::vector<ffi::Any> arrange_inputs(const std::vector<runtime::Port>& ports, const NamedTensors& given,
+std::vector<ffi::Any> arrange_inputs(const std::vector<runtime::Port>& ports, const GivenInputs& given,
                                      const driver::Options& options);
 
 /// Makes the sizes of `inputs` the typical ones, and returns whether any was not.

@@ -1,12 +1,10 @@
-#include <fstream>
-
-#include "base/descriptor.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/inspect/report.h"
 #include "cli/one_target.h"
 #include "cli/timing.h"
 #include "cli/utf8.h"
+#include "cli/write_file.h"
 #include "driver/compiler.h"
 #include "driver/formats.h"
 #include "driver/interface.h"
@@ -28,7 +26,7 @@ struct InspectFlags {
 };
 
 /// As it would be compiled for the given inputs, with their sizes as the typical ones.
-Inspection inspect_for(const ModelSource& source, driver::Options options, const NamedTensors& given) {
+Inspection inspect_for(const ModelSource& source, driver::Options options, const GivenInputs& given) {
   const auto inputs_for = [&](const std::vector<runtime::Port>& ports) {
     return arrange_inputs(ports, given, options);
   };
@@ -45,11 +43,11 @@ Inspection inspect_unsupported(const ModelSource& source, const driver::Options&
   }
 }
 
-Inspection inspect_source(const ModelSource& source, const driver::Options& options, const NamedTensors& given) {
+Inspection inspect_source(const ModelSource& source, const driver::Options& options, const GivenInputs& given) {
   if (driver::is_precompiled(source)) return driver::inspect_bundle(driver::read_precompiled(source, options));
   driver::check(options);
   try {
-    if (!given.empty()) return inspect_for(source, options, given);
+    if (given.are_given) return inspect_for(source, options, given);
     const ImportedModel model = driver::import_model(source, options);
     if (model.program) return driver::inspect_compiling(model, driver::input_ports(model, options), options);
     return driver::inspect_file(source, options, model.waiting_for + "\n help: give inputs with -i");
@@ -59,8 +57,7 @@ Inspection inspect_source(const ModelSource& source, const driver::Options& opti
   }
 }
 
-std::vector<double> time_boxes(const Inspection& inspection, const driver::Options& options,
-                               const NamedTensors& given) {
+std::vector<double> time_boxes(const Inspection& inspection, const driver::Options& options, const GivenInputs& given) {
   std::vector<ffi::Any> inputs = arrange_inputs(inspection.signature.inputs, given, options);
   const runtime::Executable executable(*inspection.artifact, {driver::threads_of(options), options.memory_limit});
   runtime::Profile profile;
@@ -77,7 +74,7 @@ std::vector<double> time_boxes(const Inspection& inspection, const driver::Optio
 }
 
 /// The page is of use without times too, so a model that cannot run is no error.
-BoxTimes times_of(const Inspection& inspection, const driver::Options& options, const NamedTensors& given) {
+BoxTimes times_of(const Inspection& inspection, const driver::Options& options, const GivenInputs& given) {
   if (!inspection.artifact) return {};
   try {
     if (!can_run(inspection.artifact->target)) throw unsupported_error("this machine cannot run code for its target");
@@ -89,21 +86,14 @@ BoxTimes times_of(const Inspection& inspection, const driver::Options& options, 
 }
 
 void inspect(const InspectFlags& flags) {
-  const NamedTensors given = flags.inputs.read();
-  const ModelSource source = driver::source_from_file(flags.model.path);
-  std::error_code ignored;
-  if (flags.page_path && std::filesystem::equivalent(source.path, *flags.page_path, ignored)) {
-    throw input_error("\"{}\" is the model itself", *flags.page_path).with_help("give --html another name");
-  }
+  const GivenInputs given = flags.inputs.read(flags.model);
+  const ModelSource& source = flags.model.source();
   Inspection inspection = inspect_source(source, flags.model.options, given);
+  if (flags.page_path) flags.model.refuse_overwriting(*flags.page_path);
   const BoxTimes times = flags.page_path ? times_of(inspection, flags.model.options, given) : BoxTimes();
   if (!times.seconds.empty()) driver::update_placement(inspection);
   flags.json ? print_as_json(inspection) : print_as_text(inspection);
-  if (!flags.page_path) return;
-  const std::string page = as_page(inspection, source.path.filename(), times);
-  if (!(std::ofstream(*flags.page_path) << page << std::flush)) {
-    throw resource_error("cannot write \"{}\": {}", *flags.page_path, system_failure());
-  }
+  if (flags.page_path) write_file(*flags.page_path, as_page(inspection, source.path.filename(), times));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "cli/model_flags.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <climits>
 #include <cstdio>
@@ -14,6 +15,17 @@
 
 namespace ferrule::cli {
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto options_that_read =
+    std::to_array<std::string_view>({"--input", "--expected", "--samples", "--kernels", "--plugins"});
+
+/// An ONNX test folder holds model.onnx beside its data sets.
+fs::path model_file(const fs::path& path) {
+  std::error_code ignored;
+  return !path.empty() && fs::exists(path / "model.onnx", ignored) ? path / "model.onnx" : path;
+}
 
 std::optional<SizeRange> parse_range(const std::string& text) {
   if (text == "?") return std::nullopt;
@@ -70,7 +82,7 @@ double parse_real(const std::string& text) {
 }
 
 driver::NamedInputs read_sample(const std::string& argument) {
-  const NamedTensors tensors = InputFlags{{argument}}.read();
+  const NamedTensors tensors = read_arrays({argument});
   return {tensors.begin(), tensors.end()};
 }
 
@@ -159,12 +171,30 @@ void declare_plugins(Command& command) {
   command.option("--plugins", "FILE", load, "A shared library or Python module to load first; may be repeated");
 }
 
-void ModelFlags::choose_precision(const ModelSource& source) {
-  options = driver::with_chosen_precision(source, std::move(options));
+const ModelSource& ModelFlags::source() const {
+  if (!source_) source_ = driver::source_from_file(model_file(path));
+  return *source_;
+}
+
+void ModelFlags::choose_precision() { options = driver::with_chosen_precision(source(), std::move(options)); }
+
+void ModelFlags::refuse_overwriting(const fs::path& output) const {
+  const auto refuse = [&](const fs::path& file, std::string_view role) {
+    if (std::error_code ignored; !fs::equivalent(file, output, ignored)) return;
+    throw input_error("\"{}\" is {}", output.native(), role).with_help("write to another file");
+  };
+  refuse(source().path, "the model itself");
+  for (const fs::path& file : source().files->paths()) refuse(file, "a part of the model");
+  for (const std::vector<std::string>& option : command_->options_used()) {
+    if (std::ranges::count(options_that_read, option.front()) == 0) continue;
+    refuse(file_named_by(option.back()), "read for " + option.front());
+  }
 }
 
 void ModelFlags::declare(Command& command) {
-  command.positional("MODEL", path, "An ONNX file, a Paddle model's file or folder, a .frl file, or program text");
+  command_ = command;
+  command.positional("MODEL", path,
+                     "An ONNX file or test folder, a Paddle model's file or folder, a .frl file, or program text");
   declare_compiling(command, options);
   declare_precision(command, options);
   declare_offloading(command, options);

@@ -8,15 +8,23 @@
 namespace ferrule::cli {
 
 /// The model's path, and a flag for each option of `load`.
-struct ModelFlags {
+class ModelFlags {
+ public:
   std::string path;
   driver::Options options;
 
   void declare(Command& command);
+  /// It is opened by the first call.
+  const ModelSource& source() const;
   /// For a command that compiles more than once, or not through `load`: settles precision "auto" now.
-  void choose_precision(const ModelSource& source);
-  void choose_precision() { choose_precision(driver::source_from_file(path)); }
-  driver::Model load() const { return {driver::source_from_file(path), options}; }
+  void choose_precision();
+  driver::Model load() const { return {source(), options}; }
+  /// Throws if `output` is a file that the command reads. Files of weights are known once the model has been loaded.
+  void refuse_overwriting(const std::filesystem::path& output) const;
+
+ private:
+  std::optional<Command> command_;
+  mutable std::optional<ModelSource> source_;
 };
 
 }  // namespace ferrule::cli

@@ -24,7 +24,7 @@ void opt(const OptFlags& flags) {
   };
   driver::check(options);
   const Stopwatch importing;
-  const ImportedModel imported = driver::import_model(driver::source_from_file(flags.model.path), options);
+  const ImportedModel imported = driver::import_model(flags.model.source(), options);
   report_time("(import)", importing.seconds());
   if (!imported.program) throw input_error("the model has no program until it is run: {}", imported.waiting_for);
 

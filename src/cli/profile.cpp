@@ -87,8 +87,9 @@ std::vector<Kernel> kernels_of(const runtime::Description& description, const ru
 }
 
 Measurement measure(const ProfileFlags& flags) {
-  const NamedTensors given = flags.inputs.read();
+  const GivenInputs given = flags.inputs.read(flags.model);
   const driver::Model model = flags.model.load();
+  if (flags.trace) flags.model.refuse_overwriting(*flags.trace);
   std::vector<ffi::Any> inputs = arrange_inputs(model.inputs(), given, flags.model.options);
   const runtime::Variant variant = variant_to_measure(model, flags.model, inputs);
   const runtime::Description& description = variant->description();

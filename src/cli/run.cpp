@@ -27,8 +27,9 @@ std::string preview(const Tensor& tensor) {
 }
 
 void run(const RunFlags& flags) {
-  const NamedTensors given = flags.inputs.read();
+  const GivenInputs given = flags.inputs.read(flags.model);
   const driver::Model model = flags.model.load();
+  flags.model.refuse_overwriting(flags.output_path);
   std::vector<ffi::Any> inputs = arrange_inputs(model.inputs(), given, flags.model.options);
   const std::vector<ffi::Any> outputs = model.run(inputs);
   NamedTensors tensors;

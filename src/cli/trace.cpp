@@ -1,10 +1,7 @@
 #include "cli/trace.h"
 
-#include <fstream>
-
-#include "base/descriptor.h"
-#include "base/error.h"
 #include "cli/json.h"
+#include "cli/write_file.h"
 
 namespace ferrule::cli {
 
@@ -25,9 +22,7 @@ void write_trace(const std::string& path, const runtime::Description& descriptio
                       {"dur", Microseconds(call.end - call.start).count()},
                       {"args", {{"nodes", names}, {"flops", step.flops}, {"bytes", step.bytes}}}});
   }
-  if (!(std::ofstream(path) << json_text({{"traceEvents", events}}) << std::endl)) {
-    throw input_error("cannot write \"{}\": {}", path, system_failure());
-  }
+  write_file(path, json_text({{"traceEvents", events}}) + "\n");
 }
 
 }  // namespace ferrule::cli

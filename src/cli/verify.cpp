@@ -6,10 +6,10 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/one_target.h"
+#include "cli/test_data.h"
 #include "cli/timing.h"
 #include "cli/utf8.h"
 #include "cli/verify/report.h"
-#include "cli/verify/test_data.h"
 #include "driver/interface.h"
 #include "driver/precompiled.h"
 #include "driver/tuning/choice.h"
@@ -36,34 +36,21 @@ struct RunData {
   fs::path data_set;
 
   std::vector<ffi::Any> inputs(const Ports& ports) const {
-    return data_set.empty() ? arrange_inputs(ports, flags.inputs.read(), flags.model.options)
+    return data_set.empty() ? arrange_inputs(ports, flags.inputs.read(flags.model), flags.model.options)
                             : read_data_set_inputs(data_set, ports);
   }
   driver::CheckOptions check(const Ports& outputs) const {
     driver::CheckOptions check = flags.check;
-    check.expected =
-        data_set.empty() ? as_outputs(flags.expected.read(), outputs) : read_data_set_outputs(data_set, outputs);
+    check.expected = data_set.empty() ? as_outputs(read_arrays(flags.expected.files), outputs)
+                                      : read_data_set_outputs(data_set, outputs);
     if (check.expected.empty() && !flags.expected.files.empty()) throw input_error("--expected holds no arrays");
     return check;
   }
 };
 
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
-/// An ONNX test folder holds model.onnx beside its data sets.
-fs::path model_file(const fs::path& path) {
-  return is_folder(path) && fs::exists(path / "model.onnx") ? path / "model.onnx" : path;
-}
-
 std::vector<fs::path> data_sets_for(const VerifyFlags& flags) {
   const std::vector<std::string>& expected = flags.expected.files;
-  if (expected.empty()) {
-    return flags.inputs.files.empty() && is_folder(flags.model.path) ? data_sets_in(flags.model.path)
-                                                                     : std::vector<fs::path>();
-  }
+  if (expected.empty()) return flags.inputs.files.empty() ? data_sets_in(flags.model.path) : std::vector<fs::path>();
   if (std::ranges::none_of(expected, is_folder)) return {};
   if (expected.size() > 1 || !flags.inputs.files.empty()) {
     throw input_error("a test folder has the inputs and all the outputs, so it goes with no -i or other --expected");
@@ -108,8 +95,8 @@ void allow_for_chosen_precision(VerifyFlags& flags) {
 }
 
 void verify(VerifyFlags& flags, const Command& command) {
-  const ModelSource source = driver::source_from_file(model_file(flags.model.path));
-  flags.model.choose_precision(source);
+  const ModelSource& source = flags.model.source();
+  flags.model.choose_precision();
   keep_one_target(flags.model.options);
   allow_for_chosen_precision(flags);
   std::vector<fs::path> data_sets = data_sets_for(flags);
@@ -124,9 +111,11 @@ void verify(VerifyFlags& flags, const Command& command) {
     if (!report.last().agrees()) break;
   }
 
-  if (const std::optional<driver::Fault>& fault = report.last().fault) {
+  std::error_code ignored;
+  const bool is_reproducer = fs::equivalent(source.path, fs::path(flags.reproducer_folder) / "program.txt", ignored);
+  if (const std::optional<driver::Fault>& fault = report.last().fault; fault && !is_reproducer) {
     try {
-      report.reproducer = write_reproducer(*fault, flags.reproducer_folder, command.options_used());
+      report.reproducer = write_reproducer(*fault, flags.reproducer_folder, flags.model, command.options_used());
     } catch (const Error& error) {
       warn(fmt::format("there is no reproducer: {}", error.what()));
     }

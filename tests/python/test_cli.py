@@ -91,6 +91,8 @@ def test_run_fetches_with_the_plain_pipeline():
     [
         (["absent.onnx"], "No such file"),
         (["dense.onnx", "-i", "x=x.npy"], 'input "ids": it is missing'),
+        (["dense.onnx", "-i", "empty.npz"], 'input "x": it is missing'),
+        (["dense.onnx", "-i", "."], "has no test_data_set_0"),
         (["dense.onnx", "-i", "X=x.npy"], 'did you mean "x"'),
         (["dense.onnx", "-i", "x.npy"], "-i NAME=x.npy"),
         (["dense.onnx", "-i", "x=cut.npy"], "cut.npy: it is cut short"),
@@ -103,9 +105,30 @@ def test_run_fetches_with_the_plain_pipeline():
 )
 def test_a_bad_model_or_input_exits_with_1(arguments, message):
     np.save("x.npy", X)
+    np.savez("empty.npz")
     np.save("pickled.npy", X.astype(object))
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
     assert message in cli("run", *arguments, status=1).stderr
+
+
+@pytest.mark.parametrize("command", ["run -o", "compile -o", "inspect --html", "profile --runs 1 --trace"])
+def test_no_output_takes_the_place_of_a_file_that_is_read(command):
+    model = onnx.load("dense.onnx")
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(model, "split.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    np.save("x.npy", X)
+    np.savez("ids.npz", ids=IDS)
+    Path("link").symlink_to("ids.npz")
+    roles = {"split.onnx": "model itself", "weights": "part of the model", "./x.npy": "--input", "link": "--input"}
+    for output, role in roles.items():
+        before = Path(output).read_bytes()
+        assert role in cli(*command.split(), output, "split.onnx", "-i", "x=x.npy", "-i", "ids.npz", status=1).stderr
+        assert Path(output).read_bytes() == before
+
+
+def test_a_page_may_go_to_a_pipe():
+    assert "</html>" in cli("inspect", "dense.onnx", "--html", "/dev/stdout").stdout
 
 
 @pytest.mark.parametrize(

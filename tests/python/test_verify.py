@@ -311,6 +311,25 @@ def test_an_onnx_test_folder():
     assert [(output["data_set"], output["name"]) for output in wrong] == [("case/test_data_set_1", "t")]
 
 
+def test_every_command_reads_a_test_folder():
+    for number, axis in enumerate([0, 1]):
+        write_data_set(f"case/test_data_set_{number}", [np.float32([1, 2]), np.int64([axis])], [])
+    onnx.save(parse("g (float[2] x, int64[1] axes) => (float y) { y = Unsqueeze(x, axes) }"), "case/model.onnx")
+    assert "float32[1, 2]" in cli("run", "case").stdout
+    assert "float32[2, 1]" in cli("run", "case/model.onnx", "-i", "case/test_data_set_1").stdout
+    assert cli_json("inspect", "case")["kernels"] == cli_json("inspect", "case/model.onnx", "-i", "case")["kernels"]
+    assert "sample" not in cli("bench", "case", "--runs", "1").stderr
+    assert '"axes" is [1]' in cli("compile", "case", "-i", "case", "-o", "case.frl").stdout
+
+
+def test_a_reproducer_does_not_take_the_place_of_the_inputs():
+    save("g (float[2] x) => (float[2] y) { n = Neg(x) y = Sigmoid(n) }")
+    np.savez("inputs.npz", x=np.float32([1, 2]))
+    result = cli("verify", "model.onnx", "-i", "inputs.npz", "--reproducer", ".", *wrong_pass(), status=1)
+    assert "there is no reproducer" in result.stderr
+    assert np.load("inputs.npz")["x"].tolist() == [1, 2]
+
+
 def test_every_command_reads_pb_tensors():
     save("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     onnx.save_tensor(numpy_helper.from_array(np.float32([1, 2]), "x"), "named.pb")

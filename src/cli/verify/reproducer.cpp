@@ -4,10 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <fstream>
 
-#include "base/descriptor.h"
 #include "cli/npz.h"
+#include "cli/write_file.h"
 #include "graph/text/text.h"
 
 namespace ferrule::cli {
@@ -60,16 +61,15 @@ NamedTensors inputs_of(const driver::Trial& trial) {
 
 }  // namespace
 
-Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder,
+Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder, const ModelFlags& model,
                             const std::vector<std::vector<std::string>>& options_used) {
   const NamedTensors inputs = inputs_of(fault.reproducer);
   const fs::path program_path = fs::absolute(folder) / "program.txt";
   const fs::path inputs_path = fs::absolute(folder) / "inputs.npz";
-  std::error_code ignored;  // Without the folder, writing fails.
-  fs::create_directories(folder, ignored);
-  if (!(std::ofstream(program_path) << to_text(fault.reproducer.program()) << std::flush)) {
-    throw resource_error("cannot write \"{}\": {}", program_path.native(), system_failure());
-  }
+  for (const fs::path& path : {program_path, inputs_path}) model.refuse_overwriting(path);
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);  // Without the folder, writing fails.
+  write_file(program_path, to_text(fault.reproducer.program()));
 
   std::vector<std::string> words = launcher();
   words.insert(words.end(), {"verify", program_path});

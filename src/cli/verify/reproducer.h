@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/model_flags.h"
 #include "driver/verify/verdict.h"
 
 namespace ferrule::cli {
@@ -11,7 +12,7 @@ struct Reproducer {
 };
 
 /// Writes program.txt and inputs.npz. `options_used` are the options of this command, as `Command` gives them.
-Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder,
+Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder, const ModelFlags& model,
                             const std::vector<std::vector<std::string>>& options_used);
 
 /// The words as a POSIX shell would have to be given them.

@@ -1,4 +1,4 @@
-#include "cli/verify/test_data.h"
+#include "cli/test_data.h"
 
 #include <algorithm>
 
@@ -30,13 +30,20 @@ NamedValues read_files(const fs::path& data_set, std::string_view side, std::spa
 
 }  // namespace
 
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
 std::vector<fs::path> data_sets_in(const fs::path& folder) {
+  if (!is_folder(folder)) return {};
   std::vector<fs::path> data_sets;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.path().filename().native().starts_with("test_data_set_")) data_sets.push_back(entry.path());
   }
   std::ranges::sort(data_sets, {}, [](const fs::path& path) { return std::pair(path.native().size(), path); });
-  if (data_sets.empty() && fs::exists(folder / "output_0.pb")) data_sets.push_back(folder);
+  const bool is_data_set = fs::exists(folder / "input_0.pb") || fs::exists(folder / "output_0.pb");
+  if (data_sets.empty() && is_data_set) data_sets.push_back(folder);
   return data_sets;
 }
 

@@ -11,7 +11,9 @@ namespace ferrule::cli {
 
 using NamedValues = std::map<std::string, ffi::Any>;
 
-/// The folders test_data_set_N in `folder`, in order, or else the folder itself if it has an output_0.pb.
+bool is_folder(const std::filesystem::path& path);
+
+/// The folders test_data_set_N in `folder`, in order, or else the folder itself if it is such a data set.
 std::vector<std::filesystem::path> data_sets_in(const std::filesystem::path& folder);
 
 /// From the files input_N.pb: a value for each port, with none for those left out.

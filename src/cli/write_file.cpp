@@ -1,0 +1,20 @@
+#include "cli/write_file.h"
+
+#include <fstream>
+
+#include "base/error.h"
+#include "base/replacement.h"
+
+namespace ferrule::cli {
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
+    if (std::ofstream(path) << contents << std::flush) return;
+    throw resource_error("cannot write \"{}\": {}", path.native(), system_failure());
+  }
+  Replacement file(path);
+  file.append(contents);
+  file.finish(/*is_durable=*/false);
+}
+
+}  // namespace ferrule::cli
