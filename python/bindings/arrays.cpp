@@ -25,7 +25,15 @@ PyArray_Descr* descriptor_of(DType dtype) {
   return reinterpret_cast<PyArray_Descr*>(numpy_dtype(dtype).inc_ref().ptr());
 }
 
+/// NumPy would hand over whatever lies under the mask.
+void refuse_masked_elements(nb::handle object) {
+  if (!PyArray_Check(object.ptr()) || PyArray_CheckExact(object.ptr())) return;
+  if (!nb::cast<bool>(nb::module_::import_("numpy.ma").attr("is_masked")(object))) return;
+  throw input_error("it has masked elements, and a model knows no masks").with_help("fill them in with .filled(value)");
+}
+
 nb::object dense_array(nb::handle object) {
+  refuse_masked_elements(object);
   constexpr int layout = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED;
   if (PyArray_Check(object.ptr()) && PyArray_ISCARRAY_RO(as_array(object))) return nb::borrow(object);
   PyObject* array = PyArray_CheckFromAny(object.ptr(), nullptr, 0, 0, layout, nullptr);
@@ -49,6 +57,25 @@ DType dtype_of(nb::handle array) {
   const nb::str name(array.attr("dtype").attr("name"));
   if (const std::optional<DType> dtype = dtype_named(name.c_str())) return *dtype;
   throw input_error("the element type {} is not supported", name.c_str());
+}
+
+/// NumPy makes an array of objects out of numbers when one is an integer of more than 64 bits.
+bool holds_long_integers(nb::handle array) {
+  if (PyArray_TYPE(as_array(array)) != NPY_OBJECT || PyArray_SIZE(as_array(array)) == 0) return false;
+  for (const nb::handle item : nb::object(array.attr("flat"))) {
+    if (!PyLong_Check(item.ptr()) && !PyFloat_Check(item.ptr())) return false;
+  }
+  return true;
+}
+
+nb::object long_integers_as_floats(nb::handle array, std::optional<DType> wanted) {
+  if (!wanted || !is_float(*wanted)) throw input_error("it holds an integer that does not fit in 64 bits");
+  try {
+    return array.attr("astype")(numpy_dtype(DType::F64));
+  } catch (const nb::python_error& failure) {
+    if (!failure.matches(PyExc_OverflowError)) throw;
+    throw input_error("it holds an integer that is too large for any float");
+  }
 }
 
 Tensor strings_from(nb::handle array, std::vector<int64_t> shape) {
@@ -105,10 +132,12 @@ nb::handle numpy_dtype(DType dtype) {
 
 Tensor tensor_from(nb::handle object, std::optional<DType> wanted) {
   nb::object array = dense_array(object);
-  DType dtype = dtype_of(array);
   const bool is_literal = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
                           PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr());
-  if (is_literal && (dtype == DType::F64 || dtype == DType::I64) && wanted && is_float(*wanted)) {
+  if (is_literal && holds_long_integers(array)) array = long_integers_as_floats(array, wanted);
+  DType dtype = dtype_of(array);
+  if (is_literal && (dtype == DType::F64 || dtype == DType::I64 || dtype == DType::U64) && wanted &&
+      is_float(*wanted)) {
     dtype = *wanted;
     array = array.attr("astype")(numpy_dtype(dtype));
   }

@@ -1,7 +1,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ferrule import _core, _pickling, _precision
 from ferrule._errors import InputError
 from ferrule._kernels import KernelSource, kernel_file
+from ferrule._numbers import as_float
 from ferrule._plugins import Plugin, load_plugins
 
 
@@ -71,8 +71,8 @@ class Model:
 
         The run stops and raises Cancelled after `timeout` seconds, or when the CancelToken `cancel` is cancelled.
         """
-        if timeout is not None and not isinstance(timeout, float | Real):
-            raise InputError(f"timeout must be a number of seconds, not {timeout!r}")
+        if timeout is not None and not isinstance(timeout, float):
+            timeout = as_float("timeout", "a number of seconds", timeout)
         if cancel is not None and not isinstance(cancel, _core.CancelToken):
             raise InputError(f"cancel must be a ferrule.CancelToken, not {cancel!r}")
         if type(inputs) is not dict:

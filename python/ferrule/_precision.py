@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ferrule._errors import InputError
+from ferrule._numbers import as_float
 
 
 def sample_list(samples: Iterable[Mapping[str, Any]] | None) -> list[dict[str, Any]]:
@@ -22,9 +22,9 @@ def sample_list(samples: Iterable[Mapping[str, Any]] | None) -> list[dict[str, A
 def as_tolerance(tolerance: object) -> float | None:
     if tolerance is None:
         return None
-    if isinstance(tolerance, bool) or not isinstance(tolerance, Real):
+    if isinstance(tolerance, bool):
         raise InputError(f"tolerance must be a number, not {tolerance!r}")
-    return float(tolerance)
+    return as_float("tolerance", "a number", tolerance)
 
 
 def show(line: str) -> None:

@@ -7,6 +7,7 @@
 #include "driver/kernels.h"
 #include "graph/text/text.h"
 #include "importers/limits.h"
+#include "importers/onnx/fetching.h"
 #include "importers/paddle/import.h"
 #include "loop/printer.h"
 #include "ops/ops.h"
@@ -41,9 +42,10 @@ DeclaredPort declare(const std::string& name, const TensorType& type) {
 
 ImportedModel import_model(const ModelSource& source, const Options& options,
                            std::optional<std::map<std::string, ffi::Any>> run_inputs) {
-  const ffi::Function importer = registry().get(importer_for(source));
-  return importer.call<ImportedModel>(
-      source, ImportOptions{options.shapes, std::move(run_inputs), options.seed, custom_operators(options)});
+  const std::string importer = importer_for(source);
+  const ImportOptions importing{options.shapes, std::move(run_inputs), options.seed, custom_operators(options)};
+  if (options.fetch && importer == "importer.onnx") return onnx::import_for_fetching(source, importing, *options.fetch);
+  return registry().get(importer).call<ImportedModel>(source, importing);
 }
 
 ImportedModel import_text(const ModelSource& source, const ImportOptions& /*options*/) {

@@ -130,6 +130,40 @@ def test_fetch_returns_an_intermediate_value():
     assert_array_equal(outputs["negated"], -X)
 
 
+TWO_HALVES = parse("""
+    halves (int64[n] ids, float[n, 3] x, int64[1] axes) => (float y) {
+        [negate] negated = Neg(x)
+        [measure] count = Shape(ids)
+        [lift] lifted = Unsqueeze(ids, axes)
+        [widen] y = Cast<to=1>(lifted)
+    }""")
+
+
+def test_fetch_asks_only_for_the_inputs_that_it_needs(tmp_path):
+    model = ferrule.load(TWO_HALVES, fetch=["negated"], cache=False)
+    assert [(port.name, port.is_optional) for port in model.inputs] == [("ids", True), ("x", False), ("axes", True)]
+    model.save(tmp_path / "half.frl")
+    for each in model, ferrule.load(tmp_path / "half.frl"):
+        for others in {}, {"ids": [1, 2, 3], "axes": [0]}:
+            assert_array_equal(each.run({"x": X, **others})["negated"], -X)
+    assert model.report()["compiles"] == 1
+    assert {node["name"] for node in model.report()["nodes"]} == {"negate", "measure", "lift", "widen"}
+
+
+def test_fetch_needs_an_input_whose_shape_alone_is_read():
+    model = ferrule.load(TWO_HALVES, fetch=["negated", "count"])
+    assert model.run({"x": X, "ids": [1, 2, 3]})["count"] == [3]
+    with pytest.raises(ferrule.InputError, match='"ids": it is missing'):
+        model.run({"x": X})
+
+
+def test_fetch_needs_an_input_that_only_a_branch_reads():
+    graph = """g (bool c, float[n] a, float[n] b) => (float[n] y, float[n] z) {
+        y = If(c) <then_branch = t () => (float[n] p) { p = Neg(a) }, else_branch = e () => (float[n] q) { q = Abs(a) }>
+        z = Neg(b) }"""
+    assert ferrule.load(parse(graph), fetch=["y"]).run({"c": True, "a": [2]})["y"] == [-2]
+
+
 @pytest.mark.parametrize("options", [{"passes": []}, {"disable_passes": ["fuse"]}])
 def test_without_fusion_each_node_is_a_kernel(options):
     chain = parse("chain (float[2, 3] x) => (float[2, 3] y) { negated = Neg(x) y = Exp(negated) }")
@@ -187,6 +221,7 @@ def test_a_new_size_compiles_nothing(affine):
         pytest.param(X.astype(">f4"), id="big-endian"),
         pytest.param(np.frombuffer(X.tobytes(), np.float32).reshape(2, 3), id="read-only"),
         pytest.param(np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(2, 3), id="unaligned"),
+        pytest.param(np.ma.masked_less(X, 0), id="nothing-masked"),
         pytest.param(X.tolist(), id="list"),
         pytest.param(X.astype(np.float16), id="float16"),
         pytest.param(X.astype(np.int16), id="int16"),
@@ -201,6 +236,16 @@ def test_takes_arrays_as_users_have_them(affine, x):
 
 def test_rounds_pythons_own_floats(affine):
     assert affine.run({"x": [[0.1, 0, 0]]})["doubled"][0, 0] == np.float32(0.2)
+
+
+@pytest.mark.parametrize("number", [2**63 + 1, 2**70 + 1])
+def test_rounds_pythons_long_integers(affine, number):
+    assert affine.run({"x": [[number] * 3]})["doubled"][0, 0] == np.float32(2.0 * number)
+
+
+def test_a_long_integer_is_no_index():
+    with pytest.raises(ferrule.InputError, match="does not fit in 64 bits"):
+        ferrule.load(LOOKUP).run({"ids": [0, 2**70]})
 
 
 @pytest.mark.parametrize(
@@ -246,6 +291,8 @@ def test_carries_strings():
         ({"x": X.astype(str)}, r"got string\[2, 3\]"),
         ({"x": X.astype(complex)}, "complex128 is not supported"),
         ({"x": [[1, 2, 3], [4]]}, 'input "x": it is not an array'),
+        ({"x": [[1, 2, 10**400]]}, "too large for any float"),
+        ({"x": np.ma.masked_greater(X, 4)}, 'input "x": it has masked elements'),
         ({"x": object()}, "expected numbers or strings, got object"),
         (X, r"expected a dict with the keys \['x'\]"),
     ],

@@ -172,7 +172,10 @@ def test_bad_run_options_are_refused(loop, options):
 
 
 def test_the_ends_of_the_range_of_timeouts(loop):
-    assert_array_equal(loop.run(THRICE, timeout=float("inf"))["y"], -1)
+    for timeout in float("inf"), 10**400:
+        assert_array_equal(loop.run(THRICE, timeout=timeout)["y"], -1)
+    with pytest.raises(ferrule.InputError, match="0 or more seconds"):
+        loop.run(THRICE, timeout=-(10**400))
     with pytest.raises(ferrule.Cancelled):
         loop.run(THRICE, timeout=0)
 

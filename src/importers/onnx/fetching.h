@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "importers/onnx/model.h"
+
+/// Importing a model of which only some values are wanted.
+namespace ferrule::onnx {
+
+/// Makes the inputs that no fetched value depends on optional. Takes out the nodes and outputs that depend on those,
+/// and returns the nodes. It has to be done here, since a Program no longer shows whose shape a size was read from.
+std::vector<GraphNode> release_unneeded_inputs(Graph& main, std::span<const std::string> fetch);
+
+/// As `import_model`, with those inputs released.
+ImportedModel import_for_fetching(const ModelSource& source, const ImportOptions& options,
+                                  std::span<const std::string> fetch);
+
+}  // namespace ferrule::onnx
