@@ -86,10 +86,12 @@ def measure(path: Path, contents: bytes) -> str:
     path.write_bytes(contents)
     started = time.perf_counter()
     # The kernel would count this process's own peak for a child that it started itself.
-    command = ["time", "--format=%M", "--quiet", os.fspath(COMMAND), "run", "--cache=false", os.fspath(path)]
+    command = ["time", "--format=%U %S %M", "--quiet", os.fspath(COMMAND), "run", "--cache=false", os.fspath(path)]
     result = subprocess.run(command, capture_output=True, text=True)
-    seconds, megabytes = time.perf_counter() - started, int(result.stderr.split()[-1]) / 1000
-    return f"{seconds:6.2f} s {megabytes:6.0f} MB  {'refused' if result.returncode else 'ran'}"
+    seconds = time.perf_counter() - started
+    user, system, kilobytes = map(float, result.stderr.split()[-3:])
+    outcome = "refused" if result.returncode else "ran"
+    return f"{seconds:7.2f} s {user + system:7.2f} s of CPU {kilobytes / 1000:6.0f} MB  {outcome}"
 
 
 def main() -> None:
