@@ -4,38 +4,77 @@ FERRULE_SEEDS=1000:5000 tries other seeds, and FERRULE_SEEDS=1234 only that one.
 """
 
 import os
-from functools import partial
+from contextlib import suppress
 
 import numpy as np
 import onnx
 import pytest
 from kernel_check import OTHER_TARGETS, assert_close, fenced
 from one_node import onnx_runtime
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 from random_steps import has_specials, random_model
 from shrink import shrink
 
 import ferrule
 
 BOUNDS = [int(bound) for bound in os.environ.get("FERRULE_SEEDS", "0:150").split(":")]
-SEEDS = range(*BOUNDS) if len(BOUNDS) == 2 else BOUNDS
+RARE_CASES = [] if "FERRULE_SEEDS" in os.environ else [2923, 6273]
+SEEDS = [*(range(*BOUNDS) if len(BOUNDS) == 2 else BOUNDS), *RARE_CASES]
 TOLERANCE = 2e-4
+FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 TARGETS = ["host", "host", "x86-64-v3" if OTHER_TARGETS else "host", "host", *OTHER_TARGETS]
 
 
-def sensitivity(plain, feed, name):
-    """How far each element of an output moves when the inputs move by a few roundings."""
-    random = np.random.default_rng(0)
-    nudged = ({key: (x * random.normal(1, 1e-6, x.shape)).astype(x.dtype) for key, x in feed.items()} for _ in range(4))
-    return np.nan_to_num(np.max([abs(plain.run(each)[name] - plain.run(feed)[name]) for each in nudged], axis=0))
+def in_float64(model):
+    wide = onnx.ModelProto.FromString(model.SerializeToString())
+    for tensor in wide.graph.initializer:
+        if tensor.data_type == FLOAT:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+    for declared in (port.type.tensor_type for port in wide.graph.input):
+        declared.elem_type = DOUBLE if declared.elem_type == FLOAT else declared.elem_type
+    for attribute in (attribute for node in wide.graph.node for attribute in node.attribute):
+        if attribute.name == "to" and attribute.i == FLOAT:
+            attribute.i = DOUBLE
+    return wide
 
 
-def assert_agrees(actual, expected, context, find_sensitivity):
-    try:
-        assert_close(actual, expected, context, TOLERANCE)
-    except AssertionError:
-        # Where large terms cancel, no order of summing is more right than another.
-        is_explained = actual.shape == expected.shape and abs(actual - expected) <= find_sensitivity()
-        assert_close(np.where(is_explained, expected, actual), expected, context, TOLERANCE)
+class Excuses:
+    """Each says which elements of `actual` may differ from the plain pipeline's. They are slow, and seldom needed."""
+
+    def __init__(self, model, plain, feed, name, expected):
+        self.model, self.plain, self.feed, self.name, self.expected = model, plain, feed, name, expected
+        self.allowed = TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=1)
+
+    def are_close(self, a, b):
+        return np.isclose(a, b, 0, self.allowed, equal_nan=True)
+
+    def cancellation(self, actual):
+        """The element moves as far when the inputs move by a few roundings, so no order of summing is more right."""
+        random = np.random.default_rng(0)
+        feeds = [
+            {k: (x * random.normal(1, 1e-6, x.shape)).astype(x.dtype) for k, x in self.feed.items()} for _ in range(4)
+        ]
+        moves = [abs(self.plain.run(feed)[self.name] - self.expected) for feed in feeds]
+        return abs(actual - self.expected) <= np.nan_to_num(np.max(moves, axis=0))
+
+    def plain_rounding(self, actual):
+        """The plain pipeline adds one term at a time, which loses most. In float64 it agrees."""
+        precise = ferrule.load(in_float64(self.model), passes=[], threads=1, cache=False)
+        return self.are_close(actual, precise.run(self.feed)[self.name])
+
+    def outvoted(self, actual):
+        """ONNX's reference sides with the plain pipeline."""
+        [reference] = ReferenceEvaluator(self.model).run([self.name], self.feed)
+        return self.are_close(reference, self.expected)
+
+
+def assert_agrees(actual, expected, context, excuses):
+    for excuse in excuses if actual.shape == expected.shape else []:
+        with suppress(AssertionError):
+            return assert_close(actual, expected, context, TOLERANCE)
+        actual = np.where(excuse(actual), expected, actual)
+    assert_close(actual, expected, context, TOLERANCE)
 
 
 @np.errstate(invalid="ignore")
@@ -51,12 +90,14 @@ def compare(seed, model, feeds):
         shapes = {name: x.shape for name, x in feed.items()}
         results = fast.run({name: fenced(x, "end" if run % 2 else "start") for name, x in feed.items()})
         for (name, expected), theirs in zip(plain.run(feed).items(), peer(feed), strict=True):
-            find_sensitivity = partial(sensitivity, plain, feed, name)
-            assert_agrees(results[name], expected, f"{name} against the plain pipeline at {shapes}", find_sensitivity)
+            excuses = Excuses(model, plain, feed, name, expected)
+            valid = [excuses.cancellation, excuses.plain_rounding]
+            assert_agrees(results[name], expected, f"{name} against the plain pipeline at {shapes}", valid)
             if not all(np.isfinite(x).all() for x in feed.values()):
-                # Some of ONNX Runtime's kernels drop a NaN or clamp an infinity.
+                # Some of ONNX Runtime's kernels drop a NaN or clamp an infinity, and what follows may then be finite.
                 theirs = np.where(np.isfinite(expected) & (abs(theirs) < 1e30), theirs, expected)
-            assert_agrees(theirs, expected, f"{name} against ONNX Runtime at {shapes}", find_sensitivity)
+                valid.append(excuses.outvoted)
+            assert_agrees(theirs, expected, f"{name} against ONNX Runtime at {shapes}", valid)
     assert fast.report()["compiles"] <= 1
 
 
