@@ -82,14 +82,14 @@ test-all: backends test $(VENV)/.has-bench $(VENV)/.has-ray $(VENV)/.has-wheel
 sanitize: build-asan/build.ninja build-tsan/build.ninja $(VENV)/.has-test
 	@cmake --build build-asan >&2
 	ASAN_OPTIONS=allocator_may_return_null=1 ctest --test-dir build-asan --output-on-failure
-	PYTHONPATH=$(CURDIR)/build-asan/python scripts/run-sanitized asan "$(PYTHON)" -m pytest tests/python
+	PYTHONPATH=$(CURDIR)/build-asan/python scripts/run-sanitized asan "$(PYTHON)" -m pytest tests/python -m "not without_sanitizers"
 	@cmake --build build-tsan --target runtime_test ffi_test ferrule ferrule_python >&2
 	TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0 ctest --test-dir build-tsan --output-on-failure -R 'runtime|ffi'
-	PYTHONPATH=$(CURDIR)/build-tsan/python scripts/run-sanitized tsan "$(PYTHON)" -m pytest tests/python -k thread
+	PYTHONPATH=$(CURDIR)/build-tsan/python scripts/run-sanitized tsan "$(PYTHON)" -m pytest tests/python -k thread -m "not without_sanitizers"
 
 guard-pages: build $(VENV)/.has-test
-	FERRULE_GUARD_PAGES=end "$(PYTHON)" -m pytest tests/python
-	FERRULE_GUARD_PAGES=start "$(PYTHON)" -m pytest tests/python
+	FERRULE_GUARD_PAGES=end "$(PYTHON)" -m pytest tests/python -m "not without_guard_pages"
+	FERRULE_GUARD_PAGES=start "$(PYTHON)" -m pytest tests/python -m "not without_guard_pages"
 
 fuzz: build build-asan/build.ninja $(VENV)/.has-test
 	@cmake --build build-asan --target fuzzers >&2

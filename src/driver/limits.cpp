@@ -24,7 +24,9 @@ double best_seconds(const Target& target, int threads, int64_t tasks, int64_t fl
                     FunctionRef<std::vector<Expr>(loop::Builder&, const Buffer&)> write_sums) {
   loop::Function entry{"probe", {loop::variable("inputs", DType::Handle), loop::variable("weights", DType::Handle)}};
   loop::Builder code;
-  const Buffer all{code.let("floats", Buffer{entry.parameters[1], DType::Handle}[0])};
+  // Weights may be read-only, so the only one holds the address of the floats.
+  const Buffer weights{entry.parameters[1], DType::Handle};
+  const Buffer all{code.let("floats", Buffer{weights[0], DType::Handle}[0])};
   code.parallel("task", tasks, [&](const Expr& task) {
     const Buffer own{code.let("own", all.advanced(task * floats_per_task).pointer)};
     const std::vector<Expr> sums = write_sums(code, own);
@@ -35,9 +37,10 @@ double best_seconds(const Target& target, int threads, int64_t tasks, int64_t fl
   entry.body = code.finish();
 
   const std::shared_ptr<std::byte> memory = allocate_pages(tasks * floats_per_task * sizeof(float));
-  const Tensor floats(DType::F32, {tasks, floats_per_task}, memory.get(), memory);
-  std::fill_n(floats.mutable_data<float>(), floats.size(), 1.0F);
-  const runtime::Executable probe({codegen::compile({{std::move(entry)}}, target), {}, {floats}}, threads);
+  std::fill_n(reinterpret_cast<float*>(memory.get()), tasks * floats_per_task, 1.0F);
+  const Tensor address = Tensor::allocate(DType::I64, {});
+  *address.mutable_data<int64_t>() = reinterpret_cast<int64_t>(memory.get());
+  const runtime::Executable probe({codegen::compile({{std::move(entry)}}, target), {}, {address}}, threads);
 
   auto best = std::chrono::steady_clock::duration::max();
   for (int trial = 0; trial < trials; ++trial) {

@@ -47,6 +47,7 @@ def test_no_engine_runs_for_empty_outputs():
     assert builds_after(load(graph(CHAIN)), 0) == 0
 
 
+@pytest.mark.without_guard_pages("inputs are copied to guarded memory")
 def test_tensors_cross_without_a_copy():
     seen = []
     Toy("toy", CHAIN_OPS).before_run = lambda inputs, outputs, sizes: seen.extend([*inputs, *outputs])

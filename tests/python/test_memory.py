@@ -45,6 +45,7 @@ def growth(figure, folder, matrices, scale=1.0):
 
 
 @pytest.mark.parametrize("scale", [1.0, 2.0])
+@pytest.mark.without_sanitizers("a sanitizer holds freed memory back")
 def test_loading_never_holds_the_weights_twice(tmp_path, scale):
     matrices = [np.full((SIDE, SIDE), layer, np.float32) for layer in range(LAYERS)]
     assert growth("VmHWM", tmp_path, matrices, scale) < 1.4 * LAYERS * LAYER_BYTES
@@ -60,6 +61,7 @@ def test_weights_that_only_start_alike_stay_apart_and_outlive_their_file(tmp_pat
     assert_array_equal(model.run({"x0": np.ones((1, 40), np.float32)})["x8"], [[1] * 39 + [5040]])
 
 
+@pytest.mark.without_sanitizers("a sanitizer holds freed memory back")
 def test_equal_weights_are_kept_once(tmp_path):
     assert growth("VmRSS", tmp_path, [np.ones((SIDE, SIDE), np.float32)] * LAYERS) < 0.4 * LAYERS * LAYER_BYTES
 
@@ -95,6 +97,8 @@ print(measure() - before)
 """
 
 
+@pytest.mark.without_guard_pages("each variant has a guarded copy")
+@pytest.mark.without_sanitizers("a sanitizer holds freed memory back")
 def test_variants_share_their_weights(tmp_path):
     matrices = [np.eye(SIDE, dtype=np.float32) * factor for factor in range(1, 9)]
     path = save_chain(tmp_path / "model.onnx", matrices)
@@ -113,6 +117,7 @@ class HeapFigures(ctypes.Structure):
     _fields_ = (("before", ctypes.c_size_t * 7), ("bytes_in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
 
 
+@pytest.mark.without_sanitizers("it reads the figures of glibc's allocator")
 def test_a_compile_leaves_nothing_behind():
     figures = ctypes.CFUNCTYPE(HeapFigures)(("mallinfo2", ctypes.CDLL(None)))
 

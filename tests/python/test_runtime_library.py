@@ -48,6 +48,7 @@ def test_a_library_has_a_versioned_name_and_exports_just_what_its_headers_declar
     assert set(exported) == declared_functions("c_api.h", "cuda.h", "runtime.h", *headers)
 
 
+@pytest.mark.without_sanitizers("a sanitizer adds code and a library")
 def test_the_runtime_is_small_and_needs_only_the_standard_libraries(tmp_path):
     needed = set(re.findall(r"NEEDED +(\S+)\.so", output_of("objdump", "-p", SHARED)))
     assert {name for name in needed if not name.startswith("ld-linux")} <= {"libc", "libm", "libstdc++", "libgcc_s"}
@@ -56,6 +57,7 @@ def test_the_runtime_is_small_and_needs_only_the_standard_libraries(tmp_path):
 
 
 @pytest.mark.parametrize("library", [SHARED, STATIC], ids=["shared", "static"])
+@pytest.mark.without_sanitizers("plain cc cannot link an instrumented library")
 def test_the_example_runs_a_model(tmp_path, library):
     inputs = [np.ones((2, 3), np.float32), np.ones((2, 2), np.float32), np.int64([1]), np.int64(0)]
     y, total, *_ = run_example(build_example(tmp_path, library), NUMBERS, inputs)
@@ -63,6 +65,7 @@ def test_the_example_runs_a_model(tmp_path, library):
     assert_array_equal(total, [53, 53])
 
 
+@pytest.mark.without_sanitizers("plain cc cannot link an instrumented library")
 def test_the_plugin_that_compiled_a_model_also_serves_the_runtime(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = """<ir_version: 10, opset_import: ["": 21, "com.example": 1]>

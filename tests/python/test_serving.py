@@ -132,6 +132,7 @@ def test_terminate_stops_a_session_until_it_is_unset():
 
 
 @pytest.mark.parametrize("options", [{"threads": 1}, {"threads": 2}, {"passes": []}])
+@pytest.mark.without_guard_pages("the time may be up while the inputs are copied, before any node")
 def test_a_timeout_stops_one_long_kernel(options):
     model = ferrule.load(parse(LONG_KERNEL), **options)
     kernel = np.ones((1, 1, 512, 512), np.float32)
@@ -140,6 +141,7 @@ def test_a_timeout_stops_one_long_kernel(options):
     assert model.run({"x": kernel, "k": kernel})["y"].item() == 512 * 512
 
 
+@pytest.mark.without_guard_pages("the time may be up while the inputs are copied, before any node")
 def test_a_timeout_stops_a_reduction_that_no_threads_share():
     model = ferrule.load(parse("main (float[n, 1] a, float[m] b) => (float y) { p = Add(a, b) y = ReduceSum(p) }"))
     with pytest.raises(ferrule.Cancelled, match="ReduceSum"):
@@ -239,6 +241,8 @@ def test_a_bad_limit_is_refused(limit):
         ferrule.load(parse(SQUARE), memory_limit=limit)
 
 
+@pytest.mark.without_guard_pages("buffers are sized and kept in another way")
+@pytest.mark.without_sanitizers("a sanitizer holds freed memory back")
 def test_memory_falls_back_after_huge_inputs():
     model = ferrule.load(parse(SQUARE))
     model.run(column(64))
@@ -253,6 +257,7 @@ def test_memory_falls_back_after_huge_inputs():
     assert status("VmRSS") - before < 20 * MIB
 
 
+@pytest.mark.without_sanitizers("a sanitizer holds freed memory back")
 def test_close_frees_memory_mappings_and_descriptors(tmp_path):
     def held():
         maps = Path("/proc/self/maps").read_text()
@@ -327,6 +332,7 @@ ctypes.string_at(x.ctypes.data + int(sys.argv[1]), 1)
 
 
 @pytest.mark.parametrize(("end", "offset"), [("start", -1), ("end", 20)])
+@pytest.mark.without_sanitizers("a sanitizer catches the signal")
 def test_a_guard_page_lies_right_against_a_buffer(monkeypatch, end, offset):
     monkeypatch.setenv("FERRULE_GUARD_PAGES", end)
     result = subprocess.run([sys.executable, "-c", STRAY, str(offset)], capture_output=True, timeout=120)
