@@ -81,13 +81,16 @@ class Synchroniser {
     stretch.has_barrier = true;
   }
 
+  bool is_shared(uint64_t buffer) const {
+    return std::ranges::any_of(launch_.shared_buffers, [&](const Allocate& one) { return one.pointer->id == buffer; });
+  }
+
   bool needs_barrier(const Accesses& earlier, const Accesses& later, const Place& place) const {
     for (const auto& [buffer, accesses] : later) {
       const auto before = earlier.find(buffer);
       if (before == earlier.end()) continue;
-      const auto is_it = [id = buffer](const Allocate& shared) { return shared.pointer->id == id; };
       // As in TVM, the threads of one loop may pass values through shared memory without asking for a barrier.
-      const bool may_pass_values = !place.is_divergent && std::ranges::any_of(launch_.shared_buffers, is_it);
+      const bool may_pass_values = !place.is_divergent && is_shared(buffer);
       for (const Access& a : before->second) {
         for (const Access& b : accesses) {
           const bool is_apart = a.owner != b.owner || a.owner == finished_loop || a.is_repeated || b.is_repeated;
@@ -191,6 +194,25 @@ class Synchroniser {
     return body;
   }
 
+  /// Whether the threads that would only repeat an iteration can skip it: they would keep nothing from it, and no
+  /// barrier in it would wait for them.
+  bool is_for_leaders(const For& loop, const Place& place) const {
+    bool holds = true;
+    for_each_statement(loop.body, [&](const Stmt& stmt) {
+      holds &= stmt.visit(Overloaded{
+          [&](const Store& store) {
+            if (divergence_.is_private(store.pointer)) return store.pointer->id > loop.variable->id;
+            return place.is_divergent || !is_shared(store.pointer->id);
+          },
+          [](const For& inner) { return !is_bound(inner.kind); },
+          [](const Barrier&) { return false; },
+          [](const WarpShuffle&) { return false; },
+          [](const auto&) { return true; },
+      });
+    });
+    return holds;
+  }
+
   Stretch rewrite_threads(const For& loop, Place place) {
     const int axis = axis_of(loop.kind);
     place.position = launch_.loop_positions.at(loop.variable->id);
@@ -203,8 +225,14 @@ class Synchroniser {
     place.owner = loop.variable->id;
     place.bound_axes.set(axis);
     place.is_divergent |= is_partial;
+    Expr takes_part = is_partial ? launch_.thread[axis] < loop.end : Expr(true);
+    if (!is_leader(place).is(1) && is_for_leaders(loop, place)) {
+      takes_part = takes_part && is_leader(place);
+      place.bound_axes.set();
+      place.is_divergent = true;
+    }
     Stretch body = rewrite(loop.body, place, {.code = {Let{loop.variable, launch_.thread[axis]}}});
-    if (is_partial) body.code = {If{launch_.thread[axis] < loop.end, std::move(body.code)}};
+    if (!takes_part.is(1)) body.code = {If{takes_part, std::move(body.code)}};
     for (Accesses* side : {&body.first, &body.last}) {
       for (auto& [buffer, accesses] : *side) {
         accesses = {{std::ranges::any_of(accesses, &Access::is_write), finished_loop, false}};

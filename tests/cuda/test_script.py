@@ -1,5 +1,6 @@
 """Scripts with thread bindings give the same results on a GPU and on the host."""
 
+import random
 import re
 import shutil
 import subprocess
@@ -205,6 +206,77 @@ def test_kernels(name, target):
     model = load(script(body), target)
     for x in (sample(7, 64), sample(1, 64), sample(0, 64)):
         np.testing.assert_array_equal(model.run({"x": x})["y"], expected(x))
+
+
+class RandomBody:
+    """A block's statements, in which the iterations of each loop over threads are independent."""
+
+    BUFFERS = ("S[{}]", "R[{}]", "Y[i, {}]")
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.names = (f"v{number}" for number in range(1000))
+
+    def element(self, buffers, values):
+        return self.random.choice(buffers).format(
+            f"({self.random.choice(values)} * {self.random.randint(1, 9)} + 1) % 64"
+        )
+
+    def nest(self, head, lines):
+        return [head, *("    " + line for line in lines)]
+
+    def threads(self, values):
+        own, *others = self.random.sample(self.BUFFERS, 3)
+        heads, place = [], "0"
+        for axis in self.random.sample("xy", self.random.randint(1, 2)):
+            name = next(self.names)
+            heads.append(f'for {name} in T.thread_binding({self.random.choice([8, 8, 5])}, "threadIdx.{axis}"):')
+            place = f"({place} * 8 + {name})"
+        value = f"T.int32({own.format(place)} + {self.element(others, [*values, place])}) % 101"
+        lines = self.random.choice(
+            [
+                [f"{own.format(place)} = {value}"],
+                [f"new = {value}", f"{own.format(place)} = new"],
+                self.nest(f"if T.int32({self.element(others, [place])}) % 2 == 0:", [f"{own.format(place)} = {value}"]),
+            ]
+        )
+        for head in reversed(heads):
+            lines = self.nest(head, lines)
+        return lines
+
+    def block(self, values, depth):
+        lines, values = [], list(values)
+        for _ in range(self.random.randint(1, 4)):
+            name, read = next(self.names), self.element(self.BUFFERS, values)
+            match self.random.randrange(6 if depth else 4):
+                case 0:
+                    lines.append(f"{self.element(self.BUFFERS, values)} = {read} + 1")
+                case 1:
+                    lines.append(f"{name} = T.int64({read})")
+                    values.append(name)
+                case 2 | 3:
+                    lines += self.threads(values)
+                case 4:
+                    lines += self.nest(
+                        f"for {name} in range(T.int64({read}) % 3):", self.block([*values, name], depth - 1)
+                    )
+                case 5:
+                    lines += self.nest(f"if T.int32({read}) % 2 == 0:", self.block(values, depth - 1))
+                    lines += self.nest("else:", self.block(values, depth - 1))
+        return lines
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_bound_loops_do_what_serial_ones_would(seed):
+    each = 'for t in T.thread_binding(8, "threadIdx.x"):\n  for j in range(t, 64, 8):\n    '
+    start = "S = T.alloc_buffer(64)\nR = T.alloc_buffer(64)\n" + each + "S[j], R[j], Y[i, j] = X[i, j], j, 1\n"
+    middle = "\n".join(RandomBody(seed).block(["i"], depth=2))
+    bound = script(in_blocks(f"{start}{middle}\n{each}Y[i, j] += S[j] * 128 + R[j] * 16384"))
+    serial = re.sub(r"T.thread_binding\((\w+), .*\)", r"range(\1)", bound)
+    feed = {"x": sample(5, 64)}
+    expected = load(serial, "host").run(feed)["y"]
+    for target in ("cuda", "host"):
+        np.testing.assert_array_equal(load(bound, target).run(feed)["y"], expected)
 
 
 LANE = np.arange(64)
