@@ -7,12 +7,13 @@
 
 namespace ferrule::bridges {
 
-Backend::Backend(std::string name, std::string version, Start start, ffi::Function build)
+Backend::Backend(std::string name, std::string version, Start start, ffi::Function build, Side side)
     : name_(std::move(name)),
       version_text_(std::move(version)),
       version_(parse_version(version_text_)),
       start_(std::move(start)),
-      build_(std::move(build)) {}
+      build_(std::move(build)),
+      side_(side) {}
 
 void Backend::add_converter(const std::string& op, const std::string& versions, Converter converter) {
   const VersionRange range = VersionRange::parse(versions);

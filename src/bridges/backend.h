@@ -20,14 +20,18 @@ class Backend {
   using Converter = std::function<ffi::Any(const ffi::Any& network, const Program& group, const Node& node)>;
 
   /// Throws an input error if the version is malformed.
-  Backend(std::string name, std::string version, Start start, ffi::Function build);
+  Backend(std::string name, std::string version, Start start, ffi::Function build, Side side = Side::Host);
 
   const std::string& name() const { return name_; }
   /// As it was given, with its suffix.
   const std::string& version() const { return version_text_; }
+  /// Where its engines take their tensors.
+  Side side() const { return side_; }
 
   /// Throws an input error if the range is malformed, or the operator already has a converter for it.
   void add_converter(const std::string& op, const std::string& versions, Converter converter);
+  /// For any version.
+  bool has_converter(std::string_view op) const { return converters_.contains(op); }
 
   // A refusal is an unsupported error whose message is the reason. The library may throw any other kind.
 
@@ -52,6 +56,7 @@ class Backend {
   Version version_;
   Start start_;
   ffi::Function build_;
+  Side side_;
   std::map<std::string, std::vector<Entry>, std::less<>> converters_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/calling_run.h"
+#include "runtime/cuda/tensors.h"
 
 namespace ferrule::bridges {
 
@@ -81,7 +82,15 @@ std::shared_ptr<Group::Engine> Group::engine_or_fallback(const Operands& operand
   }
 }
 
-void Group::run(ffi::Arguments arguments) {
+ops::EngineCall Group::call_of(std::string function) const {
+  ops::EngineCall call{
+      .function = std::move(function), .integers = subgraph_.symbols, .side = assignment_->backend.side()};
+  call.integers.insert(call.integers.end(), subgraph_.sizes.begin(), subgraph_.sizes.end());
+  for (const Value output : subgraph_.program.outputs()) call.results.push_back(output.type());
+  return call;
+}
+
+Operands Group::operands_in(ffi::Arguments arguments) const {
   const auto take = [&](size_t count) {
     const ffi::Arguments taken = std::exchange(arguments, arguments.subspan(count)).first(count);
     return std::vector(taken.begin(), taken.end());
@@ -89,6 +98,11 @@ void Group::run(ffi::Arguments arguments) {
   Operands operands{take(subgraph_.program.inputs().size()), take(subgraph_.program.outputs().size())};
   for (const ffi::Any& symbol : take(subgraph_.symbols.size())) operands.symbols.push_back(symbol.integer());
   for (const ffi::Any& size : arguments) operands.sizes.push_back(size.integer());
+  return operands;
+}
+
+void Group::run(ffi::Arguments arguments) {
+  const Operands operands = operands_in(arguments);
   if (std::ranges::all_of(operands.outputs, [](const ffi::Any& output) { return output.tensor().size() == 0; })) return;
 
   if (const std::shared_ptr<Engine> engine = engine_or_fallback(operands)) {
@@ -118,13 +132,13 @@ std::optional<Group::Fallback> Group::fallback() const {
 void Group::run_natively(const Operands& operands) {
   {
     const std::scoped_lock lock(build_mutex_);
-    if (!native_) native_ = assignment_->compile_natively(standalone(subgraph_));
+    if (!native_) native_ = assignment_->compile_natively(standalone(subgraph_), {});
   }
   const std::vector<ffi::Any> results = native_(operands.native_inputs());
   for (size_t i = 0; i < results.size(); ++i) {
     const Tensor& output = operands.outputs[i].tensor();
     if (results[i].tensor().bytes() != output.bytes()) throw internal_error("a group's native result differs in size");
-    std::copy_n(results[i].tensor().data(), output.bytes(), output.mutable_data());
+    cuda::copy_into(output, results[i].tensor());
   }
 }
 

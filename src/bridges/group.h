@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "bridges/backend.h"
+#include "ops/engine_call.h"
 
 namespace ferrule::bridges {
 
@@ -16,7 +17,8 @@ using NativeCode = std::function<std::vector<ffi::Any>(std::vector<ffi::Any> inp
 struct Assignment {
   Backend backend;
   Backend::Settings settings;
-  std::function<NativeCode(const Program&)> compile_natively;
+  /// The function is for an `ops::EngineCall` in the program, if it has one.
+  std::function<NativeCode(const Program&, const ffi::Function&)> compile_natively;
   /// Called before a group falls back at run time. It warns, or throws if that is not allowed.
   std::function<void(const std::string& what_happened)> announce_fallback;
   std::shared_ptr<std::atomic<int64_t>> engine_builds;
@@ -50,10 +52,13 @@ class Group {
 
   /// Builds the engine that serves all shapes, if there is one and it is not built yet. Throws if that fails.
   void build_ahead();
+  /// The call of this function that would stand for the group, less its checks and costs.
+  ops::EngineCall call_of(std::string function) const;
   /// Takes what an `ops::EngineCall` passes, whose integers are the symbols and then the sizes.
   void run(ffi::Arguments arguments);
   /// Why the engine has not filled the outputs, if it has not. Throws if it cannot be built or fails.
   std::optional<std::string> run_engine(const Operands& operands);
+  Operands operands_in(ffi::Arguments arguments) const;
 
   struct Fallback {
     std::string reason;

@@ -4,9 +4,9 @@
 #include "base/pages.h"
 #include "bridges/fold_batch_norm.h"
 #include "bridges/keep_native.h"
+#include "bridges/layers/forming.h"
 #include "bridges/partition.h"
 #include "bridges/roles.h"
-#include "ops/engine_call.h"
 
 namespace ferrule::bridges {
 namespace {
@@ -14,6 +14,9 @@ namespace {
 using Backends = std::span<const std::shared_ptr<const Assignment>>;
 
 constexpr std::string_view strict_help = "name it in keep_native, or turn the option strict off";
+
+/// On a GPU an engine is launched like any kernel, so one product is worth a call. A group there counts this much more.
+constexpr int head_start_on_device = 2;
 
 /// Engines may be built long after the model's file has changed, and libraries want aligned memory.
 class OwnedConstants {
@@ -39,6 +42,7 @@ struct Progress {
   Ledger ledger;
   OwnedConstants constants;
   std::map<std::string, std::shared_ptr<Group>> groups;
+  bool has_formed_layers = false;
 };
 
 /// One backend's turn: copies a program, with a call in the place of each group that the backend takes.
@@ -64,10 +68,11 @@ class Turn {
     std::vector<bool> is_accepted;
     for (const auto& node : region.nodes) is_accepted.push_back(accepts(*node));
     const int min_size = progress_.options.min_subgraph_size;
-    const auto [parts, too_small] = partition(region, is_accepted, min_size);
+    const int head_start = backends_.front()->backend.side() == Side::Device ? head_start_on_device : 0;
+    const auto [parts, too_small] = partition(region, is_accepted, min_size - head_start);
     for (const Nodes& nodes : too_small) {
       refuse(sources_of(nodes), fmt::format("its group is too small: it has {}, and min_subgraph_size is {}",
-                                            size_in_model(nodes), min_size));
+                                            size_in_model(nodes) + head_start, min_size));
     }
     for (const Part& part : parts) {
       if (part.is_group && offload(part.nodes)) continue;
@@ -112,13 +117,10 @@ class Turn {
 
     const std::string& backend = group->assignment().backend.name();
     const Workload workload = workload_of(subgraph.program);
-    ops::EngineCall call{.function = fmt::format("{} group {}", backend, progress_.groups.size()),
-                         .integers = subgraph.symbols,
-                         .checks = workload.checks,
-                         .flops = workload.flops,
-                         .bytes = workload.bytes};
-    call.integers.insert(call.integers.end(), subgraph.sizes.begin(), subgraph.sizes.end());
-    for (const Value output : cut.outputs) call.results.push_back(output.type());
+    ops::EngineCall call = group->call_of(fmt::format("{} group {}", backend, progress_.groups.size()));
+    call.checks = workload.checks;
+    call.flops = workload.flops;
+    call.bytes = workload.bytes;
     progress_.groups.emplace(call.function, group);
     progress_.ledger.take(group->sources(), backend, workload);
     graph_.set_origin(group->sources());
@@ -131,6 +133,7 @@ class Turn {
     const Judge& judge = progress_.options.judge;
     std::vector<std::shared_ptr<Group>> contenders;
     for (const auto& backend : judge ? backends_ : backends_.first(1)) {
+      if (backend->backend.side() != backends_.front()->backend.side()) continue;  // Their times do not compare.
       contenders.push_back(std::make_shared<Group>(backend, subgraph, sources));
     }
     Verdict verdict{contenders.front()};
@@ -186,10 +189,22 @@ class Turn {
   bool has_warned_ = false;
 };
 
+Program with_layers(const Program& program, const Assignment& assignment, Progress& progress) {
+  const auto is_offered = [&](const Node& node) {
+    return !progress.keep_native.holds(node) && !progress.ledger.is_barred(node.origin);
+  };
+  const auto refuse = [&](const Origin& origin, const std::string& reason) {
+    progress.ledger.refuse(origin, assignment.backend.name(), reason);
+  };
+  progress.has_formed_layers = true;
+  return form_layers(program, {assignment, is_offered, progress.options.precision_of, refuse});
+}
+
 void require_no_fallback(const Program& offloaded, const Progress& progress) {
   Nodes native;
   for_each_node(offloaded.body(), [&](const Node& node) {
     if (node.op.as<ops::EngineCall>() != nullptr || is_bookkeeping(node)) return;
+    if (progress.has_formed_layers && node.origin.empty()) return;  // It only fits a layer's operands to it.
     if (!progress.keep_native.holds(node) && !progress.ledger.is_excused(node.origin)) native.push_back(&node);
   });
   if (native.empty()) return;
@@ -212,6 +227,7 @@ Offloaded offload(const Program& program, const OffloadOptions& options) {
   Progress progress{options, KeepNative(program, options.keep_native), Ledger(program.info())};
   Program rest = fold_batch_norm(program, [&](const Node& node) { return progress.keep_native.holds(node); });
   for (Backends waiting = options.backends; !waiting.empty(); waiting = waiting.subspan(1)) {
+    if (waiting.front()->backend.side() == Side::Device) rest = with_layers(rest, *waiting.front(), progress);
     rest = Turn(rest, waiting, progress).take();
   }
   if (options.strict) require_no_fallback(rest, progress);

@@ -22,6 +22,8 @@ struct OffloadOptions {
   bool strict = false;
   /// Without one, a group goes to the backend that it was gathered for.
   Judge judge;
+  /// That of a layer which stands for these nodes of the user's file.
+  std::function<std::string(const Origin&)> precision_of;
 };
 
 struct Offloaded {

@@ -55,8 +55,8 @@ Subgraph with_sizes(Program program) {
   return {std::move(program), std::move(symbols.in_order), std::move(sizes.in_order)};
 }
 
-/// Finishes `graph` with the nodes of `program`, reading `inputs` and with `change` applied to their sizes.
-Program replay(GraphBuilder& graph, const Program& program, const Values& inputs, FunctionRef<Dim(const Dim&)> change) {
+/// Adds the nodes of `program`, reading `inputs` and with `change` applied to their sizes. Returns the outputs.
+Values replay(GraphBuilder& graph, const Program& program, const Values& inputs, FunctionRef<Dim(const Dim&)> change) {
   Values copies(program.value_count());
   const auto copies_of = [&](Values values) {
     for (Value& value : values) value = copies[value.id()];
@@ -71,7 +71,7 @@ Program replay(GraphBuilder& graph, const Program& program, const Values& inputs
       copies[node->outputs[i].id()] = outputs[i];
     }
   }
-  return graph.finish(copies_of(program.outputs()), program.output_names());
+  return copies_of(program.outputs());
 }
 
 }  // namespace
@@ -139,10 +139,16 @@ Subgraph specialise(const Subgraph& subgraph, std::span<const int64_t> symbols) 
     for (Dim& size : type.shape) size = fixed(size);
     inputs.push_back(graph.add_input(input.name(), std::move(type)));
   }
-  return {replay(graph, subgraph.program, inputs, fixed)};
+  return {graph.finish(replay(graph, subgraph.program, inputs, fixed), subgraph.program.output_names())};
 }
 
 Program standalone(const Subgraph& subgraph) {
+  return standalone(subgraph, [&](GraphBuilder& graph, const Values& inputs) {
+    return replay(graph, subgraph.program, inputs, [](const Dim& dim) { return dim; });
+  });
+}
+
+Program standalone(const Subgraph& subgraph, FunctionRef<Values(GraphBuilder&, const Values& inputs)> body) {
   GraphBuilder graph(subgraph.program);
   // An input can bind only a symbol that is a whole size, so each gets symbols of its own and is then reshaped.
   Values inputs;
@@ -158,7 +164,7 @@ Program standalone(const Subgraph& subgraph) {
     graph.add(ops::builtin_ops().find(ops::ReadSizes::name)->with(std::array{Attribute(subgraph.symbols)}), {symbols});
   }
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = ops::reshape(inputs[i], subgraph.program.inputs()[i].shape());
-  return replay(graph, subgraph.program, inputs, [](const Dim& dim) { return dim; });
+  return graph.finish(body(graph, inputs), subgraph.program.output_names());
 }
 
 }  // namespace ferrule::bridges

@@ -36,5 +36,7 @@ Subgraph specialise(const Subgraph& subgraph, std::span<const int64_t> symbols);
 
 /// A program that can be compiled alone. If there are symbols, their values are one more input, the last.
 Program standalone(const Subgraph& subgraph);
+/// The same, with what `body` makes of the inputs in place of the nodes.
+Program standalone(const Subgraph& subgraph, FunctionRef<Values(GraphBuilder&, const Values& inputs)> body);
 
 }  // namespace ferrule::bridges

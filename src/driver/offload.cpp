@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
+#include "bridges/layers/operators.h"
 #include "bridges/offload.h"
 #include "driver/backends/discovery.h"
 #include "driver/backends/fastest.h"
+#include "driver/compiler.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
+#include "driver/precision.h"
 #include "runtime/calling_run.h"
 #include "runtime/executable.h"
 
@@ -36,13 +39,17 @@ Names asked_for(const Options& options) {
   return {options.backends.begin(), std::ranges::find(options.backends, bridges::native_name)};
 }
 
-std::vector<bridges::Backend> chosen_backends(const Options& options) {
+std::vector<bridges::Backend> chosen_backends(const Options& options, const Target& target) {
   const Names names = asked_for(options);
-  if (names == Names{"auto"}) return installed_backends();
+  if (names == Names{"auto"}) return installed_backends(has_gpu(target) ? Side::Device : Side::Host);
   std::vector<bridges::Backend> backends;
   for (const std::string& name : names) {
     if (std::ranges::count(names, name) > 1) throw input_error("backends names \"{}\" twice", name);
-    if (name != "auto") backends.push_back(backend_named(name));
+    if (name == "auto") continue;
+    if (backends.emplace_back(backend_named(name)).side() == Side::Device && !has_gpu(target)) {
+      throw input_error(R"(the backend "{}" works on a GPU, and the target "{}" has none)", name, target.name)
+          .with_help("use the target \"cuda\"");
+    }
   }
   return backends;
 }
@@ -61,16 +68,26 @@ auto native_compiler(Options options, std::span<const std::string> later, int th
   options.backends.clear();
   options.fetch.reset();
   options.shapes.clear();
-  return [options = std::move(options), threads](const Program& program) -> bridges::NativeCode {
+  return [options = std::move(options), threads](const Program& program,
+                                                 const ffi::Function& engine) -> bridges::NativeCode {
     ImportedModel model{.program = program};
     for (const Value input : program.inputs()) model.inputs.push_back({input.name(), input.dtype()});
     // Its stages would overwrite those of the model.
     runtime::Artifact artifact = compile(model, input_ports(model, options), options, threads, {}, Dump::none());
+    if (engine) artifact.own_functions[artifact.description.functions.at(0)] = engine;
+    artifact.target = target_named(options.target);
     const auto code =
         std::make_shared<runtime::Executable>(std::move(artifact), runtime::Settings(threads, options.memory_limit));
     return
         [code](std::vector<ffi::Any> inputs) { return code->run(inputs, {.poll_interrupt = runtime::check_for_stop}); };
   };
+}
+
+bool has_lower_precision(const bridges::Offloaded& offloaded) {
+  return std::ranges::any_of(offloaded.groups, [](const auto& named) {
+    const auto& nodes = named.second->subgraph().program.body().nodes;
+    return std::ranges::any_of(nodes, [](const auto& node) { return bridges::lowers_precision(*node); });
+  });
 }
 
 auto fallback_announcer(const Options& options) {
@@ -86,7 +103,7 @@ auto fallback_announcer(const Options& options) {
 
 void require_backends(const Options& options) {
   if (asked_for(options).empty()) return;
-  chosen_backends(options);
+  for (const Target& target : targets_of(options)) chosen_backends(options, target);
   const Names known = backend_names();
   for (const auto& entry : options.backend_options) {
     if (contains(known, entry.first)) continue;
@@ -107,7 +124,7 @@ Program Offloading::apply_passes(const Program& program, std::span<const std::st
 
   bridges::OffloadOptions offload{
       .min_subgraph_size = options_.min_subgraph_size, .keep_native = options_.keep_native, .strict = options_.strict};
-  for (bridges::Backend& backend : chosen_backends(options_)) {
+  for (bridges::Backend& backend : chosen_backends(options_, target_named(options_.target))) {
     bridges::Backend::Settings settings{threads_};
     const auto given = options_.backend_options.find(backend.name());
     if (given != options_.backend_options.end()) settings.options = given->second;
@@ -116,10 +133,12 @@ Program Offloading::apply_passes(const Program& program, std::span<const std::st
                                                                      fallback_announcer(options_), engine_builds_));
   }
   if (contains(asked_for(options_), "auto")) offload.judge = fastest_wins(options_);
+  offload.precision_of = [&](const Origin& origin) { return precision_on_gpu(origin, program.info(), options_); };
 
   const Program whole = driver::apply_passes(program, {names.begin(), split}, options_, dump);
   const Program tidied = driver::apply_passes(whole, tidying_passes(later), options_, dump);
   offloaded_ = std::make_unique<bridges::Offloaded>(bridges::offload(tidied, offload));
+  if (!has_lower_precision(*offloaded_)) warn_of_unused_gpu_precision(options_);
   // Where nothing was taken, the code is just what it would be without backends.
   const Program rest = std::exchange(offloaded_->program, Program());
   const Program& chosen = offloaded_->groups.empty() ? whole : rest;

@@ -19,10 +19,19 @@ namespace {
 constexpr std::string_view full_precision = "float32";
 constexpr std::string_view bfloat16 = "bf16";
 
+bool is_for_gpus_only(std::string_view precision) { return precision == "tf32" || precision == "float16"; }
+
+bool names_any(std::span<const std::string> kept, const Origin& origin, const ProgramInfo& info) {
+  return std::ranges::any_of(origin, [&](int position) {
+    const SourceNode& source = info.sources[position];
+    return std::ranges::count(kept, source.name) > 0 || std::ranges::count(kept, source.op) > 0;
+  });
+}
+
 Program in_bfloat16(const Program& program, const Options& options, const Target& target,
                     const ScheduleOptions& schedule) {
   require_known(options.keep_float32, program.info());
-  if (!target.has_bf16_dot || !schedule.optimise) return program;
+  if (has_gpu(target) || !target.has_bf16_dot || !schedule.optimise) return program;
 
   passes::Products products = passes::bfloat16_candidates(program);
   std::erase_if(products, [&](const Node* product) {
@@ -49,25 +58,41 @@ void require_known(std::span<const std::string> kept, const ProgramInfo& info) {
 }
 
 bool is_kept(const Node& node, std::span<const std::string> kept, const ProgramInfo& info) {
-  return std::ranges::any_of(node.origin, [&](int position) {
-    const SourceNode& source = info.sources[position];
-    return std::ranges::count(kept, source.name) > 0 || std::ranges::count(kept, source.op) > 0;
-  });
+  return names_any(kept, node.origin, info);
 }
 
 void check_precision(const Options& options) {
   if (options.precision == full_precision || options.precision == automatic_precision) return;
-  if (options.precision != bfloat16) {
+  if (options.precision != bfloat16 && !is_for_gpus_only(options.precision)) {
     throw input_error(R"(precision must be "{}", "{}" or "{}", and is "{}")", full_precision, bfloat16,
-                      automatic_precision, options.precision);
+                      automatic_precision, options.precision)
+        .with_help(R"(a GPU target also takes "tf32" and "float16")");
   }
+  if (options.backends.empty() || options.backends.front() == "native") warn_of_unused_gpu_precision(options);
   std::vector<std::string> lacking;
   for (const Target& target : targets_of(options)) {
+    if (has_gpu(target)) continue;
+    if (is_for_gpus_only(options.precision)) {
+      throw input_error(R"(precision "{}" is for a GPU, and the target "{}" has none)", options.precision, target.name)
+          .with_help(R"(a CPU takes "float32", "bf16" or "auto")");
+    }
     if (!target.has_bf16_dot) lacking.push_back(target.name);
   }
   if (lacking.empty()) return;
   warn(fmt::format("precision is \"bf16\", but the target \"{}\" has no bfloat16 instructions, so it stays in float32",
                    fmt::join(lacking, ",")));
+}
+
+std::string precision_on_gpu(const Origin& origin, const ProgramInfo& info, const Options& options) {
+  return names_any(options.keep_float32, origin, info) ? std::string(full_precision) : options.precision;
+}
+
+void warn_of_unused_gpu_precision(const Options& options) {
+  if (options.precision == full_precision || std::ranges::none_of(targets_of(options), has_gpu)) return;
+  warn(
+      fmt::format("precision is \"{}\", but no backend uses it, and generated GPU kernels stay in float32\n"
+                  " help: the backend \"cudnn\" takes it for products, convolutions and attention",
+                  options.precision));
 }
 
 Program lower_precision(const Program& program, const Options& options, const Target& target,

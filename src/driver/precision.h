@@ -20,6 +20,11 @@ bool is_kept(const Node& node, std::span<const std::string> kept, const ProgramI
 /// model, however many variants are compiled.
 void check_precision(const Options& options);
 
+/// That of a GPU backend's layer which stands for these nodes of the user's file.
+std::string precision_on_gpu(const Origin& origin, const ProgramInfo& info, const Options& options);
+/// For when no backend has such a layer. It says nothing unless the options ask a GPU for less than float32.
+void warn_of_unused_gpu_precision(const Options& options);
+
 /// Rounds the factors of those products that `options` allow and that gain by it. `program` has been through the
 /// passes.
 Program lower_precision(const Program& program, const Options& options, const Target& target,

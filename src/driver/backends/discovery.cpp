@@ -18,9 +18,14 @@ namespace fs = std::filesystem;
 struct Shipped {
   std::string_view name;
   std::string_view how_to_install;
+  Side side = Side::Host;  ///< Known here, so that "auto" does not load a large library in vain.
 };
 
 constexpr auto shipped = std::to_array<Shipped>({
+    {"cudnn",
+     "install cuDNN 9 and cuBLAS 13 (pip install nvidia-cudnn-cu13 nvidia-cublas, or the CUDA toolkit); to build the "
+     "plugin in backends/cudnn, see docs/vendor-libraries.md",
+     Side::Device},
     {"onednn",
      "install oneDNN 2.6 or later (on Debian: apt install libdnnl-dev), then build Ferrule again, or only the "
      "plugin in backends/onednn; see docs/vendor-libraries.md"},
@@ -97,11 +102,14 @@ std::vector<std::string> backend_names() {
   return {names.begin(), names.end()};
 }
 
-std::vector<bridges::Backend> installed_backends() {
+std::vector<bridges::Backend> installed_backends(Side side) {
   std::vector<bridges::Backend> backends;
   for (const std::string& name : backend_names()) {
+    const auto* known = std::ranges::find(shipped, name, &Shipped::name);
+    if (known != shipped.end() && known->side != side && !registered_backend(registry(), name)) continue;
     try {
-      backends.push_back(backend_named(name));
+      bridges::Backend backend = backend_named(name);
+      if (backend.side() == side) backends.push_back(std::move(backend));
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::Cancelled) throw;
     }

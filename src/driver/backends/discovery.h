@@ -12,7 +12,7 @@ bridges::Backend backend_named(const std::string& name);
 /// Those that are registered, have a file or come with Ferrule, sorted. It loads nothing, so some may not be usable.
 std::vector<std::string> backend_names();
 
-/// Those of them that can be loaded.
-std::vector<bridges::Backend> installed_backends();
+/// Those of them that can be loaded, and work on this side.
+std::vector<bridges::Backend> installed_backends(Side side);
 
 }  // namespace ferrule::driver

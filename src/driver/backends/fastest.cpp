@@ -23,6 +23,7 @@ std::string key_for(const Group& group, const Options& options) {
   Digest digest;
   digest.add(options.target, options.passes, options.disable_passes, options.precision, options.keep_float32);
   digest.add(group.assignment().settings.threads);
+  if (group.assignment().backend.side() == Side::Device) digest.add(std::string("device"));
   digest.add(to_text(subgraph.program, {.elide_constants = true, .origins = false}));
   for (const Dim& symbol : subgraph.symbols) digest.add(symbol->bounds.min, symbol->typical, symbol->bounds.max);
   for (const auto& node : subgraph.program.body().nodes) {

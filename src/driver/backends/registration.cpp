@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "bridges/layers/operators.h"
 #include "driver/plugins/handles.h"
 
 namespace ferrule::driver {
@@ -24,7 +25,7 @@ std::shared_ptr<RegisteredBackend> registered(const ffi::Registry& registry, con
 }
 
 void add_backend(ffi::Registry& registry, const std::string& name, const std::string& version,
-                 const ffi::Function& start, const ffi::Function& build, bool may_override) {
+                 const ffi::Function& start, const ffi::Function& build, bool may_override, Side side) {
   if (!is_backend_name(name)) {
     throw input_error("a backend cannot be named \"{}\"", name)
         .with_help("use letters, digits, - and _, and neither \"native\" nor \"auto\"");
@@ -36,7 +37,7 @@ void add_backend(ffi::Registry& registry, const std::string& name, const std::st
     for (const auto& [key, value] : settings.options) options.push_back(Any::list({key, value}));
     return start.call(group.program, sizes, settings.threads, options);
   };
-  const auto entry = std::make_shared<RegisteredBackend>(Backend(name, version, start_network, build));
+  const auto entry = std::make_shared<RegisteredBackend>(Backend(name, version, start_network, build, side));
   using enum ffi::Registry::IfPresent;
   registry.add(entry_name(name), [entry] { return entry; }, may_override ? Override : Fail);
 }
@@ -46,7 +47,7 @@ void add_converter(const ffi::Registry& registry, const std::string& backend, co
   const std::shared_ptr<RegisteredBackend> entry = registered(registry, backend);
   if (!entry) throw input_error("no backend named \"{}\" is registered", backend);
   try {
-    builtin_op(op);
+    if (!bridges::is_layer(op)) builtin_op(op);
   } catch (const Error& error) {
     throw error.with_help(
         "a converter is for a primitive or composite of `ferrule list ops`, and not for an operator of the model's "
@@ -63,10 +64,14 @@ void add_converter(const ffi::Registry& registry, const std::string& backend, co
 }  // namespace
 
 void add_backend_functions(ffi::Registry& registry) {
-  registry.add("plugin.add_backend",
-               [&registry](const std::string& name, const std::string& version, const ffi::Function& start,
-                           const ffi::Function& build,
-                           bool may_override) { add_backend(registry, name, version, start, build, may_override); });
+  const auto adder_for = [&registry](Side side) {
+    return [&registry, side](const std::string& name, const std::string& version, const ffi::Function& start,
+                             const ffi::Function& build, bool may_override) {
+      add_backend(registry, name, version, start, build, may_override, side);
+    };
+  };
+  registry.add("plugin.add_backend", adder_for(Side::Host));
+  registry.add("plugin.add_gpu_backend", adder_for(Side::Device));
   registry.add(
       "plugin.add_converter",
       [&registry](const std::string& backend, const std::string& op, const std::optional<std::string>& versions,

@@ -22,6 +22,11 @@ void require_measurable(const Options& options) {
     throw input_error(R"(precision "auto" chooses for one target, and "{}" lists several)", options.target)
         .with_help("compile once for each");
   }
+  if (has_gpu(targets.front())) {
+    throw unsupported_error(R"(precision "auto" chooses among CPU kernels, and the target "{}" is a GPU)",
+                            options.target)
+        .with_help(R"(ask for "tf32", "float16" or "bf16", with the backend "cudnn")");
+  }
   if (!can_run(targets.front())) {
     throw unsupported_error(R"(precision "auto" measures the model, and this machine cannot run the target "{}")",
                             options.target)

@@ -1,0 +1,67 @@
+#include "calls/graph.h"
+#include "calls/libraries.h"
+#include "calls/trial.h"
+#include "host.h"
+
+namespace ferrule::cudnn {
+namespace {
+
+Layout channels_last(const Dims& shape) {
+  Dims order{0};
+  for (int64_t axis = 2; axis < std::ssize(shape); ++axis) order.push_back(axis);
+  order.push_back(1);
+  return {shape, strides_in_order(shape, order)};
+}
+
+std::vector<cudnnBackendNumericalNote_t> unwanted_in(Precision precision) {
+  // An FFT, or Winograd on large tiles, loses digits and spreads one NaN far.
+  std::vector notes{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
+                    CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_FFT,
+                    CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13};
+  // On float32 tensors, tensor cores mean TF32.
+  if (precision == Precision::Float32) notes.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  return notes;
+}
+
+/// In the order of cuDNN's precompiled kernels: convolution, residual, bias, ReLU.
+Call in_one_kernel(const Layer& layer, bool fills_gaps_with_zeros) {
+  const auto& window = std::get<Convolution>(layer.operation);
+  const Layout image = channels_last(window.output);
+  Dims per_channel(window.output.size(), 1);
+  per_channel[1] = window.output[1];
+
+  Graph graph(layer);
+  std::vector<Descriptor> terms;
+  for (const auto& [role, layout] : {std::pair(Residual, image), std::pair(Bias, channels_last(per_channel))}) {
+    if (layer.has(role)) {
+      terms.push_back(graph.operand(role, layout));
+    } else if (fills_gaps_with_zeros) {
+      terms.push_back(graph.own(device_zeros(layer.bytes(Result)), layout));
+    }
+  }
+  size_t operations_left = 1 + terms.size() + (layer.relu ? 1 : 0);
+  const bool is_fused = operations_left > 1;
+  const auto next = [&] { return --operations_left == 0 ? graph.operand(Result, image) : graph.inner(image); };
+
+  const Descriptor x = graph.operand(Left, channels_last(window.input));
+  const Descriptor weights = graph.operand(Right, channels_last(window.weights));
+  Descriptor y = graph.convolve(window, x, weights, next());
+  for (const Descriptor& term : terms) y = graph.apply(CUDNN_POINTWISE_ADD, {y, term}, next());
+  if (layer.relu) graph.apply(CUDNN_POINTWISE_RELU_FWD, {y}, next());
+
+  // The fallback engines take anything, slowly, so less fusion is tried before them.
+  std::vector heuristics{CUDNN_HEUR_MODE_A};
+  if (!is_fused) heuristics.push_back(CUDNN_HEUR_MODE_FALLBACK);
+  return graph.call(heuristics, unwanted_in(layer.precision));
+}
+
+}  // namespace
+
+Call cudnn_convolution(const Layer& layer) try { return in_one_kernel(layer, false); } catch (const api::Error& error) {
+  // Without tensor cores, the only fused kernels may be those that add both a residual and a bias.
+  const bool has_epilogue = layer.relu || layer.has(Bias) || layer.has(Residual);
+  if (error.status() != FERRULE_UNSUPPORTED_ERROR || !has_epilogue || (layer.has(Bias) && layer.has(Residual))) throw;
+  return in_one_kernel(layer, true);
+}
+
+}  // namespace ferrule::cudnn

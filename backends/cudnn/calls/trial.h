@@ -1,0 +1,22 @@
+#pragma once
+
+#include "calls/call.h"
+
+struct CUstream_st;
+
+namespace ferrule::cudnn {
+
+enum class Trial : uint8_t { Passed, LostNan };
+
+/// Runs a call once, on operands that are all NaN, and waits for it. So a kernel that cannot be launched refuses now,
+/// whatever the library sets up on first use is set up outside a capture, and it shows whether a ReLU keeps NaN, which
+/// neither library promises.
+Trial try_out(const Call& call, const Layer& layer);
+
+/// A stream that no run uses.
+CUstream_st* trial_stream();
+
+/// On the GPU, and complete when it returns.
+std::shared_ptr<void> device_zeros(size_t bytes);
+
+}  // namespace ferrule::cudnn
