@@ -43,7 +43,7 @@ export ORT_DISABLE_TELEMETRY := 1
 NVIDIA_PACKAGES := $(abspath $(VENV))/nvidia
 export PATH := $(PATH):$(NVIDIA_PACKAGES)/cu13/bin
 PTXAS := $(if $(shell command -v ptxas 2>/dev/null),,$(VENV)/.has-ptxas $(VENV)/nvidia)
-CUDNN := $(if $(wildcard /usr/local/cuda/include/cudnn.h),,$(VENV)/.has-cudnn $(VENV)/nvidia)
+CUDNN := $(if $(wildcard /usr/local/cuda/include/cudnn_graph.h),,$(VENV)/.has-cudnn $(VENV)/nvidia)
 
 .PHONY: run build backends test test-all sanitize guard-pages fuzz wheel deb lint bench gpu-checks gpu-bundle cudnn \
   build-packages
