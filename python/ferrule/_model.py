@@ -156,6 +156,7 @@ def load(
         seed: For random operators that have no seed of their own.
         precision: "float32", "bf16" for matrix products and convolutions in bfloat16, or "auto" to give each of them
             the fastest of int8, bf16 and float32 that the tolerance allows. It prints what it finds to stderr.
+            On a GPU, the backend "cudnn" takes "tf32", "float16" and "bf16".
         keep_float32: Operator types and node names that a lower precision leaves alone.
         samples: For "auto": real inputs, each as `run` takes them. Some tens are best, and 2 are the fewest.
         tolerance: For "auto": the most that one minus the cosine similarity to float32 may average. By default 0.01.

@@ -130,7 +130,7 @@ void declare_compiling(Command& command, driver::Options& options) {
 
 void declare_precision(Command& command, driver::Options& options) {
   command.option(
-      "--precision", "float32|bf16|auto", [&](Text text) { options.precision = text; },
+      "--precision", "float32|tf32|float16|bf16|auto", [&](Text text) { options.precision = text; },
       "The arithmetic of matrix products and convolutions");
   declare_names(command, "--keep-float32", options.keep_float32, "Operator types and nodes that stay in float32");
   command.option(

@@ -28,7 +28,7 @@ def libraries(emulator, monkeypatch, tmp_path):
 
     class Libraries:
         def behave(self, quirk):
-            """The quirks: loses-nan, no-fusion, only-full-fusion, no-engines and real-plans."""
+            """The quirks: loses-nan, no-fusion, no-engines and real-plans."""
             monkeypatch.setenv("FERRULE_EMULATED_QUIRKS", quirk)
 
         def kernels_in_a_run(self, model, feed):

@@ -156,7 +156,6 @@ def test_relu_keeps_nan(precision):
     [
         ("loses-nan", ["conv add", "relu"]),
         ("no-fusion", ["conv", "add", "relu"]),
-        ("only-full-fusion", ["conv add add relu"]),
     ],
 )
 def test_what_the_library_cannot_fuse_gets_its_own_kernel(libraries, quirk, kernels):

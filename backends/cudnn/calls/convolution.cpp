@@ -1,7 +1,5 @@
 #include "calls/graph.h"
 #include "calls/libraries.h"
-#include "calls/trial.h"
-#include "host.h"
 
 namespace ferrule::cudnn {
 namespace {
@@ -23,8 +21,10 @@ std::vector<cudnnBackendNumericalNote_t> unwanted_in(Precision precision) {
   return notes;
 }
 
-/// In the order of cuDNN's precompiled kernels: convolution, residual, bias, ReLU.
-Call in_one_kernel(const Layer& layer, bool fills_gaps_with_zeros) {
+}  // namespace
+
+// In the order of cuDNN's precompiled kernels: convolution, residual, bias, ReLU.
+Call cudnn_convolution(const Layer& layer) {
   const auto& window = std::get<Convolution>(layer.operation);
   const Layout image = channels_last(window.output);
   Dims per_channel(window.output.size(), 1);
@@ -32,13 +32,8 @@ Call in_one_kernel(const Layer& layer, bool fills_gaps_with_zeros) {
 
   Graph graph(layer);
   std::vector<Descriptor> terms;
-  for (const auto& [role, layout] : {std::pair(Residual, image), std::pair(Bias, channels_last(per_channel))}) {
-    if (layer.has(role)) {
-      terms.push_back(graph.operand(role, layout));
-    } else if (fills_gaps_with_zeros) {
-      terms.push_back(graph.own(device_zeros(layer.bytes(Result)), layout));
-    }
-  }
+  if (layer.has(Residual)) terms.push_back(graph.operand(Residual, image));
+  if (layer.has(Bias)) terms.push_back(graph.operand(Bias, channels_last(per_channel)));
   size_t operations_left = 1 + terms.size() + (layer.relu ? 1 : 0);
   const bool is_fused = operations_left > 1;
   const auto next = [&] { return --operations_left == 0 ? graph.operand(Result, image) : graph.inner(image); };
@@ -53,15 +48,6 @@ Call in_one_kernel(const Layer& layer, bool fills_gaps_with_zeros) {
   std::vector heuristics{CUDNN_HEUR_MODE_A};
   if (!is_fused) heuristics.push_back(CUDNN_HEUR_MODE_FALLBACK);
   return graph.call(heuristics, unwanted_in(layer.precision));
-}
-
-}  // namespace
-
-Call cudnn_convolution(const Layer& layer) try { return in_one_kernel(layer, false); } catch (const api::Error& error) {
-  // Without tensor cores, the only fused kernels may be those that add both a residual and a bias.
-  const bool has_epilogue = layer.relu || layer.has(Bias) || layer.has(Residual);
-  if (error.status() != FERRULE_UNSUPPORTED_ERROR || !has_epilogue || (layer.has(Bias) && layer.has(Residual))) throw;
-  return in_one_kernel(layer, true);
 }
 
 }  // namespace ferrule::cudnn

@@ -53,14 +53,8 @@ Descriptor Graph::operand(Role role, const Layout& layout) {
   return tensor(layout, cudnn_type_of(layer_.precision)).finalize();
 }
 
-Descriptor Graph::own(std::shared_ptr<void> memory, const Layout& layout) {
-  owned_[last_id_ + 1] = std::move(memory);
-  return tensor(layout, cudnn_type_of(layer_.precision)).finalize();
-}
-
 Descriptor Graph::number(float value, size_t rank) {
-  owned_[last_id_ + 1] = {new (std::align_val_t{tensor_alignment}) float(value),
-                          [](void* memory) { operator delete(memory, std::align_val_t{tensor_alignment}); }};
+  numbers_[last_id_ + 1] = {value};
   return tensor({Dims(rank, 1), Dims(rank, 1)}, CUDNN_DATA_FLOAT)
       .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, true)
       .finalize();
@@ -138,7 +132,7 @@ Call Graph::call_of(const Descriptor& configuration) const {
   plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
       .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, cudnn_handle())
       .finalize();
-  const auto execute = [plan, roles = roles_, owned = owned_](const Launch& launch) {
+  const auto execute = [plan, roles = roles_, numbers = numbers_](const Launch& launch) mutable {
     Dims ids;
     std::vector<void*> addresses;
     const auto bind = [&](int64_t id, void* address) {
@@ -146,7 +140,7 @@ Call Graph::call_of(const Descriptor& configuration) const {
       addresses.push_back(address);
     };
     for (const auto& [id, role] : roles) bind(id, launch.tensors[role]);
-    for (const auto& [id, memory] : owned) bind(id, memory.get());
+    for (auto& [id, number] : numbers) bind(id, &number.value);
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, launch.workspace)
         .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)

@@ -20,8 +20,7 @@ class Graph {
   explicit Graph(const Layer& layer) : layer_(layer) {}
 
   Descriptor operand(Role role, const Layout& layout);
-  /// A tensor on the GPU that the call owns, and a float32 that it passes by value.
-  Descriptor own(std::shared_ptr<void> memory, const Layout& layout);
+  /// A float32 that is passed by value.
   Descriptor number(float value, size_t rank);
   /// A tensor that exists only inside a kernel.
   Descriptor inner(const Layout& layout, cudnnDataType_t type = CUDNN_DATA_FLOAT);
@@ -37,6 +36,10 @@ class Graph {
             const std::vector<cudnnBackendNumericalNote_t>& unwanted) const;
 
  private:
+  struct alignas(tensor_alignment) Number {
+    float value;
+  };
+
   Descriptor tensor(const Layout& layout, cudnnDataType_t type);
   Call call_of(const Descriptor& configuration) const;
 
@@ -45,7 +48,7 @@ class Graph {
   int64_t last_id_ = 0;
   // By the id of each tensor that has an address.
   std::map<int64_t, Role> roles_;
-  std::map<int64_t, std::shared_ptr<void>> owned_;
+  std::map<int64_t, Number> numbers_;
 };
 
 }  // namespace ferrule::cudnn

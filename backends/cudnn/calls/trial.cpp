@@ -62,15 +62,13 @@ CUstream trial_stream() {
   return stream;
 }
 
-std::shared_ptr<void> device_zeros(size_t bytes) { return filled(bytes, 0); }
-
 Trial try_out(const Call& call, const Layer& layer) {
   constexpr unsigned char nan_in_every_type = 0xFF;
   size_t most_bytes = 0;
   for (const Role role : {Left, Right, Values, Bias, Residual}) most_bytes = std::max(most_bytes, layer.bytes(role));
   const std::shared_ptr<void> operands = filled(most_bytes, nan_in_every_type);
-  const std::shared_ptr<void> result = device_zeros(layer.bytes(Result));
-  const std::shared_ptr<void> workspace = device_zeros(call.workspace_bytes);
+  const std::shared_ptr<void> result = filled(layer.bytes(Result), 0);
+  const std::shared_ptr<void> workspace = filled(call.workspace_bytes, 0);
 
   Launch launch{.workspace = workspace.get(), .stream = trial_stream()};
   launch.tensors.fill(operands.get());

@@ -16,7 +16,4 @@ Trial try_out(const Call& call, const Layer& layer);
 /// A stream that no run uses.
 CUstream_st* trial_stream();
 
-/// On the GPU, and complete when it returns.
-std::shared_ptr<void> device_zeros(size_t bytes);
-
 }  // namespace ferrule::cudnn

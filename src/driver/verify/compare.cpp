@@ -129,7 +129,10 @@ double tolerance_of_float(DType dtype) {
 }
 
 Tolerance tolerance_for(const Program& program, std::string_view precision) {
-  Tolerance tolerance{.relative = tolerance_of_float(precision == "bf16" ? DType::BF16 : DType::F64)};
+  const bool has_ten_bits = precision == "tf32" || precision == "float16";
+  Tolerance tolerance{.relative = tolerance_of_float(precision == "bf16" ? DType::BF16
+                                                     : has_ten_bits      ? DType::F16
+                                                                         : DType::F64)};
   const auto allow = [&](double relative) { tolerance.relative = std::max(tolerance.relative, relative); };
   // Weights are the same in every build, however narrow they are. Only what is computed from the inputs counts.
   std::vector<bool> is_computed(program.value_count());
