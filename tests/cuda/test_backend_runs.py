@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -184,7 +185,7 @@ def test_the_real_cudnn_has_convolutions_for_an_h100(libraries, precision, capfd
     assert "the real cuDNN says" not in capfd.readouterr().err
 
 
-@pytest.mark.skipif(not os.path.exists("/usr/local/cuda/lib64/stubs"), reason="it needs the toolkit's stub driver")
+@pytest.mark.skipif(not Path("/usr/local/cuda/lib64/stubs").exists(), reason="it needs the toolkit's stub driver")
 def test_the_real_cudnn_compiles_the_attention_for_an_h100(libraries):
     libraries.behave("real-plans")
     model = load(self_attention(size=32), precision="float16")
