@@ -50,6 +50,7 @@ def copy_files(bundle: Path) -> None:
     for destination, folder in copies.items():
         shutil.copytree(folder, destination, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     shutil.copytree(BUILD / "licenses", bundle / "licenses")
+    (bundle / "licenses" / "nanobind").write_text(metadata.distribution("nanobind").read_text("licenses/LICENSE") or "")
     for name, file in FILES.items():
         shutil.copy(SOURCE / file, bundle / name)
     for name, file in (BINARIES | {f"build/{file}": file for file in STAND_INS}).items():

@@ -119,6 +119,9 @@ def test_the_wheel_needs_only_what_its_tag_promises(wheel):
     for binary in binaries:
         assert all(SYSTEM_LIBRARY.fullmatch(name) for name in needed_by(binary)), binary
     assert not Path("unpacked/ferrule.libs").exists()
+    # The build looks for a toolkit, and not in the virtual environment.
+    if Path("/usr/local/cuda/include/cudnn_graph.h").exists():
+        assert "$ORIGIN/../../nvidia/cudnn/lib" in call("objdump", "-p", package / "backends" / "cudnn.so")
 
 
 def test_pip_installs_from_a_git_url():
@@ -175,6 +178,7 @@ def test_the_installed_command_and_pkg_config(prefix):
 def test_the_debian_package(built, tmp_path):
     call("cpack", "--config", ROOT / "build" / "CPackConfig.cmake", "-B", "dist")
     (package,) = Path("dist").glob("ferrule_*.deb")
+    assert not list(Path("dist").glob("*cudnn*"))
     depends = call("dpkg-deb", "--field", package, "Depends")
     assert {entry.split()[0] for entry in depends.split(",")} == {"libc6", "libgcc-s1", "libstdc++6", "zlib1g"}
     call("apt-get", "--simulate", "install", package.absolute())
