@@ -9,6 +9,7 @@
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
 #include "ops/window.h"
+#include "ops/require.h"
 #include "schedule/access.h"
 
 // Nodes are visited from last to first, so a node's readers all have their groups when its turn comes. It then joins
@@ -36,7 +37,7 @@ GroupKind kind_of_root(const Node& node, const ScheduleOptions& options) {
   }
   if (node.op.form() == OpForm::Structural) return GroupKind::Structural;
   if (node.op.form() == OpForm::Procedure) return GroupKind::Procedure;
-  if (options.optimise && is_any<ops::Reshape, ops::Identity>(node)) return GroupKind::View;
+  if (options.optimise && is_any<ops::Reshape, ops::Identity, ops::Require>(node)) return GroupKind::View;
   return is_reduction(node) ? GroupKind::Reduction : GroupKind::Elementwise;
 }
 

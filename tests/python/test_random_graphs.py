@@ -24,6 +24,8 @@ SEEDS = [*(range(*BOUNDS) if len(BOUNDS) == 2 else BOUNDS), *RARE_CASES]
 TOLERANCE = 2e-4
 FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 TARGETS = ["host", "host", "x86-64-v3" if OTHER_TARGETS else "host", "host", *OTHER_TARGETS]
+if "FERRULE_GRAPH_TARGET" in os.environ:
+    TARGETS = [os.environ["FERRULE_GRAPH_TARGET"]]
 
 
 def in_float64(model):
