@@ -22,7 +22,7 @@ def whole_numbers(shape, dtype):
     [
         "add(mul(x, z), tanh(x))",
         "gelu(sub(x, z))",
-        "select(less(x, z), exp(x), sin(x))",
+        "select(less(x, z), exp(x), sin(mul(x, f32(1e7))))",
         "transpose(mul(x, z), [1, 0])",
         "pad(x, f32(1), [1, 2], [0, 3])",
         "slice(x, [0, n - 1], [m, n], [1, -1])",

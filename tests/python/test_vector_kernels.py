@@ -1,7 +1,10 @@
 """Elementwise kernels, concatenation, reductions, row kernels and windows."""
 
+import numpy as np
 import pytest
-from kernel_check import check, constant, with_specials
+from kernel_check import check, constant, program, with_specials
+
+import ferrule
 
 EDGES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 131]
 GRID = {"m": [0, 3, 1, 1, 7, 4, 33, 301], "n": [3, 0, 1, 37, 1, 16, 9, 259]}
@@ -232,3 +235,13 @@ def test_pool_of_a_transposed_input(dtype, combine):
 
 def test_pool_keeps_nan_and_infinity():
     check("x: f32[1, 9, 9, 11]", pool("x", "max", WINDOWS[0]), "windows", make=with_specials)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sine_and_cosine_of_huge_angles(name):
+    x = np.random.default_rng(0).integers(0x4B000000, 0x7F800000, 100_000).astype(np.uint32).view(np.float32)
+    closest_to_a_quarter_turn = 16367173 * 2.0**72
+    x = np.concatenate([x, -x, np.float32([closest_to_a_quarter_turn, 2 * closest_to_a_quarter_turn, np.inf, np.nan])])
+    y = ferrule.load(program("x: f32[n]", f"{name}(x)")).run({"x": x})["y"]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(y, getattr(np, name)(x.astype(np.float64)), rtol=2**-23)

@@ -119,8 +119,37 @@ Expr any_lane(const Expr& condition) {
   return combine_lanes(Operation::MaxLanes, shuffle({cast(DType::I32, condition)}, std::move(padded))) != 0;
 }
 
-/// `operation` is Sin or Cos. The argument is reduced in float64, and by the maths library where even that is too
-/// short.
+/// sin(r + pi * half_turns), for |r| <= pi / 2.
+Expr sine_after(const Expr& half_turns, const Expr& r) {
+  const Expr sine = r * polynomial(r * r, sine_series);
+  return cast(DType::F32, bitcast(DType::F64, bit_pattern(sine) ^ (half_turns << 63)));
+}
+
+/// 64 bits of 2^199 / pi, from the one at `offset` up.
+Expr bits_of_inverse_pi(const Expr& offset) {
+  constexpr std::array<uint64_t, 4> words = {0xd8a5664f10e4107f, 0x09d5f47d4d377036, 0xbe60db9391054a7f, 0x0000000000000028};
+  Expr bits = integer_constant(offset.type(), 0);
+  for (int i = 0; i < std::ssize(words); ++i) {
+    const Expr word = splat(Scalar::from_bits(DType::U64, words[i]), offset.lanes());
+    bits = bits | word >> (offset - 64 * i) | word << (64 * i - offset);
+  }
+  return bits;
+}
+
+/// Payne and Hanek's reduction, for |x| >= 2^23. Such an x is m * 2^e, and only 96 bits of 2^e / pi bear on x / pi
+/// modulo 2.
+Expr far_sine(const Expr& x, bool is_cosine) {
+  constexpr int64_t quarter_turn = int64_t{1} << 62;
+  const Expr bits = cast(DType::U64, bit_pattern(abs(x)));
+  const Expr m = (bits & 0x7fffff) | 0x800000;
+  const Expr offset = 254 - (bits >> 23);
+  const Expr angle = m * bits_of_inverse_pi(offset + 32) + (m * (bits_of_inverse_pi(offset) & int64_t{0xffffffff}) >> 32);
+  const Expr turned = is_cosine ? angle + quarter_turn : select(x < 0.0, 0 - angle, angle);
+  const Expr r = cast(DType::F64, bitcast(DType::I64, turned << 1)) * (std::numbers::pi * 0x1p-64);
+  return select(abs(x) < infinity, sine_after(bitcast(DType::I64, (turned + quarter_turn) >> 63), r), nan);
+}
+
+/// `operation` is Sin or Cos. The argument is reduced in float64, and in integers where even that is too short.
 Expr sine_or_cosine(Operation operation, const Expr& x) {
   constexpr double pi_high = 0x1.921fb54p+1;
   constexpr double pi_low = 0x1.10b4611a62633p-29;
@@ -130,12 +159,10 @@ Expr sine_or_cosine(Operation operation, const Expr& x) {
   // cos(x) = sin(x + pi / 2)
   const Nearest n(is_cosine ? wide + std::numbers::pi / 2 : wide, std::numbers::inv_pi, 0);
   const Expr half_turns = is_cosine ? n.real - 0.5 : n.real;
-  const Expr r = multiply_add(half_turns, -pi_low, multiply_add(half_turns, -pi_high, wide));
-  const Expr sine = r * polynomial(r * r, sine_series);
-  const Expr near = cast(DType::F32, bitcast(DType::F64, bit_pattern(sine) ^ (n.biased << 63)));
+  const Expr near = sine_after(n.biased, multiply_add(half_turns, -pi_low, multiply_add(half_turns, -pi_high, wide)));
 
   const Expr is_far = abs(x) > 0x1p23;
-  return if_then_else(any_lane(is_far), select(is_far, cast(DType::F32, apply(operation, {wide})), near), near);
+  return if_then_else(any_lane(is_far), select(is_far, far_sine(x, is_cosine), near), near);
 }
 
 /// |x|^y. Float64 gives the logarithm the spare bits that a large y uses up.
