@@ -29,7 +29,6 @@ runtime::Builds compile_for_each_target(const ImportedModel& model, std::span<co
     Options for_target = options;
     for_target.target = target.name;
     builds.push_back(compile(model, ports, for_target, threads_of(options)));
-    builds.back().target = target;
     if (builds.size() > 1) runtime::DistinctWeights().share(builds);
   }
   return builds;

@@ -159,7 +159,6 @@ Inspection inspect_compiling(const ImportedModel& model, std::span<const runtime
   adopt(inspection,
         compile(model, ports, options, threads_of(options),
                 [&](const Program& program, const Schedule& loops) { add_boxes(inspection, program, loops); }));
-  inspection.artifact->target = target;
   inspection.targets = {target.name};
   inspection.signature = {{ports.begin(), ports.end()}, inspection.artifact->description.outputs, model.metadata};
   if (inspection.nodes.empty()) {  // Program text need not name its sources.

@@ -35,7 +35,7 @@ runtime::Artifact generate_code(loop::Module module, const Target& target, int t
     for (const loop::Function& function : module.functions) text += loop::to_string(function) + "\n";
     dump.write("loops", "py", text);
   }
-  runtime::Artifact artifact;
+  runtime::Artifact artifact{.target = target};
   if (has_gpu(target)) artifact.device_kernels = compile_launches(module, target, threads);
   artifact.code = codegen::compile(module, target, {.threads = threads});
   if (dump) {

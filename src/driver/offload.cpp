@@ -75,7 +75,6 @@ auto native_compiler(Options options, std::span<const std::string> later, int th
     // Its stages would overwrite those of the model.
     runtime::Artifact artifact = compile(model, input_ports(model, options), options, threads, {}, Dump::none());
     if (engine) artifact.own_functions[artifact.description.functions.at(0)] = engine;
-    artifact.target = target_named(options.target);
     const auto code =
         std::make_shared<runtime::Executable>(std::move(artifact), runtime::Settings(threads, options.memory_limit));
     return

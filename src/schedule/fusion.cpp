@@ -8,8 +8,8 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
-#include "ops/window.h"
 #include "ops/require.h"
+#include "ops/window.h"
 #include "schedule/access.h"
 
 // Nodes are visited from last to first, so a node's readers all have their groups when its turn comes. It then joins

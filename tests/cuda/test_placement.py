@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from command import cli
 from gpu_check import check
 from kernel_check import assert_close, kinds_of, sample
 from onnx_text import parse
@@ -129,3 +130,10 @@ def test_a_bad_index_names_its_node_and_the_model_still_works():
         with pytest.raises(ferrule.InputError, match=r"look up.*index 77 is out of range for an axis of size 5"):
             model.run({"x": x, "i": np.where(np.arange(300) == 211, 77, indices)})
         np.testing.assert_array_equal(model.run({"x": x, "i": indices})["y"], x[indices])
+
+
+@pytest.mark.parametrize("command", ["run", "verify", "inspect", "profile"])
+def test_commands_take_the_target(command, tmp_path):
+    text = "m (float[3, 40] x) => (float[] y) { p = MatMul (x, w) y = Softmax (p) }"
+    (tmp_path / "model.onnx").write_bytes(parse(text, w=normal(40, 20)).SerializeToString())
+    assert cli(command, tmp_path / "model.onnx", "--target", "cuda").stdout

@@ -127,7 +127,8 @@ Expr sine_after(const Expr& half_turns, const Expr& r) {
 
 /// 64 bits of 2^199 / pi, from the one at `offset` up.
 Expr bits_of_inverse_pi(const Expr& offset) {
-  constexpr std::array<uint64_t, 4> words = {0xd8a5664f10e4107f, 0x09d5f47d4d377036, 0xbe60db9391054a7f, 0x0000000000000028};
+  constexpr std::array<uint64_t, 4> words = {0xd8a5664f10e4107f, 0x09d5f47d4d377036, 0xbe60db9391054a7f,
+                                             0x0000000000000028};
   Expr bits = integer_constant(offset.type(), 0);
   for (int i = 0; i < std::ssize(words); ++i) {
     const Expr word = splat(Scalar::from_bits(DType::U64, words[i]), offset.lanes());
@@ -143,7 +144,8 @@ Expr far_sine(const Expr& x, bool is_cosine) {
   const Expr bits = cast(DType::U64, bit_pattern(abs(x)));
   const Expr m = (bits & 0x7fffff) | 0x800000;
   const Expr offset = 254 - (bits >> 23);
-  const Expr angle = m * bits_of_inverse_pi(offset + 32) + (m * (bits_of_inverse_pi(offset) & int64_t{0xffffffff}) >> 32);
+  const Expr angle =
+      m * bits_of_inverse_pi(offset + 32) + (m * (bits_of_inverse_pi(offset) & int64_t{0xffffffff}) >> 32);
   const Expr turned = is_cosine ? angle + quarter_turn : select(x < 0.0, 0 - angle, angle);
   const Expr r = cast(DType::F64, bitcast(DType::I64, turned << 1)) * (std::numbers::pi * 0x1p-64);
   return select(abs(x) < infinity, sine_after(bitcast(DType::I64, (turned + quarter_turn) >> 63), r), nan);
