@@ -77,6 +77,12 @@ def test_a_bias_that_is_added_after_a_convolution():
     check(graph("float[2, 4, 6, 6] x", body, w=weights(4, 4, 3, 3), b=weights(4, 1, 1)), "Conv Add Relu")
 
 
+def test_a_scalar_is_the_bias_of_a_single_feature():
+    b = np.float32(2)
+    check(graph("float[3, 5] x", "p = MatMul(x, w)  y = Add(p, b)", w=weights(5, 1), b=b), "MatMul Add")
+    check(graph("float[1, 4, 6, 6] x", "c = Conv(x, w)  y = Add(c, b)", w=weights(1, 4, 3, 3), b=b), "Conv Add")
+
+
 def test_a_term_along_another_axis_is_no_bias():
     model = check(
         graph("float[2, 4, 6, 6] x", "c = Conv(x, w)  y = Add(c, b)", w=weights(4, 4, 3, 3), b=weights(4)), "Conv"

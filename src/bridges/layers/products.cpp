@@ -75,7 +75,7 @@ class Follower {
 
 template <typename Layer>
 Value apply_layer(const Layer& layer, Values operands, const Stamp& stamp) {
-  if (layer.bias) operands[2] = ops::merge_trailing_axes(operands[2], 0);
+  if (layer.bias) operands[2] = ops::reshape(operands[2], {product(operands[2].shape())});
   return add_layer(layer, std::move(operands), stamp);
 }
 
