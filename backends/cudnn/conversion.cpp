@@ -115,7 +115,9 @@ Step convert_conv(const Node& node) {
     return step;
   }
   if (convolution.strides.size() == 1) add_height(convolution);
-  step.tensors[Right].moves_channels_last = true;
+  // cuDNN's kernels without tensor cores want the channels second, and it would transpose the weights in every run.
+  convolution.has_channels_last_weights = step.layer.precision != Precision::Float32;
+  step.tensors[Right].moves_channels_last = convolution.has_channels_last_weights;
   step.layer.operation = convolution;
   return step;
 }

@@ -44,7 +44,7 @@ struct Product {
   auto operator<=>(const Product&) const = default;
 };
 
-/// The shapes list the channels second, as cuDNN does, though in memory they come last. It has 2 or 3 spatial axes.
+/// The shapes list the channels second, as cuDNN does, though images have them last. It has 2 or 3 spatial axes.
 struct Convolution {
   Dims input;
   Dims weights;
@@ -52,6 +52,7 @@ struct Convolution {
   Dims strides;
   Dims dilations;
   Dims padding;
+  bool has_channels_last_weights = false;
   auto operator<=>(const Convolution&) const = default;
 };
 

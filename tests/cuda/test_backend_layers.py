@@ -55,21 +55,31 @@ def test_weights_that_are_stored_in_half_precision():
     assert offloaded(model) == ["MatMul"]
 
 
-@pytest.mark.parametrize(
-    ("image", "kernel", "attributes"),
-    [
-        ("2, 3, 9, 8", (8, 3, 7, 7), "<pads = [3, 3, 3, 3], strides = [2, 2]>"),
-        ("1, 4, 9, 8", (5, 4, 3, 2), "<pads = [2, 0, 2, 0], dilations = [2, 1], strides = [1, 3]>"),
-        ("1, 8, 5, 5", (12, 4, 3, 3), "<group = 2>"),
-        ("2, 8, 3, 5", (6, 8, 1, 1), ""),
-        ("2, 4, 11", (6, 4, 3), "<pads = [1, 1], strides = [2]>"),
-        ("1, 4, 4, 5, 6", (6, 4, 2, 3, 3), "<pads = [0, 1, 1, 0, 1, 1]>"),
-    ],
-)
+CONVOLUTIONS = [
+    ("2, 3, 9, 8", (8, 3, 7, 7), "<pads = [3, 3, 3, 3], strides = [2, 2]>"),
+    ("1, 4, 9, 8", (5, 4, 3, 2), "<pads = [2, 0, 2, 0], dilations = [2, 1], strides = [1, 3]>"),
+    ("1, 8, 5, 5", (12, 4, 3, 3), "<group = 2>"),
+    ("2, 8, 3, 5", (6, 8, 1, 1), ""),
+    ("2, 4, 11", (6, 4, 3), "<pads = [1, 1], strides = [2]>"),
+    ("1, 4, 4, 5, 6", (6, 4, 2, 3, 3), "<pads = [0, 1, 1, 0, 1, 1]>"),
+]
+
+
+def convolution(image, kernel, attributes):
+    return graph(f"float[{image}] x", f"y = Conv{attributes}(x, w, b)", w=weights(*kernel), b=weights(kernel[0]))
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-def test_convolution(image, kernel, attributes, precision):
-    source = graph(f"float[{image}] x", f"y = Conv{attributes}(x, w, b)", w=weights(*kernel), b=weights(kernel[0]))
-    check(source, "Conv", precision=precision)
+def test_convolution(case, precision):
+    check(convolution(*case), "Conv", precision=precision)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_the_real_cudnn_takes_every_kind_of_convolution(libraries, precision):
+    libraries.behave("real-plans")
+    for case in CONVOLUTIONS:
+        check(convolution(*case), "Conv", precision=precision)
 
 
 def test_a_bias_that_is_added_after_a_convolution():

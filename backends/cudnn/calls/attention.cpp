@@ -5,7 +5,6 @@
 namespace ferrule::cudnn {
 namespace {
 
-Layout row_major(const Dims& shape) { return {shape, strides_in_order(shape, {0, 1, 2, 3})}; }
 Layout positions_first(const Dims& shape) { return {shape, strides_in_order(shape, {0, 2, 1, 3})}; }
 
 Layout transposed(Layout layout) {

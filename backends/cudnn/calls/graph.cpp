@@ -39,6 +39,12 @@ Dims strides_in_order(const Dims& shape, const Dims& order) {
   return strides;
 }
 
+Layout row_major(const Dims& shape) {
+  Dims order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  return {shape, strides_in_order(shape, order)};
+}
+
 Descriptor Graph::tensor(const Layout& layout, cudnnDataType_t type) {
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)

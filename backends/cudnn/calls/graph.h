@@ -14,6 +14,8 @@ struct Layout {
   Dims strides;
 };
 
+Layout row_major(const Dims& shape);
+
 /// The operations of one layer, for cuDNN to find an engine for. All arithmetic is in float32.
 class Graph {
  public:
