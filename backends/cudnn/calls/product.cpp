@@ -65,7 +65,7 @@ Owner<cublasLtMatmulDesc_t> operation_of(const Layer& layer, const Product& prod
   return operation;
 }
 
-Owner<cublasLtMatmulPreference_t> preference() {
+Owner<cublasLtMatmulPreference_t> preference(Precision precision) {
   cublasLtMatmulPreference_t created = nullptr;
   check(cublasLtMatmulPreferenceCreate(&created));
   const Owner<cublasLtMatmulPreference_t> owner(created, cublasLtMatmulPreferenceDestroy);
@@ -73,8 +73,10 @@ Owner<cublasLtMatmulPreference_t> preference() {
     check(cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value));
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes);
-  // A sum that is split is finished in float32, by a kernel of its own and so in a fixed order.
-  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  // The other ways to finish a sum that is split keep its parts in the result's type.
+  if (is_half(precision)) {
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  }
   for (const auto matrix : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                             CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     prefer(matrix, uint32_t{tensor_alignment});
@@ -94,7 +96,7 @@ Call cublas_product(const Layer& layer) {
   cublasLtMatmulHeuristicResult_t best = {};
   int count = 0;
   check(cublasLtMatmulAlgoGetHeuristic(handle(), operation.get(), a.get(), b.get(), d.get(), d.get(),
-                                       preference().get(), 1, &best, &count));
+                                       preference(layer.precision).get(), 1, &best, &count));
   if (count == 0) refuse("cuBLASLt has no kernel for this product");
 
   const auto multiply = [=](const Launch& launch) {
