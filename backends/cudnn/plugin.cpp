@@ -37,9 +37,10 @@ void add_backend() {
   ask("plugin.add_gpu_backend", backend_name, cudnn_version(), &start_network, build, false);
   add_converter("matmul_layer", "9.x", convert_matmul);
   add_converter("conv_layer", "9.x", convert_conv);
-  // Until 9.10, heads of more than 128 features needed a Hopper GPU.
+  // Until 9.10, heads of more than 128 features needed a Hopper GPU. NVIDIA's frontend bars 9.10.0 and 9.10.1, whose
+  // attention is faulty.
   add_converter("attention_layer", ">=9,<9.10", [](const Node& node) { return convert_attention(node, 128); });
-  add_converter("attention_layer", ">=9.10,<10", [](const Node& node) { return convert_attention(node, 256); });
+  add_converter("attention_layer", ">=9.10.2,<10", [](const Node& node) { return convert_attention(node, 256); });
   for (const char* op : {"add", "max", "min"}) {
     ask("plugin.add_converter", backend_name, op, "", [](const api::Value& /*network*/, const api::Value& /*node*/) {
       return "it takes this only as the bias, residual sum or ReLU of a product that nothing else reads";

@@ -50,7 +50,11 @@ float scalar(const void* address) { return *static_cast<const float*>(address); 
 
 }  // namespace
 
-size_t cudnnGetVersion() { return has_quirk("version-9.5") ? 90500 : has_quirk("version-10") ? 100000 : CUDNN_VERSION; }
+size_t cudnnGetVersion() {
+  if (has_quirk("version-9.5")) return 90500;
+  if (has_quirk("version-9.10.1")) return 91001;
+  return has_quirk("version-10") ? 100000 : CUDNN_VERSION;
+}
 const char* cudnnGetErrorString(cudnnStatus_t status) {
   return status == CUDNN_STATUS_BAD_PARAM ? "CUDNN_STATUS_BAD_PARAM" : "CUDNN_STATUS_NOT_SUPPORTED";
 }
