@@ -29,7 +29,8 @@ if(NOT (CUDA_INCLUDE_DIR AND CUBLAS_INCLUDE_DIR AND CUDNN_INCLUDE_DIR AND CUBLAS
 endif()
 
 add_library(nvidia_headers INTERFACE)
-target_include_directories(nvidia_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
+# cuDNN's folder is first, since the toolkit's may hold an older cudnn.h.
+target_include_directories(nvidia_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR} ${CUDA_INCLUDE_DIR})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp calls/*.cpp)
 add_library(ferrule_cudnn MODULE ${sources})
