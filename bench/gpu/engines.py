@@ -1,6 +1,7 @@
 """Ferrule and PyTorch on the GPU. A run takes and gives PyTorch's tensors there, and ends when the GPU is idle."""
 
 import os
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,9 @@ def import_ferrule(backends: list[str], precision: str, device: str) -> Engine:
     import torch
 
     import ferrule
+
+    if backends:
+        warnings.simplefilter("error", RuntimeWarning)  # or a fallback would be timed in the library's name
 
     def load(folder: Path) -> Callable[[Tensors], list[Any]]:
         model = ferrule.load(folder / ONNX_FILE, target="cuda", precision=precision, backends=backends, cache=False)

@@ -40,7 +40,8 @@ def prepare_environment(is_rehearsal: bool) -> None:
     _extend("PATH", after=[toolkit / "bin", *_in_packages("nvidia/*/bin"), *_in_packages("triton/backends/nvidia/bin")])
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.environ["PYTHONUNBUFFERED"] = "1"
-    os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
+    for variable in ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"):  # NVIDIA's containers set the second
+        os.environ.pop(variable, None)
     os.environ["FERRULE_TEST_GPU"] = "1"  # in a rehearsal too: the tests then take the emulator for hardware
     if is_rehearsal:
         _extend("LD_LIBRARY_PATH", before=[EMULATED_DRIVER.parent, EMULATED_LIBRARIES])
