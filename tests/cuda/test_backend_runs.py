@@ -154,7 +154,10 @@ def ferrule_command(*arguments, folders=(), quirk=""):
     return done.returncode, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize(("quirk", "reason"), [("version-9.5", "at most 128"), ("version-9.10.1", "9.10.1 is installed"), ("version-10", "10.0.0 is installed")])
+@pytest.mark.parametrize(
+    ("quirk", "reason"),
+    [("version-9.5", "at most 128"), ("version-9.10.1", "9.10.1 is installed"), ("version-10", "10.0.0 is installed")],
+)
 def test_the_version_chooses_the_converter(emulator, tmp_path, quirk, reason):
     source = attention_node(size=192)
     assert offloaded(load(source, precision="float16")) == ["Attention"]

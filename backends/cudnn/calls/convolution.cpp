@@ -39,7 +39,8 @@ Call cudnn_convolution(const Layer& layer) {
   const auto next = [&] { return --operations_left == 0 ? graph.operand(Result, image) : graph.inner(image); };
 
   const Descriptor x = graph.operand(Left, channels_last(window.input));
-  const Descriptor weights = graph.operand(Right, window.has_channels_last_weights ? channels_last(window.weights) : row_major(window.weights));
+  const Descriptor weights = graph.operand(
+      Right, window.has_channels_last_weights ? channels_last(window.weights) : row_major(window.weights));
   Descriptor y = graph.convolve(window, x, weights, next());
   for (const Descriptor& term : terms) y = graph.apply(CUDNN_POINTWISE_ADD, {y, term}, next());
   if (layer.relu) graph.apply(CUDNN_POINTWISE_RELU_FWD, {y}, next());

@@ -20,7 +20,8 @@ constexpr std::string_view h100 = R"({"deviceName": "NVIDIA H100 80GB HBM3", "de
 /// a driver to be there, and the toolkit's stub will do.
 void* load_real_cudnn() {
   Lmid_t space = LM_ID_NEWLM;
-  if (void* stub = dlmopen(space, "/usr/local/cuda/lib64/stubs/libcuda.so", RTLD_NOW)) dlinfo(stub, RTLD_DI_LMID, &space);
+  if (void* stub = dlmopen(space, "/usr/local/cuda/lib64/stubs/libcuda.so", RTLD_NOW))
+    dlinfo(stub, RTLD_DI_LMID, &space);
   return dlmopen(space, REAL_CUDNN_FOLDER "/libcudnn_graph.so.9", RTLD_NOW);
 }
 
