@@ -74,10 +74,7 @@ def sanitizer(settings: Settings, deadline: float) -> Iterator[Check]:
     jobs = []
     for tool in ("memcheck", "initcheck", "synccheck", "racecheck"):
         sanitized = [program, "--tool", tool, "--error-exitcode", "1", "--launch-timeout", "600"]
-        sanitized += [
-            "--report-api-errors",
-            "no",
-        ]  # NVIDIA's libraries probe with calls that fail; Ferrule checks its own
+        sanitized += ["--report-api-errors", "no"]  # NVIDIA's libraries make calls that are meant to fail
         brevity = ["--once"] if tool == "racecheck" else []  # by far the slowest
         # These two can tell buffers apart only if each is an allocation of its own.
         variables = {"FERRULE_GUARD_PAGES": "end"} if tool in ("memcheck", "initcheck") else {}
