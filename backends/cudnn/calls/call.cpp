@@ -27,10 +27,17 @@ Call followed_by(Call first, Call second) {
           bytes};
 }
 
+bool has_separable_epilogue(const Layer& layer) {
+  return !std::holds_alternative<Attention>(layer.operation) && (layer.relu || layer.has(Residual) || layer.has(Bias));
+}
+
 /// Gives the last part of the epilogue a kernel of its own, until the library takes the rest.
-Call most_fused(const Layer& layer) try { return fused(layer); } catch (const api::Error& error) {
-  if (error.status() != FERRULE_UNSUPPORTED_ERROR || std::holds_alternative<Attention>(layer.operation)) throw;
-  if (!layer.relu && !layer.has(Residual) && !layer.has(Bias)) throw;
+Call most_fused(const Layer& layer) {
+  try {
+    return fused(layer);
+  } catch (const api::Error& error) {
+    if (error.status() != FERRULE_UNSUPPORTED_ERROR || !has_separable_epilogue(layer)) throw;
+  }
   const Role term = layer.has(Residual) ? Residual : Bias;
   Layer rest = layer;
   rest.relu = false;

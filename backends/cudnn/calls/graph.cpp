@@ -55,15 +55,15 @@ Descriptor Graph::tensor(const Layout& layout, cudnnDataType_t type) {
 }
 
 Descriptor Graph::operand(Role role, const Layout& layout) {
-  roles_[last_id_ + 1] = role;
-  return tensor(layout, cudnn_type_of(layer_.precision)).finalize();
+  Descriptor described = tensor(layout, cudnn_type_of(layer_.precision));
+  roles_[last_id_] = role;
+  return described.finalize();
 }
 
 Descriptor Graph::number(float value, size_t rank) {
-  numbers_[last_id_ + 1] = {value};
-  return tensor({Dims(rank, 1), Dims(rank, 1)}, CUDNN_DATA_FLOAT)
-      .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, true)
-      .finalize();
+  Descriptor described = tensor({Dims(rank, 1), Dims(rank, 1)}, CUDNN_DATA_FLOAT);
+  numbers_[last_id_] = {value};
+  return described.set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, true).finalize();
 }
 
 Descriptor Graph::inner(const Layout& layout, cudnnDataType_t type) {

@@ -27,12 +27,16 @@ bool lies_along(Value term, Value y, int64_t axis) {
   return same(ops::joined({Shape(y.rank() - term.rank(), 1), term.shape()}), expected);
 }
 
+/// Follows a product through the nodes that can be its epilogue.
 class Follower {
  public:
   Follower(const Node& product, int64_t bias_axis, SoleReader sole_reader)
       : found{{&product}}, bias_axis_(bias_axis), sole_reader_(sole_reader) {
     for (const Value input : product.inputs) found.operands.push_back(as_stored(input));
     epilogue.bias = product.inputs.size() == 3;
+  }
+
+  void take_epilogue() {
     epilogue.bias = epilogue.bias || take_term([&](Value term) { return lies_along(term, result(), bias_axis_); });
     epilogue.residual = take_term([&](Value term) { return same(term.shape(), result().shape()); });
     epilogue.relu = take_bound(Operation::Max, [](double floor) { return floor == 0; }).has_value();
@@ -94,6 +98,7 @@ std::optional<Candidate> product_from(const Node& node, SoleReader sole_reader) 
   const auto* conv = node.op.as<ops::Conv>();
   if ((matmul == nullptr && conv == nullptr) || node.output().rank() == 0) return std::nullopt;
   Follower follower(node, conv != nullptr ? 1 : node.output().rank() - 1, sole_reader);
+  follower.take_epilogue();
   if (conv != nullptr) {
     follower.found.rebuild = std::bind_front(apply_channels_last, ConvLayer{follower.epilogue, *conv, conv->groups});
   } else {
