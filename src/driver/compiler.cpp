@@ -47,6 +47,14 @@ std::vector<Target> targets_of(const Options& options) {
   return targets;
 }
 
+void require_runnable(const Options& options) {
+  const std::vector<Target> targets = targets_of(options);
+  if (std::ranges::any_of(targets, can_run)) return;
+  if (std::ranges::any_of(targets, has_gpu)) best_runnable(targets);  // Its error says what the GPU lacks.
+  throw unsupported_error("this machine cannot run code for the target \"{}\"", options.target)
+      .with_help("use the target \"host\", or write a file for another machine with `ferrule compile`");
+}
+
 int threads_of(const Options& options) { return options.threads ? *options.threads : runtime::default_threads(); }
 
 runtime::Bundle compile_model(const ModelSource& source, const Options& options) {

@@ -8,6 +8,8 @@ namespace ferrule::driver {
 
 /// Those that the option `target` lists, with commas between them.
 std::vector<Target> targets_of(const Options& options);
+/// Throws, and says why, unless this machine can run one of them.
+void require_runnable(const Options& options);
 /// The option `threads`, or its default.
 int threads_of(const Options& options);
 

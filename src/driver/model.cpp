@@ -1,7 +1,5 @@
 #include "driver/model.h"
 
-#include <algorithm>
-
 #include "base/mapped_file.h"
 #include "driver/cache/caching_compiler.h"
 #include "driver/cache/keys.h"
@@ -11,17 +9,6 @@
 #include "importers/paddle/import.h"
 
 namespace ferrule::driver {
-namespace {
-
-void require_runnable(const Options& options) {
-  const std::vector<Target> targets = targets_of(options);
-  if (std::ranges::any_of(targets, can_run)) return;
-  if (std::ranges::any_of(targets, has_gpu)) best_runnable(targets);  // Its error says what the GPU lacks.
-  throw unsupported_error("this machine cannot run code for the target \"{}\"", options.target)
-      .with_help("use the target \"host\", or write a file for another machine with `ferrule compile`");
-}
-
-}  // namespace
 
 ModelSource source_from_file(const std::filesystem::path& file_or_folder) {
   const std::filesystem::path path = paddle::program_path(file_or_folder);

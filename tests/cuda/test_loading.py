@@ -124,6 +124,16 @@ def test_bench_and_profile(files):
     assert "a wait for the GPU" in cli("profile", files / "gpu.frl", "--runs", "1").stdout
 
 
+def test_verify(files):
+    assert "the outputs agree" in cli("verify", files / "layers.onnx", "--target", "cuda").stdout
+
+
+def test_verify_says_what_is_missing(files, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("FERRULE_EMULATED_DEVICES", "0")
+    assert "finds no GPU" in cli("verify", files / "layers.onnx", "--target", "cuda", status=1).stderr
+
+
 def test_tensors_on_the_gpu_from_c(files, tmp_path, emulator):
     """Only with the emulator, since a machine with a GPU may have neither a compiler nor the runtime library."""
     source, program = Path(__file__).with_name("from_c.c"), tmp_path / "from_c"

@@ -45,9 +45,7 @@ Trial import_trial(const ModelSource& source, const Options& options, InputMaker
 }
 
 std::unique_ptr<runtime::Executable> build(const Trial& trial, const Options& options) {
-  if (!can_run(target_named(options.target))) {
-    throw unsupported_error("this machine cannot run code for the target \"{}\"", options.target);
-  }
+  require_runnable(options);
   Options for_these_outputs = options;
   for_these_outputs.fetch.reset();
   const int threads = threads_of(options);
