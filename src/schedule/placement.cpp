@@ -16,7 +16,12 @@ namespace {
 /// The host is done with this many elements long before a launch would be.
 constexpr int64_t few_elements = 64;
 
-bool is_small(Value value) { return loop::estimate(product(value.shape())) <= few_elements; }
+bool is_small(Value value) {
+  const Dim count = product(value.shape());
+  const int64_t typical = loop::estimate(count);
+  // A window that is longer than the typical size leaves nothing, which says nothing of a real run.
+  return (typical > 0 ? typical : count->bounds.max) <= few_elements;
+}
 
 }  // namespace
 

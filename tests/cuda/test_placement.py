@@ -49,6 +49,16 @@ def test_a_library_operator_runs_between_kernels():
     assert (kinds[0], kinds[-1]) == ("elementwise", "rows")
 
 
+def test_what_is_empty_only_at_the_typical_size_is_not_small():
+    text = """m (float[1, 1, n] x) => (float[] y, int64[] places) {
+        frames = Conv <strides = [64]> (x, window)
+        mixed = Conv (frames, mixer)
+        y, places = TopK <axis = 1> (mixed, k)
+    }"""
+    kinds = agree(text, (normal(1, 1, 1000),), window=normal(16, 1, 512), mixer=normal(16, 16, 1), k=[2])
+    assert not [kind for kind in kinds if kind.endswith("on host")]
+
+
 def test_a_size_that_depends_on_data():
     text = """m (float[n] x) => (float[] y) {
         is_positive = Greater (x, zero)
