@@ -43,7 +43,7 @@ nb::object capsule_of(const DeviceArray& array, nb::handle /*stream*/, std::opti
     cuda::wait_for_calling_run();
     return copy == true ? cuda::to_device(cuda::to_host(array.tensor)) : array.tensor;
   });
-  return to_dlpack(shared, max_version && max_version->first >= 1);
+  return to_dlpack(shared, {.is_versioned = max_version && max_version->first >= 1, .is_copy = copy == true});
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ struct Legacy {
 struct Versioned {
   static constexpr const char* name = "dltensor_versioned";
   static constexpr const char* used_name = "used_dltensor_versioned";
+  static constexpr uint64_t copied_flag = 2;
 
   uint32_t major = 1;
   uint32_t minor = 1;
@@ -126,13 +127,13 @@ nb::object ask_for_capsule(nb::handle object) try {
 }
 
 template <typename Managed>
-nb::object capsule_of(const Tensor& tensor, nb::dlpack::dtype type) {
+nb::object capsule_of(const Tensor& tensor, nb::dlpack::dtype type, const Managed& header) {
   struct Export {
     Tensor tensor;
     std::vector<int64_t> strides;
     Managed managed;
   };
-  auto* made = new Export{tensor, strides_of(tensor.shape())};
+  auto* made = new Export{tensor, strides_of(tensor.shape()), header};
   made->managed.context = made;
   made->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->context); };
   made->managed.array = {.data = tensor.size() > 0 ? tensor.mutable_data() : nullptr,
@@ -170,10 +171,11 @@ Tensor from_dlpack(nb::handle object, DlpackDevice device) {
   return tensor_of(versioned->array, versioned);
 }
 
-nb::object to_dlpack(const Tensor& tensor, bool is_versioned) {
+nb::object to_dlpack(const Tensor& tensor, CapsuleOptions options) {
   const std::optional<nb::dlpack::dtype> type = dlpack_type(tensor.dtype());
   if (!type) throw nb::buffer_error(fmt::format("DLPack cannot hold {}", long_name_of(tensor.dtype())).c_str());
-  return is_versioned ? capsule_of<Versioned>(tensor, *type) : capsule_of<Legacy>(tensor, *type);
+  if (!options.is_versioned) return capsule_of(tensor, *type, Legacy{});
+  return capsule_of(tensor, *type, Versioned{.flags = options.is_copy ? Versioned::copied_flag : 0});
 }
 
 }  // namespace ferrule::python

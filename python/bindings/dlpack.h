@@ -23,7 +23,12 @@ std::optional<DlpackDevice> device_of(nb::handle object);
 /// unless it is a dense array on Ferrule's GPU.
 Tensor from_dlpack(nb::handle object, DlpackDevice device);
 
-/// A capsule that shares the tensor's memory, of the kind from DLPack 1.0 on or of that before.
-nb::object to_dlpack(const Tensor& tensor, bool is_versioned);
+struct CapsuleOptions {
+  bool is_versioned = false;  ///< Of the kind from DLPack 1.0 on.
+  bool is_copy = false;       ///< The consumer is the memory's only owner.
+};
+
+/// A capsule that shares the tensor's memory.
+nb::object to_dlpack(const Tensor& tensor, CapsuleOptions options);
 
 }  // namespace ferrule::python

@@ -127,6 +127,9 @@ def test_a_consumer_may_ask_for_a_copy(model):
     y = model.run({"x": GpuArray(rows(3))})["y"]
     capsule = y.__dlpack__(copy=True)
     assert look_into(capsule).tensor.data != address_of(y)
+    for copy, flags in (True, 2), (None, 0):
+        capsule = y.__dlpack__(max_version=(1, 0), copy=copy)
+        assert look_into(capsule).flags == flags
     assert_close(np.from_dlpack(y, device="cpu"), y.numpy())
     with pytest.raises(BufferError):
         y.__dlpack__(dl_device=(1, 0), copy=False)
