@@ -16,11 +16,12 @@ namespace {
 /// The host is done with this many elements long before a launch would be.
 constexpr int64_t few_elements = 64;
 
+/// Integers for each item of a batch are mostly sizes, so they go by their typical number. Floats are the model's real
+/// work, of which there may be any amount. A typical number of 0, as after a long window, says nothing of a real run.
 bool is_small(Value value) {
   const Dim count = product(value.shape());
   const int64_t typical = loop::estimate(count);
-  // A window that is longer than the typical size leaves nothing, which says nothing of a real run.
-  return (typical > 0 ? typical : count->bounds.max) <= few_elements;
+  return (typical > 0 && !is_float(value.dtype()) ? typical : count->bounds.max) <= few_elements;
 }
 
 }  // namespace

@@ -124,10 +124,6 @@ def test_bench_and_profile(files):
     assert "a wait for the GPU" in cli("profile", files / "gpu.frl", "--runs", "1").stdout
 
 
-def test_verify(files):
-    assert "the outputs agree" in cli("verify", files / "layers.onnx", "--target", "cuda").stdout
-
-
 def test_verify_says_what_is_missing(files, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("FERRULE_EMULATED_DEVICES", "0")

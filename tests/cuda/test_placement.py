@@ -59,6 +59,17 @@ def test_what_is_empty_only_at_the_typical_size_is_not_small():
     assert not [kind for kind in kinds if kind.endswith("on host")]
 
 
+def test_narrow_layers_of_any_batch_are_not_small():
+    text = """m (float[n, 32] x) => (float[] y, int64[] places) {
+        hidden = MatMul (x, first)
+        active = Relu (hidden)
+        scores = MatMul (active, second)
+        y, places = TopK (scores, k)
+    }"""
+    kinds = agree(text, (normal(100, 32),), first=normal(32, 64), second=normal(64, 10), k=[2])
+    assert kinds[:2] == ["matmul", "matmul"]
+
+
 def test_a_size_that_depends_on_data():
     text = """m (float[n] x) => (float[] y) {
         is_positive = Greater (x, zero)
