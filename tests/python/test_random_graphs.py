@@ -19,7 +19,7 @@ from shrink import shrink
 import ferrule
 
 BOUNDS = [int(bound) for bound in os.environ.get("FERRULE_SEEDS", "0:150").split(":")]
-RARE_CASES = [] if "FERRULE_SEEDS" in os.environ else [2923, 6273]
+RARE_CASES = [] if "FERRULE_SEEDS" in os.environ else [2923, 6273, 11155]
 SEEDS = [*(range(*BOUNDS) if len(BOUNDS) == 2 else BOUNDS), *RARE_CASES]
 TOLERANCE = 2e-4
 FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE

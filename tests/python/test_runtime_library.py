@@ -65,7 +65,6 @@ def test_the_example_runs_a_model(tmp_path, library):
     assert_array_equal(total, [53, 53])
 
 
-@pytest.mark.without_sanitizers("plain cc cannot link an instrumented library")
 def test_the_plugin_that_compiled_a_model_also_serves_the_runtime(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = """<ir_version: 10, opset_import: ["": 21, "com.example": 1]>

@@ -257,7 +257,6 @@ def test_memory_falls_back_after_huge_inputs():
     assert status("VmRSS") - before < 20 * MIB
 
 
-@pytest.mark.without_sanitizers("a sanitizer holds freed memory back")
 def test_close_frees_memory_mappings_and_descriptors(tmp_path):
     def held():
         maps = Path("/proc/self/maps").read_text()
