@@ -9,7 +9,7 @@
 #include <ferrule/c_api.h>
 
 /* It goes up when the interface gains something. Ferrule loads plugins of its own version and of earlier ones. */
-#define FERRULE_ABI_VERSION 1
+#define FERRULE_ABI_VERSION 2
 
 /* What a backend's converter returns, as an int, if its work must be done again when the inputs' shapes change. */
 enum { FERRULE_SHAPE_SPECIFIC = 1 };

@@ -62,19 +62,19 @@ void Placement::find_host_work(const Region& region) {
 void Placement::note_reads_of_structure(const Node& node) {
   if (is_any<ops::LibraryCall, ops::ReadSizes, ops::If>(node)) {
     for (const Value input : node.inputs) want_on_host(input);
-  }
-  // A loop's inputs, and the results of its body, start with the condition.
-  const size_t first = is_any<ops::Loop>(node) ? 1 : 0;
-  if (first > 0) {
-    want_on_host(node.inputs.front());
-    want_on_host(node.regions.front().results.front());
-  }
-  for (const Region& region : node.regions) {
-    for (size_t i = first; i < region.results.size(); ++i) {
-      if (side_of(node.outputs[i - first]) == Side::Device) continue;
-      want_on_host(region.results[i]);
-      if (i < node.inputs.size()) want_on_host(node.inputs[i]);
+    for (const Region& branch : node.regions) note_sources(branch.results, node.outputs);
+  } else if (is_any<ops::Loop>(node)) {
+    // Its inputs, and the results of its body, start with the condition.
+    for (const std::span<const Value> values : {std::span(node.inputs), std::span(node.regions.front().results)}) {
+      want_on_host(values.front());
+      note_sources(values.subspan(1), node.outputs);
     }
+  }
+}
+
+void Placement::note_sources(std::span<const Value> sources, const Values& results) {
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (side_of(results[i]) == Side::Host) want_on_host(sources[i]);
   }
 }
 

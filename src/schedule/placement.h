@@ -20,6 +20,8 @@ class Placement {
  private:
   void find_host_work(const Region& region);
   void note_reads_of_structure(const Node& node);
+  /// Each source becomes the result in the same place, and so is wanted on its side.
+  void note_sources(std::span<const Value> sources, const Values& results);
   void want_on_host(Value value) { is_wanted_on_host_[value.id()] = true; }
   bool is_host_work(const Node& node) const;
 

@@ -51,6 +51,14 @@ def test_reduction(axes, length):
     check(f"x: f32[m, {length}]", f"sqrt(reduce(mul(x, x), add, {axes}))", "reduction", **sizes)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_long_sums_are_cut_into_parts(axis):
+    shape = "n, 3" if axis == 0 else "3, n"
+    body = f"neg(reduce(x, add, [{axis}]))"
+    check(f"x: i32[{shape}]", body, "reduction", n=[64, 65, 4095, 4096, 4097, 100_003])
+    check(f"x: i32[{shape.replace('n', '70001')}]", body, "reduction")
+
+
 @pytest.mark.parametrize("rows", [3, 700], ids=["a block for each", "a warp for each"])
 @pytest.mark.parametrize(
     ("dtype", "combine"),

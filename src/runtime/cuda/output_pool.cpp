@@ -61,7 +61,8 @@ void OutputPool::take_back(Block block) {
     block.return_number = ++return_count_;
     idle_bytes_ += block.capacity;
     idle_.push_back(std::move(block));
-    while (idle_.size() > (idle_bytes_ > 4 * gathered_bytes ? 2 : 4 * gathered_runs) * outputs_per_run_) {
+    const auto runs_to_keep = [&] { return idle_bytes_ > 4 * gathered_bytes ? 2 : 4 * gathered_runs; };
+    while (idle_.size() > runs_to_keep() * outputs_per_run_) {
       idle_bytes_ -= idle_.front().capacity;
       excess.push_back(std::move(idle_.front()));
       idle_.pop_front();

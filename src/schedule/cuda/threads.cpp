@@ -14,8 +14,6 @@ using loop::warp_size;
 
 /// Small enough to reach every multiprocessor with little work, and large enough to fill each with much.
 constexpr int64_t usual_threads = 128;
-/// With this many threads on each multiprocessor, there is always one that is not waiting for memory.
-constexpr int64_t busy_threads = 1024;
 /// A thread can have this many loads under way at once, so it gains nothing from sharing them.
 constexpr int64_t least_terms = 4;
 

@@ -7,6 +7,9 @@
 /// Ways to share out the positions of a shape. Each call is one launch.
 namespace ferrule::cuda {
 
+/// With this many threads on each multiprocessor, there is always one that is not waiting for memory.
+inline constexpr int64_t busy_threads = 1024;
+
 void launch(loop::Builder& code, const Dim& blocks, int64_t threads,
             FunctionRef<void(const loop::Expr& block, const loop::Expr& thread)> body);
 
