@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/define_op.h"
 #include "importers/limits.h"
 #include "importers/onnx/custom_operators.h"
 #include "importers/onnx/regions.h"

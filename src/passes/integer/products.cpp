@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/define_op.h"
 #include "ops/matmul.h"
 #include "ops/nn/common.h"
 #include "ops/nn/conv.h"
