@@ -1,5 +1,8 @@
 #include "ops/nn/conv.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "graph/define_op.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
@@ -9,69 +12,123 @@
 namespace ferrule::ops {
 namespace {
 
+/// Neighbouring phases of one axis that have the same number of taps.
+struct Phases {
+  int64_t first;
+  int64_t count;
+  Dim taps;
+};
+
 /// One axis of a transposed convolution, as an ordinary one. The result's position q * stride + phase comes from a
-/// window at q that has its own weights for each phase, so no zeros are stuffed into the input.
+/// window at q that has its own weights for each phase, so no zeros are stuffed into the input. Either the stride is 1,
+/// or the taps are known and not dilated.
 struct PhasedAxis {
   WindowAxis original;
 
-  /// With a single phase the ordinary convolution can do the dilating. Otherwise the weights are spread out.
-  int64_t dilation() const { return original.stride == 1 ? original.dilation : 1; }
-  int64_t spread() const { return original.stride == 1 ? 1 : original.dilation; }
-  Dim taps() const { return loop::floor_div((original.taps - 1) * spread(), original.stride) + 1; }
-  Dim reach() const { return (taps() - 1) * dilation(); }
+  Dim most_taps() const { return loop::simplify(loop::ceil_div(original.taps, original.stride)); }
+  Dim reach() const { return (most_taps() - 1) * original.dilation; }
 
   /// No more padding than the positions that survive the cut need.
   Dim before() const { return loop::max(reach() - loop::floor_div(original.before, original.stride), 0); }
   Dim after() const { return loop::max(loop::ceil_div(original.span() - original.after, original.stride) - 1, 0); }
+  Dim windows() const { return loop::simplify(before() + original.input + after() - reach()); }
   Dim first_kept() const { return original.before - (reach() - before()) * original.stride; }
   Dim kept() const {
     return (original.input - 1) * original.stride + original.span() - original.before - original.after;
   }
 
-  /// Turns one axis of taps into [phase, tap], reversed, with zeros where a phase has no tap.
-  Value split_into_phases(Value weights, int64_t axis) const {
-    GraphBuilder& graph = weights.builder();
-    const Value steps = size_value(graph, taps() - 1) - iota(graph, taps());
-    const Value offset = unsqueeze(iota(graph, original.stride), {1}) + steps * size_value(graph, original.stride);
-    const Value tap = offset / size_value(graph, spread());
-    const Value count = size_value(graph, original.taps);
-    const Value exists = equal(tap * size_value(graph, spread()), offset) & (tap < count);
+  /// Where the stride does not divide the taps, the last phases have one fewer. They get a convolution of their own,
+  /// since a weight of zero in its place would turn an infinite input into NaN.
+  std::vector<Phases> phases() const {
+    const int64_t longer = original.stride == 1 ? 0 : *original.taps.integer() % original.stride;
+    if (longer == 0) return {{0, original.stride, most_taps()}};
+    return {{0, longer, most_taps()}, {longer, original.stride - longer, loop::simplify(most_taps() - 1)}};
+  }
 
-    Shape one_more(weights.rank(), 0);
-    one_more[axis] = 1;
-    const Value with_zero = pad(weights, Shape(weights.rank(), 0), one_more, scalar_like(weights, 0));
-    return gather(with_zero, select(exists, tap, count), axis);
+  /// Turns one axis of taps into [phase, tap], reversed.
+  Value split_into_phases(Value weights, int64_t axis, const Phases& part) const {
+    GraphBuilder& graph = weights.builder();
+    const Value steps = size_value(graph, part.taps - 1) - iota(graph, part.taps);
+    const Value phase = unsqueeze(iota(graph, part.count) + size_value(graph, part.first), {1});
+    return gather(weights, phase + steps * size_value(graph, original.stride), axis);
   }
 };
 
-/// From [channels, features / groups, taps...] to [groups * phases... * features / groups, channels / groups, taps...].
-Value phased_weights(Value weights, const std::vector<PhasedAxis>& axes, int64_t groups) {
-  weights = split_axis(weights, 0, {groups, loop::floor_div(weights.dim(0), groups)});
-  const int64_t count = std::ssize(axes);
-  for (int64_t i = 0; i < count; ++i) weights = axes[i].split_into_phases(weights, 3 + 2 * i);
-
-  Axes order{0};
-  for (int64_t i = 0; i < count; ++i) order.push_back(3 + 2 * i);
-  order.insert(order.end(), {2, 1});
-  for (int64_t i = 0; i < count; ++i) order.push_back(4 + 2 * i);
-  weights = transpose(weights, order);
-
-  const auto channels = weights.shape().begin() + count + 2;
-  return reshape(weights, joined({{product({weights.shape().begin(), channels})}, {channels, weights.shape().end()}}));
+/// Follows each position of one axis with `stride - 1` zeros, after which its window has a stride of 1.
+Value stuff_zeros(Value x, int64_t axis, WindowAxis& window) {
+  const int64_t zeros = std::exchange(window.stride, 1) - 1;
+  Shape shape = x.shape();
+  shape[axis] = window.input = loop::simplify(window.input * (zeros + 1));
+  window.after = loop::simplify(window.after + zeros);
+  Shape after(x.rank() + 1, 0);
+  after[axis + 1] = zeros;
+  return reshape(pad(unsqueeze(x, {axis + 1}), Shape(x.rank() + 1, 0), after, scalar_like(x, 0)), shape);
 }
 
-/// From [batch, windows..., groups, phases..., features / groups] to [batch, space..., features].
-Value interleave_phases(Value y, int64_t count) {
-  Axes order{0};
-  Shape shape{y.dim(0)};
-  for (int64_t i = 1; i <= count; ++i) {
-    order.insert(order.end(), {i, count + 1 + i});
-    shape.push_back(y.dim(i) * y.dim(count + 1 + i));
+/// A transposed convolution as ordinary ones, whose results are interleaved.
+struct PhasedConvolution {
+  Value x;  ///< With channels last.
+  Value weights;
+  Value bias;
+  int64_t groups;
+  std::vector<PhasedAxis> axes;
+
+  /// [batch, (windows, phases)..., groups, features / groups], with only the `chosen` phases of the first axes.
+  Value interleaved(const std::vector<Phases>& chosen = {}) const {
+    const int64_t axis = std::ssize(chosen);
+    if (axis == std::ssize(axes)) return convolve_phases(chosen);
+    Values parts;
+    for (const Phases& part : axes[axis].phases()) {
+      std::vector<Phases> more = chosen;
+      more.push_back(part);
+      parts.push_back(interleaved(more));
+    }
+    return concat(parts, 2 + 2 * axis);
   }
-  order.insert(order.end(), {count + 1, -1});
-  shape.push_back(y.dim(count + 1) * y.dim(-1));
-  return reshape(transpose(y, order), shape);
-}
+
+  Value convolve_phases(const std::vector<Phases>& chosen) const {
+    const int64_t count = std::ssize(axes);
+    Convolve ordinary{.strides = Axes(count, 1), .groups = groups};
+    Shape pixels{x.dim(0)};
+    Shape features{groups};
+    Axes order{0};
+    for (int64_t i = 0; i < count; ++i) {
+      ordinary.dilations.push_back(axes[i].original.dilation);
+      ordinary.before.push_back(axes[i].before() - (axes[i].most_taps() - chosen[i].taps));
+      ordinary.after.push_back(axes[i].after());
+      pixels.push_back(axes[i].windows());
+      features.emplace_back(chosen[i].count);
+      order.insert(order.end(), {1 + i, count + 2 + i});
+    }
+    features.push_back(weights.dim(1));
+    order.insert(order.end(), {count + 1, -1});
+
+    const Value shift = bias ? reshape(bias, joined({{groups}, Shape(count, 1), {weights.dim(1)}})) : Value();
+    if (std::ranges::any_of(chosen, [](const Phases& part) { return part.taps.is(0); })) {
+      return transpose(broadcast(bias ? shift : scalar_like(x, 0), joined({pixels, features})), order);
+    }
+    const Value y =
+        convolve(ordinary, x, weights_of(chosen), bias ? merge_trailing_axes(broadcast(shift, features), 0) : Value());
+    return transpose(split_axis(y, -1, features), order);
+  }
+
+  /// From [channels, features / groups, taps...] to [groups * phases... * features / groups, channels / groups,
+  /// taps...].
+  Value weights_of(const std::vector<Phases>& chosen) const {
+    Value w = split_axis(weights, 0, {groups, loop::floor_div(weights.dim(0), groups)});
+    const int64_t count = std::ssize(axes);
+    for (int64_t i = 0; i < count; ++i) w = axes[i].split_into_phases(w, 3 + 2 * i, chosen[i]);
+
+    Axes order{0};
+    for (int64_t i = 0; i < count; ++i) order.push_back(3 + 2 * i);
+    order.insert(order.end(), {2, 1});
+    for (int64_t i = 0; i < count; ++i) order.push_back(4 + 2 * i);
+    w = transpose(w, order);
+
+    const auto channels = w.shape().begin() + count + 2;
+    return reshape(w, joined({{product({w.shape().begin(), channels})}, {channels, w.shape().end()}}));
+  }
+};
 
 }  // namespace
 
@@ -82,26 +139,22 @@ Value Conv::decompose(Value x, Value weights, Value bias) const {
 
 Value ConvTranspose::decompose(Value x, Value weights, Value bias) const {
   if (groups < 1) throw model_error("there cannot be {} groups", groups);
-  std::vector<PhasedAxis> axes;
-  Convolve ordinary{.groups = groups};
-  for (const WindowAxis& original : over(spatial_shape(x), spatial_shape(weights))) {
-    const PhasedAxis& axis = axes.emplace_back(PhasedAxis{original});
-    ordinary.strides.push_back(1);
-    ordinary.dilations.push_back(axis.dilation());
-    ordinary.before.push_back(axis.before());
-    ordinary.after.push_back(axis.after());
+  std::vector<WindowAxis> windows = over(spatial_shape(x), spatial_shape(weights));
+  const Dim features = weights.dim(1) * groups;
+  PhasedConvolution phased{channels_last(x), weights, bias ? with_shape(bias, {features}, "the bias") : bias, groups};
+  for (int64_t i = 0; i < std::ssize(windows); ++i) {
+    const bool has_plain_phases = windows[i].stride == 1 || (windows[i].dilation == 1 && windows[i].taps.integer());
+    if (!has_plain_phases) phased.x = stuff_zeros(phased.x, i + 1, windows[i]);
+    phased.axes.push_back({windows[i]});
   }
 
-  const Dim& group_features = weights.dim(1);
-  const Shape features = joined({{groups}, to_shape(strides), {group_features}});
-  if (bias) {
-    bias = with_shape(bias, {group_features * groups}, "the bias");
-    bias = reshape(bias, joined({{groups}, Shape(axes.size(), 1), {group_features}}));
-    bias = merge_trailing_axes(broadcast(bias, features), 0);
+  Value y = phased.interleaved();
+  Shape shape{y.dim(0)};
+  for (int64_t axis = 1; axis < y.rank(); axis += 2) shape.push_back(y.dim(axis) * y.dim(axis + 1));
+  y = reshape(y, shape);
+  for (int64_t i = 0; i < std::ssize(windows); ++i) {
+    y = slice_axis(y, i + 1, phased.axes[i].first_kept(), phased.axes[i].kept());
   }
-  Value y = convolve(ordinary, channels_last(x), phased_weights(weights, axes, groups), bias);
-  y = interleave_phases(split_axis(y, -1, features), std::ssize(axes));
-  for (int64_t i = 0; i < std::ssize(axes); ++i) y = slice_axis(y, i + 1, axes[i].first_kept(), axes[i].kept());
   return channels_first(y);
 }
 
