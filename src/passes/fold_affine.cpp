@@ -27,7 +27,19 @@ struct Step {
   bool is_shift() const { return function == Add || function == Sub; }
 };
 
-/// Applies the step to each run of `run` weights, taking its factors in turn. False if a result is not finite.
+// Products that cancel could overflow on their own if a larger factor moved into them.
+constexpr int largest_factor = 1 << 16;
+
+/// Whether `scaled` is as good a weight as the original: it has not overflowed, nor lost digits by underflowing.
+template <typename T>
+bool survives(T weight, T factor, T scaled) {
+  const T size = std::abs(scaled);
+  // Without branches, the loop over the weights is done in vectors.
+  const bool is_precise = (size >= std::numeric_limits<T>::min()) | (weight == 0) | (factor == 0);
+  return is_precise & (size <= std::numeric_limits<T>::max()) & (size <= std::abs(weight) * largest_factor);
+}
+
+/// Applies the step to each run of `run` weights, taking its factors in turn. False unless all survive it.
 template <typename T, typename Function>
 bool scale_runs(const Tensor& scaled, const Tensor& weights, const Tensor& factors, int64_t run, Function function) {
   T* __restrict to = scaled.mutable_data<T>();
@@ -35,31 +47,31 @@ bool scale_runs(const Tensor& scaled, const Tensor& weights, const Tensor& facto
     T weight;
     std::memcpy(&weight, from + i * sizeof(T), sizeof(T));
     to[i] = function(weight, factor);
-    return std::abs(to[i]) <= std::numeric_limits<T>::max() ? 0 : 1;
+    return survives(weight, factor, to[i]) ? 0 : 1;
   };
   const int64_t count = factors.size();
-  int overflows = 0;
+  int harmed = 0;
   for (int64_t start = 0; start < weights.size(); start += count * run) {
     if (run == 1) {
-      for (int64_t k = 0; k < count; ++k) overflows |= scale(start + k, factors.get<T>(k));
+      for (int64_t k = 0; k < count; ++k) harmed |= scale(start + k, factors.get<T>(k));
       continue;
     }
     for (int64_t k = 0; k < count; ++k) {
       const T factor = factors.get<T>(k);
-      for (int64_t i = start + k * run; i < start + (k + 1) * run; ++i) overflows |= scale(i, factor);
+      for (int64_t i = start + k * run; i < start + (k + 1) * run; ++i) harmed |= scale(i, factor);
     }
   }
-  return overflows == 0;
+  return harmed == 0;
 }
 
-/// A copy of the weights with the step applied along `axis`, or a false tensor if that overflows.
+/// A copy of the weights with the step applied along `axis`, or a false tensor if that would harm one.
 template <typename T>
 Tensor scaled(const Tensor& weights, size_t axis, const Step& step) {
   const Tensor result = Tensor::allocate(weights.dtype(), weights.shape());
   const int64_t run = step.operand.size() == 1 ? weights.size() : strides_of(weights.shape())[axis];
-  const bool is_finite = step.function == Mul ? scale_runs<T>(result, weights, step.operand, run, std::multiplies<T>())
-                                              : scale_runs<T>(result, weights, step.operand, run, std::divides<T>());
-  return is_finite ? result : Tensor();
+  const bool is_safe = step.function == Mul ? scale_runs<T>(result, weights, step.operand, run, std::multiplies<T>())
+                                            : scale_runs<T>(result, weights, step.operand, run, std::divides<T>());
+  return is_safe ? result : Tensor();
 }
 
 /// The axis of an operand that becomes the last axis of the result, or npos.
