@@ -7,6 +7,7 @@
 #include "loop/packed.h"
 #include "loop/simplify.h"
 #include "ops/packed_matmul.h"
+#include "schedule/cpu/blocked_sums.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/packed_rows.h"
 #include "schedule/cpu/threads.h"
@@ -90,12 +91,13 @@ class PackedIntegerWriter {
   }
 
   void write_tile(const Expr& panel, const Expr& first_row, int rows) {
-    const Buffer totals = code_.stack_buffer("totals", F32, int64_t{rows} * tile_.columns());
+    const DType wide = weights_.runs <= longest_float32_sum ? F32 : F64;
+    const Buffer totals = code_.stack_buffer("totals", wide, int64_t{rows} * tile_.columns());
     const auto place_of = [&](int64_t r, int v) {
       return loop::ramp((r * tile_.vectors + v) * tile_.lanes, 1, tile_.lanes);
     };
     for (int i = 0; i < rows * tile_.vectors; ++i)
-      code_.store(totals, place_of(0, i), loop::constant({F32, tile_.lanes}, 0));
+      code_.store(totals, place_of(0, i), loop::constant({wide, tile_.lanes}, 0));
 
     code_.repeat("run", weights_.runs, [&](const Expr& run) {
       const std::vector<Expr> sums = multiply_run(panel, run, first_row, rows);
@@ -106,7 +108,8 @@ class PackedIntegerWriter {
           const Expr position = loop::simplify(((first_row + r) * weights_.runs + run) * 2);
           const Expr centred = loop::multiply_add(offset, run_facts_[position + 1],
                                                   loop::cast(F32, sums[r * tile_.vectors + v]) * run_facts_[position]);
-          code_.store(totals, place_of(r, v), loop::multiply_add(centred, scale, totals[place_of(r, v)]));
+          code_.store(totals, place_of(r, v),
+                      loop::multiply_add(loop::cast(wide, centred), scale, totals[place_of(r, v)]));
         }
       }
     });
@@ -114,7 +117,7 @@ class PackedIntegerWriter {
     code_.repeat("r", rows, [&](const Expr& r) {
       weights_.for_each_vector(panel, [&](const Expr& v, const Lanes& columns) {
         const Expr total = totals[loop::ramp((r * tile_.vectors + v) * tile_.lanes, 1, tile_.lanes)];
-        rows_.store(first_row + r, columns, code_.let("total", total));
+        rows_.store(first_row + r, columns, code_.let("total", loop::cast(F32, total)));
       });
     });
   }

@@ -2,9 +2,11 @@
 // read once and only the codes cross it. More rows share a panel that is unpacked into the cache.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "loop/simplify.h"
+#include "schedule/cpu/blocked_sums.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/packed_rows.h"
 #include "schedule/cpu/product.h"
@@ -18,9 +20,13 @@ using loop::Expr;
 
 // Up to here, converting the codes again for each row costs less than writing them out for a whole tile.
 constexpr int64_t max_thin_rows = 5;
-// A code is converted where it lies in its half of the word, and so counts as up to 4096 times its value.
+// So many codes of a word are read where they lie, for each shift of the word.
 constexpr int max_places = 4;
-// Below this, such sums cannot overflow.
+constexpr int float32_fraction_bits = 23;
+constexpr int32_t float32_exponent_mask = 0x7F800000;
+// Each vector of columns has this many sums, so that a multiply-add need not wait for the one before it.
+constexpr int sums_per_vector = 2;
+// Below this, a sum of inputs times unscaled codes cannot overflow.
 constexpr double largest_thin_input = 0x1p100;
 
 class PackedWriter {
@@ -32,9 +38,7 @@ class PackedWriter {
     const Expr are_few = loop::simplify(rows_.count() <= max_thin_rows);
     if (are_few.is(0)) return write_tiled();
     thin_rows_ = kernel_.temporary({DType::F32, {Dim(max_thin_rows * weights_.padded_depth())}}).buffer();
-    run_sums_ = kernel_.temporary({DType::F32, {Dim(max_thin_rows * weights_.runs)}}).buffer();
     const Expr is_thin = code_.local("is_thin", false);
-    // An infinite input would cancel against its own zero point, so it too takes the long way.
     code_.when(are_few, [&] { code_.assign(is_thin, copy_rows() < largest_thin_input); });
     code_.when(is_thin, [&] { write_thin(); }, [&] { write_tiled(); });
   }
@@ -57,19 +61,16 @@ class PackedWriter {
                             .store_cycles = rows_.store_cycles()});
   }
 
-  /// Pads the rows to whole runs and sums each run. Returns the sum of all their magnitudes.
+  /// Pads the rows to whole runs. Returns the sum of all their magnitudes.
   Expr copy_rows() {
     const int lanes = tile_.lanes;
     const Expr magnitude = code_.local("magnitude", loop::constant({DType::F32, lanes}, 0));
     code_.grid({rows_.count(), weights_.runs}, [&](const Index& at) {
       const Buffer source = rows_.input(at[0]);
-      const Expr sum = code_.local("sum", loop::constant({DType::F32, lanes}, 0));
       rows_.walk_run(source, weights_, at[1], lanes, [&](const Expr& steps, const Expr& values) {
         code_.store(thin_rows_, steps + at[0] * weights_.padded_depth(), values);
-        code_.assign(sum, sum + values);
         code_.assign(magnitude, magnitude + loop::abs(values));
       });
-      code_.store(run_sums_, at[0] * weights_.runs + at[1], loop::combine_lanes(loop::Operation::SumLanes, sum));
     });
     return loop::combine_lanes(loop::Operation::SumLanes, magnitude);
   }
@@ -79,7 +80,11 @@ class PackedWriter {
       const Expr& panel = task[0];
       code_.repeat("row", rows_.count(), [&](const Expr& row) {
         const std::vector<Expr> totals = new_sums(tile_.vectors);
-        code_.repeat("run", weights_.runs, [&](const Expr& run) { add_run(totals, panel, row, run); });
+        BlockedSums blocks(code_, totals, weights_.runs);
+        blocks.add(weights_.runs, [&](const Expr& first, const Expr& count) {
+          code_.repeat("run", count, [&](const Expr& run) { add_run(totals, panel, row, first + run); });
+        });
+        blocks.finish();
         weights_.for_each_vector(panel, [&](const Expr& vector, const Lanes& columns) {
           rows_.store(row, columns, code_.let("total", choose(vector, totals)));
         });
@@ -87,35 +92,47 @@ class PackedWriter {
     });
   }
 
-  /// total += scale * (sum of x * code - zero_point * sum of x), which leaves a mask, a conversion and a multiply-add
-  /// for each vector of weights. To spare a shift as well, each place in the word has a sum of its own.
+  /// total += scale * sum of x * (code - zero_point). Taking the zero point off the whole sum instead would let a large
+  /// input with a weight of zero wipe out the digits of the others.
+  ///
+  /// A mask keeps one code of the word, and an exponent under which its lowest bit counts 1. That makes the float32
+  /// `base + code` with no conversion and few shifts, and one subtraction takes off both the base and the zero point.
   void add_run(const std::vector<Expr>& totals, const Expr& panel, const Expr& row, const Expr& run) {
     const int bits = weights_.bits;
     const int places = std::min(16 / bits, max_places);
-    const std::vector<Expr> sums = new_sums(tile_.vectors * places);
+    const auto base_of = [&](int place) { return std::ldexp(1.0F, float32_fraction_bits - place * bits); };
+    const std::vector<Expr> sums = new_sums(tile_.vectors * sums_per_vector);
     const Buffer words = weights_.words(panel, run);
     const Expr position = code_.let("position", row * weights_.runs + run);
     const Buffer inputs{code_.let("inputs", thin_rows_.advanced(position * weights_.run_length).pointer)};
 
+    std::vector<Expr> zero_points(tile_.vectors);
+    for (int v = 0; v < tile_.vectors; ++v) zero_points[v] = weights_.zero_point(panel, run, v);
+    const auto centred = [&](const Expr& word, int v, int place) {
+      const float base = base_of(place);
+      const int32_t mask = std::bit_cast<int32_t>(base) | ((1 << bits) - 1) << (place * bits);
+      const Expr raised = loop::bitcast(DType::F32, word & mask);
+      // Beside the base, a zero point would lose its fraction.
+      return weights_.has_whole_zero_points() ? raised - (zero_points[v] + base) : raised - base - zero_points[v];
+    };
+
     code_.repeat("word", weights_.words_per_run(), [&](const Expr& number) {
-      std::vector<Expr> shifted = weights_.load_words(words, number);
+      const std::vector<Expr> loaded = weights_.load_words(words, number);
+      std::vector<Expr> shifted(tile_.vectors);
       for (int i = 0; i < weights_.codes_per_word; ++i) {
         const int place = i % places;
         const Expr x = code_.let("x", loop::splat(inputs[number * weights_.codes_per_word + i], tile_.lanes));
         for (int v = 0; v < tile_.vectors; ++v) {
-          if (i > 0 && place == 0) shifted[v] = code_.let("word", shifted[v] >> (places * bits));
-          const Expr codes = loop::cast(DType::F32, shifted[v] & (((1 << bits) - 1) << (place * bits)));
-          code_.assign(sums[v * places + place], loop::multiply_add(x, codes, sums[v * places + place]));
+          if (place == 0) shifted[v] = code_.let("word", (loaded[v] >> (i * bits)) | float32_exponent_mask);
+          const Expr& sum = sums[v * sums_per_vector + i % sums_per_vector];
+          code_.assign(sum, loop::multiply_add(x, centred(shifted[v], v, place), sum));
         }
       }
     });
 
-    const Expr run_sum = code_.let("run_sum", loop::splat(run_sums_[position], tile_.lanes));
     for (int v = 0; v < tile_.vectors; ++v) {
-      Expr sum = loop::multiply_add(-weights_.zero_point(panel, run, v), run_sum, sums[v * places]);
-      for (int place = 1; place < places; ++place) {
-        sum = loop::multiply_add(sums[v * places + place], std::ldexp(1.0, -place * bits), sum);
-      }
+      Expr sum = sums[v * sums_per_vector];
+      for (int i = 1; i < sums_per_vector; ++i) sum = sum + sums[v * sums_per_vector + i];
       code_.assign(totals[v], loop::multiply_add(sum, weights_.scale(panel, run, v), totals[v]));
     }
   }
@@ -132,7 +149,6 @@ class PackedWriter {
   const PackedPanels weights_;
   const TileShape tile_;
   Buffer thin_rows_;
-  Buffer run_sums_;
 };
 
 bool accepts(const KernelWriter& kernel) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/multiples.h"
 #include "loop/simplify.h"
@@ -14,7 +15,7 @@ namespace {
 using loop::Expr;
 
 constexpr int64_t run_multiple = PackedPanels::run_multiple;
-// A zero point is taken off a run's whole sum, which would cancel too many of its digits if the run were longer.
+// An input that is rounded to bytes has one scale for each run, which fits a longer run less well.
 constexpr int64_t longest_run = 128;
 constexpr int64_t cache_line_words = 16;
 constexpr int64_t words_to_fetch_ahead = 512;
@@ -143,6 +144,13 @@ Expr PackedPanels::scale(const Expr& panel, const Expr& run, const Expr& vector)
 
 Expr PackedPanels::zero_point(const Expr& panel, const Expr& run, const Expr& vector) const {
   return only_zero_point_.defined() ? only_zero_point_ : load_parameter(zero_points_, panel, run, vector);
+}
+
+bool PackedPanels::has_whole_zero_points() const {
+  const Tensor& zero_points = kernel_.group.anchor->inputs[3].constant();
+  if (!zero_points.shape().empty()) return !is_float(zero_points.dtype());
+  const double only = zero_points.at(0).real();
+  return only == std::trunc(only) && std::abs(only) <= UINT8_MAX;
 }
 
 Dim PackedPanels::count() const { return loop::simplify(loop::ceil_div(kernel_.result.dim(-1), tile.columns())); }

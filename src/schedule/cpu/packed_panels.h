@@ -36,6 +36,8 @@ class PackedPanels {
   /// These give float32, for one vector of the panel's columns.
   loop::Expr scale(const loop::Expr& panel, const loop::Expr& run, const loop::Expr& vector) const;
   loop::Expr zero_point(const loop::Expr& panel, const loop::Expr& run, const loop::Expr& vector) const;
+  /// Whether the zero points are known to be small integers.
+  bool has_whole_zero_points() const;
 
   /// A loop over the vectors of a panel that hold any of the result's columns.
   void for_each_vector(const loop::Expr& panel, FunctionRef<void(const loop::Expr& vector, const Lanes&)> body) const;

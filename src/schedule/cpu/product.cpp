@@ -163,8 +163,9 @@ class ProductWriter {
   RegisterTile multiply(const RowTile& rows, const std::vector<Panel>& panels, const Lookahead& lookahead) {
     TileShape shape = tile_;
     shape.rows = static_cast<int>(rows.rows.size());
-    RegisterTile tile(code_, shape, panels, lookahead);
+    RegisterTile tile(code_, shape, product_.depth, panels, lookahead);
     rows.walk(tile);
+    tile.finish();
     return tile;
   }
 

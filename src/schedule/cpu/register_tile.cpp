@@ -24,6 +24,12 @@ bool is_fused(const Target& target, const Arithmetic& arithmetic) {
   return arithmetic.sum == DType::F32 ? target.has_fma : target.byte_dot != ByteDot::None;
 }
 
+std::vector<Expr> new_sums(loop::Builder& code, const TileShape& shape, int count) {
+  std::vector<Expr> sums(count);
+  for (Expr& sum : sums) sum = code.local("sum", loop::constant({shape.arithmetic.sum, shape.lanes}, 0));
+  return sums;
+}
+
 }  // namespace
 
 /// For a core that starts two multiply-adds and two loads a cycle, and takes four cycles over a multiply-add.
@@ -68,25 +74,35 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   return best;
 }
 
-RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, std::vector<Panel> panels, Lookahead lookahead)
+RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, const Dim& depth, std::vector<Panel> panels,
+                           Lookahead lookahead)
     : code_(code),
       shape_(shape),
       panels_(std::move(panels)),
       lookahead_(std::move(lookahead)),
-      sums_(rows() * vectors()) {
-  for (Expr& sum : sums_) sum = code.local("sum", loop::constant({shape.arithmetic.sum, shape.lanes}, 0));
-}
+      sums_(new_sums(code, shape, rows() * vectors())),
+      blocks_(code, sums_, depth) {}
 
 void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
                               const Expr& steps) {
+  const int unroll =
+      std::max(shape_.arithmetic.short_steps, panels_.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
+  blocks_.add(steps, [&](const Expr& skipped, const Expr& count) {
+    std::vector<loop::Buffer> starts;
+    for (const loop::Buffer& row : rows) starts.push_back({code_.let("start", row.advanced(skipped * stride).pointer)});
+    take_block(starts, stride, first + skipped, count, unroll);
+  });
+  take_extra_steps(rows, first, steps);
+}
+
+void RegisterTile::take_block(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
+                              const Expr& steps, int unroll) {
   std::vector<loop::Buffer> panels;
   for (const Panel& panel : panels_) {
     panels.push_back({code_.let("panel", panel.items.advanced(first * shape_.columns()).pointer), panel.items.dtype});
   }
-  const int together = shape_.arithmetic.short_steps;
-  const int unroll = std::max(together, panels.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
   code_.range("step", 0, steps, unroll, [&](const Expr& step) {
-    std::vector<Expr> short_sums(together > 1 ? sums_.size() : 0);
+    std::vector<Expr> short_sums(shape_.arithmetic.short_steps > 1 ? sums_.size() : 0);
     for (Expr& short_sum : short_sums) short_sum = code_.local("short_sum", short_constant(0));
     for (int i = 0; i < unroll; ++i) {
       if (lookahead_.start.pointer.defined() && i % 2 == 0) {
@@ -97,7 +113,6 @@ void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& st
     for (size_t i = 0; i < short_sums.size(); ++i)
       code_.assign(sums_[i], add_products(short_sums[i], short_constant(1), sums_[i]));
   });
-  take_extra_steps(rows, first, steps);
 }
 
 Expr RegisterTile::short_constant(int value) const { return loop::constant({DType::I16, 2 * shape_.lanes}, value); }

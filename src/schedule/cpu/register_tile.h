@@ -7,6 +7,7 @@
 #include "graph/type.h"
 #include "loop/builder.h"
 #include "schedule/cpu/arithmetic.h"
+#include "schedule/cpu/blocked_sums.h"
 
 namespace ferrule::cpu {
 
@@ -51,12 +52,15 @@ struct Lookahead {
 /// tile's rows times one word of the left operand.
 class RegisterTile {
  public:
-  /// Starts from zero. With several panels the tile is that many times as wide as `shape`.
-  RegisterTile(loop::Builder& code, TileShape shape, std::vector<Panel> panels, Lookahead lookahead = {});
+  /// Starts from zero, for `depth` steps in all. With several panels the tile is that many times as wide as `shape`.
+  RegisterTile(loop::Builder& code, TileShape shape, const Dim& depth, std::vector<Panel> panels,
+               Lookahead lookahead = {});
 
   /// Takes `steps` steps from step `first` of the panel. Step i reads word `i * stride` of each of `rows`.
   void accumulate(std::span<const loop::Buffer> rows, const loop::Expr& stride, const loop::Expr& first,
                   const loop::Expr& steps);
+  /// After the last step, and before the sums are read.
+  void finish() { blocks_.finish(); }
   int rows() const { return shape_.rows; }
   int vectors() const { return shape_.vectors * static_cast<int>(panels_.size()); }
   const loop::Expr& sum(int row, int vector) const { return sums_[row * vectors() + vector]; }
@@ -70,6 +74,8 @@ class RegisterTile {
     loop::Expr panel_row;
   };
 
+  void take_block(std::span<const loop::Buffer> rows, const loop::Expr& stride, const loop::Expr& first,
+                  const loop::Expr& steps, int unroll);
   loop::Expr load_left(const loop::Buffer& row, const loop::Expr& word) const;
   loop::Expr load_right(const loop::Buffer& panel, const loop::Expr& row, int vector) const;
   loop::Expr short_constant(int value) const;
@@ -82,6 +88,7 @@ class RegisterTile {
   std::vector<Panel> panels_;
   Lookahead lookahead_;
   std::vector<loop::Expr> sums_;
+  BlockedSums blocks_;
 };
 
 }  // namespace ferrule::cpu
