@@ -182,20 +182,19 @@ def test_bad_inputs_are_blamed_on_no_pass():
     assert (result.stdout, 'error: Gather "pick"' in result.stderr) == ("", True)
 
 
-def test_winograd_is_blamed_for_spreading_an_infinity():
-    """Its kernel may do so, which makes it the one true difference that no pass has a part in."""
+def test_winograd_is_blamed_for_rounding_an_exact_sum():
+    """With no tolerance, that is a true difference which no pass has a part in."""
     save(
         """g (float[1, 64, 28, 28] x) => (float[1, 64, 28, 28] y) {
             [before] a = Abs(x) [conv] b = Conv<pads=[1, 1, 1, 1]>(a, w) [after] y = Neg(b)
         }""",
-        w=np.abs(weights(64, 64, 3, 3)),
+        w=np.round(weights(64, 64, 3, 3) * 1024) / 1024,
     )
     cli("verify", "model.onnx")
-    x = np.ones((1, 64, 28, 28), np.float32)
-    x[0, 0, 9, 9] = np.inf
-    np.savez("in.npz", x=x)
-    assert find_cause("-i", "in.npz") == ("kernel", "winograd", ["conv"])
-    assert "way round: --disable-passes winograd" in cli("verify", "model.onnx", "-i", "in.npz", status=1).stdout
+    np.savez("in.npz", x=np.float32(RANDOM.integers(1, 9, (1, 64, 28, 28))))
+    flags = "-i", "in.npz", "--rtol", "0", "--atol", "0"
+    assert find_cause(*flags) == ("kernel", "winograd", ["conv"])
+    assert "way round: --disable-passes winograd" in cli("verify", "model.onnx", *flags, status=1).stdout
 
 
 def test_a_kernel_is_blamed_for_the_order_of_a_sum_when_nothing_is_tolerated():

@@ -1,13 +1,14 @@
 // Convolution as a matrix product whose rows are output positions. Nothing is unfolded: for each tap the tile is handed
 // the address of every row's channels, or of zeros where the tap falls on padding.
 
+#include "schedule/cpu/convolution.h"
+
 #include <algorithm>
 
 #include "loop/simplify.h"
 
 #include "ops/window.h"
 #include "schedule/cpu/elementwise.h"
-#include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/panels.h"
 #include "schedule/cpu/product.h"
@@ -56,24 +57,28 @@ Stored write_padded(KernelWriter& kernel, const Operand& x, std::vector<WindowAx
   return padded;
 }
 
+std::vector<WindowAxis> windows_of(const Node& node) {
+  return node.op.as<ops::Convolve>()->windows(node.inputs[0].type(), node.inputs[1].type());
+}
+
 class ConvolutionWriter {
  public:
-  explicit ConvolutionWriter(KernelWriter& kernel)
+  /// `x` holds the input as words, over which `windows` slide.
+  ConvolutionWriter(KernelWriter& kernel, Strided x, std::vector<WindowAxis> windows)
       : kernel_(kernel),
         code_(kernel.code),
         weights_(kernel.group.anchor->inputs[1]),
         groups_(kernel.group.anchor->op.as<ops::Convolve>()->groups),
         arithmetic_(*best_arithmetic(kernel)),
         channels_(*arithmetic_.words_in(weights_.dim(1)).integer()),
-        windows_(kernel.group.anchor->op.as<ops::Convolve>()->windows(kernel.group.anchor->inputs[0].type(),
-                                                                      weights_.type())),
-        x_(place_input()),
+        windows_(std::move(windows)),
+        x_(std::move(x)),
         row_axes_(all_axes(kernel.result.rank() - 1)) {}
 
-  void write() {
-    const Epilogue epilogue(kernel_);
+  /// Computes the listed pixels or, with no list, all of them.
+  void write(const Epilogue& epilogue, const PixelList* listed = nullptr) {
     Product product{.batch = {Dim(groups_)},
-                    .rows = ferrule::product(sizes_of(kernel_.result.shape, row_axes_)),
+                    .rows = listed ? listed->count : ferrule::product(sizes_of(kernel_.result.shape, row_axes_)),
                     .columns = loop::simplify(loop::floor_div(weights_.dim(0), groups_)),
                     .batch_is_within_rows = true,
                     .bytes_per_row = channels_ * bytes_of(arithmetic_.word()),
@@ -89,25 +94,19 @@ class ConvolutionWriter {
 
     product.panels_are_constant = panels.is_constant();
     product.panel = [&](const Index& group, const Expr& number) { return panels.panel(group, number); };
-    product.locate = [&](const Index& group, std::span<const Expr> rows) { return locate(group[0], rows); };
+    product.locate = [&](const Index& group, std::span<const Expr> rows) -> Product::Walk {
+      const std::vector<Corner> corners = listed ? locate_listed(group[0], rows, *listed) : locate(group[0], rows);
+      return [this, corners](RegisterTile& tile) { accumulate(tile, corners); };
+    };
     product.store = [&](const Index& group, const Expr& row, Lanes columns, const Expr& sum) {
       columns.first = group[0] * product.columns + columns.first;
+      if (listed) return epilogue.store_at(listed->at(row), columns, sum);
       epilogue.store({epilogue.bind(row_axes_, row), epilogue.at().back(), columns}, sum);
     };
     write_product(kernel_, product);
   }
 
  private:
-  Strided place_input() {
-    const Operand x = narrowed(kernel_.operand(kernel_.group.anchor->inputs[0]), arithmetic_.left);
-    const bool pads_first = channels_ < few_channels && windows_.back().is_padded();
-    if (arithmetic_.packing() == 1) {
-      return pads_first ? Strided(write_padded(kernel_, x, windows_)) : with_channels_last(kernel_, x);
-    }
-    const Strided words = words_in_memory(kernel_, x, x.rank() - 1, groups_);
-    return pads_first ? Strided(write_padded(kernel_, words.operand(), windows_)) : words;
-  }
-
   /// Whether the taps of the last spatial axis and the channels lie in one run.
   bool last_taps_are_contiguous() const {
     const WindowAxis& last = windows_.back();
@@ -120,24 +119,40 @@ class ConvolutionWriter {
     loop::Buffer address;
   };
 
-  Product::Walk locate(const Expr& group, std::span<const Expr> rows) {
+  loop::Buffer address_of(const Expr& group, const Expr& offset) const {
+    return {code_.let("corner", x_.origin.advanced(offset + group * channels_).pointer)};
+  }
+
+  Corner corner_of(const Expr& group, const Index& pixel) const {
+    Index position;
+    Expr offset = pixel[0] * x_.strides[0];
+    for (size_t i = 0; i < windows_.size(); ++i) {
+      offset = offset + position.emplace_back(windows_[i].source(pixel[i + 1], 0)) * x_.strides[i + 1];
+    }
+    return {position, address_of(group, offset)};
+  }
+
+  std::vector<Corner> locate(const Expr& group, std::span<const Expr> rows) const {
     const Shape extents = sizes_of(kernel_.result.shape, row_axes_);
     const bool is_pointwise = std::ranges::all_of(windows_, is_identity) && x_.is_even(row_axes_);
-    std::vector<Corner> corners(rows.size());
+    std::vector<Corner> corners;
     Index at;
     for (size_t r = 0; r < rows.size(); ++r) {
-      Expr offset = x_.offset_of(row_axes_, rows[r]);
-      if (!is_pointwise) {
-        at = r == 0 ? unflatten(rows[0], extents) : advanced(at, extents, rows[r] - rows[r - 1]);
-        for (Expr& position : at) position = code_.let("position", position);
-        offset = at[0] * x_.strides[0];
-        for (size_t i = 0; i < windows_.size(); ++i) {
-          offset = offset + corners[r].position.emplace_back(windows_[i].source(at[i + 1], 0)) * x_.strides[i + 1];
-        }
+      if (is_pointwise) {
+        corners.push_back({.address = address_of(group, x_.offset_of(row_axes_, rows[r]))});
+        continue;
       }
-      corners[r].address = {code_.let("corner", x_.origin.advanced(offset + group * channels_).pointer)};
+      at = r == 0 ? unflatten(rows[0], extents) : advanced(at, extents, rows[r] - rows[r - 1]);
+      for (Expr& position : at) position = code_.let("position", position);
+      corners.push_back(corner_of(group, at));
     }
-    return [this, corners](RegisterTile& tile) { accumulate(tile, corners); };
+    return corners;
+  }
+
+  std::vector<Corner> locate_listed(const Expr& group, std::span<const Expr> rows, const PixelList& listed) const {
+    std::vector<Corner> corners;
+    for (const Expr& row : rows) corners.push_back(corner_of(group, listed.at(row)));
+    return corners;
   }
 
   /// The position 0 or 1 further on in row-major order, found with no division.
@@ -186,14 +201,36 @@ class ConvolutionWriter {
   const int64_t groups_;
   const Arithmetic arithmetic_;
   const int64_t channels_;  // Of one group, in words.
-  std::vector<WindowAxis> windows_;
+  const std::vector<WindowAxis> windows_;
   const Strided x_;
   const Axes row_axes_;
 };
 
-void write_convolution(KernelWriter& kernel) { ConvolutionWriter(kernel).write(); }
+/// The input as the register tile reads it. The windows lose their padding if it is written out.
+Strided place_input(KernelWriter& kernel, std::vector<WindowAxis>& windows) {
+  const Node& node = *kernel.group.anchor;
+  const Arithmetic arithmetic = *best_arithmetic(kernel);
+  const Operand x = narrowed(kernel.operand(node.inputs[0]), arithmetic.left);
+  const int64_t channels = *arithmetic.words_in(node.inputs[1].dim(1)).integer();
+  const bool pads_first = channels < few_channels && windows.back().is_padded();
+  if (arithmetic.packing() == 1) {
+    return pads_first ? Strided(write_padded(kernel, x, windows)) : with_channels_last(kernel, x);
+  }
+  const Strided words = words_in_memory(kernel, x, x.rank() - 1, node.op.as<ops::Convolve>()->groups);
+  return pads_first ? Strided(write_padded(kernel, words.operand(), windows)) : words;
+}
+
+void write_convolution(KernelWriter& kernel) {
+  std::vector<WindowAxis> windows = windows_of(*kernel.group.anchor);
+  const Strided x = place_input(kernel, windows);
+  ConvolutionWriter(kernel, x, windows).write(Epilogue(kernel));
+}
 
 }  // namespace
+
+void convolve_pixels(KernelWriter& kernel, const Strided& x, const Epilogue& epilogue, const PixelList& pixels) {
+  ConvolutionWriter(kernel, x, windows_of(*kernel.group.anchor)).write(epilogue, &pixels);
+}
 
 const Generator convolution_generator{"convolution", accepts<DType::F32>, write_convolution};
 const Generator integer_convolution_generator{"integer_convolution", accepts<DType::I32>, write_convolution};

@@ -1,7 +1,9 @@
 #include "schedule/cpu/toom_cook.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 // A product of polynomials is fixed by its values at enough points, infinity being the last. The three matrices are
 // that evaluation and interpolation, transposed.
@@ -46,6 +48,22 @@ ToomCook::ToomCook(int results, int taps)
   input.push_back(polynomial_with_roots(points, points.size()));
   weights.back().back() = 1;
   result.back().back() = 1;
+}
+
+double ToomCook::error_gain() const {
+  double most = 0;
+  for (const std::vector<double>& to_result : result) {
+    for (size_t value = 0; value < input.size(); ++value) {
+      double variance = 0;
+      for (size_t point = 0; point < input.size(); ++point) {
+        const std::vector<double>& taps = weights[point];
+        const double mean_square = std::inner_product(taps.begin(), taps.end(), taps.begin(), 0.0) / std::ssize(taps);
+        variance += std::pow(to_result[point] * input[point][value], 2) * mean_square;
+      }
+      most = std::max(most, variance);
+    }
+  }
+  return std::sqrt(most);
 }
 
 }  // namespace ferrule::cpu

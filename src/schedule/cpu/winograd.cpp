@@ -1,5 +1,6 @@
 // Winograd convolution. A block of patches is transformed, multiplied by the transformed weights in one matrix product
-// for each point of a patch, and transformed back into the epilogue.
+// for each point of a patch, and transformed back into the epilogue. The windows that fail the range check are then
+// summed directly, and their results stored again.
 
 #include <algorithm>
 #include <cmath>
@@ -7,14 +8,16 @@
 #include "base/multiples.h"
 #include "loop/simplify.h"
 
+#include "schedule/cpu/convolution.h"
 #include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/product.h"
-
 #include "schedule/cpu/threads.h"
 #include "schedule/cpu/toom_cook.h"
 #include "schedule/cpu/window_input.h"
+#include "schedule/cpu/winograd_check.h"
 #include "schedule/cpu/winograd_plan.h"
+#include "schedule/cpu/winograd_weights.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -64,7 +67,7 @@ class WinogradWriter {
         down_(plan.axes[0]),
         across_(plan.axes[1]),
         lanes_(kernel.lanes()),
-        x_(place_input()),
+        x_(with_channels_last(kernel, kernel.operand(kernel.group.anchor->inputs[0]))),
         epilogue_(kernel),
         patches_(product(plan.patch_grid())),
         tile_(TileShape::best_for(kernel.target, patches_, plan.channels, plan.features)),
@@ -76,9 +79,15 @@ class WinogradWriter {
     const auto patches_within = [&](int64_t bytes, int64_t fewest_tiles) {
       return std::max(bytes / (patch_size * bytes_of(DType::F32) * tile_.rows), fewest_tiles) * tile_.rows;
     };
+    // After the patches comes room to list all their pixels, and then a word of failures for each.
+    const int64_t list_size =
+        int64_t{down_.results} * across_.results * pixel_rank() * bytes_of(DType::I64) / bytes_of(DType::F32);
+    const int64_t room_per_patch = patch_size + list_size + 1;
     const auto write_blocks = [&](int64_t block, const Buffer& memory, const Expr& number) {
       inputs_.memory = memory;
       sums_.memory = {code_.let("sums", memory.advanced(block * inputs_.stride).pointer)};
+      failed_pixels_ = {memory.advanced(block * patch_size).pointer, DType::I64};
+      failures_ = {memory.advanced(block * (patch_size + list_size)).pointer, DType::I32};
       write_block(code_.let("first", number * block), code_.let("count", loop::min(patches_ - number * block, block)));
     };
 
@@ -86,35 +95,67 @@ class WinogradWriter {
     const int64_t own_block = patches_within(kernel_.target.l2_bytes * 3 / 4, 2);
     if (loop::estimate(patches_) >= 8 * own_block) {
       spread(kernel_, {loop::ceil_div(patches_, own_block)}, own_block * patch_size, [&](const Index& at) {
-        write_blocks(own_block, kernel_.scratch(DType::F32, own_block * patch_size), at[0]);
+        write_blocks(own_block, kernel_.scratch(DType::F32, own_block * room_per_patch), at[0]);
       });
     } else {
       const int64_t block = std::max(patches_within(0, 8), round_up(loop::estimate(patches_), tile_.rows));
-      const Stored memory = kernel_.temporary({DType::F32, {Dim(block * patch_size)}});
+      const Stored memory = kernel_.temporary({DType::F32, {Dim(block * room_per_patch)}});
       code_.repeat("block", loop::ceil_div(patches_, block),
                    [&](const Expr& i) { write_blocks(block, memory.buffer(), i); });
     }
   }
 
  private:
-  Strided place_input() {
-    Strided x = with_channels_last(kernel_, kernel_.operand(kernel_.group.anchor->inputs[0]));
-    if (x.shape.size() == 3) x.strides.insert(x.strides.begin() + 1, int64_t{0});
-    return x;
+  int64_t pixel_rank() const { return kernel_.result.rank() - 1; }
+  Index pixel_at(const Expr& image, const Expr& y, const Expr& x) const {
+    return pixel_rank() == 2 ? Index{image, x} : Index{image, y, x};
+  }
+
+  /// The image, row and column of a patch's first result.
+  Index corner_of(const Expr& patch) {
+    const Index at = unflatten(patch, plan_.patch_grid());
+    return {code_.let("image", at[0]), code_.let("top", down_.first_result(at[1])),
+            code_.let("left", across_.first_result(at[2]))};
   }
 
   void write_block(const Expr& first, const Expr& count) {
     const auto for_each_patch = [&](const Patches& patches, void (WinogradWriter::*stage)(const Expr&, const Index&)) {
-      spread(kernel_, {count}, 4 * patches.stride / lanes_, [&](const Index& patch) {
-        Index corner = unflatten(first + patch[0], plan_.patch_grid());
-        corner = {code_.let("image", corner[0]), code_.let("top", down_.first_result(corner[1])),
-                  code_.let("left", across_.first_result(corner[2]))};
-        (this->*stage)(patch[0], corner);
-      });
+      spread(kernel_, {count}, 4 * patches.stride / lanes_,
+             [&](const Index& patch) { (this->*stage)(patch[0], corner_of(first + patch[0])); });
     };
     for_each_patch(inputs_, &WinogradWriter::transform_input);
     multiply(count);
     for_each_patch(sums_, &WinogradWriter::transform_sums);
+    const PixelList failed = list_failures(first, count);
+    code_.when(failed.count > 0, [&] { convolve_pixels(kernel_, x_, epilogue_, failed); });
+  }
+
+  PixelList list_failures(const Expr& first, const Expr& count) {
+    const Expr listed = code_.local("listed", int64_t{0});
+    code_.repeat("patch", count, [&](const Expr& patch) {
+      const Expr failures = code_.let("failures", loop::cast(DType::I64, failures_[patch]));
+      code_.when(failures != 0, [&] {
+        const Index corner = corner_of(first + patch);
+        code_.grid({down_.results_from(corner[1]), across_.results_from(corner[2])}, [&](const Index& at) {
+          const Index pixel = pixel_at(corner[0], corner[1] + at[0] * down_.window.dilation,
+                                       corner[2] + at[1] * across_.window.dilation);
+          for (int64_t i = 0; i < pixel_rank(); ++i) code_.store(failed_pixels_, listed * pixel_rank() + i, pixel[i]);
+          code_.assign(listed, listed + ((failures >> (at[0] * across_.results + at[1])) & 1));
+        });
+      });
+    });
+
+    // The code is made for many pixels, since a few take little time anyway.
+    constexpr int64_t typical_count = 256;
+    const Expr total = loop::size_variable("failed", {0, loop::max_size}, typical_count);
+    code_.append(loop::Let{total, listed});
+    return {total, [this](const Expr& number) {
+              Index pixel(pixel_rank());
+              for (int64_t i = 0; i < pixel_rank(); ++i) {
+                pixel[i] = code_.let("position", failed_pixels_[number * pixel_rank() + i]);
+              }
+              return pixel;
+            }};
   }
 
   /// Applies a matrix to vectors from `sources` along the whole length of a row, and hands the results to `store`.
@@ -144,13 +185,15 @@ class WinogradWriter {
 
   void transform_input(const Expr& patch, const Index& corner) {
     const Expr zeros = kernel_.zeros(plan_.channels);
+    const Expr row_stride = pixel_rank() == 2 ? Expr(int64_t{0}) : x_.strides[1];
+    RangeCheck check(kernel_, plan_);
 
     code_.repeat("row", down_.points(), [&](const Expr& row) {
       const Expr y = code_.let("y", down_.window.source(corner[1], row));
       std::vector<Buffer> pixels(across_.points());
       for (int i = 0; i < across_.points(); ++i) {
         const Expr x = across_.window.source(corner[2], i);
-        const Buffer pixel = x_.origin.advanced(corner[0] * x_.strides[0] + y * x_.strides[1] + x * x_.strides[2]);
+        const Buffer pixel = x_.origin.advanced(corner[0] * x_.strides[0] + y * row_stride + x * x_.strides.end()[-2]);
         pixels[i] = {
             code_.let("pixel", loop::select(is_within(y, down_.window.input) && is_within(x, across_.window.input),
                                             pixel.pointer, zeros))};
@@ -160,8 +203,10 @@ class WinogradWriter {
                      [&](int i, const Lanes& lanes, const Expr& value) {
                        code_.store(start, lanes.positions(i * inputs_.row), value);
                      });
+      check.measure_row(row, pixels);
     });
     transform_columns(ToomCook(down_.results, down_.taps()).input, inputs_, patch);
+    code_.store(failures_, patch, check.failures(inputs_.at(patch, 0), plan_.points() * inputs_.row));
   }
 
   void multiply(const Expr& count) {
@@ -196,9 +241,7 @@ class WinogradWriter {
     // Two vectors as one interleave their work, which hides the latency of a long activation.
     const bool is_long = epilogue_.cycles() > 8 && plan_.features % (2 * lanes_) == 0;
     const int store_lanes = is_long ? 2 * lanes_ : lanes_;
-    const Expr rows =
-        loop::min(loop::ceil_div(down_.window.output() - corner[1], down_.window.dilation), down_.results);
-    code_.repeat("row", rows, [&](const Expr& row) {
+    code_.repeat("row", down_.results_from(corner[1]), [&](const Expr& row) {
       const Buffer start{code_.let("start", sums_.at(patch, row * across_.points()).pointer)};
       std::vector<Buffer> points(across_.points());
       for (int i = 0; i < across_.points(); ++i) points[i] = start.advanced(i * sums_.row);
@@ -207,7 +250,7 @@ class WinogradWriter {
       transform_rows(ToomCook(across_.results, across_.taps()).result, points, plan_.features, store_lanes,
                      [&](int i, const Lanes& lanes, const Expr& value) {
                        const Expr x = corner[2] + i * across_.window.dilation;
-                       const Index pixel = kernel_.result.rank() == 3 ? Index{corner[0], x} : Index{corner[0], y, x};
+                       const Index pixel = pixel_at(corner[0], y, x);
                        code_.when(x < across_.window.output(), [&] { epilogue_.store_at(pixel, lanes, value); });
                      });
     });
@@ -225,13 +268,16 @@ class WinogradWriter {
   const TileShape tile_;
   Patches inputs_;
   Patches sums_;
+  Buffer failures_;
+  Buffer failed_pixels_;
 };
 
 bool accepts(const KernelWriter& kernel) {
   if (!kernel.options.winograd || !convolution_generator.accepts(kernel)) return false;
   const Node& node = *kernel.group.anchor;
+  const Tensor weights = kernel.constant_behind(node.inputs[1]);
   // Factors are rounded to bfloat16 only where the direct product in that type is the faster.
-  return kernel.constant_behind(node.inputs[1]) && WinogradPlan::choose(node, kernel.target) &&
+  return weights && WinogradPlan::choose(node, kernel.target) && suit_winograd(weights) &&
          Arithmetic::best_for(kernel, node.inputs[0], node.inputs[1], 1)->left == DType::F32;
 }
 

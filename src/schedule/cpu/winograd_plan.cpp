@@ -88,6 +88,10 @@ loop::Expr PatchAxis::first_result(const loop::Expr& patch) const {
                         patch % window.dilation);
 }
 
+loop::Expr PatchAxis::results_from(const loop::Expr& first) const {
+  return loop::min(loop::ceil_div(window.output() - first, window.dilation), results);
+}
+
 std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const Target& target) {
   const ops::Convolve& op = *convolution.op.as<ops::Convolve>();
   const Value x = convolution.inputs[0];

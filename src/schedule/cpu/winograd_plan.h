@@ -19,6 +19,8 @@ struct PatchAxis {
   int points() const { return results + taps() - 1; }
   Dim patches() const;
   loop::Expr first_result(const loop::Expr& patch) const;
+  /// How many results a patch that starts there has, which is fewer at the edge.
+  loop::Expr results_from(const loop::Expr& first) const;
 };
 
 /// A convolution with one spatial axis counts as having a height of 1.
