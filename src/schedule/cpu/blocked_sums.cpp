@@ -7,16 +7,16 @@ namespace {
 
 using loop::Expr;
 
-// Any two blocks in a row are longer than one may be, so this is at most 256 blocks, which add little to the error.
-constexpr int64_t deepest_with_float32_totals = 128 * longest_float32_sum;
+// Any two blocks in a row are longer than one may be, so there are at most 256, which add little to the error.
+constexpr int64_t most_full_blocks_in_float32 = 128;
 
 }  // namespace
 
-BlockedSums::BlockedSums(loop::Builder& code, std::vector<Expr> sums, const Dim& depth)
-    : code_(code), sums_(std::move(sums)), is_deep_(loop::simplify(depth > longest_float32_sum)) {
+BlockedSums::BlockedSums(loop::Builder& code, std::vector<Expr> sums, const Dim& depth, int64_t longest)
+    : code_(code), sums_(std::move(sums)), longest_(longest), is_deep_(loop::simplify(depth > longest)) {
   if (sums_[0].dtype() != DType::F32 || is_deep_.is(0)) return;
   const int lanes = sums_[0].lanes();
-  const DType dtype = depth->bounds.max <= deepest_with_float32_totals ? DType::F32 : DType::F64;
+  const DType dtype = depth->bounds.max <= most_full_blocks_in_float32 * longest ? DType::F32 : DType::F64;
   totals_ = code.stack_buffer("totals", dtype, std::ssize(sums_) * lanes);
   length_ = code.local("length", int64_t{0});
   code.when(is_deep_, [&] {
@@ -28,9 +28,9 @@ BlockedSums::BlockedSums(loop::Builder& code, std::vector<Expr> sums, const Dim&
 
 void BlockedSums::add(const Expr& terms, Block block) {
   if (!has_blocks()) return block(int64_t{0}, terms);
-  code_.range("block", 0, terms, longest_float32_sum, [&](const Expr& first) {
-    const Expr count = code_.let("count", loop::simplify(loop::min(terms - first, longest_float32_sum)));
-    code_.when(length_ + count > longest_float32_sum, [&] {
+  code_.range("block", 0, terms, longest_, [&](const Expr& first) {
+    const Expr count = code_.let("count", loop::simplify(loop::min(terms - first, longest_)));
+    code_.when(length_ + count > longest_, [&] {
       for (size_t i = 0; i < sums_.size(); ++i) {
         code_.store(totals_, place_of(i), total_with(i));
         code_.assign(sums_[i], loop::constant(sums_[i].type(), 0));

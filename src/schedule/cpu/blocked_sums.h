@@ -14,8 +14,9 @@ inline constexpr int64_t longest_float32_sum = 1024;
 /// stack and start again from zero. Where that happens depends only on the lengths that are added.
 class BlockedSums {
  public:
-  /// `sums` are vector variables that start at zero, and will get `depth` terms each.
-  BlockedSums(loop::Builder& code, std::vector<loop::Expr> sums, const Dim& depth);
+  /// `sums` are vector variables that start at zero, and will get `depth` terms each, at most `longest` in a block.
+  BlockedSums(loop::Builder& code, std::vector<loop::Expr> sums, const Dim& depth,
+              int64_t longest = longest_float32_sum);
 
   using Block = FunctionRef<void(const loop::Expr& first, const loop::Expr& count)>;
   /// Cuts the next `terms` terms into blocks, for `block` to add to the sums.
@@ -30,6 +31,7 @@ class BlockedSums {
 
   loop::Builder& code_;
   std::vector<loop::Expr> sums_;
+  int64_t longest_;
   loop::Expr is_deep_;
   loop::Buffer totals_;
   loop::Expr length_;  // Of the sums, since they last started.

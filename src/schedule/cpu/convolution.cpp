@@ -86,6 +86,8 @@ class ConvolutionWriter {
     for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
     product.depth = loop::simplify(channels_ * ferrule::product(std::span(weights_.shape()).subspan(2)));
     product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns, arithmetic_);
+    // Listed pixels are rare, so they get the smallest tile that keeps a core busy, which is the quickest to compile.
+    if (listed) product.tile = {.rows = 4, .vectors = std::min(product.tile.vectors, 2), .lanes = product.tile.lanes};
 
     Axes steps = all_axes(weights_.rank());
     steps.erase(steps.begin(), steps.begin() + 2);

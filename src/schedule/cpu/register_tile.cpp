@@ -81,7 +81,7 @@ RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, const Dim& dept
       panels_(std::move(panels)),
       lookahead_(std::move(lookahead)),
       sums_(new_sums(code, shape, rows() * vectors())),
-      blocks_(code, sums_, depth) {}
+      blocks_(code, sums_, depth, shape.longest_sum) {}
 
 void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
                               const Expr& steps) {

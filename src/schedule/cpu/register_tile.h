@@ -17,6 +17,7 @@ struct TileShape {
   int vectors = 1;
   int lanes = 1;
   Arithmetic arithmetic;
+  int64_t longest_sum = longest_float32_sum;  ///< In steps. See blocked_sums.h.
 
   int columns() const { return vectors * lanes; }
   double cycles_for(int64_t row_count, int64_t depth, int64_t column_count) const;

@@ -58,6 +58,12 @@ struct Patches {
   }
 };
 
+TileShape tile_for(const Target& target, const Dim& patches, const WinogradPlan& plan) {
+  TileShape tile = TileShape::best_for(target, patches, plan.channels, plan.features);
+  tile.longest_sum = WinogradPlan::longest_sum;
+  return tile;
+}
+
 class WinogradWriter {
  public:
   WinogradWriter(KernelWriter& kernel, const WinogradPlan& plan)
@@ -70,7 +76,7 @@ class WinogradWriter {
         x_(with_channels_last(kernel, kernel.operand(kernel.group.anchor->inputs[0]))),
         epilogue_(kernel),
         patches_(product(plan.patch_grid())),
-        tile_(TileShape::best_for(kernel.target, patches_, plan.channels, plan.features)),
+        tile_(tile_for(kernel.target, patches_, plan)),
         inputs_(plan.points(), round_up(plan.channels, lanes_)),
         sums_(plan.points(), round_up(plan.features, tile_.columns())) {}
 

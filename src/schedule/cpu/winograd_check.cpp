@@ -82,7 +82,8 @@ Expr RangeCheck::failures(const loop::Buffer& transformed, int64_t length) {
   }
   const Expr energy = code_.let("energy", loop::combine_lanes(Operation::SumLanes, energy_));
   // Where the products of a window have one sign, their errors grow with its mass and not with its energy.
-  const Expr error = loop::bitcast(F32, loop::combine_lanes(Operation::MaxLanes, heaviest)) * error_share(plan_);
+  const Expr error =
+      loop::bitcast(F32, loop::combine_lanes(Operation::MaxLanes, heaviest)) * scales_[2 * plan_.channels];
   const Expr needed = code_.let("needed", loop::bitcast(F32, loop::max(bits_of(loop::apply(Operation::Sqrt, {energy})),
                                                                        bits_of(error + least_mass))));
 

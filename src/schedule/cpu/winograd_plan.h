@@ -30,6 +30,9 @@ struct WinogradPlan {
   int64_t channels;
   int64_t features;
 
+  /// The last transform enlarges the errors of the sums over the channels, so those are taken in short blocks.
+  static constexpr int64_t longest_sum = 256;
+
   int points() const { return axes[0].points() * axes[1].points(); }
   Shape patch_grid() const { return {batch, axes[0].patches(), axes[1].patches()}; }
 

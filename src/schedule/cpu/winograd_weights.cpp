@@ -14,6 +14,8 @@
 namespace ferrule::cpu {
 namespace {
 
+constexpr double error_bound = 1e-4;
+constexpr double float32_rounding = 0x1p-24;
 constexpr float largest_small_integer = 16;
 // Inputs that pass the check are below 2^64, so with weights up to this no transformed sum overflows.
 constexpr double largest_weight = 0x1p32;
@@ -80,6 +82,8 @@ struct Magnitudes {
   };
   std::vector<double> feature_means;
   std::vector<Channel> channels;
+  /// The most that a feature's taps each keep one sign over the channels, from 0 to 1.
+  double lean = 0;
   bool may_overflow = false;
 
   explicit Magnitudes(Features& features) : channels(features.channels) {
@@ -88,27 +92,34 @@ struct Magnitudes {
     std::vector<double> squares(features.channels);
     for (int64_t f = 0; f < features.count; ++f) {
       const std::span<const float> feature = features.read(f);
+      std::vector<double> tap_sums(features.taps);
       for (int64_t c = 0; c < features.channels; ++c) {
         double sum = 0;
         double square = 0;
-        for (const double weight : feature.subspan(c * features.taps, features.taps)) {
+        for (int64_t tap = 0; tap < features.taps; ++tap) {
+          const double weight = feature[c * features.taps + tap];
           sum += std::abs(weight);
           square += weight * weight;
+          tap_sums[tap] += weight;
         }
         may_overflow |= !(sum <= largest_weight);
         means[c] = sum * (1 / taps);
         squares[c] = square * (1 / taps);
       }
-      add_feature(means, squares, features.count);
+      add_feature(means, squares, tap_sums, features.count);
     }
   }
 
  private:
-  void add_feature(std::span<const double> means, std::span<const double> squares, int64_t count) {
+  void add_feature(std::span<const double> means, std::span<const double> squares, std::span<const double> tap_sums,
+                   int64_t count) {
     const double mean = feature_means.emplace_back(std::reduce(means.begin(), means.end()) / std::ssize(means));
     // A feature with only zeros has no errors.
     if (mean == 0) return;
     const double unit = 1 / mean;
+    double net = 0;
+    for (const double sum : tap_sums) net += std::abs(sum);
+    lean = std::max(lean, net * unit / static_cast<double>(channels.size() * tap_sums.size()));
     for (size_t c = 0; c < channels.size(); ++c) {
       channels[c].mean += means[c] * (unit / static_cast<double>(count));
       channels[c].least = std::min(channels[c].least, means[c] * unit);
@@ -135,7 +146,25 @@ double most_gaps(Features& features, std::span<const double> feature_means, std:
   return most;
 }
 
-void write_scales(const Tensor& weights, double error_share, float* to) {
+/// The error that a result may get from one input, as a share of what the bound allows for that input's own product.
+struct ErrorShares {
+  double random;  ///< Three standard deviations, if the roundings are independent.
+  double biased;  ///< If all go one way, as they do when each channel adds the same product.
+
+  explicit ErrorShares(const WinogradPlan& plan) {
+    constexpr double rms_of_rounding = 0.43;
+    // A product is rounded in the transforms, and then again with each channel that is added after it.
+    constexpr double roundings_in_transforms = 8;
+    const double roundings =
+        roundings_in_transforms + static_cast<double>(std::min(plan.channels, WinogradPlan::longest_sum)) / 2;
+    double share = float32_rounding / error_bound;
+    for (const PatchAxis& axis : plan.axes) share *= ToomCook(axis.results, axis.taps()).error_gain();
+    random = share * 3 * rms_of_rounding * std::sqrt(roundings);
+    biased = share * roundings;
+  }
+};
+
+void write_scales(const Tensor& weights, const ErrorShares& error, float* to) {
   Features features(weights);
   const Magnitudes magnitudes(features);
   const std::span<float> mass(to, features.channels);
@@ -149,9 +178,11 @@ void write_scales(const Tensor& weights, double error_share, float* to) {
   const double spread = std::sqrt(most_gaps(features, magnitudes.feature_means, mass) + fewest_inputs);
   for (int64_t c = 0; c < features.channels; ++c) {
     const double scale =
-        std::max({spread * mass[c], error_share / unlucky_weight * magnitudes.channels[c].most, least_scale});
+        std::max({spread * mass[c], error.random / unlucky_weight * magnitudes.channels[c].most, least_scale});
     energy[c] = magnitudes.may_overflow ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(scale * scale);
   }
+  // Equal products in most channels take weights that lean almost all the way.
+  to[2 * features.channels] = static_cast<float>(error.random + error.biased * std::pow(magnitudes.lean, 4));
 }
 
 }  // namespace
@@ -164,21 +195,10 @@ bool suit_winograd(const Tensor& weights) {
 
 Weight range_check_scales(const WinogradPlan& plan, const Tensor& weights) {
   return {weights, fmt::format("range check of winograd {}x{}", plan.axes[0].results, plan.axes[1].results),
-          2 * plan.channels * bytes_of(DType::F32), [share = error_share(plan)](const Tensor& source, std::byte* to) {
-            write_scales(source, share, reinterpret_cast<float*>(to));
+          (2 * plan.channels + 1) * bytes_of(DType::F32),
+          [error = ErrorShares(plan)](const Tensor& source, std::byte* to) {
+            write_scales(source, error, reinterpret_cast<float*>(to));
           }};
-}
-
-double error_share(const WinogradPlan& plan) {
-  constexpr double bound = 1e-4;
-  constexpr double rms_of_one_rounding = 0.43 * 0x1p-24;
-  constexpr double deviations = 3;
-  // A product is rounded in the transforms, and then again with each channel that is added after it.
-  constexpr double roundings_in_transforms = 8;
-  const double roundings = roundings_in_transforms + static_cast<double>(plan.channels) / 2;
-  double error = deviations * rms_of_one_rounding * std::sqrt(roundings);
-  for (const PatchAxis& axis : plan.axes) error *= ToomCook(axis.results, axis.taps()).error_gain();
-  return error / bound;
 }
 
 }  // namespace ferrule::cpu

@@ -9,11 +9,9 @@ namespace ferrule::cpu {
 /// weights with which hardly a window would pass the range check.
 bool suit_winograd(const Tensor& weights);
 
-/// Two float32 vectors over the channels, one after the other, for the range check of winograd_check.h. The first turns
-/// the magnitude of an input into mass, and the second turns its square into energy.
+/// The float32 scales of the range check in winograd_check.h. For each channel, one turns the magnitude of an input
+/// into mass. Then, for each channel, one turns its square into energy. The last is the share of the heaviest window's
+/// mass that every window of a patch must have.
 Weight range_check_scales(const WinogradPlan& plan, const Tensor& weights);
-
-/// The error that a result may get from one input, as a share of what the bound allows for that input's own product.
-double error_share(const WinogradPlan& plan);
 
 }  // namespace ferrule::cpu
