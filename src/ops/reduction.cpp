@@ -29,7 +29,12 @@ Formula Reduce::lower(const Index& at, const Operand& x) const {
   Index source = at;
   std::vector<ReductionAxis> over;
   for (const int64_t axis : axes) source[axis] = over.emplace_back(ReductionAxis::over(x.shape[axis])).variable;
-  return {combine, std::move(over), loop::cast(accumulator_for(x.dtype), x(source))};
+  return {combine, std::move(over), loop::cast(accumulator(x.dtype), x(source))};
+}
+
+DType Reduce::accumulator(DType dtype) const {
+  // Generators keep a long sum from drifting by its order, but a product's roundings add up in any order.
+  return combine == loop::Operation::Mul && is_float(dtype) ? DType::F64 : accumulator_for(dtype);
 }
 
 TensorType Scan::infer(Inference&, const TensorType& x) const {
@@ -43,7 +48,7 @@ void Scan::emit(ProcedureWriter& writer, const Stored& result, const Operand& x)
   Shape lines = x.shape;
   lines[axis] = 1;
   writer.for_each(lines, {}, [&](Index at) {
-    const Expr total = code.local("total", identity_element(combine, accumulator_for(x.dtype)));
+    const Expr total = code.local("total", identity_element(combine, is_float(x.dtype) ? DType::F64 : x.dtype));
     code.repeat("k", x.shape[axis], [&](const Expr& k) {
       at[axis] = k;
       code.assign(total, loop::apply(combine, {total, loop::cast(total.dtype(), x(at))}));

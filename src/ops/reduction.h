@@ -13,9 +13,11 @@ struct Reduce {
 
   TensorType infer(Inference& inference, const TensorType& x) const;
   Formula lower(const Index& at, const Operand& x) const;
+  /// The type in which elements of `dtype` are combined.
+  DType accumulator(DType dtype) const;
 };
 
-/// Each element combined with all those before it on one axis.
+/// Each element combined with all those before it on one axis. Floats are combined in float64.
 struct Scan {
   static constexpr std::string_view name = "scan";
   loop::Operation combine = loop::Operation::Add;

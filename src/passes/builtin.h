@@ -11,8 +11,8 @@ Program raise_softmax(const Program& program);
 /// A matmul whose weights are dequantised from constant integers reads them packed instead.
 Program pack_quantized_weights(const Program& program);
 
-/// What follows a float16 or bfloat16 product stays in float32 until a node needs the rounded value. So such a network
-/// gets the kernels of a float32 one, with weights that stay narrow.
+/// Arithmetic on float16 and bfloat16 is done in float32, and stays there until a node needs the rounded value. So such
+/// a network gets the kernels of a float32 one, with weights that stay narrow.
 Program carry_float32(const Program& program);
 
 /// Runs reductions, transcendentals and products on float16 and bfloat16 in float32, with casts around. A composite

@@ -6,15 +6,19 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
+#include "ops/log_scan.h"
 #include "ops/matmul.h"
 #include "ops/nn/activation.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/conv.h"
+#include "ops/nn/grid_sample.h"
 #include "ops/nn/norm.h"
 #include "ops/nn/pool.h"
 #include "ops/nn/resize.h"
 #include "ops/nn/softmax.h"
+#include "ops/packed_matmul.h"
 #include "ops/reduction.h"
+#include "ops/require.h"
 #include "ops/window.h"
 #include "passes/builtin.h"
 #include "passes/half.h"
@@ -29,6 +33,8 @@ bool is_any(const Node& node) {
   return (... || (node.op.as<Definitions>() != nullptr));
 }
 
+bool is_wide(Value value) { return value.dtype() == DType::F32 || value.dtype() == DType::F64; }
+
 /// Whether a small change in the inputs makes a small change in the result. Other nodes, such as a comparison or a
 /// floor, must see the rounded values that the model has.
 bool is_continuous(const Node& node) {
@@ -40,71 +46,122 @@ bool is_continuous(const Node& node) {
                        function == Round || function == TruncMod;
     return tests_for_nan || !jumps;
   }
+  if (const auto* sample = node.op.as<GridSample>()) return sample->mode != "nearest";
   return is_any<Gelu, HardSigmoid, HardSwish, Swish, Mish, Softmax, LogSoftmax, BatchNorm, LayerNorm, RmsNorm,
-                GroupNorm, LocalResponseNorm, AveragePool, LpPool, MaxPool, Resize, Reduce, ReduceWindow>(node);
+                GroupNorm, LocalResponseNorm, AveragePool, LpPool, Resize, Reduce, ReduceWindow, Scan, LogScan, Scatter,
+                MatMul, PackedMatMul, Convolve, Attention>(node);
+}
+
+/// Whether each element of the result is an element of an input, so that float32 gains nothing on rounded inputs.
+bool only_picks_elements(const Node& node) {
+  using enum loop::Operation;
+  const auto picks = [](loop::Operation function) { return function == Min || function == Max || function == Select; };
+  if (const auto* elementwise = node.op.as<Elementwise>()) return picks(elementwise->function);
+  if (const auto* reduce = node.op.as<Reduce>()) return picks(reduce->combine);
+  if (const auto* scatter = node.op.as<Scatter>()) return scatter->combine == "replace";
+  return is_any<Identity, Require, Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, GatherElements, MaxPool>(
+      node);
+}
+
+/// Importers compute some operators between casts from half precision and back. Those casts are not the model's own,
+/// and are told apart by their source node, which has one in each direction.
+std::unordered_set<int> sources_between_casts(const Program& program) {
+  std::unordered_set<int> widening;
+  std::unordered_set<int> both;
+  for_each_node(program.body(), [&](const Node& node) {
+    if (!is_any<Cast>(node) || node.origin.empty()) return;
+    const int source = node.origin.front();
+    if (is_half(node.inputs[0])) widening.insert(source);
+    if (is_wide(node.inputs[0]) && is_half(node.output()) && widening.contains(source)) both.insert(source);
+  });
+  return both;
+}
+
+/// By id, the results of regions and the values that are only moved on their way into one.
+std::vector<bool> values_in_results(const Program& program) {
+  std::vector<bool> is_in_result(program.value_count());
+  const auto mark = [&](Value result) {
+    is_in_result[result.id()] = true;
+    while (result.producer() != nullptr && is_any<Identity, Reshape, Transpose, Slice>(*result.producer())) {
+      result = result.producer()->inputs[0];
+      is_in_result[result.id()] = true;
+    }
+  };
+  std::ranges::for_each(program.outputs(), mark);
+  for_each_node(program.body(), [&](const Node& node) {
+    for (const Region& inner : node.regions) std::ranges::for_each(inner.results, mark);
+  });
+  return is_in_result;
 }
 
 /// Widens a node and rounds its result again, for the readers that need that. The others take it unrounded.
 class Carrier {
  public:
-  Values operator()(const Node& node) {
-    if (std::ranges::any_of(node.inputs, is_half)) {
-      // Written out, a convolution has its casts next to the product, where the weights can stay narrow.
-      if (is_any<Conv, ConvTranspose>(node)) return node.op.decompose(node.inputs);
-      if (should_widen(node)) return widen(node);
-    }
-    if (std::ranges::any_of(node.inputs, [&](Value input) { return follows_product(input); })) {
-      for (const Value output : node.outputs) after_products_.insert(output.id());
-    }
-    return is_any<Reduce>(node) ? reduce_unrounded(node) : Values();
+  explicit Carrier(const Program& program)
+      : between_casts_(sources_between_casts(program)),
+        is_in_result_(values_in_results(program)),
+        unrounded_(program.value_count()) {}
+
+  Values operator()(GraphBuilder& graph, const Node& node, const Values& inputs) {
+    if (is_any<Cast>(node)) pass_over_cast(node, inputs[0]);
+    return should_widen(node) ? widen(graph, node, inputs) : Values();
   }
 
  private:
-  bool follows_product(Value value) const { return after_products_.contains(value.id()); }
+  bool has_unrounded(Value original) const { return static_cast<bool>(unrounded_[original.id()]); }
+
+  void pass_over_cast(const Node& node, Value input) {
+    const Value from = node.inputs[0];
+    const Value to = node.output();
+    if (node.origin.empty() || !between_casts_.contains(node.origin.front())) return;
+    if (has_unrounded(from) && (is_wide(to) || is_half(to))) {
+      unrounded_[to.id()] = cast(unrounded_[from.id()], accumulator_for(to.dtype()));
+    } else if (is_wide(from) && is_half(to)) {
+      unrounded_[to.id()] = cast(input, DType::F32);
+    }
+  }
 
   bool should_widen(const Node& node) const {
-    const auto follows = [&](Value input) { return is_half(input) && follows_product(input); };
-    const auto was_wide = [&](Value input) { return follows(input) && made_by<Cast>(input) != nullptr; };
-    if (is_any<MatMul, Convolve, Attention>(node)) return true;
-    // Moving elements gains nothing in float32, unless they are float32 already.
-    if (is_any<Identity, Reshape, Transpose, Slice, Broadcast, Pad, Gather>(node)) return was_wide(node.inputs[0]);
-    if (is_any<Concat>(node)) return std::ranges::all_of(node.inputs, was_wide);
-    return is_continuous(node) && std::ranges::any_of(node.inputs, follows);
+    const bool can_skip_rounding = std::ranges::any_of(node.inputs, [&](Value input) { return has_unrounded(input); });
+    if (!only_picks_elements(node))
+      return (can_skip_rounding || std::ranges::any_of(node.inputs, is_half)) && is_continuous(node);
+    // A decoder's cache is an output, so it is rounded in any case, and a float32 copy would cost more than the step.
+    const bool extends_cache =
+        is_any<Concat, Scatter>(node) && is_half(node.output()) && is_in_result_[node.output().id()];
+    return can_skip_rounding && !extends_cache;
   }
 
-  /// A mean arrives already widened, so that its sum cannot overflow.
-  Values reduce_unrounded(const Node& node) {
-    const Value x = node.inputs[0];
-    const bool widens_rounding =
-        x.dtype() == DType::F32 && made_by<Cast>(x) && roundings_.contains(x.producer()->inputs[0].id());
-    if (!widens_rounding) return {};
-    const Values outputs = x.builder().add(node.op, {x.producer()->inputs[0].producer()->inputs[0]});
-    after_products_.insert(outputs.front().id());
-    return outputs;
-  }
-
-  Values widen(const Node& node) {
-    Values inputs = node.inputs;
-    for (Value& input : inputs) {
-      if (is_half(input))
-        input = roundings_.contains(input.id()) ? input.producer()->inputs[0] : cast(input, DType::F32);
+  Values widen(GraphBuilder& graph, const Node& node, Values inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (has_unrounded(node.inputs[i])) inputs[i] = unrounded_[node.inputs[i].id()];
+      if (is_half(inputs[i])) inputs[i] = cast(inputs[i], DType::F32);
     }
-    Values outputs = inputs.front().builder().add(node.op, inputs);
+    Values outputs = graph.add(node.op, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      after_products_.insert(outputs[i].id());
       if (outputs[i].dtype() == node.outputs[i].dtype()) continue;
+      unrounded_[node.outputs[i].id()] = outputs[i];
       outputs[i] = cast(outputs[i], node.outputs[i].dtype());
-      roundings_.insert(outputs[i].id());
     }
     return outputs;
   }
 
-  std::unordered_set<int> after_products_;
-  std::unordered_set<int> roundings_;  // The casts that this pass added, and so may pass over. The model's own stay.
+  std::unordered_set<int> between_casts_;
+  std::vector<bool> is_in_result_;
+  Values unrounded_;  // By the id of the original value.
 };
+
+/// Written out, a convolution has its casts next to the product, where the weights can stay narrow.
+Values write_out_half_convolution(const Node& node) {
+  const bool is_convolution = is_any<Conv, ConvTranspose>(node) && is_half(node.inputs[0]);
+  return is_convolution ? node.op.decompose(node.inputs) : Values();
+}
 
 }  // namespace
 
-Program carry_float32(const Program& program) { return has_half(program) ? rewrite(program, Carrier()) : program; }
+Program carry_float32(const Program& program) {
+  if (!has_half(program)) return program;
+  const Program written_out = rewrite(program, write_out_half_convolution);
+  return translate(written_out, Carrier(written_out));
+}
 
 }  // namespace ferrule::passes

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/plain_loops.h"
 #include "graph/procedure_writer.h"
 #include "loop/interpreter.h"
 #include "loop/simplify.h"
@@ -82,13 +83,6 @@ Tensor evaluate_lanewise(const Node& node, const Tensor& result) {
   return result;
 }
 
-void reduce_into(loop::Builder& code, const Expr& total, const Formula& formula, std::span<const ReductionAxis> axes) {
-  if (axes.empty()) return code.assign(total, loop::apply(formula.combine, {total, formula.term}));
-  loop::Block body = code.capture([&] { reduce_into(code, total, formula, axes.subspan(1)); });
-  code.append(loop::For{axes[0].variable, loop::cast(DType::I64, axes[0].begin), loop::cast(DType::I64, axes[0].end), 1,
-                        loop::LoopKind::Serial, std::move(body)});
-}
-
 /// Writes the node's plain loops, and returns about how many steps they take.
 double emit(loop::Builder& code, const Node& node, const Stored& result, std::span<const Operand> inputs) {
   const auto count = [](const Dim& size) { return static_cast<double>(loop::estimate(size)); };
@@ -101,8 +95,7 @@ double emit(loop::Builder& code, const Node& node, const Stored& result, std::sp
   }
   code.grid(result.shape, [&](const Index& at) {
     const Formula formula = node.op.lower(at, inputs);
-    const Expr element = formula.is_reduction() ? code.local("total", formula.initial) : formula.term;
-    if (formula.is_reduction()) reduce_into(code, element, formula, formula.axes);
+    const Expr element = write_plain_loops(code, formula);
     code.store(result.buffer(), result.offset(at), loop::cast(result.dtype, element));
     for (const ReductionAxis& axis : formula.axes) steps *= std::max(count(axis.extent()), 1.0);
   });

@@ -2,11 +2,14 @@
 
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
+#include "ops/reduction.h"
 #include "ops/sources.h"
 #include "passes/builtin.h"
 #include "passes/evaluate_node.h"
+#include "passes/half.h"
 
 namespace ferrule::passes {
 namespace {
@@ -36,6 +39,11 @@ bool is_foldable(const Node& node) {
   return bytes_in(node.output()) <= room;
 }
 
+/// Such a cast is not folded alone, so that weights stay narrow, but arithmetic on its result is.
+bool widens_half(const Node& node) {
+  return node.op.as<Cast>() != nullptr && is_half(node.inputs[0]) && !is_foldable(node);
+}
+
 /// The nodes that are too heavy to fold one by one and those that follow from them, as a program with no inputs.
 class Batch {
  public:
@@ -43,18 +51,22 @@ class Batch {
 
   /// Takes the node if its inputs are known or in the batch.
   void offer(const Node& node) {
+    const bool is_arithmetic = node.op.as<Elementwise>() != nullptr || node.op.as<Reduce>() != nullptr;
     const auto is_at_hand = [&](Value input) {
-      return input.dtype() != DType::String && (is_known(input) || has(input));
+      if (input.dtype() == DType::String) return false;
+      return is_known(input) || (has(input) && (is_arithmetic || !widens_half(*input.producer())));
     };
-    if (!std::ranges::all_of(node.inputs, is_at_hand) || !is_foldable(node)) return;
+    if (!std::ranges::all_of(node.inputs, is_at_hand)) return;
+    const bool is_member = is_foldable(node);
+    if (!is_member && !widens_half(node)) return;
     graph_.set_origin(node.origin);
     Values inputs;
     for (const Value input : node.inputs) {
       inputs.push_back(has(input) ? copies_[input.id()] : constant(graph_, input.constant()));
-      ++uses_[input.id()];
+      if (is_member) ++uses_[input.id()];
     }
     copies_[node.output().id()] = graph_.add(node.op, inputs).front();
-    members_.push_back(node.output());
+    if (is_member) members_.push_back(node.output());
   }
 
   bool is_empty() const { return members_.empty(); }
@@ -68,7 +80,7 @@ class Batch {
       outputs.push_back(copies_[member.id()]);
       names.push_back(std::to_string(member.id()));
     }
-    const std::vector<Tensor> results = evaluator(graph_.finish(outputs, names));
+    const std::vector<Tensor> results = evaluator(graph_.finish(outputs, names, GraphBuilder::DeadNodes::Drop));
     std::vector<Tensor> by_id(copies_.size());
     for (size_t i = 0; i < members_.size(); ++i) by_id[members_[i].id()] = results.at(i);
     return by_id;

@@ -67,6 +67,6 @@ Names default_pipeline() {
   };
 }
 
-Names plain_pipeline() { return {"compute-half-in-float32", "decompose"}; }
+Names plain_pipeline() { return {"carry-float32", "compute-half-in-float32", "decompose"}; }
 
 }  // namespace ferrule::passes

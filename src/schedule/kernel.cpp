@@ -1,5 +1,6 @@
 #include "schedule/kernel.h"
 
+#include "graph/plain_loops.h"
 #include "graph/procedure_writer.h"
 #include "loop/simplify.h"
 #include "schedule/cpu/generators.h"
@@ -14,22 +15,9 @@ namespace {
 
 using loop::Expr;
 
-void accumulate(loop::Builder& code, const Formula& formula, std::span<const ReductionAxis> axes, const Expr& total) {
-  if (axes.empty()) return code.assign(total, loop::apply(formula.combine, {total, formula.term}));
-  const ReductionAxis& axis = axes.front();
-  code.append(loop::For{axis.variable, axis.begin, axis.end, 1, loop::LoopKind::Serial,
-                        code.capture([&] { accumulate(code, formula, axes.subspan(1), total); })});
-}
-
-/// A node's formula in scalar loops, with nothing clever about it.
 void write_plain(KernelWriter& kernel) {
   kernel.code.grid(kernel.result.shape, [&](const Index& at) {
-    const Formula formula = kernel.formula(kernel.group.root(), at);
-    Expr value = formula.term;
-    if (formula.is_reduction()) {
-      value = kernel.code.local("total", formula.initial);
-      accumulate(kernel.code, formula, formula.axes, value);
-    }
+    const Expr value = write_plain_loops(kernel.code, kernel.formula(kernel.group.root(), at));
     kernel.code.store(kernel.result.buffer(), kernel.result.offset(at), loop::cast(kernel.result.dtype, value));
   });
 }

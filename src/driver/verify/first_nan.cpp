@@ -35,7 +35,8 @@ FirstNan describe(const Trial& trial, const Node& node) {
 
 }  // namespace
 
-WatchedRun run_plainly_watching_for_nan(const Trial& trial, const Options& options) {
+WatchedRun run_plainly_watching_for_nan(const Trial& given, const Options& options) {
+  const Trial trial = carried_in_float32(given, options);
   const Node* first = nullptr;
   WatchedRun run{run_plainly_with_tap(trial, options, [&](const Node& node, const Tensor& result) {
     if (first == nullptr && has_nan(result)) first = &node;

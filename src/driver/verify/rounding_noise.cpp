@@ -33,7 +33,7 @@ double share_taken_by_rounding(const Case& test, const Options& options, const T
   std::minstd_rand random;
   Outputs noisy;
   try {
-    noisy = run_plainly_with_tap(test.trial, options,
+    noisy = run_plainly_with_tap(carried_in_float32(test.trial, options), options,
                                  [&](const Node&, const Tensor& result) { return with_noise(result, random); });
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Input) throw;

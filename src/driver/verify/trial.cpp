@@ -1,5 +1,7 @@
 #include "driver/verify/trial.h"
 
+#include <algorithm>
+
 #include "driver/compiler.h"
 #include "driver/formats.h"
 #include "driver/interface.h"
@@ -8,6 +10,11 @@
 
 namespace ferrule::driver {
 namespace {
+
+/// It is part of what a half-precision program means, so the reference has it unless the user has turned it off.
+constexpr const char* carry_pass = "carry-float32";
+
+bool carries_float32(const Options& options) { return std::ranges::count(options.disable_passes, carry_pass) == 0; }
 
 bool serves_its_inputs(const Trial& trial) {
   return trial.model.program && runtime::first_broken(guards_of(trial.model, trial.ports), trial.inputs) == nullptr;
@@ -59,11 +66,20 @@ Outputs run(const runtime::Executable& executable, const Trial& trial) {
 }
 
 Options plain_options(const Options& options) {
-  return {.target = options.target, .passes = std::vector<std::string>(), .threads = options.threads};
+  Options plain{.target = options.target, .passes = std::vector<std::string>(), .threads = options.threads};
+  if (!carries_float32(options)) plain.disable_passes = {carry_pass};
+  return plain;
 }
 
 Outputs run_plainly(const Trial& trial, const Options& options) {
   return run(*build(trial, plain_options(options)), trial);
+}
+
+Trial carried_in_float32(const Trial& trial, const Options& options) {
+  if (!carries_float32(options)) return trial;
+  const std::string pass = carry_pass;
+  Dump dump = Dump::none();
+  return trial.with(apply_passes(trial.program(), std::span(&pass, 1), plain_options(options), dump));
 }
 
 }  // namespace ferrule::driver

@@ -34,5 +34,7 @@ Outputs run(const runtime::Executable& executable, const Trial& trial);
 /// Those of the plain pipeline, on the same target.
 Options plain_options(const Options& options);
 Outputs run_plainly(const Trial& trial, const Options& options);
+/// With half-precision values in float32 wherever the plain pipeline would leave them unrounded.
+Trial carried_in_float32(const Trial& trial, const Options& options);
 
 }  // namespace ferrule::driver

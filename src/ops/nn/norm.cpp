@@ -112,8 +112,12 @@ Value group_norm(GroupNorm settings, Value x, Value scale, Value bias) {
 Value local_response_norm(LocalResponseNorm settings, Value x) { return add_node(settings, {x}); }
 
 Moments moments(Value x, const Axes& axes) {
-  const Value mean = reduce_mean(x, axes);
-  const Value centred = x - mean;
+  // Where the mean is large or the data is flat, even one rounding of the mean can be many standard deviations. So it
+  // is found in float64, and taken off in two parts.
+  const Value exact_mean = reduce_mean(cast(x, DType::F64), axes);
+  const Value mean = cast(exact_mean, x.dtype());
+  Value centred = x - mean;
+  if (mean != exact_mean) centred = centred - cast(exact_mean - cast(mean, DType::F64), x.dtype());
   return {mean, centred, reduce_mean(centred * centred, axes)};
 }
 

@@ -1,11 +1,18 @@
 #include "schedule/cpu/accumulate.h"
 
+#include <limits>
+
 #include "loop/simplify.h"
 
 namespace ferrule::cpu {
+namespace {
 
 using loop::Expr;
 using loop::Operation;
+
+// At worst, 128 roundings of float32 lose 7.7e-6 of the sum of the magnitudes. A block may overrun by one step.
+constexpr int64_t max_unblocked_terms = 128;
+constexpr int64_t block_terms = 64;
 
 Expr across_lanes(Operation combine, const Expr& vector) {
   if (vector.lanes() == 1) return vector;
@@ -18,40 +25,87 @@ Expr across_lanes(Operation combine, const Expr& vector) {
   return total;
 }
 
-Expr new_accumulator(loop::Builder& code, Operation combine, DType dtype, int lanes) {
-  return code.local("total", loop::splat(identity_element(combine, dtype), lanes));
+int chains_for(const Dim& length, int lanes, int64_t cycles) {
+  return cycles <= independent_sums && loop::estimate(length) >= 2 * independent_sums * lanes ? independent_sums : 1;
 }
 
-void accumulate(loop::Builder& code, Operation combine, const Expr& accumulator, const Expr& term) {
-  const bool is_product = combine == Operation::Add && term.operation() == Operation::Mul && is_float(term.dtype());
-  code.assign(accumulator, is_product ? loop::multiply_add(term.operand(0), term.operand(1), accumulator)
-                                      : loop::apply(combine, {accumulator, term}));
+}  // namespace
+
+Accumulators::Accumulators(loop::Builder& code, Operation combine, loop::Type type, int64_t count, const Dim& terms)
+    : code_(code), combine_(combine), current_(count) {
+  const Expr identity = loop::splat(identity_element(combine, type.dtype), type.lanes);
+  for (Expr& total : current_) total = code.local("total", identity);
+  const bool may_drift = combine == Operation::Add && type.dtype == DType::F32;
+  if (!may_drift || loop::simplify(terms)->bounds.max <= max_unblocked_terms) return;
+  earlier_blocks_.resize(count);
+  for (Expr& total : earlier_blocks_) total = code.local("earlier_blocks", identity);
+  terms_in_block_ = code.local("terms_in_block", int64_t{0});
 }
 
-void accumulate_along(loop::Builder& code, Operation combine, const Expr& total, const Expr& begin, const Expr& end,
-                      int64_t cycles, FunctionRef<Expr(const Lanes&)> term) {
-  const DType dtype = total.dtype();
-  const int lanes = total.lanes();
-  const Expr length = loop::simplify(loop::max(end - begin, 0));
-  const int chains =
-      cycles <= independent_sums && loop::estimate(length) >= 2 * independent_sums * lanes ? independent_sums : 1;
-  std::vector<Expr> totals(chains, total);
-  for (int i = 1; i < chains; ++i) totals[i] = new_accumulator(code, combine, dtype, lanes);
+void Accumulators::add(int64_t i, const Expr& term) {
+  const bool is_product = combine_ == Operation::Add && term.operation() == Operation::Mul && is_float(term.dtype());
+  code_.assign(current_[i], is_product ? loop::multiply_add(term.operand(0), term.operand(1), current_[i])
+                                       : loop::apply(combine_, {current_[i], term}));
+}
 
-  Expr rest = begin;
-  if (chains > 1) {
-    rest = code.let("rest", loop::simplify(begin + length - length % (chains * lanes)));
-    code.range("column", begin, rest, chains * lanes, [&](const Expr& first) {
-      for (int i = 0; i < chains; ++i) accumulate(code, combine, totals[i], term({first + i * lanes, lanes}));
-    });
-    const auto pair = [&](const Expr& a, const Expr& b) { return loop::apply(combine, {a, b}); };
-    code.assign(totals[0], pair(pair(totals[0], totals[1]), pair(totals[2], totals[3])));
+void Accumulators::end_step(int64_t terms) {
+  if (earlier_blocks_.empty()) return;
+  code_.assign(terms_in_block_, terms_in_block_ + terms);
+  code_.when(terms_in_block_ >= block_terms, [&] { end_block(); });
+}
+
+void Accumulators::end_block() {
+  for (size_t i = 0; i < current_.size(); ++i) {
+    const Expr sum = code_.let("sum", earlier_blocks_[i] + current_[i]);
+    // The next block starts from what this addition rounded away. For an infinite sum that would be NaN.
+    const Expr lost = current_[i] - (sum - earlier_blocks_[i]);
+    code_.assign(current_[i], loop::select(loop::abs(sum) < std::numeric_limits<double>::infinity(), lost, 0.0));
+    code_.assign(earlier_blocks_[i], sum);
   }
-  for_each_vector(code, rest, begin + length, lanes, [&](const Lanes& vector) {
-    const Expr value = term(vector);
-    accumulate(code, combine, totals[0],
-               vector.mask.defined() ? loop::select(vector.mask, value, identity_element(combine, dtype)) : value);
+  code_.assign(terms_in_block_, int64_t{0});
+}
+
+Expr Accumulators::total(int64_t i) const {
+  return earlier_blocks_.empty() ? current_[i] : earlier_blocks_[i] + current_[i];
+}
+
+RunReducer::RunReducer(loop::Builder& code, Operation combine, loop::Type type, const Dim& runs, const Dim& length,
+                       int64_t cycles)
+    : code_(code),
+      combine_(combine),
+      type_(type),
+      chains_(chains_for(length, type.lanes, cycles)),
+      has_one_run_(runs.is(1)),
+      accumulators_(code, combine, type, chains_, runs * (loop::floor_div(length, chains_ * type.lanes) + chains_)) {}
+
+void RunReducer::add_run(const Expr& begin, const Expr& end, FunctionRef<Expr(const Lanes&)> term) {
+  const int lanes = type_.lanes;
+  const Expr length = loop::simplify(loop::max(end - begin, 0));
+  const Expr left_over = loop::simplify(length % (chains_ * lanes));
+  const Expr rest = code_.let("rest", loop::simplify(begin + length - left_over));
+  code_.range("column", begin, rest, chains_ * lanes, [&](const Expr& first) {
+    for (int i = 0; i < chains_; ++i) accumulators_.add(i, term({first + i * lanes, lanes}));
+    accumulators_.end_step();
   });
+
+  const auto add_left_over = [&](const Lanes& vector) {
+    const Expr value = term(vector);
+    const Expr identity = identity_element(combine_, type_.dtype);
+    accumulators_.add(0, vector.mask.defined() ? loop::select(vector.mask, value, identity) : value);
+  };
+  code_.when(left_over != 0, [&] {
+    if (chains_ == 1) {
+      add_left_over(Lanes::before(rest, lanes, rest + left_over));
+    } else {
+      for_each_vector(code_, rest, rest + left_over, lanes, add_left_over);
+    }
+    if (!has_one_run_) accumulators_.end_step(chains_);
+  });
+}
+
+Expr RunReducer::total() const {
+  const auto pair = [&](int i) { return loop::apply(combine_, {accumulators_.total(i), accumulators_.total(i + 1)}); };
+  return across_lanes(combine_, chains_ == 1 ? accumulators_.total(0) : loop::apply(combine_, {pair(0), pair(2)}));
 }
 
 }  // namespace ferrule::cpu

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "graph/formula.h"
 #include "schedule/cpu/vectorise.h"
 
@@ -9,15 +11,51 @@ namespace ferrule::cpu {
 /// How many sums must be in flight to hide the latency of one step.
 inline constexpr int independent_sums = 4;
 
-/// A variable of `lanes` lanes that holds the value which `combine` leaves unchanged.
-loop::Expr new_accumulator(loop::Builder& code, loop::Operation combine, DType dtype, int lanes);
-/// Adding a product is one multiply-add.
-void accumulate(loop::Builder& code, loop::Operation combine, const loop::Expr& accumulator, const loop::Expr& term);
+/// The running totals of reductions that advance in step.
+///
+/// A float32 sum may lose a rounding with each term, and on flat data all those roundings go the same way. So a long
+/// one is summed in blocks, and the blocks are added up by Kahan's method, whose error does not grow with their number.
+/// The order depends only on the number of steps.
+class Accumulators {
+ public:
+  /// `terms` is the most that one lane of one of them will be given.
+  Accumulators(loop::Builder& code, loop::Operation combine, loop::Type type, int64_t count, const Dim& terms);
 
-/// Adds the vectors that `term` gives over [begin, end) to the vector `total`. The order depends on the bounds alone.
-/// `cycles` is the cost of a term: cheap ones get several accumulators, so as not to wait on each other.
-void accumulate_along(loop::Builder& code, loop::Operation combine, const loop::Expr& total, const loop::Expr& begin,
-                      const loop::Expr& end, int64_t cycles, FunctionRef<loop::Expr(const Lanes&)> term);
-loop::Expr across_lanes(loop::Operation combine, const loop::Expr& vector);
+  /// Adding a product is one multiply-add.
+  void add(int64_t i, const loop::Expr& term);
+  /// Must follow each step, in which none of them was given more than `terms` terms.
+  void end_step(int64_t terms = 1);
+  loop::Expr total(int64_t i) const;
+
+ private:
+  void end_block();
+
+  loop::Builder& code_;
+  loop::Operation combine_;
+  std::vector<loop::Expr> current_;
+  // Only for a sum that may be long.
+  std::vector<loop::Expr> earlier_blocks_;
+  loop::Expr terms_in_block_;
+};
+
+/// Reduces runs of consecutive terms to one number, a vector at a time.
+class RunReducer {
+ public:
+  /// For up to `runs` runs of up to `length` terms. `cycles` is the cost of a vector of terms: cheap ones get several
+  /// accumulators, so as not to wait on each other.
+  RunReducer(loop::Builder& code, loop::Operation combine, loop::Type type, const Dim& runs, const Dim& length,
+             int64_t cycles);
+
+  void add_run(const loop::Expr& begin, const loop::Expr& end, FunctionRef<loop::Expr(const Lanes&)> term);
+  loop::Expr total() const;
+
+ private:
+  loop::Builder& code_;
+  loop::Operation combine_;
+  loop::Type type_;
+  int chains_;
+  bool has_one_run_;
+  Accumulators accumulators_;
+};
 
 }  // namespace ferrule::cpu

@@ -26,20 +26,21 @@ void write_one_by_one(KernelWriter& kernel, const ReductionNest& nest) {
     const ReductionAxis& inner = nest.reduced.back();
     const int lanes =
         is_contiguous_along(formula.term, inner.variable) ? lanes_along(inner.extent(), kernel.lanes()) : 1;
-    const Expr total = nest.new_totals(1, lanes).front();
-    nest.loop_over(std::span(nest.reduced).first(nest.reduced.size() - 1), values, [&](const Substitution& outer) {
-      const auto term = [&](const Lanes& vector) {
+    const auto outer_axes = std::span(nest.reduced).first(nest.reduced.size() - 1);
+    RunReducer reducer(kernel.code, formula.combine, {formula.term.dtype(), lanes}, size_of(outer_axes), inner.extent(),
+                       cycles_of(formula.term));
+    nest.loop_over(outer_axes, values, [&](const Substitution& outer) {
+      reducer.add_run(value_at(inner.begin, values), value_at(inner.end, values), [&](const Lanes& vector) {
         return vectorise(formula.term, {values + outer, inner.variable, vector});
-      };
-      accumulate_along(kernel.code, formula.combine, total, value_at(inner.begin, values), value_at(inner.end, values),
-                       cycles_of(formula.term), term);
+      });
     });
-    nest.epilogue.store({values}, across_lanes(formula.combine, total));
+    nest.epilogue.store({values}, reducer.total());
   });
 }
 
 /// Several vectors of results at a time, side by side along the last axis.
 void write_across(KernelWriter& kernel, const ReductionNest& nest) {
+  const Formula& formula = nest.formula;
   const Expr& column = nest.variables.back();
   const Dim& length = nest.extents.back();
   const int lanes = lanes_along(length, kernel.lanes());
@@ -50,11 +51,13 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
   spread(kernel, tasks, nest.cycles * independent_sums, [&](const Index& task) {
     const Substitution values = nest.bind(std::span(task).first(task.size() - 1));
     const auto reduce = [&](const std::vector<Lanes>& vectors) {
-      const std::vector<Expr> totals = nest.new_totals(vectors.size(), lanes);
+      const int64_t count = std::ssize(vectors);
+      Accumulators sums(kernel.code, formula.combine, {formula.term.dtype(), lanes}, count, size_of(nest.reduced));
       nest.loop_over(nest.reduced, values, [&](const Substitution& point) {
-        for (size_t i = 0; i < vectors.size(); ++i) nest.add_term(totals[i], {values + point, column, vectors[i]});
+        for (int64_t i = 0; i < count; ++i) sums.add(i, vectorise(formula.term, {values + point, column, vectors[i]}));
+        sums.end_step();
       });
-      for (size_t i = 0; i < vectors.size(); ++i) nest.epilogue.store({values, column, vectors[i]}, totals[i]);
+      for (int64_t i = 0; i < count; ++i) nest.epilogue.store({values, column, vectors[i]}, sums.total(i));
     };
     const Expr first = task.back() * width;
     const Expr whole_end = loop::simplify(length - length % width);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "loop/simplify.h"
-#include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/threads.h"
 
 namespace ferrule::cpu {
@@ -49,14 +48,10 @@ void ReductionNest::loop_over(std::span<const ReductionAxis> axes, const Substit
   });
 }
 
-std::vector<Expr> ReductionNest::new_totals(size_t count, int lanes) const {
-  std::vector<Expr> totals(count);
-  for (Expr& total : totals) total = new_accumulator(code, formula.combine, formula.term.dtype(), lanes);
-  return totals;
-}
-
-void ReductionNest::add_term(const Expr& total, const Binding& binding) const {
-  accumulate(code, formula.combine, total, vectorise(formula.term, binding));
+Dim size_of(std::span<const ReductionAxis> axes) {
+  Shape extents;
+  for (const ReductionAxis& axis : axes) extents.push_back(axis.extent());
+  return loop::simplify(product(extents));
 }
 
 }  // namespace ferrule::cpu

@@ -29,11 +29,11 @@ struct ReductionNest {
   void loop_over(std::span<const ReductionAxis> axes, const loop::Substitution& values,
                  FunctionRef<void(const loop::Substitution&)> body) const;
 
-  std::vector<loop::Expr> new_totals(size_t count, int lanes) const;
-  void add_term(const loop::Expr& total, const Binding& binding) const;
-
  private:
   loop::Substitution skipped_;
 };
+
+/// The most points that these axes have together.
+Dim size_of(std::span<const ReductionAxis> axes);
 
 }  // namespace ferrule::cpu

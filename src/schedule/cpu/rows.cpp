@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "loop/simplify.h"
+#include "ops/elementwise.h"
 #include "ops/reduction.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/generators.h"
@@ -56,25 +57,31 @@ class RowWriter {
 
  private:
   Expr reduce(const Node& node, const Expr& room) {
-    const Value input = node.inputs[0];
+    const Value input = before_widening(node.inputs[0]);
     const Expr value = kernel_.operand(input)(at_);
     const bool is_kept = kernel_.computes(input) && input.uses() > 1 && is_worth_keeping(value);
     const loop::Buffer kept{code_.let("kept", room), input.dtype()};
-    const DType wide = accumulator_for(input.dtype());
+    const auto* reduce = node.op.as<ops::Reduce>();
+    const DType wide = reduce->accumulator(node.output().dtype());
 
-    const auto term = [&](const Lanes& vector) {
+    RunReducer reducer(code_, reduce->combine, {wide, lanes_}, int64_t{1}, length_, cycles_of(value));
+    reducer.add_run(0, length_, [&](const Lanes& vector) {
       Expr elements = vectorise(value, {{}, column_, vector});
       if (is_kept) {
         elements = code_.let("term", elements);
         code_.store(kept, vector.positions(), elements);
       }
       return loop::cast(wide, elements);
-    };
-    const loop::Operation combine = node.op.as<ops::Reduce>()->combine;
-    const Expr total = new_accumulator(code_, combine, wide, lanes_);
-    accumulate_along(code_, combine, total, 0, length_, cycles_of(value), term);
+    });
     if (is_kept) kernel_.define(input, [kept](const Index& at) { return kept[at.back()]; });
-    return loop::cast(input.dtype(), across_lanes(combine, total));
+    return loop::cast(node.output().dtype(), reducer.total());
+  }
+
+  /// A norm takes its mean in float64, but what its later walks read is the float32 row.
+  Value before_widening(Value value) const {
+    const bool is_widened =
+        kernel_.computes(value) && made_by<ops::Cast>(value) != nullptr && value.dtype() == DType::F64;
+    return is_widened ? value.producer()->inputs[0] : value;
   }
 
   KernelWriter& kernel_;

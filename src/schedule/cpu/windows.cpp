@@ -157,9 +157,8 @@ class WindowWriter {
   }
 
   void write_tile(const Index& corner, const loop::Buffer& pixels, const Lanes& lanes) {
-    const loop::Operation combine = epilogue_.formula().combine;
-    std::vector<Expr> totals(tile_width_);
-    for (Expr& total : totals) total = new_accumulator(code_, combine, dtype_, lanes.count);
+    Accumulators totals(code_, epilogue_.formula().combine, {dtype_, lanes.count}, tile_width_,
+                        product(outer_taps_) * row_taps());
 
     for_each_row(corner, [&](const Index&, const Expr& number) {
       std::vector<Expr> weights;
@@ -173,11 +172,11 @@ class WindowWriter {
         const Expr value = code_.let("value", loop::cast(dtype_, pixel.load(lanes.positions(), lanes.mask)));
         for (int64_t i = 0; i < tile_width_; ++i) {
           for (int64_t tap = 0; tap < row_taps(); ++tap) {
-            if (column_of(i, tap) == columns_[c])
-              accumulate(code_, combine, totals[i], weights.empty() ? value : value * weights[tap]);
+            if (column_of(i, tap) == columns_[c]) totals.add(i, weights.empty() ? value : value * weights[tap]);
           }
         }
       }
+      totals.end_step(row_taps());
     });
 
     const bool is_whole = loop::simplify(width_ % tile_width_).is(0);
@@ -185,7 +184,7 @@ class WindowWriter {
       Index pixel = corner;
       pixel.back() = corner.back() + i;
       code_.when(is_whole || i == 0 ? Expr(true) : pixel.back() < width_,
-                 [&] { epilogue_.store_at(pixel, lanes, totals[i]); });
+                 [&] { epilogue_.store_at(pixel, lanes, totals.total(i)); });
     }
   }
 
