@@ -9,6 +9,7 @@
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
 #include "ops/packed_matmul.h"
+#include "ops/reduction.h"
 #include "ops/require.h"
 #include "ops/window.h"
 #include "schedule/access.h"
@@ -49,6 +50,13 @@ bool scales_a_view(const Node& node) {
   if (elementwise == nullptr || elementwise->function != loop::Operation::Mul) return false;
   const Value factor = made_by<ops::Broadcast>(node.inputs[1]) ? node.inputs[1].producer()->inputs[0] : node.inputs[1];
   return made_by<ops::Reshape>(node.inputs[0]) != nullptr && product(factor.shape()).is(1);
+}
+
+/// Whether the node takes a broadcast value off one that has other readers, as a norm does its mean.
+bool centres_a_shared_value(const Node& node) {
+  const auto* elementwise = node.op.as<ops::Elementwise>();
+  return elementwise != nullptr && elementwise->function == loop::Operation::Sub && node.inputs[0].uses() > 1 &&
+         made_by<ops::Broadcast>(node.inputs[1]) != nullptr;
 }
 
 /// Whether the node would make a group that has both a product and a function that sends it to the host.
@@ -132,6 +140,8 @@ class Fuser {
     if (is_free(node)) return true;
     // Repeating it costs a GPU less than the launch that it would otherwise be.
     if (is_for_gpu_ && uses.size() == 1 && scales_a_view(node)) return true;
+    // Its operand lies in memory for the sums over an image anyway, and subtracting again costs less than a copy.
+    if (centres_a_shared_value(node) && feeds_reduce_and_others(uses)) return true;
     if (uses.size() > 1 || uses[0].access == Access::Repeated) return false;
 
     const Group& group = groups_[uses[0].group];
@@ -154,6 +164,16 @@ class Fuser {
       return false;
     // On their own these cost nothing, or copy whole runs.
     return !is_any<ops::Reshape, ops::Concat>(node);
+  }
+
+  /// Whether a `reduce` is one of several readers, each of which reads an element once.
+  bool feeds_reduce_and_others(const std::vector<Use>& uses) const {
+    const auto is_sum = [&](const Use& use) {
+      const Group& group = groups_[use.group];
+      return group.kind == GroupKind::Reduction && is_any<ops::Reduce>(*group.anchor) && use.access == Access::Once;
+    };
+    const auto reads_once = [&](const Use& use) { return use.access == Access::Aligned || use.access == Access::Once; };
+    return uses.size() > 1 && std::ranges::any_of(uses, is_sum) && std::ranges::all_of(uses, reads_once);
   }
 
   bool is_requantisation(const Node& node) const {
@@ -187,7 +207,10 @@ class Fuser {
   }
 
   void record_inputs(const Node& node, const Use& use) {
-    for (const Value input : node.inputs) record(input, {use.group, access_to(input, node, use.access)});
+    // A square reads one element twice, which repeats no work.
+    const bool is_square = is_lanewise(node) && node.inputs.size() == 2 && node.inputs[0] == node.inputs[1];
+    for (const Value input : std::span(node.inputs).subspan(is_square ? 1 : 0))
+      record(input, {use.group, access_to(input, node, use.access)});
   }
 
   void record(Value value, const Use& use) {

@@ -26,6 +26,10 @@ CASES = {
     "both sides of a reduction": ("sqrt(reduce(mul(x, z), max, [0]))", "reduction"),
     "two softmaxes": ("add(softmax(x, 1), softmax(z, 1))", "rows"),
     "a reduction across the rows": ("sub(x, reduce(x, max, [0]))", "reduction elementwise"),
+    "deviations that a sum and the result both read": (
+        "d = sub(x, reduce(x, max, [0]))\nmul(d, reduce(mul(d, d), add, [0]))",
+        "reduction reduction elementwise",
+    ),
     "a row's total used by other rows": ("sub(x, transpose(reduce(x, max, [1]), [1, 0]))", "reduction elementwise"),
     "a row's total that is an output": ("t = reduce(x, add, [1])\ny = sub(x, t)\nreturn t, y", "reduction elementwise"),
     "attention": (f'matmul(softmax({PRODUCT}, 1), z, "ab,bc->ac")', "attention"),

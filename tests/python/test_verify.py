@@ -95,6 +95,19 @@ def test_a_sound_model_agrees_after_one_plain_run():
     assert list(Path().iterdir()) == [Path("model.onnx")]
 
 
+def test_the_reference_sums_a_long_flat_input_without_drift():
+    save("g (float[n, 2] x) => (y) { y = ReduceSum(x, axes) }", axes=[0])
+    np.savez("in.npz", x=np.full((1_000_000, 2), 0.7, np.float32))
+    cli("verify", "model.onnx", "-i", "in.npz", "--rtol", "1e-5")
+
+
+@pytest.mark.parametrize("flags", [[], ["--disable-passes", "carry-float32"]])
+def test_the_reference_rounds_float16_where_the_build_does(flags):
+    save("g (float16[4] x) => (y) { s = Mul(x, x) y = Sqrt(s) }")
+    np.savez("in.npz", x=np.float16([1, 200, 300, 60_000]))
+    cli("verify", "model.onnx", "-i", "in.npz", *flags)
+
+
 def test_a_wrong_pass_is_found_and_reproduced():
     save_network()
     assert find_cause(*wrong_pass(), "--cache", "cache") == ("pass", "careless", ["odd"])

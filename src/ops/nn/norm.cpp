@@ -112,13 +112,22 @@ Value group_norm(GroupNorm settings, Value x, Value scale, Value bias) {
 Value local_response_norm(LocalResponseNorm settings, Value x) { return add_node(settings, {x}); }
 
 Moments moments(Value x, const Axes& axes) {
-  // Where the mean is large or the data is flat, even one rounding of the mean can be many standard deviations. So it
-  // is found in float64, and taken off in two parts.
-  const Value exact_mean = reduce_mean(cast(x, DType::F64), axes);
-  const Value mean = cast(exact_mean, x.dtype());
-  Value centred = x - mean;
-  if (mean != exact_mean) centred = centred - cast(exact_mean - cast(mean, DType::F64), x.dtype());
-  return {mean, centred, reduce_mean(centred * centred, axes)};
+  // On short rows, three divisions by the count would take much of the time.
+  Shape reduced;
+  for (const int64_t axis : axes) reduced.push_back(x.dim(axis));
+  const Value share = from_contents(x.builder(), x.dtype(), {1.0 / loop::cast(x.dtype(), product(reduced))}, {});
+  const auto mean_of = [&](Value terms) { return reduce_sum(terms, axes) * share; };
+
+  // The corrected two-pass algorithm. Where the mean is large or the data is flat, even one rounding of the mean can be
+  // many standard deviations, so the mean of the deviations is taken off too.
+  const Value rough_mean = mean_of(x);
+  const Value deviations = x - rough_mean;
+  const Value correction = mean_of(deviations);
+  // Rounding can leave the variance of flat data just below 0.
+  const Value variance = abs(mean_of(deviations * deviations) - correction * correction);
+  // An infinite mean has a correction of NaN.
+  const Value mean = select(equal(correction, correction), rough_mean + correction, rough_mean);
+  return {mean, deviations - correction, variance};
 }
 
 Value p_norm(Value x, double p, FunctionRef<Value(Value)> sum) {

@@ -1,6 +1,7 @@
 #include "schedule/cpu/accumulate.h"
 
 #include <limits>
+#include <utility>
 
 #include "loop/simplify.h"
 
@@ -69,43 +70,54 @@ Expr Accumulators::total(int64_t i) const {
   return earlier_blocks_.empty() ? current_[i] : earlier_blocks_[i] + current_[i];
 }
 
-RunReducer::RunReducer(loop::Builder& code, Operation combine, loop::Type type, const Dim& runs, const Dim& length,
-                       int64_t cycles)
+RunReducer::RunReducer(loop::Builder& code, std::vector<Combiner> combiners, int lanes, const Dim& runs,
+                       const Dim& length, int64_t cycles)
     : code_(code),
-      combine_(combine),
-      type_(type),
-      chains_(chains_for(length, type.lanes, cycles)),
-      has_one_run_(runs.is(1)),
-      accumulators_(code, combine, type, chains_, runs * (loop::floor_div(length, chains_ * type.lanes) + chains_)) {}
+      combiners_(std::move(combiners)),
+      lanes_(lanes),
+      chains_(chains_for(length, lanes, cycles)),
+      has_one_run_(runs.is(1)) {
+  // The first chain also takes the vectors that are left over at the end of each run.
+  const Dim terms = runs * (loop::floor_div(length, chains_ * lanes) + chains_);
+  for (const auto& [operation, dtype] : combiners_)
+    accumulators_.emplace_back(code, operation, loop::Type(dtype, lanes), chains_, terms);
+}
 
-void RunReducer::add_run(const Expr& begin, const Expr& end, FunctionRef<Expr(const Lanes&)> term) {
-  const int lanes = type_.lanes;
+void RunReducer::add_run(const Expr& begin, const Expr& end, Term term) {
   const Expr length = loop::simplify(loop::max(end - begin, 0));
-  const Expr left_over = loop::simplify(length % (chains_ * lanes));
+  const Expr left_over = loop::simplify(length % (chains_ * lanes_));
   const Expr rest = code_.let("rest", loop::simplify(begin + length - left_over));
-  code_.range("column", begin, rest, chains_ * lanes, [&](const Expr& first) {
-    for (int i = 0; i < chains_; ++i) accumulators_.add(i, term({first + i * lanes, lanes}));
-    accumulators_.end_step();
+  code_.range("column", begin, rest, chains_ * lanes_, [&](const Expr& first) {
+    for (int chain = 0; chain < chains_; ++chain) add_vector(chain, {first + chain * lanes_, lanes_}, term);
+    end_step(1);
   });
-
-  const auto add_left_over = [&](const Lanes& vector) {
-    const Expr value = term(vector);
-    const Expr identity = identity_element(combine_, type_.dtype);
-    accumulators_.add(0, vector.mask.defined() ? loop::select(vector.mask, value, identity) : value);
-  };
   code_.when(left_over != 0, [&] {
     if (chains_ == 1) {
-      add_left_over(Lanes::before(rest, lanes, rest + left_over));
+      add_vector(0, Lanes::before(rest, lanes_, rest + left_over), term);
     } else {
-      for_each_vector(code_, rest, rest + left_over, lanes, add_left_over);
+      for_each_vector(code_, rest, rest + left_over, lanes_, [&](const Lanes& vector) { add_vector(0, vector, term); });
     }
-    if (!has_one_run_) accumulators_.end_step(chains_);
+    if (!has_one_run_) end_step(chains_);
   });
 }
 
-Expr RunReducer::total() const {
-  const auto pair = [&](int i) { return loop::apply(combine_, {accumulators_.total(i), accumulators_.total(i + 1)}); };
-  return across_lanes(combine_, chains_ == 1 ? accumulators_.total(0) : loop::apply(combine_, {pair(0), pair(2)}));
+void RunReducer::add_vector(int chain, const Lanes& vector, Term term) {
+  for (size_t i = 0; i < combiners_.size(); ++i) {
+    const Expr value = term(i, vector);
+    const Expr identity = identity_element(combiners_[i].operation, combiners_[i].dtype);
+    accumulators_[i].add(chain, vector.mask.defined() ? loop::select(vector.mask, value, identity) : value);
+  }
+}
+
+void RunReducer::end_step(int64_t terms) {
+  for (Accumulators& chains : accumulators_) chains.end_step(terms);
+}
+
+Expr RunReducer::total(size_t reduction) const {
+  const Operation combine = combiners_[reduction].operation;
+  const Accumulators& chains = accumulators_[reduction];
+  const auto pair = [&](int first) { return loop::apply(combine, {chains.total(first), chains.total(first + 1)}); };
+  return across_lanes(combine, chains_ == 1 ? chains.total(0) : loop::apply(combine, {pair(0), pair(2)}));
 }
 
 }  // namespace ferrule::cpu

@@ -38,24 +38,35 @@ class Accumulators {
   loop::Expr terms_in_block_;
 };
 
-/// Reduces runs of consecutive terms to one number, a vector at a time.
+/// What one reduction combines its terms with, and in which type.
+struct Combiner {
+  loop::Operation operation;
+  DType dtype;
+};
+
+/// Reduces runs of consecutive terms to one number, a vector at a time. Several reductions may share its loops.
 class RunReducer {
  public:
+  using Term = FunctionRef<loop::Expr(size_t reduction, const Lanes&)>;
+
   /// For up to `runs` runs of up to `length` terms. `cycles` is the cost of a vector of terms: cheap ones get several
   /// accumulators, so as not to wait on each other.
-  RunReducer(loop::Builder& code, loop::Operation combine, loop::Type type, const Dim& runs, const Dim& length,
+  RunReducer(loop::Builder& code, std::vector<Combiner> combiners, int lanes, const Dim& runs, const Dim& length,
              int64_t cycles);
 
-  void add_run(const loop::Expr& begin, const loop::Expr& end, FunctionRef<loop::Expr(const Lanes&)> term);
-  loop::Expr total() const;
+  void add_run(const loop::Expr& begin, const loop::Expr& end, Term term);
+  loop::Expr total(size_t reduction) const;
 
  private:
+  void add_vector(int chain, const Lanes& vector, Term term);
+  void end_step(int64_t terms);
+
   loop::Builder& code_;
-  loop::Operation combine_;
-  loop::Type type_;
+  std::vector<Combiner> combiners_;
+  int lanes_;
   int chains_;
   bool has_one_run_;
-  Accumulators accumulators_;
+  std::vector<Accumulators> accumulators_;
 };
 
 }  // namespace ferrule::cpu

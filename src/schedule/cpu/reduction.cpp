@@ -27,14 +27,14 @@ void write_one_by_one(KernelWriter& kernel, const ReductionNest& nest) {
     const int lanes =
         is_contiguous_along(formula.term, inner.variable) ? lanes_along(inner.extent(), kernel.lanes()) : 1;
     const auto outer_axes = std::span(nest.reduced).first(nest.reduced.size() - 1);
-    RunReducer reducer(kernel.code, formula.combine, {formula.term.dtype(), lanes}, size_of(outer_axes), inner.extent(),
-                       cycles_of(formula.term));
+    RunReducer reducer(kernel.code, {{formula.combine, formula.term.dtype()}}, lanes, size_of(outer_axes),
+                       inner.extent(), cycles_of(formula.term));
     nest.loop_over(outer_axes, values, [&](const Substitution& outer) {
-      reducer.add_run(value_at(inner.begin, values), value_at(inner.end, values), [&](const Lanes& vector) {
+      reducer.add_run(value_at(inner.begin, values), value_at(inner.end, values), [&](size_t, const Lanes& vector) {
         return vectorise(formula.term, {values + outer, inner.variable, vector});
       });
     });
-    nest.epilogue.store({values}, reducer.total());
+    nest.epilogue.store({values}, reducer.total(0));
   });
 }
 

@@ -1,10 +1,11 @@
 #include "schedule/cpu/rows.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "loop/simplify.h"
-#include "ops/elementwise.h"
 #include "ops/reduction.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/generators.h"
@@ -34,21 +35,22 @@ Dim padded_length(const KernelWriter& kernel, Value value) {
 
 class RowWriter {
  public:
-  RowWriter(KernelWriter& kernel, Value value, Index row)
+  RowWriter(KernelWriter& kernel, Value value, Index row, loop::Buffer room)
       : kernel_(kernel),
         code_(kernel.code),
         value_(value),
         length_(value.dim(-1)),
         lanes_(lanes_along(length_, kernel.lanes())),
         column_(loop::index_variable("column", length_)),
-        at_(std::move(row)) {
+        at_(std::move(row)),
+        room_(std::move(room)) {
     at_.push_back(column_);
   }
 
-  void write(loop::Buffer room, FunctionRef<void(const Lanes&, const Expr&)> store) {
+  void write(FunctionRef<void(const Lanes&, const Expr&)> store) {
     hold_row_values(kernel_, {at_.begin(), at_.end() - 1}, [&](const Node& node) {
-      return reduce(node,
-                    std::exchange(room, room.advanced(widest_in_floats * padded_length(kernel_, value_))).pointer);
+      if (!totals_.contains(&node)) walk(reductions_with(node));
+      return totals_.at(&node);
     });
     const Expr element = kernel_.operand(value_)(at_);
     for_each_vector(code_, 0, length_, lanes_,
@@ -56,32 +58,54 @@ class RowWriter {
   }
 
  private:
-  Expr reduce(const Node& node, const Expr& room) {
-    const Value input = before_widening(node.inputs[0]);
-    const Expr value = kernel_.operand(input)(at_);
-    const bool is_kept = kernel_.computes(input) && input.uses() > 1 && is_worth_keeping(value);
-    const loop::Buffer kept{code_.let("kept", room), input.dtype()};
-    const auto* reduce = node.op.as<ops::Reduce>();
-    const DType wide = reduce->accumulator(node.output().dtype());
+  /// A reduction's terms, and where they are kept for later walks, if they are.
+  struct Terms {
+    Expr value;
+    loop::Buffer kept;
+  };
 
-    RunReducer reducer(code_, reduce->combine, {wide, lanes_}, int64_t{1}, length_, cycles_of(value));
-    reducer.add_run(0, length_, [&](const Lanes& vector) {
-      Expr elements = vectorise(value, {{}, column_, vector});
-      if (is_kept) {
-        elements = code_.let("term", elements);
-        code_.store(kept, vector.positions(), elements);
-      }
-      return loop::cast(wide, elements);
-    });
-    if (is_kept) kernel_.define(input, [kept](const Index& at) { return kept[at.back()]; });
-    return loop::cast(node.output().dtype(), reducer.total());
+  /// `first`, and the next reduction too if that need not wait for it, as the two sums of a variance need not.
+  std::vector<const Node*> reductions_with(const Node& first) const {
+    const std::vector<const Node*>& nodes = kernel_.group.nodes;
+    std::set<int> waiting{first.output().id()};
+    for (const Node* node : std::span(std::ranges::find(nodes, &first) + 1, nodes.end())) {
+      const bool waits = std::ranges::any_of(node->inputs, [&](Value input) { return waiting.contains(input.id()); });
+      if (is_reduce(node) && !waits && !totals_.contains(node)) return {&first, node};
+      // A later value that is one number for the row is not yet held in a variable.
+      if (waits || node->output().rank() == 0 || node->output().dim(-1).is(1)) waiting.insert(node->output().id());
+    }
+    return {&first};
   }
 
-  /// A norm takes its mean in float64, but what its later walks read is the float32 row.
-  Value before_widening(Value value) const {
-    const bool is_widened =
-        kernel_.computes(value) && made_by<ops::Cast>(value) != nullptr && value.dtype() == DType::F64;
-    return is_widened ? value.producer()->inputs[0] : value;
+  Terms terms_of(Value input) {
+    const Expr value = kernel_.operand(input)(at_);
+    if (!kernel_.computes(input) || input.uses() == 1 || !is_worth_keeping(value)) return {value};
+    const loop::Buffer kept{code_.let("kept", room_.pointer), input.dtype()};
+    room_ = room_.advanced(widest_in_floats * padded_length(kernel_, value_));
+    kernel_.define(input, [kept](const Index& at) { return kept[at.back()]; });
+    return {value, kept};
+  }
+
+  void walk(const std::vector<const Node*>& reductions) {
+    std::vector<Terms> terms;
+    std::vector<Combiner> combiners;
+    int64_t cycles = 0;
+    for (const Node* node : reductions) {
+      const auto* reduce = node->op.as<ops::Reduce>();
+      combiners.push_back({reduce->combine, reduce->accumulator(node->output().dtype())});
+      cycles = std::max(cycles, cycles_of(terms.emplace_back(terms_of(node->inputs[0])).value));
+    }
+    RunReducer reducer(code_, combiners, lanes_, int64_t{1}, length_, cycles);
+    reducer.add_run(0, length_, [&](size_t i, const Lanes& vector) {
+      Expr elements = vectorise(terms[i].value, {{}, column_, vector});
+      if (terms[i].kept.pointer.defined()) {
+        elements = code_.let("term", elements);
+        code_.store(terms[i].kept, vector.positions(), elements);
+      }
+      return loop::cast(combiners[i].dtype, elements);
+    });
+    for (size_t i = 0; i < reductions.size(); ++i)
+      totals_[reductions[i]] = loop::cast(reductions[i]->output().dtype(), reducer.total(i));
   }
 
   KernelWriter& kernel_;
@@ -91,6 +115,8 @@ class RowWriter {
   const int lanes_;
   const Expr column_;
   Index at_;
+  loop::Buffer room_;  // What is still free of it.
+  std::map<const Node*, Expr> totals_;
 };
 
 void write_rows(KernelWriter& kernel) {
@@ -116,7 +142,7 @@ Dim room_for_row(const KernelWriter& kernel, Value value) {
 
 void write_row(KernelWriter& kernel, Value value, const Index& row, const loop::Buffer& room,
                FunctionRef<void(const Lanes&, const Expr&)> store) {
-  RowWriter(kernel, value, row).write(room, store);
+  RowWriter(kernel, value, row, room).write(store);
 }
 
 const Generator rows_generator{"rows", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Rows; },
