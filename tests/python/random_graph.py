@@ -9,11 +9,11 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 RUNS = 4
 FIXED_SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 33]
-MOST_ELEMENTS = 60_000
+MOST_ELEMENTS_IN_AN_OPERAND = 2_500_000
 
 
 def fixed(size):
@@ -33,7 +33,7 @@ ONE = fixed(1)
 
 @dataclass
 class Value:
-    """A float32 tensor."""
+    """A tensor of the graph's float type."""
 
     name: str
     shape: list[tuple[int, ...]]
@@ -47,7 +47,14 @@ class Value:
         return 0 in product(self.shape)
 
 
+class TooLargeError(Exception):
+    pass
+
+
 class Graph:
+    dtype = np.float32
+    most_elements = 60_000
+
     def __init__(self, seed, has_specials=False):
         self.has_specials = has_specials
         self.random = random.Random(seed)
@@ -70,12 +77,25 @@ class Graph:
         least = [0] if self.chance(0.3) else []
         return tuple(self.pick(*FIXED_SIZES, *least * 6) for _ in range(RUNS))
 
+    def is_small(self, shape):
+        return len(shape) <= 5 and max(product(shape)) <= self.most_elements
+
+    def input_values(self, shape):
+        return self.numbers.standard_normal(shape)
+
+    def weight_values(self, shape, scale):
+        return self.numbers.standard_normal(shape) * scale
+
+    @property
+    def element_type(self):
+        return helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
+
     def input(self, shape):
         name = f"x{len(self.inputs)}"
         declared = [s[0] if is_fixed(s) else self.symbols.setdefault(s, f"n{len(self.symbols)}") for s in shape]
-        self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, declared))
+        self.inputs.append(helper.make_tensor_value_info(name, self.element_type, declared))
         for run, feed in enumerate(self.feeds):
-            feed[name] = self.numbers.standard_normal([size[run] for size in shape]).astype(np.float32)
+            feed[name] = self.input_values([size[run] for size in shape]).astype(self.dtype)
         return Value(name, list(shape))
 
     def constant(self, values, dtype=np.int64):
@@ -84,10 +104,12 @@ class Graph:
 
     def weights(self, shape, scale=1.0):
         """A constant, or now and then an input. One whose size changes from run to run has to be."""
+        if max(product(shape)) > MOST_ELEMENTS_IN_AN_OPERAND:
+            raise TooLargeError
         if not all(map(is_fixed, shape)) or self.chance(0.2):
             return self.input(shape)
-        values = self.numbers.standard_normal([size[0] for size in shape]) * scale
-        return Value(self.constant(values, np.float32), list(shape))
+        values = self.weight_values([size[0] for size in shape], scale)
+        return Value(self.constant(values, self.dtype), list(shape))
 
     def sizes(self, shape):
         """A shape as a tensor. What varies is read from another tensor, as exporters do it."""

@@ -4,10 +4,11 @@ No step is discontinuous in a computed value, so a difference in rounding stays 
 """
 
 import math
+from contextlib import suppress
 
 import numpy as np
 from onnx import TensorProto
-from random_graph import FIXED_SIZES, MOST_ELEMENTS, ONE, RUNS, Graph, Value, fixed, is_fixed, product
+from random_graph import FIXED_SIZES, ONE, RUNS, Graph, TooLargeError, Value, fixed, is_fixed, product
 
 
 def broadcast(a, b):
@@ -34,14 +35,14 @@ def replaced(shape, axis, *sizes):
 
 
 def number(g, value):
-    return g.constant(value, np.float32)
+    return g.constant(value, g.dtype)
 
 
 def unary(g, x, values):
     if g.chance(0.15):
         return Value(g.add("Clip", x, number(g, g.pick(0, -1)), number(g, g.pick(1, 6))), x.shape)
     if g.chance(0.1):
-        return Value(g.add("Cast", g.add("Cast", x, to=TensorProto.DOUBLE), to=TensorProto.FLOAT), x.shape)
+        return Value(g.add("Cast", g.add("Cast", x, to=TensorProto.DOUBLE), to=g.element_type), x.shape)
     ops = "Relu Relu Neg Abs Tanh Sigmoid Erf Gelu HardSwish HardSigmoid LeakyRelu Softplus Elu Identity"
     return Value(g.add(g.pick(*ops.split()), x), x.shape)
 
@@ -198,7 +199,7 @@ def attend(g, x, values):
     keys, width = g.size(), g.size()
     k, v = (g.weights([*g.pick(heads, narrowed(g, heads)), *sizes], 0.3) for sizes in ([depth, keys], [keys, width]))
     scores = Value(g.add("MatMul", x, k), [*heads, queries, keys])
-    if not is_small(scores.shape):
+    if not g.is_small(scores.shape):
         return None
     for step in g.random.choices([unary, binary, scale], k=g.pick(0, 1, 2)):
         scores = step(g, scores, [scores])
@@ -265,7 +266,7 @@ def enlarge(g, x, values):
     shape = [product([size, fixed(factor)]) for size, factor in zip(x.shape, factors, strict=True)]
     if g.chance(0.2):
         return Value(g.add("Tile", x, g.constant(factors)), shape)
-    return Value(g.add("Resize", x, "", number(g, factors), mode=g.pick("nearest", "linear")), shape)
+    return Value(g.add("Resize", x, "", g.constant(factors, np.float32), mode=g.pick("nearest", "linear")), shape)
 
 
 def pool(g, x, values):
@@ -334,10 +335,6 @@ STEPS = {
 }  # fmt: skip
 
 
-def is_small(shape):
-    return len(shape) <= 5 and max(product(shape)) <= MOST_ELEMENTS
-
-
 def has_specials(seed):
     return seed % 4 == 3
 
@@ -345,18 +342,23 @@ def has_specials(seed):
 def random_model(seed):
     """The model and a feed for each run."""
     g = Graph(seed, has_specials(seed))
-    while not is_small(shape := [g.size() for _ in range(g.pick(0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5))]):
+    while not g.is_small(shape := [g.size() for _ in range(g.pick(0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5))]):
         pass
-    values = [g.input(shape)]
+    return grow(g, g.input(shape), STEPS, g.random.randint(1, 14))
+
+
+def grow(g, start, steps, length):
+    """Takes `length` of the steps, each as often as its weight says."""
+    values = [start]
     outputs = set()
-    length = g.random.randint(1, 14)
     while len(values) <= length:
-        [step] = g.random.choices(list(STEPS), list(STEPS.values()))
+        [step] = g.random.choices(list(steps), list(steps.values()))
         x = values[-1] if g.chance(0.8) else g.pick(*values)
-        if (value := step(g, x, values)) is not None and is_small(value.shape):
-            values.append(value)
-            if g.chance(0.1):
-                outputs.add(value.name)
+        with suppress(TooLargeError):
+            if (value := step(g, x, values)) is not None and g.is_small(value.shape):
+                values.append(value)
+                if g.chance(0.1):
+                    outputs.add(value.name)
     read = {name for node in g.nodes for name in node.input}
     outputs |= {values[-1].name} | {value.name for value in values[1:] if value.name not in read}
     if g.has_specials:

@@ -1,4 +1,5 @@
-"""Random graphs must give the same through the default pipeline, the plain one and ONNX Runtime.
+"""Each element that a random graph gives must be as close to float64 as is promised. A small graph must also give the
+same through the default pipeline, the plain one and ONNX Runtime.
 
 FERRULE_SEEDS=1000:5000 tries other seeds, and FERRULE_SEEDS=1234 only that one.
 """
@@ -9,23 +10,59 @@ from contextlib import suppress
 import numpy as np
 import onnx
 import pytest
+from error_bounds import assert_within
+from float64_reference import evaluate
 from kernel_check import OTHER_TARGETS, assert_close, fenced
 from one_node import onnx_runtime
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
-from random_steps import has_specials, random_model
-from shrink import shrink
+from random_steps import random_model
+from realistic_graph import realistic_model
+from shrink import between, shrink
 
 import ferrule
 
-BOUNDS = [int(bound) for bound in os.environ.get("FERRULE_SEEDS", "0:150").split(":")]
-RARE_CASES = [] if "FERRULE_SEEDS" in os.environ else [2923, 6273, 11155]
-SEEDS = [*(range(*BOUNDS) if len(BOUNDS) == 2 else BOUNDS), *RARE_CASES]
 TOLERANCE = 2e-4
 FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 TARGETS = ["host", "host", "x86-64-v3" if OTHER_TARGETS else "host", "host", *OTHER_TARGETS]
 if "FERRULE_GRAPH_TARGET" in os.environ:
     TARGETS = [os.environ["FERRULE_GRAPH_TARGET"]]
+
+
+def seeds(count, *rare_cases):
+    if "FERRULE_SEEDS" not in os.environ:
+        return [*range(count), *rare_cases]
+    bounds = [int(bound) for bound in os.environ["FERRULE_SEEDS"].split(":")]
+    return range(*bounds) if len(bounds) == 2 else bounds
+
+
+def load(seed, model, **options):
+    target = TARGETS[seed // 4 % len(TARGETS)]
+    return ferrule.load(model.SerializeToString(), target=target, threads=2, cache=False, **options)
+
+
+def runs_of(fast, feeds):
+    """Each feed, with its results. One compile must serve them all."""
+    for run, feed in enumerate(feeds):
+        yield feed, fast.run({name: fenced(x, "end" if run % 2 else "start") for name, x in feed.items()})
+    assert fast.report()["compiles"] <= 1
+
+
+def shapes_in(feed):
+    return {name: x.shape for name, x in feed.items()}
+
+
+@np.errstate(all="ignore")
+def assert_keeps_promise(model, feed, results):
+    # A step that was given up may have left nodes behind, with results too large to compute.
+    needed, [feed] = between(model, [feed], list(results))
+    for name, expected in evaluate(needed, feed).items():
+        assert_within(results[name], expected, f"{name} against float64 at {shapes_in(feed)}")
+
+
+def judge(seed, model, feeds, **options):
+    for feed, results in runs_of(load(seed, model, **options), feeds):
+        assert_keeps_promise(model, feed, results)
 
 
 def in_float64(model):
@@ -61,7 +98,7 @@ class Excuses:
         return abs(actual - self.expected) <= np.nan_to_num(np.max(moves, axis=0))
 
     def plain_rounding(self, actual):
-        """The plain pipeline adds one term at a time, which loses most. In float64 it agrees."""
+        """The plain pipeline rounds each node's result to float32. In float64 it agrees."""
         precise = ferrule.load(in_float64(self.model), passes=[], threads=1, cache=False)
         return self.are_close(actual, precise.run(self.feed)[self.name])
 
@@ -82,15 +119,11 @@ def assert_agrees(actual, expected, context, excuses):
 @np.errstate(invalid="ignore")
 def compare(seed, model, feeds):
     source = model.SerializeToString()
-    target = TARGETS[seed // 4 % len(TARGETS)]
-    # Winograd may spread a value that is not finite.
-    disabled = ["winograd"] if has_specials(seed) else []
-    fast = ferrule.load(source, target=target, disable_passes=disabled, threads=2, cache=False)
     plain = ferrule.load(source, passes=[], threads=1, cache=False)
     peer = onnx_runtime(source, optimise=False)
-    for run, feed in enumerate(feeds):
-        shapes = {name: x.shape for name, x in feed.items()}
-        results = fast.run({name: fenced(x, "end" if run % 2 else "start") for name, x in feed.items()})
+    for feed, results in runs_of(load(seed, model), feeds):
+        shapes = shapes_in(feed)
+        assert_keeps_promise(model, feed, results)
         for (name, expected), theirs in zip(plain.run(feed).items(), peer(feed), strict=True):
             excuses = Excuses(model, plain, feed, name, expected)
             valid = [excuses.cancellation, excuses.plain_rounding]
@@ -100,32 +133,48 @@ def compare(seed, model, feeds):
                 theirs = np.where(np.isfinite(expected) & (abs(theirs) < 1e30), theirs, expected)
                 valid.append(excuses.outvoted)
             assert_agrees(theirs, expected, f"{name} against ONNX Runtime at {shapes}", valid)
-    assert fast.report()["compiles"] <= 1
 
 
-def smallest_failure(seed):
+def smallest_failure(check, seed, model, feeds):
     def fails(model, feeds):
         try:
-            compare(seed, model, feeds)
+            check(seed, model, feeds)
         except (AssertionError, ferrule.Error):
             return True
         return False
 
-    return shrink(*random_model(seed), fails)
+    return shrink(model, feeds, fails)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_graph(seed, tmp_path_factory):
+def check_or_shrink(check, seed, graph, tmp_path_factory):
     try:
-        compare(seed, *random_model(seed))
+        check(seed, *graph)
     except (AssertionError, ferrule.Error):
-        model, feeds = smallest_failure(seed)
+        model, feeds = smallest_failure(check, seed, *graph)
         folder = tmp_path_factory.mktemp("graph")
         onnx.save(model, folder / "model.onnx")
         for run, feed in enumerate(feeds):
             np.savez(folder / f"inputs-{run}.npz", **feed)
         print(f"FERRULE_SEEDS={seed} shrinks to {folder}:\n{onnx.printer.to_text(model)[-3000:]}")
         raise
+
+
+@pytest.mark.parametrize("seed", seeds(150, 2923, 6273, 11155))
+def test_small_graph(seed, tmp_path_factory):
+    check_or_shrink(compare, seed, random_model(seed), tmp_path_factory)
+
+
+@pytest.mark.parametrize("seed", seeds(60))
+def test_realistic_graph(seed, tmp_path_factory):
+    check_or_shrink(judge, seed, realistic_model(seed), tmp_path_factory)
+
+
+def test_the_bounds_are_too_tight_for_float16_that_is_rounded_at_every_node():
+    with pytest.raises(AssertionError, match="against float64"):
+        for seed in range(60):
+            model, feeds = realistic_model(seed)
+            if feeds[0]["x0"].dtype == np.float16:
+                judge(seed, model, feeds, disable_passes=["carry-float32"])
 
 
 def test_a_failure_shrinks_to_the_guilty_node():
@@ -138,6 +187,6 @@ def test_a_failure_shrinks_to_the_guilty_node():
     seed = next(s for s in range(0, 999, 4) if "Tanh" in (ops := operators(random_model(s)[0]))[3:-3] and len(ops) < 14)
     ferrule.register_pass("drop-tanh", lambda program, fetch, target: program.rewrite(drop_tanh), before="decompose")
     try:
-        assert operators(smallest_failure(seed)[0]) == ["Tanh"]
+        assert operators(smallest_failure(compare, seed, *random_model(seed))[0]) == ["Tanh"]
     finally:
         ferrule.remove_func("pass.drop-tanh")
