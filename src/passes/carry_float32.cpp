@@ -104,7 +104,11 @@ class Carrier {
 
   Values operator()(GraphBuilder& graph, const Node& node, const Values& inputs) {
     if (is_any<Cast>(node)) pass_over_cast(node, inputs[0]);
-    return should_widen(node) ? widen(graph, node, inputs) : Values();
+    if (should_widen(node)) return widen(graph, node, inputs);
+    // A plain copy would keep the contents that were worked out from rounded values.
+    const bool has_float_contents =
+        node.outputs.size() == 1 && node.output().contents() && is_float(node.output().dtype());
+    return has_float_contents && node.regions.empty() ? graph.add(node.op, inputs) : Values();
   }
 
  private:

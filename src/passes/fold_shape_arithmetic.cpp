@@ -1,7 +1,9 @@
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "ops/elementwise.h"
 #include "ops/sources.h"
 #include "passes/builtin.h"
+#include "passes/half.h"
 
 namespace ferrule::passes {
 namespace {
@@ -13,8 +15,17 @@ Value list_contents(Value y) {
   return from_contents(y.builder(), y.dtype(), *y.contents(), *fixed_sizes(y.shape()));
 }
 
+/// Contents are rounded at every node, so half-precision arithmetic must wait until it is in float32. So must the float
+/// constants that may come from it, which a later pass folds.
+Value list_contents_beside_half(Value y) {
+  const bool must_wait = is_float(y.dtype()) && (y.constant() || (is_half(y) && made_by<Cast>(y) == nullptr));
+  return must_wait ? Value() : list_contents(y);
+}
+
 }  // namespace
 
-Program fold_shape_arithmetic(const Program& program) { return rewrite(program, first_of({list_contents})); }
+Program fold_shape_arithmetic(const Program& program) {
+  return rewrite(program, first_of({has_half(program) ? list_contents_beside_half : list_contents}));
+}
 
 }  // namespace ferrule::passes

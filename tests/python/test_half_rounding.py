@@ -87,3 +87,14 @@ def test_casts_and_jumps_see_the_rounded_value(reader, expected, passes):
 def test_the_models_own_cast_to_float16_rounds():
     body = "w = Cast<to = 1>(x) s = Add(w, part) n = Cast<to = 10>(s) y = Sub(n, x)"
     np.testing.assert_array_equal(run(body, np.full((1, 64), 1500, np.float16), part=np.float32(0.75)), 1)
+
+
+def test_arithmetic_on_a_single_constant_is_unrounded():
+    y = run("s = Mul(c, c) m = ReduceMean(s) r = Sqrt(m) y = Div(x, r)", LARGE, c=np.float16([1000]))
+    assert_rounded_once(y, LARGE.astype(np.float64) / 1000)
+
+
+def test_arithmetic_on_a_size_is_unrounded():
+    x = np.resize(LARGE, (300, 64))
+    y = run("s = Shape<end = 1>(x) c = Cast<to = 10>(s) q = Mul(c, c) r = Sqrt(q) y = Div(x, r)", x)
+    assert_rounded_once(y, x.astype(np.float64) / 300)

@@ -157,3 +157,10 @@ def test_two_reductions_of_different_kinds_share_a_walk_of_the_row():
         e = np.exp((x := np.random.default_rng(0).random((2, length), np.float32)).astype(np.float64))
         total = (e * e).sum(1, keepdims=True)
         np.testing.assert_allclose(model.run({"x": x})["y"] * total, e - e.max(1, keepdims=True), 1e-5, 1e-6)
+
+
+@BUILDS
+@pytest.mark.parametrize("length", [6, 14, 414])
+def test_the_lanes_past_the_end_of_a_sum_of_quotients_add_no_nan(length, options):
+    y = run("q = Div(x, d) y = ReduceSum(q, axes)", flat(3, length), options, d=flat(length), axes=[1])
+    np.testing.assert_array_equal(y, length)

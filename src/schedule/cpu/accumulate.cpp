@@ -26,6 +26,13 @@ Expr across_lanes(Operation combine, const Expr& vector) {
   return total;
 }
 
+/// What the lanes past the end of a run add. For a sum of floats it is -0, because LLVM takes a lane that divides one
+/// known +0 by another for +0, and would then drop the selection that keeps this NaN out.
+Expr filler_for(const Combiner& combiner) {
+  const bool is_float_sum = combiner.operation == Operation::Add && is_float(combiner.dtype);
+  return is_float_sum ? Scalar::of_real(combiner.dtype, -0.0) : identity_element(combiner.operation, combiner.dtype);
+}
+
 int chains_for(const Dim& length, int lanes, int64_t cycles) {
   return cycles <= independent_sums && loop::estimate(length) >= 2 * independent_sums * lanes ? independent_sums : 1;
 }
@@ -104,8 +111,8 @@ void RunReducer::add_run(const Expr& begin, const Expr& end, Term term) {
 void RunReducer::add_vector(int chain, const Lanes& vector, Term term) {
   for (size_t i = 0; i < combiners_.size(); ++i) {
     const Expr value = term(i, vector);
-    const Expr identity = identity_element(combiners_[i].operation, combiners_[i].dtype);
-    accumulators_[i].add(chain, vector.mask.defined() ? loop::select(vector.mask, value, identity) : value);
+    accumulators_[i].add(chain,
+                         vector.mask.defined() ? loop::select(vector.mask, value, filler_for(combiners_[i])) : value);
   }
 }
 
