@@ -52,6 +52,31 @@ bool is_markup(std::string_view bytes) {
   return std::ranges::any_of(openings, [&](std::string_view opening) { return start.starts_with(opening); });
 }
 
+/// OpenVINO's XML has one element, `net`.
+bool is_openvino_graph(std::string_view bytes) {
+  const std::string_view start = bytes.substr(0, 1024);
+  const size_t net = start.find("<net ");
+  return net != start.npos && (net == 0 || is_markup(bytes)) && start.find("<layers", net) != start.npos;
+}
+
+/// ONNX's own syntax, protobuf's text format and JSON all start with a field of the model, by name.
+bool is_onnx_text(std::string_view bytes) {
+  const auto skip = [&](std::string_view characters) {
+    bytes.remove_prefix(std::min(bytes.find_first_not_of(characters), bytes.size()));
+  };
+  for (skip("\xef\xbb\xbf \t\r\n"); bytes.starts_with('#'); skip(" \t\r\n")) {
+    bytes.remove_prefix(std::min(bytes.find('\n'), bytes.size()));
+  }
+  skip("<{\" \t\r\n");
+  constexpr auto fields = std::to_array<std::string_view>(
+      {"ir_version", "irVersion", "opset_import", "opsetImport", "producer_name", "producerName"});
+  const auto* field = std::ranges::find_if(fields, [&](std::string_view name) { return bytes.starts_with(name); });
+  if (field == fields.end()) return false;
+  bytes.remove_prefix(field->size());
+  skip("\" ");
+  return bytes.starts_with(':') || bytes.starts_with('{');
+}
+
 /// The first member of the archive that torch.save writes is "NAME/data.pkl". In TorchScript's it is "NAME/data/0".
 bool is_pytorch_archive(std::string_view bytes) {
   const std::string_view start = bytes.substr(0, 300);
@@ -72,6 +97,14 @@ void refuse_placeholder(std::string_view bytes, std::string_view expected, Error
 }
 
 void refuse_lookalike(std::string_view bytes, std::string_view expected, ErrorKind kind) {
+  if (is_openvino_graph(bytes)) {
+    throw mistaken("a model in OpenVINO's own format (IR)", expected, kind)
+        .with_help("use the ONNX or Paddle file that it was converted from");
+  }
+  if (is_onnx_text(bytes)) {
+    throw mistaken("an ONNX model in a text format", expected, kind)
+        .with_help("save it in the binary format: onnx.save(onnx.load(PATH), \"model.onnx\")");
+  }
   refuse_placeholder(bytes, expected, kind);
   if (bytes.empty()) throw mistaken("an empty file", expected, kind).with_help("download or export it again");
   if (is_pytorch_archive(bytes)) throw mistaken("a PyTorch checkpoint", expected, kind).with_help(from_pytorch);

@@ -19,7 +19,8 @@ bool can_be_lent(DType dtype) { return dtype < DType::String && dtype != DType::
 bool is_bookkeeping(const Node& node) {
   const Op& op = node.op;
   return is_known(node) || !node.regions.empty() || op.as<ops::Fail>() || op.as<ops::Sizes>() ||
-         op.as<ops::ReadSizes>() || op.as<ops::Draw>() || op.as<ops::CheckIndices>() || op.as<ops::Require>();
+         op.as<ops::ReadSizes>() || op.as<ops::Draw>() || op.as<ops::CheckIndices>() || op.as<ops::Require>() ||
+         op.as<ops::Check>();
 }
 
 std::optional<std::string> why_never_offered(const Node& node) {

@@ -93,11 +93,16 @@ NamedTensors parse_npz(std::string_view contents) {
 }
 
 void write_npz(const std::string& path, const NamedTensors& tensors) {
-  const auto cannot_write = [&](const char* cause) { return resource_error("cannot write \"{}\": {}", path, cause); };
+  const auto cannot_write = [&](std::string_view cause) {
+    return resource_error("cannot write \"{}\": {}", path, cause);
+  };
   std::vector<std::pair<std::string, std::string>> members;
   for (const auto& [name, tensor] : tensors) {
     members.emplace_back(name + std::string(member_suffix), format_npy(tensor));
-    if (members.back().first.size() > longest_name) throw cannot_write("an output's name is too long for a .npz file");
+    if (members.back().first.size() > longest_name) {
+      throw cannot_write(fmt::format("an output's name is too long for a .npz file, where the limit is {} bytes",
+                                     longest_name - member_suffix.size()));
+    }
   }
   Replacement file(path);
   zipFile archive = zipOpen64(file.temporary().c_str(), APPEND_STATUS_CREATE);

@@ -61,7 +61,8 @@ loop::Function entry_for(const script::Kernel& kernel) {
   }
   for (const Expr& size : kernel.sizes) {
     const Axis& first = *std::ranges::find_if(axes, [&](const Axis& axis) { return loop::same(axis.declared, size); });
-    code.check(first.size <= loop::max_size, ErrorKind::Input, first.where + " is too long");
+    code.check(first.size <= loop::max_size, ErrorKind::Input,
+               fmt::format("{} is past the limit of {} elements", first.where, loop::max_size));
     given.emplace_back(size, first.size);
   }
   for (const auto& [declared, size, where] : axes) {

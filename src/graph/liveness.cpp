@@ -29,6 +29,7 @@ class Liveness {
 
  private:
   bool is_live(const Node& node) const {
+    if (node.outputs.empty() && node.bound_symbols.empty() && node.regions.empty()) return true;
     return std::ranges::any_of(node.outputs, [&](Value output) { return live_values_[output.id()]; }) ||
            std::ranges::any_of(node.bound_symbols, [&](const Dim& symbol) { return live_dims_.contains(symbol); });
   }

@@ -4,7 +4,8 @@
 
 namespace ferrule {
 
-/// Erases the nodes that the results need neither for a value nor for a symbol.
+/// Erases the nodes that the results need neither for a value nor for a symbol. A node that gives neither is there to
+/// check something, and stays.
 void erase_dead_nodes(Region& body, int value_count);
 
 }  // namespace ferrule

@@ -141,6 +141,13 @@ Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after
   return ops::gather(x, ops::min(phase, period - phase), axis);
 }
 
+Axes distinct_axes(Axes axes, int64_t rank) {
+  for (int64_t& axis : axes) axis = normalise_axis(axis, rank);
+  std::ranges::sort(axes);
+  axes.erase(std::ranges::unique(axes).begin(), axes.end());
+  return axes;
+}
+
 Values top_k(Value x, const Dim& k, int64_t axis, bool largest) {
   const Value rows = ops::move_axis(x, axis, -1);
   Shape shape = rows.shape();

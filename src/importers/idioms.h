@@ -22,6 +22,9 @@ Value flipped(Value x, int64_t axis);
 /// Pads one axis with the tensor's own elements, by "edge", "wrap" or "reflect". A negative amount cuts first.
 Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode);
 
+/// Counted from the front, in order, and each once.
+Axes distinct_axes(Axes axes, int64_t rank);
+
 /// The k largest or smallest elements along an axis in order, and their positions.
 Values top_k(Value x, const Dim& k, int64_t axis, bool largest);
 /// Where the first or `last` Min or Max lies on an axis, which stays with size 1. A NaN counts as the extreme.

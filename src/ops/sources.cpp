@@ -84,7 +84,7 @@ std::vector<Dim> read_sizes(Value x, loop::Interval bounds) {
         .with_help("fix that dimension with the `shapes` option");
   }
   for (int64_t i = 0; i < *count; ++i) sizes.push_back(x.builder().new_symbol("size", bounds));
-  x.builder().add(Op::of(ReadSizes{sizes}), {x});
+  if (!sizes.empty()) x.builder().add(Op::of(ReadSizes{sizes}), {x});
   return sizes;
 }
 

@@ -14,6 +14,11 @@ void require_lengths(size_t axes, std::initializer_list<size_t> lengths) {
   }
 }
 
+void require_fit(Inference& inference, const WindowAxis& axis, const Expr& fits) {
+  inference.require(fits, "a window that spans {} does not fit in an axis of size {}, padding included",
+                    {axis.span(), axis.before + axis.input + axis.after});
+}
+
 }  // namespace
 
 Dim WindowAxis::output() const { return loop::simplify(loop::floor_div(before + input + after - span(), stride) + 1); }
@@ -28,12 +33,11 @@ ReductionAxis WindowAxis::taps_inside(const Expr& position) const {
 
 void WindowAxis::require_valid(Inference& inference) const {
   if (stride < 1 || dilation < 1 || stride > loop::max_size || dilation > loop::max_size) {
-    throw model_error("a window cannot have stride {} and dilation {}", stride, dilation);
+    throw model_error("a window cannot have stride {} and dilation {}: each must be from 1 to {}", stride, dilation,
+                      loop::max_size);
   }
   inference.require(taps >= 1, "a window cannot have {} taps", {taps});
-  const Dim padded = before + input + after;
-  inference.require(padded >= span() || (input == 0 && output() == 0),
-                    "a window that spans {} does not fit in an axis of size {}, padding included", {span(), padded});
+  require_fit(inference, *this, output() >= 0);
 }
 
 std::vector<WindowAxis> Convolve::windows(const TensorType& x, const TensorType& weights) const {
@@ -64,6 +68,8 @@ TensorType Convolve::infer(Inference& inference, const TensorType& x, const Tens
   Shape shape{x.dim(0)};
   for (const WindowAxis& axis : windows(x, weights)) {
     axis.require_valid(inference);
+    // Unlike a pool, a convolution gives nothing only for an empty input.
+    require_fit(inference, axis, axis.before + axis.input + axis.after >= axis.span() || axis.input == 0);
     shape.push_back(axis.output());
   }
   shape.push_back(features);

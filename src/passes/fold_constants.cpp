@@ -6,6 +6,7 @@
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
 #include "ops/reduction.h"
+#include "ops/require.h"
 #include "ops/sources.h"
 #include "passes/builtin.h"
 #include "passes/evaluate_node.h"
@@ -125,7 +126,9 @@ Tensor quick_result(const Node& node) {
 
 Value fold_quickly(Value y) {
   const Tensor result = made_by<Constant>(y) ? Tensor() : quick_result(*y.producer());
-  return result ? constant(y.builder(), result) : Value();
+  if (!result) return {};
+  keep_requirements(*y.producer());
+  return constant(y.builder(), result);
 }
 
 }  // namespace

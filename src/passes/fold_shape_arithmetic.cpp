@@ -1,6 +1,7 @@
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
+#include "ops/require.h"
 #include "ops/sources.h"
 #include "passes/builtin.h"
 #include "passes/half.h"
@@ -12,6 +13,7 @@ using namespace ops;
 
 Value list_contents(Value y) {
   if (!y.contents() || made_by<Constant>(y) || (made_by<Sizes>(y) && !y.constant())) return {};
+  keep_requirements(*y.producer());
   return from_contents(y.builder(), y.dtype(), *y.contents(), *fixed_sizes(y.shape()));
 }
 

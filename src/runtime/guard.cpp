@@ -50,8 +50,9 @@ std::string value_text(const Tensor& tensor) {
 }
 
 std::string breach(const FitsShape& guard, Ports ports, Inputs inputs) {
-  return fmt::format("the model was compiled for {}, and the shape is [{}]", shape_text(guard, ports),
-                     fmt::join(sizes_of(inputs, guard.input), ", "));
+  const std::vector<int64_t>& sizes = sizes_of(inputs, guard.input);
+  return fmt::format("the model was compiled for {}, and the shape is [{}]: {}", shape_text(guard, ports),
+                     fmt::join(sizes, ", "), shape_difference(guard.shape, sizes));
 }
 
 std::string breach(const EqualSizes& guard, Ports ports, Inputs inputs) {

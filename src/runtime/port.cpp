@@ -13,9 +13,12 @@
 namespace ferrule::runtime {
 namespace {
 
+/// Whether the axis takes any size up to a limit that is too large to be worth showing.
+bool is_open(const Axis& axis) { return axis.min == 0 && axis.max >= INT32_MAX; }
+
 std::string axis_text(const Axis& axis) {
   if (axis.is_fixed()) return std::to_string(axis.min);
-  if (axis.min == 0 && axis.max >= INT32_MAX) return axis.name.empty() ? "?" : axis.name;
+  if (is_open(axis)) return axis.name.empty() ? "?" : axis.name;
   return fmt::format("{}..{}", axis.min, axis.max);
 }
 
@@ -33,15 +36,8 @@ Error mismatch(const Port& port, const Tensor& tensor, std::string_view differen
 
 void check_shape(const Port& port, const Tensor& tensor) {
   if (!port.shape) return;
-  const std::vector<int64_t>& sizes = tensor.shape();
-  if (sizes.size() != port.shape->size()) {
-    throw mismatch(port, tensor, fmt::format("the rank is {}, not {}", sizes.size(), port.shape->size()));
-  }
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const Axis& axis = (*port.shape)[i];
-    if (axis.admits(sizes[i])) continue;
-    throw mismatch(port, tensor, fmt::format("axis {} has size {}, not {}", i, sizes[i], axis_text(axis)));
-  }
+  const std::string difference = shape_difference(*port.shape, tensor.shape());
+  if (!difference.empty()) throw mismatch(port, tensor, difference);
 }
 
 void conform_tensor(const Port& port, ffi::Any& value) {
@@ -89,6 +85,17 @@ std::string type_text(const Port& port) {
   for (const Axis& axis : port.shape.value_or(std::vector{Axis{.name = "..."}})) axes.push_back(axis_text(axis));
   return fmt::format("{}{}{}[{}]", port.is_optional ? "optional " : "", port.is_sequence ? "sequence of " : "",
                      long_name_of(port.dtype), fmt::join(axes, ", "));
+}
+
+std::string shape_difference(std::span<const Axis> shape, std::span<const int64_t> sizes) {
+  if (sizes.size() != shape.size()) return fmt::format("the rank is {}, not {}", sizes.size(), shape.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (shape[i].admits(sizes[i])) continue;
+    if (!is_open(shape[i])) return fmt::format("axis {} has size {}, not {}", i, sizes[i], axis_text(shape[i]));
+    return fmt::format("axis {} has size {}, and the limit is {} unless the option `shapes` raises it", i, sizes[i],
+                       shape[i].max);
+  }
+  return {};
 }
 
 size_t find_input(std::span<const Port> inputs, std::string_view name) {

@@ -37,6 +37,9 @@ struct Port {
 /// "float32[batch, 3, 224, 224]"
 std::string type_text(const Port& port);
 
+/// The first way in which the sizes do not fit the shape: "axis 1 has size 3, not 2". Empty if they fit.
+std::string shape_difference(std::span<const Axis> shape, std::span<const int64_t> sizes);
+
 /// The place of the input with this name. Throws an input error that lists the inputs if there is none.
 size_t find_input(std::span<const Port> inputs, std::string_view name);
 

@@ -9,6 +9,7 @@
 #include "ops/engine_call.h"
 #include "ops/library.h"
 #include "ops/random.h"
+#include "ops/require.h"
 #include "ops/script_call.h"
 #include "ops/sources.h"
 #include "schedule/cuda/limits.h"
@@ -41,7 +42,7 @@ void EntryWriter::write_structural(const Node& node) {
   } else if (const auto* read = node.op.as<ops::ReadSizes>()) {
     const loop::Buffer sizes{storage_.address(node.inputs.front(), Side::Host), DType::I64};
     for (int64_t i = 0; i < std::ssize(read->symbols); ++i) bind(read->symbols[i], sizes[i], node.origin);
-  } else if (node.op.as<ops::Constant>() == nullptr) {
+  } else if (node.op.as<ops::Constant>() == nullptr && node.op.as<ops::Check>() == nullptr) {
     throw internal_error("{} cannot be scheduled", node.op.name());
   }
 }

@@ -14,6 +14,7 @@ using loop::Expr;
 using Kind = Syntax::Kind;
 
 constexpr int64_t max_steps = 4000;
+constexpr int max_branches = 200;
 
 class ElementwiseReader : ExpressionReader {
  public:
@@ -84,7 +85,9 @@ class ElementwiseReader : ExpressionReader {
         run_straight(statement);
         continue;
       }
-      if (++branches_ > 200) throw statement.error("the function has too many paths; use T.Select");
+      if (++branches_ > max_branches) {
+        throw statement.error("the function's paths have more than {} branches; use T.Select", max_branches);
+      }
       const Expr condition = read_condition(statement[0]);
       const Rest after{statements.subspan(i + 1), rest};
       const Scope before = scope;

@@ -59,7 +59,11 @@ Expr widened_to(loop::Type type, const Expr& value) {
 }
 
 void ExpressionReader::step(const Syntax& syntax) {
-  if (--steps_left_ < 0) throw syntax.error("the function is too large once its loops are unrolled");
+  if (++steps_ > max_steps_) {
+    throw syntax.error(
+        "the function is too large: with its loops unrolled, it is past the limit of {} expressions and statements",
+        max_steps_);
+  }
 }
 
 void ExpressionReader::require_one_iteration(const Syntax& syntax) const {
@@ -68,7 +72,9 @@ void ExpressionReader::require_one_iteration(const Syntax& syntax) const {
 
 Expr ExpressionReader::read(const Syntax& syntax) {
   step(syntax);
-  if (depth_ >= max_depth) throw syntax.error("this is nested too deeply, or is defined in terms of itself");
+  if (depth_ >= max_depth) {
+    throw syntax.error("this is nested more than {} deep, or is defined in terms of itself", max_depth);
+  }
   struct Level {
     int& depth;
     ~Level() { --depth; }
@@ -110,10 +116,11 @@ Expr ExpressionReader::read_name(const Syntax& syntax) {
     return binding.value;
   }
   if (const auto constant = script.constants.find(syntax.text); constant != script.constants.end()) {
-    ExpressionReader outside(script, definition, steps_left_);
+    ExpressionReader outside(script, definition, max_steps_);
+    outside.steps_ = steps_;
     outside.depth_ = depth_;
     const Expr value = outside.read(constant->second);
-    steps_left_ = outside.steps_left_;
+    steps_ = outside.steps_;
     if (value.lanes() > 1) require_one_iteration(syntax);
     return value;
   }
@@ -175,7 +182,8 @@ ExpressionReader::Range ExpressionReader::read_range(const Syntax& call) {
   const Expr stop = once(read_index(*arguments[arguments[1] != nullptr ? 1 : 0]));
   const int64_t step = arguments[2] != nullptr ? read_integer(*arguments[2]) : 1;
   if (step == 0 || step > loop::max_size || step < -loop::max_size)
-    throw arguments[2]->error("a loop cannot have the step {}", step);
+    throw arguments[2]->error("a loop cannot have the step {}: its magnitude must be from 1 to {}", step,
+                              loop::max_size);
   return {first, tidied(loop::ceil_div(step > 0 ? stop - first : first - stop, std::abs(step))), step};
 }
 

@@ -38,7 +38,7 @@ struct Scope {
 class ExpressionReader {
  public:
   ExpressionReader(const Script& script, const Definition& definition, int64_t max_steps)
-      : script(script), definition(definition), steps_left_(max_steps) {}
+      : script(script), definition(definition), max_steps_(max_steps) {}
 
   const Script& script;
   const Definition& definition;
@@ -97,7 +97,8 @@ class ExpressionReader {
   bool is_never_negative(const loop::Expr& margin) const;
   void check_index(const loop::Expr& index, const loop::Expr& size, const Syntax& subscript, size_t axis);
 
-  int64_t steps_left_;
+  int64_t max_steps_;
+  int64_t steps_ = 0;
   int depth_ = 0;
 };
 

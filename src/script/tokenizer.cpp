@@ -74,7 +74,9 @@ class Tokenizer {
 
   void set_indent(size_t indent) {
     if (indent > indents_.back()) {
-      if (indents_.size() > max_block_depth) throw error_at(here_, "blocks are nested too deeply");
+      if (indents_.size() > max_block_depth) {
+        throw error_at(here_, fmt::format("blocks are nested more than {} deep", max_block_depth));
+      }
       indents_.push_back(indent);
       tokens_.push_back({Indent, "", here_});
     }

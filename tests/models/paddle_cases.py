@@ -88,6 +88,11 @@ def integer_arithmetic(a, b):
     return a // b, a % b, a * b - a, a * 3 + 1, a.astype("float32"), a.astype("int32"), a.astype("bool")
 
 
+@case(integers("n", 20, low=-20, high=20), integers(20, low=1, high=6), formats=("json",))
+def floor_division(a, b):
+    return (paddle.floor_divide(a.astype("float32"), b.astype("float32") * step) for step in (0.1, -0.3))
+
+
 @case(integers("n", 5, high=3), integers(5, high=3))
 def logic(a, b):
     p, q = a > 0, b > 1
@@ -208,6 +213,14 @@ def pooling(x):
     )
 
 
+@case(IMAGE)
+def windows_outside_the_image(x):
+    for window, stride, padding in (1, 2, 0), (2, 3, 1), (2, 5, 1), (1, 5, 0), ([9, 10], 2, 0):
+        yield F.max_pool2d(x, window, stride, padding, ceil_mode=True)
+        yield F.avg_pool2d(x, window, stride, padding, ceil_mode=True)
+        yield F.avg_pool2d(x, window, stride, padding, ceil_mode=True, exclusive=False)
+
+
 @case(IMAGE, reals("n", 4, 6, 8))
 def adaptive_pooling(x, fixed):
     sizes = 1, [3, 5], [1, 20]
@@ -226,6 +239,8 @@ def normalisation(x, rows, fixed):
     return (
         F.batch_norm(x, *statistics(4), epsilon=1e-3),
         F.batch_norm(rows, *statistics(6), data_format="NLC"),
+        F.batch_norm(x, *statistics(4), use_global_stats=False),
+        F.batch_norm(rows, *statistics(6), data_format="NLC", use_global_stats=False),
         F.layer_norm(rows, [6], weight(6), weight(6)),
         F.layer_norm(rows, [6], None, weight(6)),
         F.layer_norm(fixed, [3, 6], weight(18), weight(18)),
@@ -248,6 +263,8 @@ def interpolation(x, size):
         F.interpolate(x, size=[size[0], 6], mode="bilinear"),
         F.interpolate(x, scale_factor=1.5, mode="bilinear"),
         F.interpolate(x, size=[13, 6], mode="bicubic"),
+        F.interpolate(x, size=[1, 6], mode="bicubic"),
+        F.interpolate(x, scale_factor=0.15, mode="bicubic"),
         F.interpolate(x.transpose([0, 2, 3, 1]), scale_factor=2, mode="bilinear", data_format="NHWC"),
     )
 

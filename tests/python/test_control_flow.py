@@ -265,10 +265,11 @@ def main(x: f32[n]):
 
 
 def test_too_many_open_ranks_are_refused():
-    step = """r{0} = If (c) <then_branch = t () => (float[] a) {{ a = ReduceSum <keepdims = 0> (x) }},
+    step = """r{0} = If (c{0}) <then_branch = t () => (float[] a) {{ a = ReduceSum <keepdims = 0> (x) }},
                              else_branch = e () => (float[] b) {{ b = Neg (x) }}>
               v{1} = Add (v{0}, r{0})
            """
     steps = "".join(step.format(i, i + 1) for i in range(40))
+    conditions = "".join(f"bool c{i}, " for i in range(40))
     with pytest.raises(ferrule.UnsupportedError, match="more than 256 cases"):
-        ferrule.load(parse(f"m (bool c, float[3] x, float[3] v0) => (float[] v40) {{ {steps} }}"))
+        ferrule.load(parse(f"m ({conditions} float[3] x, float[3] v0) => (float[] v40) {{ {steps} }}"))

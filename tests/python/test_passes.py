@@ -68,7 +68,7 @@ def test_a_case_keeps_its_meaning(before, after):
 @pytest.mark.parametrize(
     ("inputs", "nodes", "shapes", "message"),
     [
-        ("float[n, 2] a, float[m, 0] b", "y = Concat<axis=1>(a, b)", [(2, 2), (3, 0)], "2 and 3"),
+        ("float[n, 2] a, float[m, 2] b", "c = Concat<axis=1>(a, b) y = Shape(c)", [(2, 2), (3, 2)], "2 and 3"),
         ("float[n] a", "r = Reshape(a, rows) s = Shape(a) y = Reshape(r, s)", [(5,)], 'Reshape "r".* 5 elements'),
         ("float[n, 2] a", "s = Squeeze(a, first) y = Unsqueeze(s, first)", [(5, 2)], '^Squeeze "s"'),
     ],

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from one_node import Fed, check, normal, one_node, random
+from one_node import Fed, check, normal, one_node, onnx_runtime, random
 
 import ferrule
 
@@ -76,6 +76,19 @@ def test_multi_head_attention_with_a_past():
     check("com.microsoft:MultiHeadAttention", inputs, STEPS, outputs=CACHED, num_heads=4, unidirectional=1)
 
 
+def test_unidirectional_attention_with_unequal_counts():
+    keys = Fed("b", "t", 64)
+    runs = [{"b": 2, "s": queries, "t": count} for queries, count in [(1, 5), (4, 4), (5, 3)]]
+    check("com.microsoft:MultiHeadAttention", [TOKENS, keys, keys], runs, num_heads=4, unidirectional=1)
+
+
+def test_several_unidirectional_queries_with_more_keys_are_refused():
+    keys = Fed("b", "t", 64)
+    model = ferrule.load(one_node("com.microsoft:MultiHeadAttention", [TOKENS, keys, keys], num_heads=4, unidirectional=1))
+    with pytest.raises(ferrule.InputError, match="no agreed meaning for 2 queries and 5 new keys"):
+        model.run({"x0": normal(1, 2, 64), "x1": normal(1, 5, 64), "x2": normal(1, 5, 64)})
+
+
 def test_multi_head_attention_on_packed_inputs():
     """ONNX Runtime takes this layout only on a GPU, so it is compared with the separate inputs."""
     packed = normal(2, 5, 4, 3, 16)
@@ -117,6 +130,35 @@ def test_group_query_attention(packed, more_inputs, settings):
 def test_group_query_attention_with_uneven_lengths_in_a_large_cache():
     inputs = [*grouped_inputs(lengths=lambda sizes: [sizes["t"] - 1, 2]), small(16, 8), small(16, 8)]
     check_grouped(inputs, [{"b": 2, "s": 1, "p": 12, "t": 6}, {"b": 2, "s": 1, "p": 7, "t": 8}], do_rotary=1)
+
+
+@pytest.mark.parametrize("settings", [{}, {"local_window_size": 3}, {"local_window_size": 1, "softcap": 2.0}])
+def test_group_query_attention_on_a_padded_prompt(settings):
+    """ONNX Runtime's kernels disagree on the results for the padding. Those need only be finite, for the next layer."""
+    lengths = np.array([9, 2, 5])
+    inputs = grouped_inputs(lengths=lambda _: lengths - 1)
+    source = one_node(
+        "com.microsoft:GroupQueryAttention", inputs, outputs=CACHED, num_heads=4, kv_num_heads=2, **settings
+    )
+    feed = {f"x{i}": item.sample({"b": 3, "s": 9, "p": 0, "t": 9}) for i, item in enumerate(inputs)}
+    y = ferrule.load(source).run(feed)["y"]
+    is_real = np.arange(9) < lengths[:, None]
+    np.testing.assert_allclose(y[is_real], onnx_runtime(source)(feed)[0][is_real], 1e-4, 2e-5)
+    assert np.isfinite(y).all()
+
+
+@pytest.mark.parametrize("new", [0, "k"])
+@pytest.mark.parametrize("settings", [{}, {"do_rotary": 1, "local_window_size": 3}])
+def test_group_query_attention_on_the_cache_of_another_layer(new, settings):
+    inputs = [*grouped_inputs(), small(16, 8), small(16, 8)]
+    inputs[1:3] = [Fed("b", new, 32)] * 2
+    runs = [{"b": b, "s": s, "k": 0, "p": p, "t": t} for b, s, p, t in [(2, 1, 6, 6), (2, 5, 5, 5), (1, 3, 9, 7)]]
+    check_grouped(inputs, runs + ([step | {"k": step["s"]} for step in STEPS] if new else []), **settings)
+
+
+def test_group_query_attention_with_given_positions():
+    inputs = [*grouped_inputs(), small(32, 8), small(32, 8), integers("b", "s", high=16, dtype=np.int64)]
+    check_grouped(inputs, PROMPTS + STEPS, do_rotary=1)
 
 
 @pytest.mark.parametrize(

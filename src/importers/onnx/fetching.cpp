@@ -1,12 +1,9 @@
 #include "importers/onnx/fetching.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 namespace ferrule::onnx {
 namespace {
-
-using Names = std::unordered_set<std::string>;
 
 bool has_any(const Names& set, std::span<const std::string> names) {
   return std::ranges::any_of(names, [&](const std::string& name) { return !name.empty() && set.contains(name); });
@@ -30,6 +27,8 @@ bool defines_all(const Graph& graph, std::span<const std::string> names) {
   return missing.empty();
 }
 
+}  // namespace
+
 Names needed_for(const Graph& graph, std::span<const std::string> fetch) {
   Names needed(fetch.begin(), fetch.end());
   for (size_t i = graph.nodes.size(); i-- > 0;) {
@@ -38,8 +37,6 @@ Names needed_for(const Graph& graph, std::span<const std::string> fetch) {
   }
   return needed;
 }
-
-}  // namespace
 
 std::vector<GraphNode> release_unneeded_inputs(Graph& main, std::span<const std::string> fetch) {
   // A wrong name is reported later, with near matches from the whole model.

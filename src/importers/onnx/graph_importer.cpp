@@ -5,7 +5,9 @@
 #include "graph/define_op.h"
 #include "importers/limits.h"
 #include "importers/onnx/custom_operators.h"
+#include "importers/onnx/opsets.h"
 #include "importers/onnx/regions.h"
+#include "importers/unread_values.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "ops/sources.h"
@@ -23,10 +25,10 @@ constexpr uint32_t max_size_weight = 4096;
 template <typename T>
 class Temporarily {
  public:
-  Temporarily(T& variable, T value) : variable_(variable), before_(std::exchange(variable, value)) {}
+  Temporarily(T& variable, T value) : variable_(variable), before_(std::exchange(variable, std::move(value))) {}
   Temporarily(const Temporarily&) = delete;
   Temporarily& operator=(const Temporarily&) = delete;
-  ~Temporarily() { variable_ = before_; }
+  ~Temporarily() { variable_ = std::move(before_); }
 
  private:
   T& variable_;
@@ -47,14 +49,19 @@ Value with_short_sizes(Value x) {
   return same(shape, x.shape()) ? x : ops::reshape(x, std::move(shape));
 }
 
+void append_values(Values& values, const Item& item) {
+  values.push_back(item.value);
+  if (item.tensors) values.insert(values.end(), item.tensors->begin(), item.tensors->end());
+}
+
 }  // namespace
 
 GraphImporter::GraphImporter(const Model& model, const ImportOptions& options, Specialisation& specialisation,
                              GraphBuilder& graph)
     : model_(model), options_(options), specialisation_(specialisation), graph_(graph) {}
 
-Items GraphImporter::import_main_graph(Items arguments) {
-  return import_graph(model_.graph, std::move(arguments), {.opsets = &model_.opsets, .is_main = true});
+Items GraphImporter::import_main_graph(Items arguments, std::span<const std::string> fetch) {
+  return import_graph(model_.graph, std::move(arguments), {.opsets = &model_.opsets, .is_main = true, .wanted = fetch});
 }
 
 Items GraphImporter::import_subgraph(const Graph& subgraph, Items arguments) {
@@ -78,6 +85,13 @@ Items GraphImporter::import_graph(const Graph& graph, Items arguments, Scope sco
   const Temporarily deeper(depth_, depth_ + 1);
   const Origin origin = graph_.origin();
 
+  std::vector<std::string> outputs;
+  for (const ValueInfo& output : graph.outputs) outputs.push_back(output.name);
+  if (scope.wanted.empty()) scope.wanted = outputs;
+  const Names needed = is_needed_ ? needed_for(graph, scope.wanted) : Names();
+  scope.needed = &needed;
+  scope.graph = &graph;
+
   arguments.resize(graph.inputs.size());
   for (size_t i = 0; i < arguments.size(); ++i) define(graph.inputs[i].name, arguments[i]);
   for (const auto& [name, tensor] : graph.initializers) {
@@ -89,33 +103,65 @@ Items GraphImporter::import_graph(const Graph& graph, Items arguments, Scope sco
 }
 
 Items GraphImporter::import_nodes(const Graph& graph, size_t first) {
+  const int first_id = next_id_;
+  const auto finish = [&](size_t end, Items results) {
+    keep_checks(std::span(graph.nodes).subspan(first, end - first), results, first_id);
+    return results;
+  };
   for (size_t i = first; i < graph.nodes.size(); ++i) {
     for (const std::string& name : graph.nodes[i].inputs) {
       const Item* input = find(name);
-      if (input != nullptr && input->held && input->held->has_open_rank())
-        return import_nodes_for_each_rank(graph, i, name);
+      if (input == nullptr || !input->held || !input->held->has_open_rank()) continue;
+      const Value tensor = decided_tensor(*input, decisions_);
+      if (!tensor) return finish(i, import_nodes_for_each_rank(graph, i, name));
+      define(name, tensor);
     }
     import_node(graph.nodes[i]);
   }
   Items results;
   for (const ValueInfo& output : graph.outputs) results.push_back(look_up(output.name));
-  return results;
+  return finish(graph.nodes.size(), std::move(results));
 }
 
 /// Converters see only tensors of one rank, so the rest of the graph is imported once for each that `name` may have.
 Items GraphImporter::import_nodes_for_each_rank(const Graph& graph, size_t first, const std::string& name) {
   const Scope& around = *scope_;
-  return import_for_each_rank(look_up(name), [&](Value tensor) {
+  return import_for_each_rank(look_up(name), decisions_, [&](Value tensor, Decisions decisions) {
     if (++rank_cases_ > max_rank_cases) {
       throw unsupported_error("ranks that are decided at run time, as that of \"{}\" is, make more than {} cases", name,
                               max_rank_cases)
           .with_help("fix the sizes that decide them with the `shapes` option");
     }
-    Scope scope{.outer = &around, .opsets = around.opsets, .call_attributes = around.call_attributes};
+    Scope scope{.outer = &around,
+                .opsets = around.opsets,
+                .call_attributes = around.call_attributes,
+                .graph = around.graph,
+                .wanted = around.wanted,
+                .needed = around.needed};
     const Temporarily in_scope(scope_, &scope);
+    const Temporarily in_case(decisions_, std::move(decisions));
     define(name, tensor);
     return import_nodes(graph, first);
   });
+}
+
+/// Sees to it that each of `nodes` that is needed checks its inputs, though it may be needed only for a shape.
+void GraphImporter::keep_checks(std::span<const GraphNode> nodes, const Items& results, int first_id) const {
+  Values used;
+  for (const GraphNode& node : nodes) {
+    for (const std::string& name : node.outputs) {
+      if (!name.empty() && scope_->needed->contains(name)) append_values(used, look_up(name));
+    }
+  }
+  Values computed;
+  const std::vector<ValueInfo>& outputs = scope_->graph->outputs;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (scope_->needed->contains(outputs[i].name)) append_values(computed, results[i]);
+  }
+  for (const std::string& name : scope_->wanted) {
+    if (const Item* item = find(name)) append_values(computed, *item);
+  }
+  keep_checks_of_unread(used, computed, first_id);
 }
 
 void GraphImporter::import_node(const GraphNode& node) {
@@ -126,12 +172,15 @@ void GraphImporter::import_node(const GraphNode& node) {
     if (is_new) sources.push_back({label_of(node), node.op});
     graph_.set_origin({source->second});
   }
+  const auto is_needed = [&](const std::string& name) { return scope_->needed->contains(name); };
+  const Temporarily for_this_node(is_needed_, std::ranges::any_of(node.outputs, is_needed));
   try {
     Items outputs = convert(node);
     outputs.resize(node.outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       if (!outputs[i]) throw model_error("it has no output at position {}", i);
+      if (node.op == "Constant" && is_repeated_constant(node.outputs[i], outputs[i])) continue;
       define(node.outputs[i], outputs[i].is_tensor() ? with_short_sizes(outputs[i].value) : outputs[i]);
     }
   } catch (const Error& error) {
@@ -186,7 +235,22 @@ void GraphImporter::define(const std::string& name, Item item) {
       GraphBuilder::set_name(item.value, name);
     }
   }
+  if (item.value) next_id_ = std::max(next_id_, item.value.id() + 1);
   scope_->items[name] = std::move(item);
+}
+
+/// Whether this graph has defined `name` before, which it may only have done with the same constant.
+bool GraphImporter::is_repeated_constant(const std::string& name, const Item& item) const {
+  for (const Scope* scope = scope_; scope != nullptr && scope->graph == scope_->graph; scope = scope->outer) {
+    const auto found = scope->items.find(name);
+    if (found == scope->items.end()) continue;
+    const Item& earlier = found->second;
+    if (earlier.is_tensor() && item.is_tensor() && earlier.value.constant() &&
+        earlier.value.constant() == item.value.constant())
+      return true;
+    throw model_error("the value \"{}\" is defined twice, with different values", name);
+  }
+  return false;
 }
 
 const Item* GraphImporter::find(const std::string& name) const {

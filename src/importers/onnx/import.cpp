@@ -11,12 +11,14 @@ namespace ferrule::onnx {
 namespace {
 
 ImportedModel with_program(ImportedModel imported, const Model& model, std::span<const GraphNode> taken_out,
-                           const ImportOptions& options, Specialisation& specialisation) {
+                           std::span<const std::string> fetch, const ImportOptions& options,
+                           Specialisation& specialisation) {
   GraphBuilder graph;
   graph.info().metadata = model.metadata;
   specialisation.start_program();
   Items inputs = add_inputs(model.graph, options, specialisation, graph, imported);
-  const Items results = GraphImporter(model, options, specialisation, graph).import_main_graph(std::move(inputs));
+  const Items results =
+      GraphImporter(model, options, specialisation, graph).import_main_graph(std::move(inputs), fetch);
   for (const GraphNode& node : taken_out) graph.info().sources.push_back({label_of(node), node.op});
   add_outputs(results, graph, imported);
   return imported;
@@ -34,7 +36,7 @@ ImportedModel import_for_fetching(const ModelSource& source, const ImportOptions
 
   for (Specialisation specialisation;;) {
     try {
-      return with_program(imported, model, taken_out, options, specialisation);
+      return with_program(imported, model, taken_out, fetch, options, specialisation);
     } catch (const MustSpecialise& need) {
       if (options.run_inputs) continue;
       imported.waiting_for = need.reason;

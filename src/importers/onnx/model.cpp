@@ -4,11 +4,6 @@
 
 namespace ferrule::onnx {
 
-int64_t opset_of(const GraphNode& node, const Opsets& opsets) {
-  const auto found = opsets.find(node.domain);
-  return found == opsets.end() ? 1 : found->second;
-}
-
 const Function* Model::function_for(const GraphNode& node) const {
   const auto found = functions.find({node.domain, node.op, node.overload});
   return found == functions.end() ? nullptr : &found->second;

@@ -52,8 +52,6 @@ struct Graph {
 
 /// The version of each domain.
 using Opsets = std::map<std::string, int64_t>;
-/// A domain that is not listed is at its first version.
-int64_t opset_of(const GraphNode& node, const Opsets& opsets);
 
 struct Function {
   std::string domain;

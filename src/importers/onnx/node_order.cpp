@@ -11,8 +11,15 @@ using Definitions = std::unordered_map<std::string_view, std::optional<size_t>>;
 
 Definitions definitions_in(const Graph& graph) {
   Definitions definitions;
+  // Some exporters write a constant again wherever it is used. The importer checks that the values are equal.
+  const auto is_constant = [&](const std::string& name, std::optional<size_t> node) {
+    return node ? graph.nodes[*node].op == "Constant" && graph.nodes[*node].domain.empty()
+                : graph.initializers.contains(name);
+  };
   const auto define = [&](const std::string& name, std::optional<size_t> node) {
-    if (name.empty() || definitions.emplace(name, node).second) return;
+    if (name.empty()) return;
+    const auto [first, is_new] = definitions.emplace(name, node);
+    if (is_new || (node && is_constant(name, node) && is_constant(name, first->second))) return;
     throw model_error("the value \"{}\" is defined twice", name);
   };
   for (const ValueInfo& input : graph.inputs) define(input.name, {});

@@ -147,9 +147,10 @@ class Reader {
  private:
   Graph read_graph(std::string_view message) {
     Graph graph;
-    const auto add_initializer = [&](NamedTensor named) {
-      if (!graph.initializers.emplace(named.name, std::move(named.tensor)).second) {
-        throw model_error("two initializers are named \"{}\"", named.name);
+    const auto add_initializer = [&](const NamedTensor& named) {
+      const auto [first, is_new] = graph.initializers.emplace(named.name, named.tensor);
+      if (!is_new && first->second != named.tensor) {
+        throw model_error("two initializers are named \"{}\", and their values differ", named.name);
       }
     };
     for (Fields field(message); field.next();) {

@@ -80,16 +80,6 @@ Item add_argument(GraphBuilder& graph, const ItemType& type) {
   return graph.add_input("", {type.dtype, std::move(shape)});
 }
 
-Items import_ranks(const Item& tensor, Value rank, std::span<const Shape> shapes, FunctionRef<Items(Value)> use) {
-  const auto use_first = [&] {
-    const TensorType type{tensor.held->dtype, shapes.front()};
-    return use(ops::call_library(rank.builder(), "library.value.unwrap", {tensor.value}, {}, type));
-  };
-  if (shapes.size() == 1) return use_first();
-  return import_branch(ops::equal(rank, static_cast<double>(shapes.front().size())), use_first,
-                       [&] { return import_ranks(tensor, rank, shapes.subspan(1), use); });
-}
-
 }  // namespace
 
 Items import_branch(Value condition, FunctionRef<Items()> then_side, FunctionRef<Items()> else_side) {
@@ -117,12 +107,6 @@ Items import_branch(Value condition, FunctionRef<Items()> then_side, FunctionRef
   if (first.error) then_region = ops::failing_region(graph, first.error->what(), else_region);
   if (second.error) else_region = ops::failing_region(graph, second.error->what(), then_region);
   return carried_items(ops::branch(condition, std::move(then_region), std::move(else_region)), types);
-}
-
-Items import_for_each_rank(const Item& tensor, FunctionRef<Items(Value)> use) {
-  GraphBuilder& graph = tensor.value.builder();
-  const Value rank = ops::call_library(graph, "library.value.rank", {tensor.value}, {}, {DType::I64, {}});
-  return import_ranks(tensor, rank, tensor.held->shapes, use);
 }
 
 Items import_loop(const Dim& limit, Value condition, const Items& carried, TripImporter trip) {

@@ -10,9 +10,6 @@ namespace ferrule::onnx {
 /// no sense for the shapes at hand fails the run if it is taken; if neither does, that is an error now.
 Items import_branch(Value condition, FunctionRef<Items()> then_side, FunctionRef<Items()> else_side);
 
-/// Calls `use` for each rank that a tensor of open rank may have, and picks the one that applies at run time.
-Items import_for_each_rank(const Item& tensor, FunctionRef<Items(Value)> use);
-
 /// Takes the trip number and the carried items. Returns whether to go on, the next carried items, and tensors to stack.
 using TripImporter = FunctionRef<Items(const Dim& trip, const Items& carried)>;
 

@@ -3,26 +3,23 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "importers/limits.h"
 #include "importers/onnx/custom_operators.h"
+#include "importers/onnx/opsets.h"
 
 namespace ferrule::onnx {
 namespace {
 
-/// A later version may change what an operator means.
-constexpr auto newest_opsets = std::to_array<std::pair<std::string_view, int64_t>>({{"", 29}, {"ai.onnx.ml", 5}});
-
 constexpr size_t max_listed_nodes = 5;
 
+/// A later version may change what an operator means.
 void check_opset(const std::string& domain, int64_t opset) {
-  for (const auto& [known, newest] : newest_opsets) {
-    if (domain != known || opset <= newest) continue;
-    throw unsupported_error("the model uses opset {} of {}, and the newest that Ferrule knows is {}", opset,
-                            domain.empty() ? "ai.onnx" : domain, newest)
-        .with_help("export it for an older opset");
-  }
+  const std::optional<int64_t> newest = newest_opset(domain);
+  if (!newest || opset <= *newest) return;
+  throw unsupported_error("the model uses opset {} of {}, and the newest that Ferrule knows is {}", opset,
+                          domain.empty() ? "ai.onnx" : domain, *newest)
+      .with_help("export it for an older opset");
 }
 
 /// The extent of a graph once its functions are inlined.

@@ -4,6 +4,7 @@
 
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/custom_operators.h"
+#include "importers/onnx/opsets.h"
 #include "importers/onnx/reader.h"
 
 namespace ferrule::onnx {

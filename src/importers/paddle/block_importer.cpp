@@ -1,6 +1,7 @@
 #include "importers/paddle/block_importer.h"
 
 #include "importers/paddle/converter_table.h"
+#include "importers/unread_values.h"
 #include "ops/index_maps.h"
 
 namespace ferrule::paddle {
@@ -31,7 +32,6 @@ Values BlockImporter::import_block(const Block& block, const Names& arguments, c
   const Origin origin = graph_.origin();
   for (size_t i = 0; i < values.size(); ++i) assign(arguments[i], values[i]);
   for (const Operation& operation : block.operations) import_operation(operation);
-  graph_.set_origin(origin);
 
   Values outputs;
   for (const std::string& name : results) {
@@ -39,6 +39,8 @@ Values BlockImporter::import_block(const Block& block, const Names& arguments, c
     if (found != nullptr && found->size() != 1) throw unsupported_error("the result \"{}\" is a list", name);
     outputs.push_back(found != nullptr ? found->front() : Value());
   }
+  keep_checks_of_unread(scope.used, outputs);
+  graph_.set_origin(origin);
   return outputs;
 }
 
@@ -48,6 +50,9 @@ void BlockImporter::import_operation(const Operation& operation) {
   if (is_new) sources.push_back({operation.label, operation.op});
   const Origin origin{source->second};
   graph_.set_origin(origin);
+  for (const auto& [slot, inputs] : operation.inputs) {
+    for (const std::string& name : inputs) note_use(name);
+  }
   try {
     const Converter& converter = *builtin_converters().find(format(), operation.op);
     Values values = converter.convert(NodeContext(*this, operation, converter.operands)).values;
@@ -62,6 +67,15 @@ void BlockImporter::import_operation(const Operation& operation) {
     }
   } catch (const Error& error) {
     throw error.at(graph_.info().describe(origin));
+  }
+}
+
+void BlockImporter::note_use(const std::string& name) {
+  for (Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
+    const auto found = scope->variables.find(name);
+    if (found == scope->variables.end()) continue;
+    scope->used.insert(scope->used.end(), found->second.begin(), found->second.end());
+    return;
   }
 }
 

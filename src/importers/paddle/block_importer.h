@@ -29,6 +29,7 @@ class BlockImporter {
     Scope*& innermost;
     Scope* outer;
     std::unordered_map<std::string, Values> variables;
+    Values used;  ///< What its variables held when they were the inputs of operations.
 
     explicit Scope(Scope*& current) : innermost(current), outer(std::exchange(current, this)) {}
     Scope(const Scope&) = delete;
@@ -37,6 +38,7 @@ class BlockImporter {
   };
 
   void import_operation(const Operation& operation);
+  void note_use(const std::string& name);
   void assign(const std::string& name, Value value);
 
   const Model& model_;

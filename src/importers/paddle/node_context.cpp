@@ -118,7 +118,10 @@ std::vector<Dim> NodeContext::sizes(Words names, loop::Interval bounds) const {
   for (Dim& size : sizes) {
     const std::optional<int64_t> known = size.integer();
     if (!known || (bounds.min <= *known && *known <= bounds.max)) continue;
-    if (bounds.min != signed_sizes.min) throw model_error("\"{}\" cannot hold {}", first_of(names), *known);
+    if (bounds.min != signed_sizes.min) {
+      throw model_error("\"{}\" holds {}, and its entries must be from {} to {}", first_of(names), *known, bounds.min,
+                        bounds.max);
+    }
     size = loop::simplify(std::clamp(*known, bounds.min, bounds.max));
   }
   return sizes;

@@ -27,16 +27,22 @@ Value combine_windows(Operation combine, const std::vector<WindowAxis>& spatial,
   return reduce_window(std::move(settings), x);
 }
 
-/// How many taps of each window fall in [begin, end): a vector, or a scalar if all do.
+/// How many taps of each window fall in [begin, end): a vector, or a scalar if it is the same for all.
 Value taps_within(GraphBuilder& graph, const WindowAxis& axis, const Dim& begin, const Dim& end) {
   const Dim last_end = axis.source(axis.output() - 1, 0) + axis.span();
   const bool last_fits = loop::can_prove(axis.input + axis.after <= end) || loop::can_prove(last_end <= end);
-  if (last_fits && loop::can_prove(begin <= -axis.before)) return size_value(graph, axis.taps);
+  const bool first_fits = loop::can_prove(begin <= -axis.before);
+  if (first_fits && last_fits) return size_value(graph, axis.taps);
+
+  // A window that needs an overhang is the only one.
+  WindowAxis counted = axis;
+  counted.after = loop::simplify(end - axis.input);
+  if (first_fits && loop::same(axis.after, loop::simplify(counted.after + overhang(counted)))) {
+    return size_value(graph, loop::min(axis.taps, loop::ceil_div(axis.before + end, axis.dilation)));
+  }
 
   const auto size = [&](const Dim& value) { return size_value(graph, value); };
-  const auto taps_in = [&](Value overhang) {
-    return (max(overhang, 0) + size(axis.dilation - 1)) / size(axis.dilation);
-  };
+  const auto taps_in = [&](Value excess) { return (max(excess, 0) + size(axis.dilation - 1)) / size(axis.dilation); };
   const Value starts = iota(graph, axis.output()) * size(axis.stride) - size(axis.before);
   return max(size(axis.taps) - taps_in(size(begin) - starts) - taps_in(starts + size(axis.span() - end)), 0);
 }
@@ -48,6 +54,12 @@ std::vector<WindowAxis> Pooling::windows(Value x) const {
   if (!ceil_mode) return axes;
   for (WindowAxis& axis : axes) axis.after = loop::simplify(loop::min(axis.after + axis.stride - 1, axis.span() - 1));
   return axes;
+}
+
+Dim overhang(const WindowAxis& axis) {
+  const Dim unpadded_span = axis.span() - axis.before - axis.after;
+  const Dim most = loop::clamp(unpadded_span - 1, 0, axis.stride - 1);
+  return loop::simplify(loop::clamp(unpadded_span - axis.input, 0, most));
 }
 
 Value MaxPool::decompose(Value x) const {

@@ -14,6 +14,10 @@ struct Pooling : Sliding {
   std::vector<WindowAxis> windows(Value x) const;
 };
 
+/// The padding to add to an input that is too small for one window by less than a stride, so that it gets one. Paddle
+/// and ONNX Runtime both give it one, since they count windows with a division that rounds toward zero.
+Dim overhang(const WindowAxis& axis);
+
 constexpr auto pooling_fields(auto... own) {
   return sliding_fields(field("window", &Pooling::window), field("ceil_mode", &Pooling::ceil_mode), own...);
 }

@@ -72,6 +72,7 @@ class AxisResampler {
     const Value centred = over_scale(i + 0.5) - 0.5;
     if (coordinates == "half_pixel") return centred;
     if (coordinates == "half_pixel_or_first") return select(number(new_size_) > 1, centred, 0);
+    if (coordinates == "half_pixel_or_edge") return select(number(new_size_) > 1, centred, -0.5);
     if (coordinates != "half_pixel_symmetric") throw model_error("there are no \"{}\" coordinates", coordinates);
     return centred + (number(old_size_) - over_scale(number(new_size_))) / 2;
   }
@@ -142,7 +143,7 @@ Dim scaled_size(const Dim& size, Value scale) {
   if (const Tensor& known = scale.constant()) {
     const double factor = known.at(0).real();
     if (!(factor > 0 && factor < static_cast<double>(loop::max_size)))
-      throw model_error("a scale cannot be {}", factor);
+      throw model_error("a scale cannot be {}: it must be above 0 and below {}", factor, loop::max_size);
     for (int64_t denominator = 1; denominator <= 64; denominator *= 2) {
       const double numerator = factor * static_cast<double>(denominator);
       if (numerator != std::floor(numerator) || numerator > max_exact_factor) continue;

@@ -19,6 +19,7 @@ struct Resize {
   /// - "pixel_centre": (i + 0.5) / scale
   /// - "half_pixel": (i + 0.5) / scale - 0.5
   /// - "half_pixel_or_first": likewise, but a lone sample lies at 0
+  /// - "half_pixel_or_edge": likewise, but a lone sample lies at -0.5
   /// - "half_pixel_symmetric": likewise, shifted so that the samples are centred on the input
   /// - "align_corners": evenly from the first element to the last
   std::string coordinates = "asymmetric";

@@ -13,10 +13,12 @@ std::vector<WindowAxis> Sliding::over(const Shape& space, const Shape& taps) con
   std::vector<WindowAxis> axes;
   for (size_t i = 0; i < space.size(); ++i) {
     if (std::min(strides[i], dilations[i]) < 1 || std::max(strides[i], dilations[i]) > loop::max_size) {
-      throw model_error("a window cannot have stride {} and dilation {}", strides[i], dilations[i]);
+      throw model_error("a window cannot have stride {} and dilation {}: each must be from 1 to {}", strides[i],
+                        dilations[i], loop::max_size);
     }
     if (taps[i]->bounds.max < 1 || taps[i]->bounds.min > loop::max_size / dilations[i]) {
-      throw model_error("a window cannot have {} taps with dilation {}", to_string(taps), dilations[i]);
+      throw model_error("a window cannot have {} taps with dilation {}: it must span from 1 to {}", to_string(taps),
+                        dilations[i], loop::max_size);
     }
     axes.push_back({space[i], taps[i], strides[i], dilations[i], loop::simplify(before[i]), loop::simplify(after[i])});
   }

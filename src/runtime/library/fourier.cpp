@@ -95,7 +95,13 @@ Tensor fft(const Tensor& signals) {
   const auto transform_rows = [&](auto method) {
     Progress progress;
     for (int64_t row = 0; row < signals.shape()[0]; ++row, progress.add(signals.shape()[1])) {
-      method.transform({spectra.mutable_data<Complex>() + row * length, length});
+      const std::span<Complex> x(spectra.mutable_data<Complex>() + row * length, length);
+      const bool is_real = std::ranges::all_of(x, [](Complex z) { return z.imag() == 0; });
+      method.transform(x);
+      if (!is_real) continue;
+      // A real signal's DC and Nyquist bins are real. Rounding noise there would flip a phase between pi and -pi.
+      x[0].imag(0);
+      if (length % 2 == 0) x[length / 2].imag(0);
     }
   };
   if (std::has_single_bit(length)) {

@@ -1,5 +1,6 @@
 // Operators on two or more tensors that broadcast against each other.
 #include "importers/onnx/operators/building_blocks.h"
+#include "importers/onnx/operators/phase.h"
 #include "importers/onnx/operators/strings.h"
 
 namespace ferrule::onnx {
@@ -36,7 +37,11 @@ Converter variadic(Operation function) {
 Value convert_div(const NodeContext& node) { return node.input(0) / second_operand(node); }
 Value convert_greater(const NodeContext& node) { return node.input(0) > second_operand(node); }
 Value convert_greater_or_equal(const NodeContext& node) { return node.input(0) >= node.input(1); }
-Value convert_where(const NodeContext& node) { return select(node.input(0), node.input(1), node.input(2)); }
+
+Value convert_where(const NodeContext& node) {
+  const Value phase = phase_of_spectrum(node.input(0), node.input(1), node.input(2));
+  return phase ? phase : select(node.input(0), node.input(1), node.input(2));
+}
 
 Value convert_mean(const NodeContext& node) {
   Values operands = node.inputs();

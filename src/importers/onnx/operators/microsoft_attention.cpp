@@ -8,6 +8,7 @@
 #include "ops/nn/common.h"
 #include "ops/nn/norm.h"
 #include "ops/nn/softmax.h"
+#include "ops/require.h"
 
 /// The attention operators that ONNX Runtime's optimisers and model builder write.
 namespace ferrule::onnx {
@@ -69,8 +70,17 @@ Value masked_bias(const NodeContext& node, const Projections& heads, Value mask,
   bias.add(given);
   if (mask)
     bias.allow(kept_keys(mask, heads.queries.dim(0), bias.key_positions()), node.real("mask_filter_value", -1e4));
-  if (node.flag("unidirectional")) bias.allow_band(size_value(node.graph(), past), -1, 0);
-  return bias.total();
+  if (!node.flag("unidirectional")) return bias.total();
+
+  // A lone query sees every key. With several queries and more new keys than those, ONNX Runtime lines the first query
+  // up with the first key and the last with the last, and leaps in between.
+  const Dim& queries = heads.queries.dim(2);
+  const Dim fresh = heads.keys.dim(2) - past;
+  bias.allow_band(size_value(node.graph(), past + loop::max(fresh - queries, 0)), -1, 0);
+  return require(bias.total(), queries <= 1 || fresh <= queries,
+                 "`unidirectional` has no agreed meaning for {} queries and {} new keys; pass the earlier keys as the "
+                 "past, or use an attention bias",
+                 {queries, fresh});
 }
 
 /// What follows the projection, whose result holds the queries, keys and values side by side.
@@ -147,8 +157,33 @@ Values convert_multi_head_attention(const NodeContext& node) {
   return {y, heads.keys, heads.values, cast(scores, y.dtype())};
 }
 
-/// The inputs of GroupQueryAttention, normalised and rotated. `first` is each batch entry's first position.
-Projections grouped_inputs(const NodeContext& node, Value first) {
+/// Where the queries of a GroupQueryAttention lie among the keys.
+struct Positions {
+  Dim total;      ///< The number of keys that the longest batch entry has, the cached ones included.
+  Value lengths;  ///< That number for each entry.
+  Value first;    ///< The position of each entry's first query.
+};
+
+/// What the queries and the new keys are rotated by, as [batch, queries].
+Value rotary_positions(const NodeContext& node, const Positions& positions) {
+  const Dim& batch = node.input(0).dim(0);
+  const Dim& count = node.input(0).dim(1);
+  const Value steps = iota(node.graph(), count);
+  Value given = node.optional_input(9);
+  if (!given) return unsqueeze(positions.first, {1}) + steps;
+
+  require_rank(given, 2, "the positions");
+  const Dim is_first_prompt = positions.total == count;
+  given = require(given, given.dim(1) == count || batch == 1 || is_first_prompt,
+                  "each batch entry has {} positions for {} queries", {given.dim(1), count});
+  given = slice_axis(cast(given, DType::I64), 1, 0, count);
+  // In a first prompt, ONNX Runtime reads one position and counts on from it in every batch entry.
+  const Value start = slice(given, {0, 0}, {1, 1}, {1, 1});
+  return select(from_contents(node.graph(), DType::Bool, {is_first_prompt}, {}), start + steps, given);
+}
+
+/// The inputs of GroupQueryAttention, normalised and rotated.
+Projections grouped_inputs(const NodeContext& node, const Positions& positions) {
   const int64_t query_heads = node.integer("num_heads");
   const int64_t key_heads = node.integer("kv_num_heads");
   Projections heads;
@@ -167,27 +202,42 @@ Projections grouped_inputs(const NodeContext& node, Value first) {
   }
   if (!node.flag("do_rotary")) return heads;
 
-  Value positions = node.optional_input(9);
-  if (!positions) positions = unsqueeze(first, {1}) + iota(node.graph(), heads.queries.dim(2));
-  const Value cosines = angles_at(node.input(7), positions, node.input(7).dim(-1));
-  const Value sines = angles_at(node.input(8), positions, node.input(7).dim(-1));
-  const bool interleaved = node.flag("rotary_interleaved");
-  return {rotate_pairs(heads.queries, cosines, sines, interleaved),
-          rotate_pairs(heads.keys, cosines, sines, interleaved), heads.values};
+  const Value rows = rotary_positions(node, positions);
+  const Value cosines = angles_at(node.input(7), rows, node.input(7).dim(-1));
+  const Value sines = angles_at(node.input(8), rows, node.input(7).dim(-1));
+  const auto rotated = [&](Value x) {
+    return rotate_pairs(x, slice_axis(cosines, 1, 0, x.dim(2)), slice_axis(sines, 1, 0, x.dim(2)),
+                        node.flag("rotary_interleaved"));
+  };
+  return {rotated(heads.queries), rotated(heads.keys), heads.values};
 }
 
-/// A cache of `capacity` rows: for each batch entry, the first `kept` rows of `past`, then `fresh`, then zeros.
-Value updated_cache(Value past, Value fresh, Value kept, const Dim& capacity) {
+/// A cache that has, for each batch entry, the rows of `past` that are in use, then `fresh`, then zeros. There is a
+/// fresh row for each of the `queries`, or none at all in a layer that reads the cache of another.
+Value updated_cache(Value past, Value fresh, const Positions& positions, const Dim& queries) {
+  const Dim count = fresh.dim(2);
+  const Dim cached = past ? past.dim(2) : Dim(int64_t{0});
+  fresh = require(fresh, count == queries || count == 0, "there are {} new keys or values for {} queries",
+                  {count, queries});
+  fresh = require(fresh, positions.total <= cached + count, "the total length is {}, with {} cached and {} new keys",
+                  {positions.total, cached, count});
+  Value kept = positions.first;
+  if (!loop::same(count, queries)) {
+    kept = select(size_like(kept, count) > 0, kept, positions.lengths);
+    // An empty axis cannot be indexed, even if what comes of it is not used.
+    fresh = pad(fresh, Shape(4, 0), {0, 0, loop::max(1 - count, 0), 0}, scalar_like(fresh, 0));
+  }
+
+  const Dim capacity = past ? loop::max(cached, positions.total) : positions.total;
   const Value row = unsqueeze(iota(fresh.builder(), capacity), {1});
   const Value fresh_row = row - AttentionBias::per_batch(kept);
-  const Value fresh_rows = size_like(row, fresh.dim(2));
+  const Value fresh_rows = size_like(row, count);
   const Shape shape{fresh.dim(0), fresh.dim(1), capacity, fresh.dim(3)};
   const Value moved = gather_elements(fresh, broadcast(clamp(fresh_row, 0, fresh_rows - 1), shape), 2);
   const Value after_past = select(fresh_row < fresh_rows, moved, 0);
   if (!past) return after_past;
-  past = with_shape(past, {shape[0], shape[1], past.dim(2), shape[3]}, "the cache");
-  return select(fresh_row < 0, pad(past, Shape(4, 0), {0, 0, capacity - past.dim(2), 0}, scalar_like(past, 0)),
-                after_past);
+  past = with_shape(past, {shape[0], shape[1], cached, shape[3]}, "the cache");
+  return select(fresh_row < 0, pad(past, Shape(4, 0), {0, 0, capacity - cached, 0}, scalar_like(past, 0)), after_past);
 }
 
 /// A softmax in which each head has one more score, which takes its share and belongs to no key.
@@ -197,16 +247,25 @@ Value softmax_with_sink(Value scores, Value sinks) {
   return slice_axis(softmax(all, -1), 3, 0, scores.dim(3));
 }
 
-Value grouped_bias(const NodeContext& node, const Projections& heads, Value first, Value lengths) {
+Value grouped_bias(const NodeContext& node, const Projections& heads, const Positions& positions) {
   AttentionBias bias(heads.queries, heads.keys);
   if (const Value given = node.optional_input(10)) {
     bias.add(pad(given, Shape(4, 0), {0, 0, 0, heads.keys.dim(2) - given.dim(3)}, scalar_like(given, 0)));
   }
-  bias.allow(bias.key_positions() < AttentionBias::per_batch(lengths));
+  bias.allow(bias.key_positions() < AttentionBias::per_batch(positions.lengths));
   // The window counts the query's own position.
   const int64_t window = node.integer("local_window_size", -1);
-  bias.allow_band(first, window > 0 ? window - 1 : -1, node.flag("causal", true) ? 0 : -1);
+  bias.allow_band(positions.first, window > 0 ? window - 1 : -1, node.flag("causal", true) ? 0 : -1);
   return bias.total();
+}
+
+/// The window of a query in a prompt's padding may hold no key. Its result is zeros, since the NaN of an empty softmax
+/// would spread to the real tokens in the next layer. `y` is [batch, queries, features].
+Value without_empty_windows(Value y, const Positions& positions, int64_t window) {
+  if (window < 0) return y;
+  const Value own = unsqueeze(positions.first, {1}) + iota(y.builder(), y.dim(1));
+  const Value last_key = min(own, unsqueeze(positions.lengths, {1}) - 1);
+  return select(unsqueeze(own - last_key < size_like(own, window), {2}), y, 0);
 }
 
 Values convert_group_query_attention(const NodeContext& node) {
@@ -220,15 +279,14 @@ Values convert_group_query_attention(const NodeContext& node) {
   const Value lengths = cast(reshape(node.input(5), {node.input(0).dim(0)}), DType::I64) + 1;
   // In a first prompt, the entries that are shorter than the longest are padded at their end.
   const Value first = max(min(lengths, size_like(lengths, total)) - size_like(lengths, fresh), 0);
+  const Positions positions{total, lengths, first};
 
-  Projections heads = grouped_inputs(node, first);
-  const Value past = node.optional_input(3);
-  const Dim capacity = past ? loop::max(past.dim(2), total) : total;
-  heads.keys = updated_cache(past, heads.keys, first, capacity);
-  heads.values = updated_cache(node.optional_input(4), heads.values, first, capacity);
+  Projections heads = grouped_inputs(node, positions);
+  heads.keys = updated_cache(node.optional_input(3), heads.keys, positions, fresh);
+  heads.values = updated_cache(node.optional_input(4), heads.values, positions, fresh);
 
   const Attention settings{node.real("scale", 0), node.real("softcap", 0)};
-  const Value bias = grouped_bias(node, heads, first, lengths);
+  const Value bias = grouped_bias(node, heads, positions);
   Value y;
   if (const Value sinks = node.optional_input(11); sinks || node.integer("smooth_softmax", 0) == 1) {
     const Value scores = Attention::biased(settings.capped(settings.scores(heads.queries, heads.keys)), bias);
@@ -236,7 +294,8 @@ Values convert_group_query_attention(const NodeContext& node) {
   } else {
     y = attention(settings, heads.queries, heads.keys, heads.values, bias);
   }
-  return {merge_heads(y), heads.keys, heads.values};
+  y = without_empty_windows(merge_heads(y), positions, node.integer("local_window_size", -1));
+  return {y, heads.keys, heads.values};
 }
 
 }  // namespace

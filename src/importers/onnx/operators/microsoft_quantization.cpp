@@ -42,11 +42,8 @@ Value convert_qlinear_leaky_relu(const NodeContext& node) {
 }
 
 Value convert_qlinear_average_pool(const NodeContext& node) {
-  if (!node.has("kernel_shape")) throw model_error("the attribute `kernel_shape` is missing");
-  const Axes window = node.integers("kernel_shape");
   return in_its_layout(node, real_input(node, 0), [&](Value x) {
-    const Pooling pooling{sliding(node, x, to_shape(window)), window, node.flag("ceil_mode") && !same_padding(node)};
-    return coded(node, average_pool({pooling, node.flag("count_include_pad")}, x), 3);
+    return coded(node, average_pool({pooling(node, x), node.flag("count_include_pad")}, x), 3);
   });
 }
 

@@ -1,3 +1,4 @@
+#include "importers/idioms.h"
 #include "importers/onnx/converter_table.h"
 #include "ops/broadcast.h"
 #include "ops/nn/common.h"
@@ -105,7 +106,7 @@ Value convert_lp_normalization(const NodeContext& node) {
 
 Value convert_mean_variance_normalization(const NodeContext& node) {
   const Value x = widened(node.input(0));
-  const Axes axes = node.integers("axes", {0, 2, 3});
+  const Axes axes = idioms::distinct_axes(node.integers("axes", {0, 2, 3}), x.rank());
   const Moments all = moments(x, axes.empty() ? all_axes(x.rank()) : axes);
   return cast(all.centred / (sqrt(all.variance) + node.real("epsilon", 1e-9F)), node.input(0).dtype());
 }

@@ -12,16 +12,6 @@ namespace {
 
 using namespace ops;
 
-Axes kernel_shape(const NodeContext& node) {
-  if (!node.has("kernel_shape")) throw model_error("the attribute `kernel_shape` is missing");
-  return node.integers("kernel_shape");
-}
-
-Pooling pooling(const NodeContext& node) {
-  const Axes window = kernel_shape(node);
-  return {sliding(node, node.input(0), to_shape(window)), window, node.flag("ceil_mode") && !same_padding(node)};
-}
-
 Value to_column_major(Value position, const Shape& space) {
   Value reordered = scalar_like(position, 0);
   for (auto axis = space.rbegin(); axis != space.rend(); ++axis) {
@@ -35,11 +25,11 @@ Value to_column_major(Value position, const Shape& space) {
 
 Values convert_max_pool(const NodeContext& node) {
   const Value x = node.input(0);
-  const Value y = max_pool(pooling(node), x);
+  const Value y = max_pool(pooling(node, x), x);
   if (!node.has_output(1)) return {y};
 
   const Shape space = spatial_shape(x);
-  Value position = arg_max_pool(pooling(node), x);
+  Value position = arg_max_pool(pooling(node, x), x);
   if (node.flag("storage_order")) position = to_column_major(position, space);
   const Value plane = iota(node.graph(), x.dim(0) * x.dim(1));
   const Value plane_start = plane * size_like(plane, product(space));
@@ -63,14 +53,29 @@ Value convert_max_unpool(const NodeContext& node) {
 }
 
 Value convert_average_pool(const NodeContext& node) {
-  return average_pool({pooling(node), node.flag("count_include_pad")}, node.input(0));
+  const Value x = node.input(0);
+  AveragePool settings{pooling(node, x), node.flag("count_include_pad")};
+  const Shape declared = sliding(node, x, to_shape(settings.window)).after;
+  if (!settings.count_padding || node.opset() < 19 || same(simplified(settings.after), simplified(declared))) {
+    return average_pool(std::move(settings), x);
+  }
+  // From opset 19 on, ONNX Runtime does not count what a window that is too large has beyond the padding.
+  const Value padded = pad(x, joined({{0, 0}, settings.before}), joined({{0, 0}, declared}), scalar_like(x, 0));
+  for (size_t i = 0; i < declared.size(); ++i) {
+    settings.before[i] = int64_t{0};
+    settings.after[i] = settings.after[i] - declared[i];
+  }
+  settings.count_padding = false;
+  return average_pool(std::move(settings), padded);
 }
 
 double norm_order(const NodeContext& node) {
   return node.opset() == 1 ? node.real("p", 2) : static_cast<double>(node.integer("p", 2));
 }
 
-Value convert_lp_pool(const NodeContext& node) { return lp_pool({pooling(node), norm_order(node)}, node.input(0)); }
+Value convert_lp_pool(const NodeContext& node) {
+  return lp_pool({pooling(node, node.input(0)), norm_order(node)}, node.input(0));
+}
 
 Value convert_global_average_pool(const NodeContext& node) {
   return reduce_mean(node.input(0), spatial_axes(node.input(0)));

@@ -20,7 +20,9 @@ Axes window_list(const NodeContext& node, std::string_view name, size_t length, 
   if (list.empty()) list.assign(length, least);
   if (list.size() != length) throw model_error("`{}` has {} entries, not {}", name, list.size(), length);
   const auto bad = std::ranges::find_if(list, [&](int64_t entry) { return entry < least || entry > loop::max_size; });
-  if (bad != list.end()) throw model_error("`{}` cannot hold {}", name, *bad);
+  if (bad != list.end()) {
+    throw model_error("`{}` holds {}, and its entries must be from {} to {}", name, *bad, least, loop::max_size);
+  }
   return list;
 }
 
@@ -41,6 +43,22 @@ ops::Sliding sliding(const NodeContext& node, Value x, const Shape& taps) {
   const Shape space = ops::spatial_shape(x);
   ops::Sliding settings = explicit_sliding(node, space.size());
   if (const auto odd = same_padding(node)) settings.pad_to_same(space, taps, *odd);
+  return settings;
+}
+
+Axes kernel_shape(const NodeContext& node) {
+  if (!node.has("kernel_shape")) throw model_error("the attribute `kernel_shape` is missing");
+  return node.integers("kernel_shape");
+}
+
+ops::Pooling pooling(const NodeContext& node, Value x) {
+  const Axes window = kernel_shape(node);
+  ops::Pooling settings{sliding(node, x, to_shape(window)), window};
+  if (same_padding(node)) return settings;
+  settings.ceil_mode = node.flag("ceil_mode");
+  if (settings.ceil_mode) return settings;
+  const std::vector<ops::WindowAxis> axes = settings.windows(x);
+  for (size_t i = 0; i < axes.size(); ++i) settings.after[i] = axes[i].after + ops::overhang(axes[i]);
   return settings;
 }
 

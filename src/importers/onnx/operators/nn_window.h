@@ -1,7 +1,7 @@
 #pragma once
 
 #include "importers/onnx/node_context.h"
-#include "ops/nn/sliding.h"
+#include "ops/nn/pool.h"
 
 /// The attributes that convolutions and pools share.
 namespace ferrule::onnx {
@@ -14,5 +14,9 @@ ops::Sliding explicit_sliding(const NodeContext& node, size_t axes);
 std::optional<ops::Sliding::OddPad> same_padding(const NodeContext& node);
 /// All four attributes, for a window of these taps over the image `x`.
 ops::Sliding sliding(const NodeContext& node, Value x, const Shape& taps);
+
+Axes kernel_shape(const NodeContext& node);
+/// With room for a window that is a little larger than the padded image.
+ops::Pooling pooling(const NodeContext& node, Value x);
 
 }  // namespace ferrule::onnx

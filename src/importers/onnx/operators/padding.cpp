@@ -31,7 +31,9 @@ Value convert_pad(const NodeContext& node) {
   const Value fill = node.optional_input(2);
   const bool has_fill = fill && !product(fill.shape()).is(0);
   const Axes axes = axes_of(node, 3, 11).value_or(all_axes(x.rank()));
-  const Value amounts = ops::with_shape(node.input(1), {2 * axes.size()}, "the pads");
+  // ONNX Runtime also takes the pads as a matrix of one row.
+  const Shape shape = node.input(1).rank() == 2 ? Shape{1, 2 * axes.size()} : Shape{2 * axes.size()};
+  const Value amounts = ops::with_shape(node.input(1), shape, "the pads");
   return pad(node, node.sizes(amounts, signed_sizes), axes,
              has_fill ? as_scalar(fill) : zero_of(node.graph(), x.dtype()));
 }

@@ -46,7 +46,9 @@ Blocks blocks_of(const NodeContext& node) {
   const Value x = node.input(0);
   ops::require_rank(x, 4, "the input");
   const int64_t side = node.integer("blocksize");
-  if (side < 1 || side > UINT16_MAX) throw model_error("the block size {} is out of range", side);
+  if (side < 1 || side > UINT16_MAX) {
+    throw model_error("the block size is {}, and must be from 1 to {}", side, UINT16_MAX);
+  }
   return {x.dim(0), x.dim(1), x.dim(2), x.dim(3), side, node.choice("mode", {"DCR", "CRD"}) == "CRD"};
 }
 

@@ -17,7 +17,7 @@ using Reduction = Value (*)(Value x, Axes axes);
 Converter reduction(Reduction reduce, int64_t first_opset_with_input = 18) {
   return [=](const NodeContext& node) {
     const Value x = node.input(0);
-    Axes axes = axes_of(node, 1, first_opset_with_input).value_or(Axes());
+    Axes axes = idioms::distinct_axes(axes_of(node, 1, first_opset_with_input).value_or(Axes()), x.rank());
     if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = all_axes(x.rank());
     const Value reduced = cast(reduce(x, axes), x.dtype());
     return node.flag("keepdims", true) ? reduced : ops::squeeze(reduced, axes);

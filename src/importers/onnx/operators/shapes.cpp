@@ -43,7 +43,7 @@ Axes unit_axes(const NodeContext& node, Value x) {
 
 Value convert_squeeze(const NodeContext& node) {
   Value x = node.input(0);
-  Axes axes = axes_of(node, 1, 13).value_or(Axes());
+  Axes axes = idioms::distinct_axes(axes_of(node, 1, 13).value_or(Axes()), x.rank());
   if (axes.empty()) axes = unit_axes(node, x);
   for (const int64_t axis : axes) {
     if (!x.dim(axis).integer()) continue;  // The reshape checks it when it runs.

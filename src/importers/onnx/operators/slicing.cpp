@@ -1,5 +1,6 @@
 // Cutting tensors apart and joining them.
 #include <algorithm>
+#include <ranges>
 
 #include "importers/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
@@ -67,9 +68,42 @@ Values convert_split(const NodeContext& node) {
   return parts;
 }
 
+/// The size that a concatenation has on another axis than its own: that of the first part that adds anything.
+Dim shared_size(const Values& parts, int64_t axis, int64_t other) {
+  const auto sure = std::ranges::find_if(parts, [&](Value part) { return loop::can_prove(part.dim(axis) > 0); });
+  if (sure != parts.end()) return sure->dim(other);
+  Dim size = parts.front().dim(other);
+  for (const Value part : std::views::reverse(parts)) {
+    if (!loop::same(part.dim(other), size)) size = loop::select(part.dim(axis) > 0, part.dim(other), size);
+  }
+  return loop::simplify(size);
+}
+
+/// As in ONNX Runtime, a part of length 0 may have any other sizes. An empty cache is often given so.
+Values with_empty_parts_fitted(Values parts, int64_t axis) {
+  Shape shape = parts.front().shape();
+  for (int64_t other = 0; other < std::ssize(shape); ++other) {
+    if (other != axis) shape[other] = shared_size(parts, axis, other);
+  }
+  for (Value& part : parts) {
+    shape[axis] = part.dim(axis);
+    if (same(part.shape(), shape) || loop::can_prove(shape[axis] > 0)) continue;
+    for (int64_t other = 0; other < part.rank(); ++other) {
+      part =
+          ops::require(part, shape[axis] == 0 || shape[other] == part.dim(other),
+                       "the operands differ in the size of axis {}: {} and {}", {other, shape[other], part.dim(other)});
+    }
+    part = ops::reshape(part, shape);
+  }
+  return parts;
+}
+
 Value convert_concat(const NodeContext& node) {
   const int64_t axis = node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis");
-  return ops::concat(node.inputs(), axis);
+  const Values parts = node.inputs();
+  const int64_t rank = parts.front().rank();
+  for (const Value part : parts) ops::require_rank(part, rank, "every part");
+  return ops::concat(with_empty_parts_fitted(parts, normalise_axis(axis, rank)), axis);
 }
 
 }  // namespace

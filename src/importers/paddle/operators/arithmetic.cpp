@@ -60,15 +60,30 @@ Convert logical(Function function) {
   };
 }
 
+/// Whether a division that left this remainder rounded up, on its way toward zero.
+Value was_rounded_up(Value rest, Value divisor) {
+  return ops::not_equal(rest, 0) & ops::not_equal(rest < 0, divisor < 0);
+}
+
+/// As in Python, it goes by the exact remainder: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10.
 Value floor_divide(Value a, Value b) {
-  return is_float(a.dtype()) ? ops::floor(a / b) : ops::elementwise(Function::FloorDiv, {a, b});
+  if (!is_float(a.dtype())) return ops::elementwise(Function::FloorDiv, {a, b});
+  const Value dividend = ops::widened(a);
+  const Value divisor = ops::widened(b);
+  const Value rest = ops::elementwise(Function::TruncMod, {dividend, divisor});
+  const Value nearly_whole = (dividend - rest) / divisor - cast(was_rounded_up(rest, divisor), rest.dtype());
+  const Value below = ops::floor(nearly_whole);
+  const Value whole = ops::select(nearly_whole - below > 0.5, below + 1, below);
+  // The plain quotient has the right infinity for a divisor of 0, and the right sign for a result of 0.
+  return cast(ops::select(ops::equal(divisor, 0) | ops::equal(whole, 0), ops::floor(dividend / divisor), whole),
+              a.dtype());
 }
 
 /// It takes the sign of the divisor.
 Value modulo(Value a, Value b) {
   if (!is_float(a.dtype())) return ops::elementwise(Function::FloorMod, {a, b});
   const Value rest = ops::elementwise(Function::TruncMod, {a, b});
-  return ops::select(ops::not_equal(rest, 0) & ops::not_equal(rest < 0, b < 0), rest + b, rest);
+  return ops::select(was_rounded_up(rest, b), rest + b, rest);
 }
 
 Value convert_add_n(const NodeContext& node) {

@@ -1,5 +1,6 @@
 // Convolution, pooling, normalisation and resampling.
 #include <algorithm>
+#include <limits>
 
 #include "importers/paddle/converter_table.h"
 #include "loop/simplify.h"
@@ -30,7 +31,8 @@ Axes pair_of(const NodeContext& node, Words names, int64_t least) {
   if (list.size() < 2) list.assign(2, list.empty() ? least : list.front());
   const auto is_bad = [&](int64_t entry) { return entry < least || entry > INT32_MAX; };
   if (list.size() == 2 && std::ranges::none_of(list, is_bad)) return list;
-  throw model_error("\"{}\" cannot be {}", split(names).back(), to_string(to_shape(list)));
+  throw model_error("\"{}\" cannot be {}: it must have two entries from {} to {}", split(names).back(),
+                    to_string(to_shape(list)), least, INT32_MAX);
 }
 
 /// `paddings` has one entry for each axis, or two.
@@ -103,12 +105,36 @@ Value pool_adaptively(Value x, const Axes& counts, bool is_max) {
   return pool_axis_adaptively(pool_axis_adaptively(x, 2, counts[0], is_max), 3, counts[1], is_max);
 }
 
-/// How far windows may reach beyond the padding. Paddle counts them with a division that rounds toward zero, so an
-/// input that is a little too small for one window still gets it. PP-OCR relies on that for lines 32 pixels high.
-Dim overhang(const ops::WindowAxis& axis, bool ceil_mode) {
-  if (ceil_mode) return int64_t{axis.stride - 1};
-  if (loop::can_prove(axis.span() <= axis.before + axis.after + 1)) return int64_t{0};
-  return loop::clamp(axis.span() - axis.input - axis.before - axis.after, 0, axis.stride - 1);
+/// Whether a window may hold nothing but padding.
+bool may_lie_outside(const ops::WindowAxis& axis) {
+  return !loop::can_prove(axis.before < axis.span() && axis.after < axis.span());
+}
+
+/// Only as much of the padding at the end counts as there is at the start.
+Value average_with_padding(ops::Pooling settings, Value x) {
+  if (same(simplified(settings.before), settings.after)) return ops::average_pool({settings, true}, x);
+  Shape before(4, 0);
+  Shape after = before;
+  for (size_t i = 0; i < settings.before.size(); ++i) {
+    before[i + 2] = std::exchange(settings.before[i], int64_t{0});
+    after[i + 2] = loop::min(before[i + 2], settings.after[i]);
+    settings.after[i] = loop::simplify(settings.after[i] - after[i + 2]);
+  }
+  return ops::average_pool({settings}, ops::pad(x, before, after, ops::scalar_like(x, 0)));
+}
+
+/// Paddle cuts a window to the image, or to the padded one, and divides its sum by the area that is left. For a window
+/// that is wholly outside, the sum is 0 and a side is 0 or negative. So the average is NaN only right at the edge.
+Value with_empty_averages(Value y, const std::vector<ops::WindowAxis>& axes, bool counts_padding) {
+  const auto side = [&](const ops::WindowAxis& axis) {
+    const auto number = [&](const Dim& value) { return ops::size_value(y.builder(), value); };
+    const Dim margin = counts_padding ? axis.before : Dim(int64_t{0});
+    const Value start = ops::iota(y.builder(), axis.output()) * number(axis.stride) - number(axis.before);
+    return ops::min(start + number(axis.span()), number(axis.input + margin)) - ops::max(start, number(-margin));
+  };
+  const Value height = ops::unsqueeze(side(axes[0]), {1});
+  const Value width = side(axes[1]);
+  return ops::select(((height < 0) | (width < 0)) & ops::not_equal(height * width, 0), 0, y);
 }
 
 Value pool(const NodeContext& node, Value x) {
@@ -119,22 +145,16 @@ Value pool(const NodeContext& node, Value x) {
   if (node.flag("adaptive")) return pool_adaptively(x, window, is_max);
 
   ops::Pooling settings{sliding(node, x, to_shape(window)), window};
-  const std::vector<ops::WindowAxis> axes = settings.windows(x);
+  std::vector<ops::WindowAxis> axes = settings.windows(x);
   for (size_t i = 0; i < axes.size(); ++i) {
-    settings.after[i] = loop::simplify(axes[i].after + overhang(axes[i], node.flag("ceil_mode")));
+    if (node.flag("ceil_mode")) axes[i].after = axes[i].after + (axes[i].stride - 1);
+    settings.after[i] = axes[i].after = loop::simplify(axes[i].after + ops::overhang(axes[i]));
   }
-  if (is_max || node.flag("exclusive", true)) return pool_windows(settings, x, is_max);
-  if (same(simplified(settings.before), settings.after)) return ops::average_pool({settings, true}, x);
-
-  // Only as much of the padding at the end counts as there is at the start.
-  Shape before(4, 0);
-  Shape after = before;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    before[i + 2] = std::exchange(settings.before[i], int64_t{0});
-    after[i + 2] = loop::min(before[i + 2], settings.after[i]);
-    settings.after[i] = loop::simplify(settings.after[i] - after[i + 2]);
-  }
-  return ops::average_pool({settings}, ops::pad(x, before, after, ops::scalar_like(x, 0)));
+  const bool counts_padding = !is_max && !node.flag("exclusive", true);
+  const Value y = counts_padding ? average_with_padding(settings, x) : pool_windows(settings, x, is_max);
+  if (std::ranges::none_of(axes, may_lie_outside)) return y;
+  // Paddle's search for a maximum starts from the lowest finite float32.
+  return is_max ? ops::max(y, std::numeric_limits<float>::lowest()) : with_empty_averages(y, axes, counts_padding);
 }
 
 /// The scale and the bias in this shape. A scale of ones stands in when there is only a bias.
@@ -147,14 +167,21 @@ std::pair<Value, Value> affine(const NodeContext& node, const Shape& shape) {
   return {scale, bias};
 }
 
-/// Paddle Inference uses the saved statistics, whatever `is_test` says.
+/// Paddle Inference takes `is_test` to be set, and so uses the saved statistics unless they are trainable.
 Value batch_norm(const NodeContext& node, Value x) {
-  const Value mean = node.input("Mean");
+  Value mean = node.input("Mean");
+  Value variance = node.input("Variance");
+  if (node.flag("trainable_statistics") && !node.flag("use_global_stats")) {
+    Axes others = all_axes(x.rank());
+    std::erase(others, 1);
+    const ops::Moments batch = ops::moments(ops::widened(x), others);
+    mean = ops::squeeze(batch.mean, others);
+    variance = ops::squeeze(batch.variance, others);
+  }
   const auto or_filled = [&](Words name, double fill) {
     return node.has(name) ? node.input(name) : ops::broadcast(ops::scalar_like(mean, fill), mean.shape());
   };
-  return ops::batch_norm({node.real("epsilon", 1e-5)}, x, or_filled("Scale", 1), or_filled("Bias", 0), mean,
-                         node.input("Variance"));
+  return ops::batch_norm({node.real("epsilon", 1e-5)}, x, or_filled("Scale", 1), or_filled("Bias", 0), mean, variance);
 }
 
 Value group_norm(const NodeContext& node, Value x) {
@@ -178,7 +205,9 @@ ops::Resize resize_settings(const NodeContext& node) {
   if (node.flag("align_corners", true)) {
     settings.coordinates = "align_corners";
     settings.rounding = "half_up";
-  } else if (method == "bicubic" || (method == "bilinear" && node.integer("align_mode", 1) == 0)) {
+  } else if (method == "bicubic") {
+    settings.coordinates = "half_pixel_or_edge";
+  } else if (method == "bilinear" && node.integer("align_mode", 1) == 0) {
     settings.coordinates = "half_pixel_or_first";
   }
   return settings;

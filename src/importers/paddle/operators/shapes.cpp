@@ -70,7 +70,9 @@ Value convert_arange(const NodeContext& node) {
   } else {
     const Value distance = ops::cast(node.scalar("End", dtype) - start, DType::F64);
     length = sizes_in(ops::max(ops::ceil(distance / ops::cast(step, DType::F64)), 0), {0, loop::max_size}).front();
-    if (length.integer() > loop::max_size) throw model_error("its range is too long");
+    if (length.integer() > loop::max_size) {
+      throw model_error("its range is past the limit of {} elements", loop::max_size);
+    }
   }
   return start + ops::cast(ops::iota(node.graph(), loop::simplify(length)), dtype) * step;
 }
