@@ -25,7 +25,8 @@ ferrule_layer(runtime_api USES runtime)
 set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 
 # These work while a model loads or spend their time in the CUDA driver, and the library must stay under 1 MB.
-set_property(SOURCE src/base/cuda_driver.cpp src/base/gpu.cpp
+set_property(SOURCE src/base/cgroups.cpp src/base/cuda_driver.cpp src/base/gpu.cpp src/base/mapped_file.cpp
+                    src/base/mapping.cpp src/base/regular_file.cpp
                     src/runtime/cuda/context.cpp src/runtime/cuda/device_arena.cpp src/runtime/cuda/device_code.cpp
                     src/runtime/cuda/fault_record.cpp src/runtime/cuda/functions.cpp src/runtime/cuda/graphs.cpp
                     src/runtime/cuda/kernels.cpp src/runtime/cuda/memory.cpp src/runtime/cuda/output_pool.cpp

@@ -66,6 +66,7 @@ struct CompileOptions {
   std::optional<bool> cache = {};
   std::optional<std::string> cache_folder = {};
   std::optional<int64_t> memory_limit = {};
+  std::optional<bool> map_weights = {};
 };
 
 namespace detail {
@@ -114,6 +115,7 @@ inline Value packed(const CompileOptions& options) {
       pair("cache", options.cache),
       pair("cache_folder", options.cache_folder),
       pair("memory_limit", options.memory_limit),
+      pair("map_weights", options.map_weights),
   };
 }
 
@@ -139,7 +141,7 @@ inline void compile_to_file(const std::string& path, const std::string& output_p
   detail::checked(ferrule_compile_to_file, path.c_str(), output_path.c_str(), detail::packed(options).raw());
 }
 
-/// Writes a .frl file with every variant compiled so far.
+/// Writes a .frl file with every variant compiled so far. It never replaces a file that the model is compiled from.
 inline void save(const Model& model, const std::string& path) {
   detail::checked(ferrule_model_save, model.raw(), path.c_str());
 }

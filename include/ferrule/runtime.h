@@ -37,9 +37,11 @@ typedef struct FerruleLoadOptions {
   int64_t memory_limit;  /* The most bytes that all of the model's runs may hold at once. */
   int32_t threads;       /* The most that one run uses. By default FERRULE_THREADS, or else every usable processor. */
   int32_t borrow_memory; /* For ferrule_model_load_memory: the bytes stay as they are until the model is freed. */
+  int64_t map_weights;   /* For ferrule_model_load: the file is not written to in place until the model is freed. */
 } FerruleLoadOptions;
 
-/* The weights are mapped read-only, and so shared with every other process that loads the file. */
+/* Every byte is checked, and the weights are copied. With `map_weights` they are mapped read-only instead, and so
+ * shared with every other process that maps the file. */
 FERRULE_API FerruleStatus ferrule_model_load(const char* path, const FerruleLoadOptions* options, FerruleModel** model,
                                              FerruleValue* error);
 /* The bytes are copied. With `borrow_memory`, and `data` at a multiple of 64, the weights are used in place. */

@@ -104,8 +104,11 @@ struct LoadOptions {
   int32_t threads = 0;
   int64_t memory_limit = 0;
   bool borrow_memory = false;
+  bool map_weights = false;
 
-  FerruleLoadOptions raw() const { return {sizeof(FerruleLoadOptions), memory_limit, threads, borrow_memory ? 1 : 0}; }
+  FerruleLoadOptions raw() const {
+    return {sizeof(FerruleLoadOptions), memory_limit, threads, borrow_memory ? 1 : 0, map_weights ? 1 : 0};
+  }
 };
 
 struct RunOptions {

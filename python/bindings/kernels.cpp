@@ -4,10 +4,12 @@
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
+#include "base/float_mode.h"
 #include "bindings.h"
 #include "gil.h"
 #include "loop/printer.h"
 #include "script/script.h"
+#include "stopping.h"
 
 namespace ferrule::python {
 namespace {
@@ -16,6 +18,7 @@ using driver::CompiledKernel;
 using driver::KernelFile;
 
 void run(const CompiledKernel& kernel, const nb::list& objects) {
+  const DefaultFloatMode float_mode;  // Converting an argument may round it.
   std::vector<Tensor> arguments;
   for (const nb::handle object : objects) {
     const size_t place = arguments.size();
@@ -25,6 +28,13 @@ void run(const CompiledKernel& kernel, const nb::list& objects) {
   }
   const ReleasedGil no_gil;
   kernel.run(arguments);
+}
+
+void compile(CompiledKernel* place, const KernelFile& file, const std::optional<std::string>& name,
+             std::optional<int> threads) {
+  std::optional<CompiledKernel> kernel;
+  work_interruptibly([&] { kernel.emplace(file, name, threads); });
+  new (place) CompiledKernel(std::move(*kernel));
 }
 
 }  // namespace
@@ -38,8 +48,7 @@ void bind_kernels(nb::module_& module) {
         return KernelFile{bytes_from(name), bytes_from(text)};
       });
   nb::class_<CompiledKernel>(module, "Kernel")
-      .def(nb::init<const KernelFile&, const std::optional<std::string>&, std::optional<int>>(), nb::arg(),
-           nb::arg().none(), nb::arg().none(), nb::call_guard<ReleasedGil>())
+      .def("__init__", compile, nb::arg(), nb::arg().none(), nb::arg().none())
       .def("name", [](const CompiledKernel& kernel) { return text_from(kernel.name()); })
       .def("parameters",
            [](const CompiledKernel& kernel) {

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "base/float_mode.h"
 #include "base/pages.h"
 #include "bindings.h"
 #include "dlpack.h"
@@ -23,11 +24,8 @@ using runtime::Port;
 /// A model, with its port names as Python strings so that a run need not make them.
 class BoundModel {
  public:
-  BoundModel(ModelSource source, const driver::Options& options) {
-    {
-      const ReleasedGil no_gil;
-      model_ = std::make_shared<Model>(std::move(source), options);
-    }
+  BoundModel(const ModelSource& source, const driver::Options& options) {
+    work_interruptibly([&] { model_ = std::make_shared<Model>(source, options); });
     for (size_t i = 0; i < model_->inputs().size(); ++i) input_places[text_from(model_->inputs()[i].name)] = i;
     for (const Port& output : model_->outputs()) output_names.push_back(text_from(output.name));
   }
@@ -104,6 +102,7 @@ size_t place_of(const BoundModel& bound, nb::handle name) {
 
 nb::dict run(const BoundModel& bound, const nb::dict& feeds, std::optional<double> timeout,
              const runtime::CancelToken* cancel) {
+  const DefaultFloatMode float_mode;  // Converting an input may round it.
   const runtime::Deadline deadline = timeout ? runtime::deadline_after(*timeout) : runtime::no_deadline;
   const std::shared_ptr<const Model> model = bound.model();
   const std::vector<Port>& ports = model->inputs();
@@ -175,8 +174,7 @@ nb::dict report(const BoundModel& bound) {
 void save(const BoundModel& bound, const nb::bytes& path) {
   const std::filesystem::path file = bytes_from(path);
   const std::shared_ptr<const Model> model = bound.model();
-  const ReleasedGil no_gil;
-  runtime::save_frl(model->bundle(), file);
+  work_interruptibly([&] { model->save(file); });
 }
 
 nb::bytes to_bytes(const BoundModel& bound) {
@@ -225,12 +223,13 @@ void bind_model(nb::module_& module) {
       .def_prop_rw(
           "cache_folder", [](const Options& options) { return nb::bytes(options.cache_folder.c_str()); },
           [](Options& options, const nb::bytes& path) { options.cache_folder = bytes_from(path); })
-      .def_rw("memory_limit", &Options::memory_limit);
+      .def_rw("memory_limit", &Options::memory_limit)
+      .def_rw("map_weights", &Options::map_weights);
   nb::class_<ModelSource>(module, "Source")
       .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })
       .def_static("from_bytes", source_from_bytes);
   nb::class_<BoundModel>(module, "Model")
-      .def(nb::init<ModelSource, const Options&>())
+      .def(nb::init<const ModelSource&, const Options&>())
       .def("inputs", [](const BoundModel& bound) { return describe(bound.model()->inputs()); })
       .def("outputs", [](const BoundModel& bound) { return describe(bound.model()->outputs()); })
       .def("metadata", metadata)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "gil.h"
+#include "runtime/stopping.h"
 
 namespace ferrule::python {
 namespace {
@@ -32,6 +33,10 @@ void run_interruptibly(runtime::RunOptions options, FunctionRef<void(const runti
 } catch (const Error&) {
   if (interruption) std::rethrow_exception(std::exchange(interruption, nullptr));
   throw;
+}
+
+void work_interruptibly(FunctionRef<void()> work) {
+  run_interruptibly({}, [&](const runtime::RunOptions& options) { runtime::run_stoppably(options, work); });
 }
 
 void bind_cancel_token(nb::module_& module) {

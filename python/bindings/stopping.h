@@ -11,6 +11,9 @@ namespace ferrule::python {
 /// does, stops the run and is raised here.
 void run_interruptibly(runtime::RunOptions options, FunctionRef<void(const runtime::RunOptions&)> run);
 
+/// The same for work that is no run, such as a compile.
+void work_interruptibly(FunctionRef<void()> work);
+
 void bind_cancel_token(nanobind::module_& module);
 
 }  // namespace ferrule::python

@@ -45,6 +45,7 @@ class Options:
     cache: bool
     cache_folder: bytes
     memory_limit: int | None
+    map_weights: bool
     def add_sample(self, inputs: dict[str, Any], /) -> None: ...
     def set_progress(self, show: Callable[[str], None], /) -> None: ...
 

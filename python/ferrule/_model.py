@@ -100,9 +100,13 @@ class Model:
         return self._native.report()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a .frl file with every variant compiled so far. `load` and the C runtime run it as it is."""
+        """Writes a .frl file with every variant compiled so far. `load` and the C runtime run it as it is.
+
+        A path that leads to a file from which the model is compiled raises InputError.
+        """
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"expected a path, got {type(path).__name__}")
+        self._origin.refuse_overwriting(path)
         self._native.save(os.fsencode(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,11 +141,13 @@ def load(
     backend_options: Mapping[str, Mapping[str, str]] | None = None,
     cache: bool | str | os.PathLike[str] = True,
     memory_limit: int | None = None,
+    map_weights: bool = False,
 ) -> Model:
     """Compiles an ONNX model or program text, given as a path, as bytes or as a ModelProto.
 
     A Paddle model is given as the path of its .json or .pdmodel file, or of its folder.
-    A .frl file, or its bytes, is loaded with no compile and takes only threads, memory_limit, recompile and plugins.
+    A .frl file, or its bytes, is loaded with no compile and takes only threads, memory_limit, map_weights, recompile
+    and plugins.
 
     Args:
         shapes: For an input, a constraint on each axis: a size, (min, max), (min, typical, max), or None for any.
@@ -167,6 +173,8 @@ def load(
         backend_options: For a backend, its own options, such as {"openvino": {"device": "GPU"}}.
         cache: Whether to keep compiled models on disk, or the folder to keep them in.
         memory_limit: The most bytes that the model's runs may hold at once. Past it a run raises ResourceError.
+        map_weights: Whether to map the weights of a .frl file or of an entry of the cache instead of copying them.
+            Processes then share them, and the file must not be overwritten in place while the model is loaded.
     """
     samples = _precision.sample_list(samples)
     arguments = {name: value for name, value in locals().items() if name != "model"}
@@ -195,6 +203,7 @@ def load(
         "cache": bool(cache),
         "cache_folder": os.fsencode(cache) if isinstance(cache, str | os.PathLike) else None,
         "memory_limit": memory_limit,
+        "map_weights": bool(map_weights),
     }
     for name, value in settings.items():
         try:

@@ -28,6 +28,8 @@ _GROUP = "ferrule.plugins"
 
 _files: dict[Path, ModuleType] = {}
 _files_lock = threading.RLock()
+# A child must not inherit it locked, or a plugin half run.
+os.register_at_fork(before=_files_lock.acquire, after_in_parent=_files_lock.release, after_in_child=_files_lock.release)
 
 
 def register_pass(

@@ -11,6 +11,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <fstream>
+#include <string>
+
+#include "base/fork.h"
 
 namespace ferrule {
 namespace {
@@ -83,6 +87,7 @@ struct Cpu {
 };
 
 bool is_set(const Flag& flag) {
+  const ForkDelay delay;
   static const Cpu cpu;  // In a virtual machine, each cpuid is a trap.
   return (cpu.words[flag.word] & flag.mask) != 0 && (cpu.state & flag.state) == flag.state;
 }
@@ -113,6 +118,21 @@ std::string_view host_triple() { return triple; }
 
 bool host_has(std::string_view feature) {
   return std::ranges::any_of(flags, [&](const Flag& flag) { return flag.name == feature && is_set(flag); });
+}
+
+int64_t host_cache_bytes(int level) {
+  // An Arm system's first core is often its smallest, if it reports sizes at all.
+  if (triple != x86_triple) return 0;
+  for (int index = 0;; ++index) {
+    const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    int own_level = 0;
+    std::string type;
+    int64_t kib = 0;
+    if (!(std::ifstream(folder + "/level") >> own_level)) return 0;
+    std::ifstream(folder + "/type") >> type;
+    std::ifstream(folder + "/size") >> kib;
+    if (own_level == level && type != "Instruction") return kib << 10;
+  }
 }
 
 }  // namespace ferrule

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 namespace ferrule {
@@ -12,5 +13,9 @@ std::string_view host_triple();
 /// Whether this machine's CPU has the extension that LLVM calls `feature`, and the kernel saves its registers.
 /// It knows the extensions that targets use, and answers false for any other.
 bool host_has(std::string_view feature);
+
+/// The size of the data cache of that level on this machine's first core, or 0 if it is not known. The cores of a
+/// hybrid CPU differ, and the answer must not depend on which one asks.
+int64_t host_cache_bytes(int level);
 
 }  // namespace ferrule

@@ -3,6 +3,8 @@
 #include <mutex>
 #include <utility>
 
+#include "base/fork.h"
+
 namespace ferrule {
 namespace {
 
@@ -16,17 +18,20 @@ Log& process_log() {
   return log;
 }
 
+WarningHandler current_handler() {
+  const ForkSafeLock lock(process_log().mutex);
+  return process_log().handler;
+}
+
 }  // namespace
 
 WarningHandler set_warning_handler(WarningHandler handler) {
-  const std::scoped_lock lock(process_log().mutex);
+  const ForkSafeLock lock(process_log().mutex);
   return std::exchange(process_log().handler, std::move(handler));
 }
 
 void warn(const std::string& message) {
-  std::unique_lock lock(process_log().mutex);
-  const WarningHandler handler = process_log().handler;
-  lock.unlock();
+  const WarningHandler handler = current_handler();
   if (handler) handler(message);
 }
 

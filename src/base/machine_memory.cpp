@@ -21,8 +21,9 @@ int64_t limit_in(const std::string& path) {
 
 int64_t usable_memory() {
   int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::getpagesize();
-  bytes = std::min(bytes, limit_in("/sys/fs/cgroup/memory/memory.limit_in_bytes"));
-  for (const std::string& folder : cgroup_folders()) bytes = std::min(bytes, limit_in(folder + "/memory.max"));
+  for (const std::string& folder : cgroup_folders("memory")) {
+    bytes = std::min({bytes, limit_in(folder + "/memory.limit_in_bytes"), limit_in(folder + "/memory.max")});
+  }
   return bytes;
 }
 

@@ -1,11 +1,11 @@
 #include "base/mapped_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
-#include "base/descriptor.h"
-#include "base/error.h"
+#include <algorithm>
+#include <cstring>
+
+#include "base/mapping.h"
 
 namespace ferrule {
 namespace {
@@ -15,33 +15,63 @@ struct Close {
   void operator()(const MappedFile* file) const { delete file; }
 };
 
+/// Notices that a file has been emptied, even if it has since been renamed, or given its old size and time as by
+/// `cp -p`. Linux then drops the private copies of its pages too, and with them a mark that was written to one.
+class TruncationCanary {
+ public:
+  explicit TruncationCanary(const RegularFile& file)
+      : page_(file, file.stamp().size == 0 ? 0 : sizeof mark, PROT_READ | PROT_WRITE) {
+    const BusErrorTrap trap;
+    std::copy_n(reinterpret_cast<const std::byte*>(&mark), page_.bytes().size(), page_.bytes().data());
+  }
+
+  bool is_alive() const {
+    if (page_.bytes().empty()) return true;
+    const BusErrorTrap trap;
+    return std::memcmp(page_.bytes().data(), &mark, sizeof mark) == 0 && !page_.has_faulted();
+  }
+
+ private:
+  /// Any number with which no file is likely to start.
+  static constexpr uint64_t mark = 0x9e3779b97f4a7c15;
+
+  Mapping page_;
+};
+
 }  // namespace
 
+struct MappedFile::State {
+  explicit State(const RegularFile& file)
+      : path(file.path()), stamp(file.stamp()), canary(file), contents(file, stamp.size, PROT_READ) {}
+
+  std::filesystem::path path;
+  FileStamp stamp;
+  TruncationCanary canary;
+  Mapping contents;
+};
+
+MappedFile::MappedFile(const std::filesystem::path& path) : state_(std::make_unique<State>(RegularFile(path))) {}
+
+MappedFile::~MappedFile() = default;
+
 std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path) {
-  // The system would read the path only that far, and so open another file.
-  if (path.native().find('\0') != std::string::npos) throw input_error("a path cannot hold a null character");
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status = {};
-  if (!file || ::fstat(file.number(), &status) != 0) {
-    throw input_error("cannot open \"{}\": {}", path.native(), system_failure());
-  }
-  if (!S_ISREG(status.st_mode)) {
-    throw input_error("\"{}\" is {}", path.native(),
-                      S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
-  }
-  const size_t size = status.st_size;
-  void* address = size == 0 ? nullptr : ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (address == MAP_FAILED) throw resource_error("cannot map \"{}\": {}", path.native(), system_failure());
-  return {new MappedFile(address, size), Close()};
+  return {new MappedFile(path), Close()};
 }
 
 const MappedFile* MappedFile::behind(const std::shared_ptr<const void>& owner) {
   return std::get_deleter<Close>(owner) == nullptr ? nullptr : static_cast<const MappedFile*>(owner.get());
 }
 
-MappedFile::~MappedFile() {
-  if (address_ != nullptr) ::munmap(address_, size_);
+std::span<const std::byte> MappedFile::bytes() const { return state_->contents.bytes(); }
+
+bool MappedFile::has_changed() const {
+  const FileStamp now = FileStamp::of(state_->path);
+  if (now.is_same_file(state_->stamp) && now != state_->stamp) return true;
+  return state_->contents.has_faulted() || !state_->canary.is_alive();
+}
+
+bool MappedFile::is_at(const std::filesystem::path& path) const {
+  return FileStamp::of(path).is_same_file(state_->stamp);
 }
 
 }  // namespace ferrule

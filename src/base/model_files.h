@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/mapped_file.h"
 
 namespace ferrule {
@@ -14,25 +15,26 @@ namespace ferrule {
 /// file has been deleted or another has been renamed over it.
 class ModelFiles {
  public:
+  /// The first file to be opened is the model's own, and the others hold its data. A link is followed to those only
+  /// within the model's folder, or within the one that the model's own file resolves to, as in a Hugging Face cache.
+  /// Any other is a model error, and a file that cannot be read is an input error.
   std::shared_ptr<const MappedFile> open(const std::filesystem::path& path);
+
   /// Of those that have been opened, sorted.
   std::vector<std::filesystem::path> paths() const;
+  /// Whether `path` leads to one of them, or to a file that has taken the name of one.
+  bool contains(const std::filesystem::path& path) const;
+
   /// Throws if one has since been written to in place, which changes its mapping or cuts it short.
   void require_unchanged() const;
+  /// Does `work`, which reads the files. If one is written to before it ends, that is the error, whatever else
+  /// happened.
+  void read(FunctionRef<void()> work) const;
 
  private:
-  struct Stamp {
-    std::pair<uint64_t, uint64_t> device_and_inode;
-    int64_t size = 0;
-    int64_t modified_nanoseconds = 0;
-
-    /// All zeros if there is no such file.
-    static Stamp of(const std::filesystem::path& path);
-    bool operator==(const Stamp&) const = default;
-  };
-
   mutable std::mutex mutex_;
-  std::map<std::filesystem::path, std::pair<Stamp, std::shared_ptr<const MappedFile>>> files_;
+  std::map<std::filesystem::path, std::shared_ptr<const MappedFile>> files_;
+  std::vector<std::filesystem::path> folders_;  ///< With links resolved.
 };
 
 }  // namespace ferrule

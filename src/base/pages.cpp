@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/cancellation.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
@@ -48,6 +49,17 @@ void release_pages(Tensor tensor) {  // NOLINT(performance-unnecessary-value-par
     if (tensor.size() > 0) discard_pages(file->bytes().first(offset + tensor.bytes()).subspan(first));
   } else if (tensor.owner().get() == tensor.data() && tensor.owner().use_count() == 1) {
     discard_pages({tensor.data(), tensor.bytes()});
+  }
+}
+
+void copy_releasing_pages(const Tensor& tensor, std::byte* to) {
+  constexpr size_t piece_bytes = 4 * huge_page_bytes;
+  const bool is_mapped = MappedFile::behind(tensor.owner()) != nullptr;
+  for (size_t done = 0; done < tensor.bytes(); done += piece_bytes) {
+    cancellation_point();
+    const size_t bytes = std::min(piece_bytes, tensor.bytes() - done);
+    std::copy_n(tensor.data() + done, bytes, to + done);
+    if (is_mapped) release_pages({DType::U8, {static_cast<int64_t>(bytes)}, tensor.data() + done, tensor.owner()});
   }
 }
 

@@ -20,6 +20,9 @@ void discard_pages(std::span<const std::byte> memory);
 /// stays mapped, or memory that the allocator would keep for later.
 void release_pages(Tensor tensor);
 
+/// Copies a tensor's bytes. The pages of a mapped file are let go on the way, so a large tensor is never held twice.
+void copy_releasing_pages(const Tensor& tensor, std::byte* to);
+
 /// Has the allocator hand back what it keeps for later.
 void trim_heap();
 

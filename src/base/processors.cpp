@@ -19,33 +19,24 @@ int processors_in_mask() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-/// A missing file or the word "max" reads as zero, which means no limit.
-int processors_in_quota(int64_t quota, int64_t period) {
+/// A group has the files of one version of cgroups. A missing file or the word "max" reads as zero, which means no
+/// limit.
+int processors_in_quota(const std::string& folder) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+  std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  std::ifstream(folder + "/cpu.max") >> quota >> period;
   return quota > 0 && period > 0 ? static_cast<int>(std::min<int64_t>((quota + period - 1) / period, INT_MAX))
                                  : INT_MAX;
 }
 
-int cgroup_v1_limit() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  return processors_in_quota(quota, period);
-}
-
-int cgroup_v2_limit() {
-  int limit = INT_MAX;
-  for (const std::string& folder : cgroup_folders()) {
-    int64_t quota = 0;
-    int64_t period = 0;
-    std::ifstream(folder + "/cpu.max") >> quota >> period;
-    limit = std::min(limit, processors_in_quota(quota, period));
-  }
-  return limit;
-}
-
 }  // namespace
 
-int usable_processors() { return std::max(1, std::min({processors_in_mask(), cgroup_v1_limit(), cgroup_v2_limit()})); }
+int usable_processors() {
+  int count = processors_in_mask();
+  for (const std::string& folder : cgroup_folders("cpu")) count = std::min(count, processors_in_quota(folder));
+  return std::max(1, count);
+}
 
 }  // namespace ferrule

@@ -5,6 +5,7 @@
 
 #include <random>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 
 namespace ferrule {
@@ -61,6 +62,7 @@ void Replacement::finish(bool is_durable) {
 }
 
 void Replacement::flush() {
+  cancellation_point();
   for (std::string_view left = pending_; !left.empty();) {
     const ssize_t written = ::write(file_.number(), left.data(), left.size());
     require(written >= 0 || errno == EINTR);

@@ -1,7 +1,6 @@
 #include "base/target.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +11,7 @@
 
 #include "base/cpu.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/gpu.h"
 
 namespace ferrule {
@@ -182,9 +182,8 @@ Target find_host_target() {
   if (!best) throw unsupported_error("{}", why_it_cannot_run(targets.front()));
   Target target = targets[*best];
   target.name = "host";
-  // Arm systems do not report these.
-  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
-  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
+  if (const int64_t bytes = host_cache_bytes(1); bytes > 0) target.l1_bytes = bytes;
+  if (const int64_t bytes = host_cache_bytes(2); bytes > 0) target.l2_bytes = bytes;
   return target;
 }
 
@@ -192,6 +191,7 @@ Target find_host_target() {
 
 Target target_named(std::string_view name) {
   if (name == "host") {
+    const ForkDelay delay;
     static const Target host = find_host_target();
     // For tests, which can so run the kernels of a CPU that they do not have.
     const char* other = std::getenv("FERRULE_SCHEDULE_FOR");

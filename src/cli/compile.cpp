@@ -6,6 +6,7 @@
 #include "cli/inputs.h"
 #include "cli/utf8.h"
 #include "driver/compiler.h"
+#include "driver/source_files.h"
 #include "runtime/format/format.h"
 
 namespace ferrule::cli {
@@ -83,8 +84,10 @@ void print_guards(const runtime::Bundle& bundle) {
 }
 
 void compile(CompileFlags& flags) {
-  flags.model.choose_precision();
-  const runtime::Bundle bundle = compile_for_samples(flags.model, read_samples(flags.inputs));
+  const runtime::Bundle bundle = driver::reading(flags.model.source(), [&] {
+    flags.model.choose_precision();
+    return compile_for_samples(flags.model, read_samples(flags.inputs));
+  });
   flags.model.refuse_overwriting(flags.output_path);
   runtime::save_frl(bundle, flags.output_path);
   fmt::print("wrote {} ({} bytes)\n", printable(flags.output_path), std::filesystem::file_size(flags.output_path));

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/regular_file.h"
 #include "cli/npy.h"
 #include "cli/pb.h"
 #include "cli/test_data.h"
@@ -14,7 +14,7 @@
 namespace ferrule::cli {
 namespace {
 
-void read_file(const std::string& argument, NamedTensors& tensors) {
+void read_tensors(const std::string& argument, NamedTensors& tensors) {
   const std::string path = file_named_by(argument);
   const size_t equals = path == argument ? argument.npos : argument.find('=');
   if (path.ends_with(".pb")) {
@@ -23,17 +23,17 @@ void read_file(const std::string& argument, NamedTensors& tensors) {
     if (name.empty()) throw input_error("{}: the tensor has no name", path).with_help("write NAME=" + path);
     return;
   }
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  const std::string contents = read_file(path);
   try {
-    if (equals != argument.npos && path.ends_with(".npz") && file->text().starts_with("PK")) {
+    if (equals != argument.npos && path.ends_with(".npz") && contents.starts_with("PK")) {
       throw input_error("the arrays in a .npz file have their own names").with_help("give the file without NAME=");
     }
     if (equals != argument.npos) {
-      tensors.emplace_back(argument.substr(0, equals), parse_npy(file->text()));
+      tensors.emplace_back(argument.substr(0, equals), parse_npy(contents));
     } else if (path.ends_with(".npy")) {
       throw input_error("it does not say which input it is for").with_help("write -i NAME=" + path);
     } else {
-      for (auto& member : parse_npz(file->text())) tensors.push_back(std::move(member));
+      for (auto& member : parse_npz(contents)) tensors.push_back(std::move(member));
     }
   } catch (const Error& error) {
     throw error.at(path);
@@ -89,7 +89,7 @@ std::string file_named_by(const std::string& argument) {
 
 NamedTensors read_arrays(const std::vector<std::string>& arguments) {
   NamedTensors tensors;
-  for (const std::string& argument : arguments) read_file(argument, tensors);
+  for (const std::string& argument : arguments) read_tensors(argument, tensors);
   return tensors;
 }
 

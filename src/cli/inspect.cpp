@@ -108,9 +108,11 @@ void add_inspect(Command& program) {
       "Also run the model, and write a page that shows its kernels as a graph");
   flags->model.declare(command);
   command.action([flags] {
-    flags->model.choose_precision();
-    keep_one_target(flags->model.options);
-    inspect(*flags);
+    flags->model.reading([&] {
+      flags->model.choose_precision();
+      keep_one_target(flags->model.options);
+      inspect(*flags);
+    });
   });
 }
 

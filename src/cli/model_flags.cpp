@@ -11,6 +11,7 @@
 #include "cli/utf8.h"
 #include "driver/builtins.h"
 #include "driver/kernels.h"
+#include "driver/source_files.h"
 #include "driver/tuning/tuning.h"
 
 namespace ferrule::cli {
@@ -159,6 +160,8 @@ void declare_running(Command& command, driver::Options& options) {
   command.option(
       "--memory-limit", "BYTES", [&](Text text) { options.memory_limit = parse_bytes(text); },
       "The most memory that runs may hold; K, M, G or T may follow the number");
+  command.flag("--map-weights", options.map_weights,
+               "Map the weights of a .frl file or cache entry instead of copying them");
   command.option(
       "--recompile", "true|false", [&](Text text) { options.recompile = parse_boolean(text); },
       "Whether inputs that break an assumption may cause another compile");
@@ -176,18 +179,19 @@ const ModelSource& ModelFlags::source() const {
   return *source_;
 }
 
+void ModelFlags::reading(FunctionRef<void()> work) const {
+  const DefaultFloatMode float_mode;
+  source().files->read(work);
+}
+
 void ModelFlags::choose_precision() { options = driver::with_chosen_precision(source(), std::move(options)); }
 
 void ModelFlags::refuse_overwriting(const fs::path& output) const {
-  const auto refuse = [&](const fs::path& file, std::string_view role) {
-    if (std::error_code ignored; !fs::equivalent(file, output, ignored)) return;
-    throw input_error("\"{}\" is {}", output.native(), role).with_help("write to another file");
-  };
-  refuse(source().path, "the model itself");
-  for (const fs::path& file : source().files->paths()) refuse(file, "a part of the model");
+  driver::refuse_overwriting(source(), options, output);
   for (const std::vector<std::string>& option : command_->options_used()) {
     if (std::ranges::count(options_that_read, option.front()) == 0) continue;
-    refuse(file_named_by(option.back()), "read for " + option.front());
+    if (std::error_code ignored; !fs::equivalent(file_named_by(option.back()), output, ignored)) continue;
+    throw input_error("\"{}\" is read for {}", output.native(), option.front()).with_help("write to another file");
   }
 }
 

@@ -16,6 +16,8 @@ class ModelFlags {
   void declare(Command& command);
   /// It is opened by the first call.
   const ModelSource& source() const;
+  /// For a command that reads the source itself, not through `load`: does `work` as `driver::reading` would.
+  void reading(FunctionRef<void()> work) const;
   /// For a command that compiles more than once, or not through `load`: settles precision "auto" now.
   void choose_precision();
   driver::Model load() const { return {source(), options}; }

@@ -49,7 +49,7 @@ void add_opt(Command& program) {
   flags->model.declare(command);
   command.action([flags] {
     keep_one_target(flags->model.options);
-    opt(*flags);
+    flags->model.reading([&] { opt(*flags); });
   });
 }
 

@@ -13,7 +13,6 @@
 #include "driver/interface.h"
 #include "driver/precompiled.h"
 #include "driver/tuning/choice.h"
-#include "runtime/format/format.h"
 
 namespace ferrule::cli {
 namespace {
@@ -102,7 +101,6 @@ void verify(VerifyFlags& flags, const Command& command) {
   std::vector<fs::path> data_sets = data_sets_for(flags);
   VerifyReport report{.is_against_expected = !data_sets.empty() || !flags.expected.files.empty(),
                       .is_precompiled = driver::is_precompiled(source)};
-  if (report.is_precompiled) runtime::check_frl_weights(source.bytes);
   if (data_sets.empty()) data_sets.emplace_back();
   for (const fs::path& data_set : data_sets) {
     const RunData data{flags, data_set};
@@ -111,9 +109,8 @@ void verify(VerifyFlags& flags, const Command& command) {
     if (!report.last().agrees()) break;
   }
 
-  std::error_code ignored;
-  const bool is_reproducer = fs::equivalent(source.path, fs::path(flags.reproducer_folder) / "program.txt", ignored);
-  if (const std::optional<driver::Fault>& fault = report.last().fault; fault && !is_reproducer) {
+  if (const std::optional<driver::Fault>& fault = report.last().fault;
+      fault && !is_reproducer(source.path, flags.reproducer_folder)) {
     try {
       report.reproducer = write_reproducer(*fault, flags.reproducer_folder, flags.model, command.options_used());
     } catch (const Error& error) {
@@ -157,7 +154,7 @@ void add_verify(Command& program) {
       "Where to write the reproducer of a difference; by default ferrule-reproducer");
   command.flag("--json", flags->json, "Print the findings as JSON");
   flags->model.declare(command);
-  command.action([flags, command] { verify(*flags, command); });
+  command.action([flags, command] { flags->model.reading([&] { verify(*flags, command); }); });
 }
 
 }  // namespace ferrule::cli

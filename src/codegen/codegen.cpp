@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 
 #include "base/binary_folder.h"
+#include "base/cancellation.h"
+#include "base/fork.h"
 #include "codegen/library.h"
 
 namespace ferrule::codegen {
@@ -12,6 +14,13 @@ struct Library {
   decltype(&ferrule_generate_code) generate_code;
   decltype(&ferrule_generate_ptx) generate_ptx;
 };
+
+void delaying_forks(FunctionRef<void()> work) {
+  const ForkDelay delay;
+  work();
+}
+
+constexpr Host host{cancellation_point, delaying_forks};
 
 Library load_library() {
   void* handle = dlopen((binary_folder() / "libferrule_codegen.so").c_str(), RTLD_LAZY | RTLD_LOCAL);
@@ -25,6 +34,7 @@ Library load_library() {
 }
 
 const Library& library() {
+  const ForkDelay delay;
   static const Library loaded = load_library();
   return loaded;
 }
@@ -33,14 +43,14 @@ const Library& library() {
 
 std::string compile(const loop::Module& module, const Target& target, const Options& options) {
   std::string result;
-  library().generate_code(module, target, options, result);
+  library().generate_code(module, target, options, host, result);
   return result;
 }
 
 std::vector<std::string> compile_for_gpu(std::span<const loop::Function> kernels, const Target& target,
                                          const Options& options) {
   std::vector<std::string> result;
-  library().generate_ptx(kernels, target, options, result);
+  library().generate_ptx(kernels, target, options, host, result);
   return result;
 }
 

@@ -5,6 +5,7 @@
 #include "driver/builtins.h"
 #include "driver/compiler.h"
 #include "driver/model.h"
+#include "driver/source_files.h"
 #include "driver/tuning/tuning.h"
 #include "runtime/format/format.h"
 #include "runtime_api/boundary.h"
@@ -59,11 +60,13 @@ FerruleStatus ferrule_compile_to_file(const char* path, const char* output_path,
   return attempt(error, [&] {
     const driver::Options chosen = compiler_options(borrow(options));
     const ModelSource source = driver::source_from_file(given(path, "path"));
-    runtime::save_frl(driver::compile_to_save(source, driver::with_chosen_precision(source, chosen)),
-                      given(output_path, "output_path"));
+    const runtime::Bundle bundle = driver::reading(
+        source, [&] { return driver::compile_to_save(source, driver::with_chosen_precision(source, chosen)); });
+    driver::refuse_overwriting(source, chosen, given(output_path, "output_path"));
+    runtime::save_frl(bundle, output_path);
   });
 }
 
 FerruleStatus ferrule_model_save(const FerruleModel* model, const char* path, FerruleValue* error) {
-  return attempt(error, [&] { runtime::save_frl(given(model, "model")->model->bundle(), given(path, "path")); });
+  return attempt(error, [&] { given(model, "model")->model->save(given(path, "path")); });
 }

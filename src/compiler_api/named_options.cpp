@@ -81,6 +81,7 @@ constexpr std::pair<std::string_view, Setter> setters[] = {
     {"cache", set<&Options::cache>},
     {"cache_folder", set<&Options::cache_folder>},
     {"memory_limit", set<&Options::memory_limit>},
+    {"map_weights", set<&Options::map_weights>},
 };
 
 void set_option(Options& options, const std::string& name, const ffi::Any& value) try {

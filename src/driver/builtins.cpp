@@ -1,5 +1,6 @@
 #include "driver/builtins.h"
 
+#include "base/fork.h"
 #include "driver/formats.h"
 #include "driver/pipeline.h"
 #include "driver/plugins/plugins.h"
@@ -28,11 +29,13 @@ ffi::Registry make_builtins() {
 }  // namespace
 
 const ffi::Registry& builtins() {
+  const ForkDelay delay;
   static const auto* const made = new ffi::Registry(make_builtins());  // Never destroyed, as the registry is not.
   return *made;
 }
 
 ffi::Registry& registry() {
+  const ForkDelay delay;
   static ffi::Registry& filled = with_builtins(runtime::registry_with_library());
   return filled;
 }

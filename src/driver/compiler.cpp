@@ -81,7 +81,6 @@ runtime::Bundle compile_to_save(const ModelSource& source, const Options& option
 
 runtime::Builds compile_variant(const ModelSource& source, const Options& options, std::span<const Port> ports,
                                 std::span<const ffi::Any> inputs) {
-  source.files->require_unchanged();
   try {
     const ImportedModel imported = import_model(source, options, by_name(ports, inputs));
     if (!imported.program) throw unsupported_error("the model cannot be compiled: {}", imported.waiting_for);

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "base/mapped_file.h"
+#include "base/float_mode.h"
+#include "base/regular_file.h"
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "loop/builder.h"
@@ -89,9 +90,7 @@ bool overlap(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-KernelFile read_kernel_file(const std::filesystem::path& path) {
-  return {path.native(), std::string(MappedFile::open(path)->text())};
-}
+KernelFile read_kernel_file(const std::filesystem::path& path) { return {path.native(), read_file(path)}; }
 
 std::map<std::string, ffi::Function> operators_in(const KernelFile& file) {
   const auto script = std::make_shared<const script::Script>(file.name, file.text);
@@ -133,6 +132,7 @@ std::map<std::string, ffi::Any> custom_operators(const Options& options) {
 
 CompiledKernel::CompiledKernel(const KernelFile& file, const std::optional<std::string>& name,
                                std::optional<int> threads) {
+  const DefaultFloatMode float_mode;
   check({.threads = threads});
   const script::Script script(file.name, file.text);
   const script::Definition& definition = chosen_from(script, name);

@@ -5,6 +5,7 @@
 #include "driver/cache/keys.h"
 #include "driver/compiler.h"
 #include "driver/precompiled.h"
+#include "driver/source_files.h"
 #include "driver/tuning/tuning.h"
 #include "importers/paddle/import.h"
 
@@ -29,7 +30,7 @@ struct Model::Start {
   std::shared_ptr<const PrecisionChoice> choice;
 };
 
-Model::Start Model::start(ModelSource source, Options options) {
+Model::Start Model::start(const ModelSource& source, Options options) {
   Start start{{threads_of(options), options.memory_limit}, options.recompile};
   if (driver::is_precompiled(source)) {
     start.bundle = read_precompiled(source, options);
@@ -40,7 +41,7 @@ Model::Start Model::start(ModelSource source, Options options) {
   require_backends(options);
   options = with_chosen_precision(source, std::move(options));
   start.choice = options.choice;
-  start.compiler = std::make_unique<CachingCompiler>(std::move(source), std::move(options));
+  start.compiler = std::make_unique<CachingCompiler>(source, std::move(options));
   start.bundle = start.compiler->compile_model();
   if (start.bundle.variants.empty() && !start.may_recompile) {
     throw input_error("the model cannot be compiled before it is run: {}", start.bundle.waiting_for)
@@ -49,7 +50,8 @@ Model::Start Model::start(ModelSource source, Options options) {
   return start;
 }
 
-Model::Model(ModelSource source, Options options) : Model(start(std::move(source), std::move(options))) {}
+Model::Model(const ModelSource& source, Options options)
+    : Model(reading(source, [&] { return start(source, std::move(options)); })) {}
 
 Model::Model(Start start)
     : runtime::Model(std::move(start.bundle), start.settings),
@@ -61,6 +63,11 @@ Model::Model(Start start)
 
 Model::~Model() = default;
 
+void Model::save(const std::filesystem::path& path) const {
+  if (compiler_) refuse_overwriting(compiler_->source(), compiler_->options(), path);
+  runtime::Model::save(path);
+}
+
 std::string Model::source_digest() const { return compiler_ ? driver::source_digest(compiler_->source()) : ""; }
 
 int Model::compiles() const { return compiler_ ? compiler_->compiles() : 0; }
@@ -68,7 +75,8 @@ int Model::compiles() const { return compiler_ ? compiler_->compiles() : 0; }
 runtime::Builds Model::compile_for(std::span<const ffi::Any> inputs) const {
   if (is_precompiled()) return runtime::Model::compile_for(inputs);
   if (!may_recompile_) throw miss_error(inputs).with_help("turn the option recompile on to compile for such inputs");
-  runtime::Builds builds = compiler_->compile_variant(loaded_bundle(), inputs);
+  runtime::Builds builds =
+      reading(compiler_->source(), [&] { return compiler_->compile_variant(loaded_bundle(), inputs); });
   for (const runtime::Artifact& artifact : builds) engine_builds_.watch(artifact);
   return builds;
 }

@@ -15,8 +15,11 @@ ModelSource source_from_file(const std::filesystem::path& file_or_folder);
 class Model : public runtime::Model {
  public:
   /// From a model's file or program text, or from a .frl file, for which nothing is ever compiled.
-  Model(ModelSource source, Options options);
+  Model(const ModelSource& source, Options options);
   ~Model() override;
+
+  /// Refuses to write over a file that the model is compiled from.
+  void save(const std::filesystem::path& path) const override;
 
   bool is_precompiled() const { return !compiler_; }
   /// Of the contents of its files. It is empty for a .frl file.
@@ -32,7 +35,7 @@ class Model : public runtime::Model {
   /// What a model has when it is loaded.
   struct Start;
 
-  static Start start(ModelSource source, Options options);
+  static Start start(const ModelSource& source, Options options);
   explicit Model(Start start);
 
   runtime::Builds compile_for(std::span<const ffi::Any> inputs) const override;

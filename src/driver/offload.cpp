@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fork.h"
 #include "base/near_matches.h"
 #include "bridges/layers/operators.h"
 #include "bridges/offload.h"
@@ -192,12 +193,12 @@ runtime::Description current_description(const runtime::Artifact& artifact) {
 
 void EngineBuilds::watch(const runtime::Artifact& artifact) {
   const std::shared_ptr<Record> record = record_of(artifact);
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   if (record) counters_.push_back(record->engine_builds);
 }
 
 int64_t EngineBuilds::count() const {
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   int64_t total = 0;
   for (const auto& counter : counters_) total += *counter;
   return total;

@@ -61,6 +61,8 @@ struct Options {
   bool cache = true;
   std::string cache_folder;             ///< Empty for the usual one.
   std::optional<int64_t> memory_limit;  ///< In bytes.
+  /// Whether the weights of a .frl file or of an entry of the cache are mapped instead of copied.
+  bool map_weights = false;
 };
 
 /// Throws an input error for what is wrong whatever the model.

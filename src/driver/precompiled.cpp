@@ -1,7 +1,5 @@
 #include "driver/precompiled.h"
 
-#include "runtime/format/format.h"
-
 namespace ferrule::driver {
 namespace {
 
@@ -30,7 +28,8 @@ void refuse_compiler_options(const Options& options) {
     if (!is_given) continue;
     throw input_error("the option {} does not apply to a .frl file, which is already compiled", name)
         .with_help(
-            "give it when compiling the original model; a .frl takes threads, memory_limit, recompile and plugins");
+            "give it when compiling the original model; a .frl takes threads, memory_limit, map_weights, "
+            "recompile and plugins");
   }
 }
 
@@ -40,9 +39,14 @@ bool is_precompiled(const ModelSource& source) {
   return runtime::is_frl(source.bytes) || source.path.extension() == ".frl";
 }
 
+runtime::WeightStorage weight_storage(const Options& options) {
+  return options.map_weights ? runtime::WeightStorage::Mapped : runtime::WeightStorage::Copied;
+}
+
 runtime::Bundle read_precompiled(const ModelSource& source, const Options& options) {
   refuse_compiler_options(options);
-  return source.path.empty() ? runtime::read_frl_bytes(source.bytes, source.owner) : runtime::read_frl(source.path);
+  return source.path.empty() ? runtime::read_frl_bytes(source.bytes, source.owner)
+                             : runtime::read_frl(source.path, weight_storage(options));
 }
 
 }  // namespace ferrule::driver

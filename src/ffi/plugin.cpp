@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "base/fork.h"
 #include "ffi/registry.h"
 
 namespace ferrule::ffi {
@@ -47,7 +48,7 @@ std::map<const void*, std::shared_ptr<const MappedFile>> plugin_files;
 std::mutex plugin_files_mutex;
 
 void remember_file(const void* library, const std::filesystem::path& path) {
-  const std::scoped_lock lock(plugin_files_mutex);
+  const ForkSafeLock lock(plugin_files_mutex);
   plugin_files.emplace(library, MappedFile::open(path));
 }
 
@@ -55,6 +56,7 @@ void load_library(const std::filesystem::path& path) {
   // A plugin may load another.
   static std::recursive_mutex mutex;
   static std::map<void*, std::optional<Error>> failures;
+  const ForkDelay delay;
   const std::scoped_lock lock(mutex);
 
   publish_c_interface();
@@ -79,7 +81,7 @@ std::shared_ptr<const MappedFile> plugin_file_with(FerruleCallback code) {
   Dl_info ignored;
   void* library = nullptr;  // A library's link map is its handle.
   if (dladdr1(reinterpret_cast<void*>(code), &ignored, &library, RTLD_DL_LINKMAP) == 0) return nullptr;
-  const std::scoped_lock lock(plugin_files_mutex);
+  const ForkSafeLock lock(plugin_files_mutex);
   const auto found = plugin_files.find(library);
   return found == plugin_files.end() ? nullptr : found->second;
 }

@@ -1,11 +1,12 @@
 #include "ffi/registry.h"
 
+#include "base/fork.h"
 #include "base/near_matches.h"
 
 namespace ferrule::ffi {
 
 Registry::Registry(const Registry& other) {
-  const std::scoped_lock lock(other.mutex_);
+  const ForkSafeLock lock(other.mutex_);
   functions_ = other.functions_;
 }
 
@@ -14,7 +15,7 @@ Registry::Registry(const Registry& other) {
 void Registry::add(std::string name, Function function, IfPresent if_present) {
   if (name.empty()) throw input_error("a function needs a name");
   if (!function) throw input_error("cannot register \"{}\": there is no function", name);
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   const auto [entry, is_new] = functions_.try_emplace(std::move(name));
   if (!is_new && if_present == IfPresent::Fail) {
     throw input_error("a function named \"{}\" is already registered", entry->first)
@@ -25,7 +26,7 @@ void Registry::add(std::string name, Function function, IfPresent if_present) {
 
 bool Registry::remove(std::string_view name) {
   Function removed;
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   const auto entry = functions_.find(name);
   if (entry == functions_.end()) return false;
   removed = std::move(entry->second);
@@ -34,7 +35,7 @@ bool Registry::remove(std::string_view name) {
 }
 
 Function Registry::find(std::string_view name) const {
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   const auto entry = functions_.find(name);
   return entry == functions_.end() ? Function() : entry->second;
 }
@@ -46,7 +47,7 @@ Function Registry::get(std::string_view name) const {
 
 std::vector<std::string> Registry::names(std::string_view prefix) const {
   std::vector<std::string> names;
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   for (const auto& [name, function] : functions_) {
     if (name.starts_with(prefix)) names.push_back(name.substr(prefix.size()));
   }
@@ -55,6 +56,7 @@ std::vector<std::string> Registry::names(std::string_view prefix) const {
 
 Registry& process_registry() {
   // Never destroyed: at exit, the interpreter or plugin that a function belongs to may already be gone.
+  const ForkDelay delay;
   static auto* const registry = new Registry;
   return *registry;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/cancellation.h"
 #include "graph/contents.h"
 #include "graph/liveness.h"
 #include "graph/transform_dims.h"
@@ -74,6 +75,7 @@ Values GraphBuilder::add_like(const Node& original, Values inputs, std::vector<R
 }
 
 Values GraphBuilder::insert(std::unique_ptr<Node> node) {
+  cancellation_point();
   node->origin = origin_;
   for (ValueData& output : node->output_storage) {
     output.id = value_count_++;

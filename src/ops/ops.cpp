@@ -1,5 +1,6 @@
 #include "ops/ops.h"
 
+#include "base/fork.h"
 #include "graph/op_table.h"
 
 namespace ferrule::ops {
@@ -31,6 +32,7 @@ void add_grid_sample_ops(OpTable& table);
 void add_attention_ops(OpTable& table);
 
 const OpTable& builtin_ops() {
+  const ForkDelay delay;
   static const OpTable builtins = [] {
     OpTable table;
     add_source_ops(table);

@@ -60,6 +60,12 @@ size_t Arena::capacity() const {
   return bytes;
 }
 
+std::vector<std::span<const std::byte>> Arena::claimed() const {
+  std::vector<std::span<const std::byte>> pieces;
+  for (const Block& slot : slots_) pieces.emplace_back(slot.data(), std::min(slot.claimed_, slot.size()));
+  return pieces;
+}
+
 std::shared_ptr<const void> Arena::owner_of(const std::byte* address) const {
   for (const Block& slot : slots_) {
     if (slot.data() <= address && address < slot.data() + slot.size()) return slot.memory_;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -57,6 +58,9 @@ class Arena {
   void settle();
 
   size_t capacity() const;
+  /// The memory that this run has asked of each slot.
+  std::vector<std::span<const std::byte>> claimed() const;
+
   /// What keeps the slot around `address` in memory, or null if it is in none.
   std::shared_ptr<const void> owner_of(const std::byte* address) const;
 

@@ -30,8 +30,6 @@ struct Bundle {
   std::string waiting_for;
   /// When the weights are views of a file: throws if that file has since been overwritten in place.
   std::function<void()> require_intact;
-  /// When the weights come from a .frl file: reads them all, and throws unless they match its checksum.
-  std::function<void()> check_weights;
 };
 
 /// Whether the inputs, which fit its ports, pass all its guards.

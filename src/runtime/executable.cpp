@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/float_mode.h"
 #include "base/guard_pages.h"
 #include "ffi/registry.h"
 #include "runtime/cuda/device_code.h"
@@ -49,6 +50,7 @@ Executable::Executable(Artifact artifact, Settings settings)
 Executable::~Executable() = default;
 
 std::vector<ffi::Any> Executable::run(std::span<ffi::Any> inputs, const RunOptions& options) const {
+  const DefaultFloatMode float_mode;
   conform_inputs(description().inputs, inputs);
   if (!shared_.device) require_on_host(artifact_, inputs);
   if (const Guard* broken = first_broken(description().guards, inputs))

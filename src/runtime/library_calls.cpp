@@ -34,7 +34,7 @@ void LibraryCalls::view_result(int64_t index, DType dtype, int64_t rank, int64_t
   // The code that asks is the host's, and a user's function may return anything.
   if (cuda::is_on_device(result)) result = cuda::to_host(result.tensor());
   if (dtype == DType::Handle) {
-    *view = reinterpret_cast<int64_t>(handle_for(result));
+    *view = reinterpret_cast<int64_t>(held_.hold_as_handle(result));
     return;
   }
   const Tensor& tensor = result.tensor();
@@ -43,15 +43,8 @@ void LibraryCalls::view_result(int64_t index, DType dtype, int64_t rank, int64_t
                       long_name_of(tensor.dtype()), tensor.shape().size(), long_name_of(dtype), rank);
   }
   // Generated code copies only the addresses of strings.
-  if (dtype == DType::String) kept_.emplace_back().value = result;
-  *view = reinterpret_cast<int64_t>(tensor.data());
+  *view = reinterpret_cast<int64_t>(dtype == DType::String ? held_.hold_strings(tensor).data() : tensor.data());
   std::ranges::copy(tensor.shape(), view + 1);
-}
-
-const void* LibraryCalls::handle_for(ffi::Any value) {
-  Kept& kept = kept_.emplace_back();
-  kept.value = std::move(value);
-  return static_cast<const void*>(&kept.handle);
 }
 
 const ffi::Any& LibraryCalls::value_of_handle(const void* memory) {
@@ -61,7 +54,7 @@ const ffi::Any& LibraryCalls::value_of_handle(const void* memory) {
 void LibraryCalls::clear() {
   arguments_.clear();
   results_.clear();
-  kept_.clear();
+  held_.clear();
 }
 
 }  // namespace ferrule::runtime

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <span>
 #include <vector>
 
 #include "ffi/function.h"
+#include "runtime/held_values.h"
 
 namespace ferrule::cuda {
 struct DeviceCode;
@@ -32,21 +32,15 @@ class LibraryCalls {
   /// Writes the address and then the sizes of a result of the last call, which is valid until the next.
   void view_result(int64_t index, DType dtype, int64_t rank, int64_t* view);
 
-  /// The memory of a Handle scalar that stands for `value` until `clear`.
-  const void* handle_for(ffi::Any value);
+  HeldValues& held() { return held_; }
   static const ffi::Any& value_of_handle(const void* memory);
 
   void clear();
 
  private:
-  struct Kept {
-    ffi::Any value;
-    const ffi::Any* handle = &value;
-  };
-
   std::vector<ffi::Any> arguments_;
   std::vector<ffi::Any> results_;
-  std::deque<Kept> kept_;
+  HeldValues held_;
 };
 
 }  // namespace ferrule::runtime

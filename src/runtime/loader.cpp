@@ -2,19 +2,39 @@
 
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
+#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace ferrule::runtime {
+namespace {
 
-LoadedCode::LoadedCode(std::string_view image) : file_(memfd_create("ferrule-model", MFD_CLOEXEC)) {
-  if (!file_) throw resource_error("cannot make room for the model's code: {}", system_failure());
+Error no_room() { return resource_error("cannot make room for the model's code: {}", system_failure()); }
+
+/// glibc hands out a library again when it is asked for the same path, and a descriptor's number is soon reused. So the
+/// path also spells out the file's inode, which is its own while it is mapped: "./" for each 1 and "/" for each 0.
+std::string unique_path_of(const Descriptor& file) {
+  struct stat status = {};
+  if (::fstat(file.number(), &status) != 0) throw no_room();
+  std::string path = "/proc/self/fd/";
+  for (uint64_t bits = status.st_ino; bits != 0; bits /= 2) path += bits % 2 == 1 ? "./" : "/";
+  return path + std::to_string(file.number());
+}
+
+}  // namespace
+
+LoadedCode::LoadedCode(std::string_view image) {
+  const ForkDelay delay;
+  const Descriptor file(memfd_create("ferrule-model", MFD_CLOEXEC));
+  if (!file) throw no_room();
   while (!image.empty()) {
-    const ssize_t written = ::write(file_.number(), image.data(), image.size());
-    if (written < 0) throw resource_error("cannot make room for the model's code: {}", system_failure());
+    const ssize_t written = ::write(file.number(), image.data(), image.size());
+    if (written < 0) throw no_room();
     image.remove_prefix(written);
   }
-  library_ = dlopen(fmt::format("/proc/self/fd/{}", file_.number()).c_str(), RTLD_NOW | RTLD_LOCAL);
+  library_ = dlopen(unique_path_of(file).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library_ == nullptr) throw resource_error("cannot load the model's code: {}", dlerror());
   entry_ = reinterpret_cast<abi::Entry>(dlsym(library_, std::string(abi::entry_name).c_str()));
   if (entry_ == nullptr) {
@@ -23,6 +43,9 @@ LoadedCode::LoadedCode(std::string_view image) : file_(memfd_create("ferrule-mod
   }
 }
 
-LoadedCode::~LoadedCode() { dlclose(library_); }
+LoadedCode::~LoadedCode() {
+  const ForkDelay delay;
+  dlclose(library_);
+}
 
 }  // namespace ferrule::runtime

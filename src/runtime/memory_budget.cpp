@@ -1,12 +1,14 @@
 #include "runtime/memory_budget.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/machine_memory.h"
 
 namespace ferrule::runtime {
 
 const std::shared_ptr<MemoryBudget>& MemoryBudget::of_machine() {
   // Never destroyed: a thread may still be running a model at exit.
+  const ForkDelay delay;
   static const auto* const budget =
       new std::shared_ptr(std::make_shared<MemoryBudget>(usable_memory(), "the memory of this machine"));
   return *budget;
@@ -17,6 +19,7 @@ void MemoryBudget::take(int64_t bytes, int64_t run_bytes) {
     throw resource_error("the run needs at least {} bytes, and {} is {}", run_bytes, name_, limit_)
         .with_help("give it smaller inputs, or more memory");
   }
+  forget_parents_runs();
   int64_t before = in_use_;
   do {
     if (bytes > limit_ - before) {
@@ -33,22 +36,29 @@ void MemoryBudget::keep(int64_t bytes) {
   if (bytes > 0) make_room();
 }
 
+void MemoryBudget::forget_parents_runs() {
+  if (generation_ == fork_generation()) return;
+  const ForkSafeLock lock(keepers_mutex_);
+  if (generation_ != fork_generation()) in_use_ = 0;
+  generation_ = fork_generation();
+}
+
 void MemoryBudget::make_room() {
   if (kept_ > limit_ - in_use_) free_kept();
 }
 
 void MemoryBudget::free_kept() {
-  const std::scoped_lock lock(keepers_mutex_);
+  const ForkSafeLock lock(keepers_mutex_);
   for (const auto& [keeper, free_all] : keepers_) free_all();
 }
 
 void MemoryBudget::add_keeper(const void* keeper, std::function<void()> free_all) {
-  const std::scoped_lock lock(keepers_mutex_);
+  const ForkSafeLock lock(keepers_mutex_);
   keepers_.emplace(keeper, std::move(free_all));
 }
 
 void MemoryBudget::remove_keeper(const void* keeper) {
-  const std::scoped_lock lock(keepers_mutex_);
+  const ForkSafeLock lock(keepers_mutex_);
   keepers_.erase(keeper);
 }
 

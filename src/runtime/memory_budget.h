@@ -35,11 +35,14 @@ class MemoryBudget {
   void free_kept();
 
  private:
+  /// The runs that were under way at a fork never end in the child.
+  void forget_parents_runs();
   void make_room();
 
   int64_t limit_;
   std::string_view name_;
   std::atomic<int64_t> in_use_ = 0;
+  std::atomic<int> generation_ = 0;  ///< The `fork_generation` that `in_use_` is about.
   std::atomic<int64_t> kept_ = 0;
   std::mutex keepers_mutex_;
   std::map<const void*, std::function<void()>> keepers_;

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/float_mode.h"
 #include "base/log.h"
 #include "runtime/cuda/tensors.h"
+#include "runtime/format/format.h"
+#include "runtime/stopping.h"
 
 namespace ferrule::runtime {
 
@@ -13,13 +16,18 @@ Model::Model(Bundle bundle, const Settings& settings)
       threads_(settings.threads()),
       variants_(std::exchange(common_.variants, {}), settings) {}
 
-Variant Model::variant_for(std::span<ffi::Any> inputs) const {
+Variant Model::variant_for(std::span<ffi::Any> inputs, const RunOptions& options) const {
+  const DefaultFloatMode float_mode;
   if (common_.require_intact) common_.require_intact();
   conform_inputs(common_.signature.inputs, inputs);
-  if (Variant variant = variants_.find(inputs)) return variant;
-  const std::scoped_lock lock(adding_mutex_);
-  if (Variant variant = variants_.find(inputs)) return variant;
-  return add_variant_for(inputs);
+  Variant variant = variants_.find(inputs);
+  if (variant) return variant;
+  run_stoppably(options, [&] {
+    const std::scoped_lock lock(adding_mutex_);
+    variant = variants_.find(inputs);
+    if (!variant) variant = add_variant_for(inputs);
+  });
+  return variant;
 }
 
 Variant Model::add_variant_for(std::span<const ffi::Any> inputs) const {
@@ -60,6 +68,8 @@ Bundle Model::bundle() const {
   }
   return bundle;
 }
+
+void Model::save(const std::filesystem::path& path) const { save_frl(bundle(), path); }
 
 Builds Model::compile_for(std::span<const ffi::Any> inputs) const {
   throw miss_error(inputs).with_help(

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <filesystem>
+
+#include "runtime/compile_mutex.h"
 #include "runtime/shelf.h"
 #include "runtime/variants.h"
 
@@ -21,16 +24,18 @@ class Model {
 
   /// Takes a value for each of `inputs()`, with none for those left out. A value may be replaced by its conversion.
   std::vector<ffi::Any> run(std::span<ffi::Any> inputs, const RunOptions& options = {}) const {
-    return variant_for(inputs)->run(inputs, options);
+    return variant_for(inputs, options)->run(inputs, options);
   }
-  /// What `run` would use for these inputs. It is compiled now if need be.
-  Variant variant_for(std::span<ffi::Any> inputs) const;
+  /// What `run` would use for these inputs. It is compiled now if need be, which `options` can stop.
+  Variant variant_for(std::span<ffi::Any> inputs, const RunOptions& options = {}) const;
 
   /// The first variant, or else the one last used, or else null.
   Variant representative() const;
   /// The model with every variant compiled so far, or with a warning that some have been forgotten. It waits for a
   /// compile that is under way. The weights are shared, not copied.
   Bundle bundle() const;
+  /// Writes that as a .frl file.
+  virtual void save(const std::filesystem::path& path) const;
 
  protected:
   /// The model with only the variants that are loaded.
@@ -48,7 +53,7 @@ class Model {
   mutable Variants variants_;
 
   /// Held while a variant is added, so that threads which miss together compile once. It guards the shelf too.
-  mutable std::mutex adding_mutex_;
+  mutable CompileMutex adding_mutex_;
   mutable Shelf shelf_;
 };
 

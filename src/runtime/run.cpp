@@ -106,7 +106,7 @@ cuda::DeviceRun& Run::device() {
 void Run::close_accounts() {
   needed_bytes_ = demand_.bytes();
   demand_.clear();
-  call_bytes_ = 0;
+  call_bytes_ = held_bytes_ = surviving_bytes_ = 0;
   size_t kept = arena_.capacity();
   for (const OutputMemory& memory : output_memory_) kept += memory.capacity();
   for (ThreadContext& context : contexts_) {
@@ -123,6 +123,32 @@ void Run::close_accounts() {
 void Run::claim_for_call(int64_t bytes) {
   call_bytes_ += bytes;
   demand_.add(bytes);
+}
+
+void Run::hold_last_call() {
+  constexpr int64_t bytes_for_each_value = 128;
+  claim_for_call(bytes_for_each_value);
+  held_bytes_ += std::exchange(call_bytes_, 0);
+}
+
+void Run::release_last_call() {
+  demand_.add(-std::exchange(call_bytes_, 0));
+  // A collection reads all of the run's memory, so it waits until there may be a fair share of that to free.
+  constexpr int64_t least_worth_collecting = 64 << 10;
+  const int64_t fresh_bytes = held_bytes_ - surviving_bytes_;
+  if (fresh_bytes > least_worth_collecting && fresh_bytes > demand_.bytes() / 4) collect_garbage();
+}
+
+void Run::collect_garbage() {
+  std::vector<std::span<const std::byte>> roots = arena_.claimed();
+  for (const ffi::Any& output : outputs_) {
+    if (output.tag() != FERRULE_TENSOR) continue;
+    const Tensor& tensor = output.tensor();
+    if (tensor.dtype() == DType::Handle || tensor.dtype() == DType::String)
+      roots.emplace_back(tensor.data(), tensor.bytes());
+  }
+  surviving_bytes_ = std::min(held_bytes_, calls_.held().collect(roots));
+  demand_.add(surviving_bytes_ - std::exchange(held_bytes_, surviving_bytes_));
 }
 
 std::shared_ptr<const void> Run::owner_of(const std::byte* address) const {
@@ -145,7 +171,7 @@ void Run::check_for_stop(const ThreadContext& context) {
 
 void Run::pass_input(const Port& port, const ffi::Any& value) {
   if (port.is_sequence || port.is_optional) {
-    arguments_.push_back(reinterpret_cast<int64_t>(calls_.handle_for(value)));
+    arguments_.push_back(reinterpret_cast<int64_t>(calls_.held().hold_input(value)));
     return;
   }
   const Tensor& tensor = value.tensor();

@@ -61,10 +61,10 @@ class Run {
   /// What keeps the slot, input or output around `address` in memory, or null.
   std::shared_ptr<const void> owner_of(const std::byte* address) const;
   void check_for_stop() { watcher_.check(true); }
-  /// Memory that a packed function takes. It counts until the next call, or to the end if the run holds on to it.
+  /// Memory that a packed function takes. It counts until the next call, or for as long as the run holds on to it.
   void claim_for_call(int64_t bytes);
-  void release_last_call() { demand_.add(-std::exchange(call_bytes_, 0)); }
-  void hold_last_call() { call_bytes_ = 0; }
+  void release_last_call();
+  void hold_last_call();
 
   /// For any thread of the run.
   abi::Status parallel_for(ThreadContext& caller, abi::Task task, const void* closure, int64_t extent);
@@ -86,6 +86,7 @@ class Run {
 
   void pass_input(const Port& port, const ffi::Any& value);
   abi::Status call(abi::Entry entry, const void* const* weights);
+  void collect_garbage();
   void complete_outputs();
   abi::Status run_in_slices(ThreadContext& context, const Loop& loop, int64_t begin, int64_t end);
   void close_accounts();
@@ -113,6 +114,8 @@ class Run {
   std::optional<Error> failure_;
 
   int64_t call_bytes_ = 0;
+  int64_t held_bytes_ = 0;       ///< The part of the demand that is for handles and strings.
+  int64_t surviving_bytes_ = 0;  ///< What that was after the last collection.
   int64_t input_bytes_ = 0;
   int64_t needed_bytes_ = 0;
   int64_t kept_bytes_ = 0;

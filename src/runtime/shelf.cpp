@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/fork.h"
+
 namespace ferrule::runtime {
 namespace {
 
@@ -41,6 +43,7 @@ void Shelf::put(Builds builds, std::span<const Variant> loaded) {
     ++forgotten_count_;
     return;
   }
+  const ForkDelay delay;
   variants_.push_front(std::move(builds));
 
   Tally tally(loaded);
@@ -59,6 +62,7 @@ const Builds* Shelf::find(std::span<const ffi::Any> inputs) const {
 }
 
 void Shelf::remove(const Builds* builds) {
+  const ForkDelay delay;
   variants_.remove_if([&](const Builds& each) { return &each == builds; });
 }
 

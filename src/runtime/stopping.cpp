@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 
 namespace ferrule::runtime {
@@ -9,6 +10,10 @@ namespace {
 
 /// Prompt to a person, and rare enough that a poll may wait for a lock.
 constexpr std::chrono::milliseconds poll_interval{100};
+
+bool can_be_stopped(const RunOptions& options) {
+  return options.deadline != no_deadline || options.cancel != nullptr || options.poll_interrupt != nullptr;
+}
 
 }  // namespace
 
@@ -20,10 +25,12 @@ Deadline coarse_now() {
 
 void StopWatcher::start(const RunOptions& options) {
   options_ = options;
-  is_watching_ = options.deadline != no_deadline || options.cancel != nullptr || options.poll_interrupt != nullptr;
+  // A compile runs code of its own, to fold constants or to measure it.
+  if (options.poll_interrupt == nullptr && is_cancellable()) options_.poll_interrupt = cancellation_point;
+  is_watching_ = can_be_stopped(options_);
   if (!is_watching_) return;
   const Deadline now = options.deadline == no_deadline ? coarse_now() : Deadline::clock::now();
-  next_poll_ = options.poll_interrupt == nullptr ? no_deadline : now + poll_interval;
+  next_poll_ = options_.poll_interrupt == nullptr ? no_deadline : now + poll_interval;
   check_at(now);
 }
 
@@ -41,6 +48,13 @@ void StopWatcher::check_at(Deadline now) const {
     throw Error(ErrorKind::Cancelled, "the run was cancelled");
   }
   if (now >= options_.deadline) throw Error(ErrorKind::Cancelled, "the run was stopped by its timeout");
+}
+
+void run_stoppably(const RunOptions& options, FunctionRef<void()> work) {
+  if (!can_be_stopped(options)) return work();
+  StopWatcher watcher;
+  watcher.start(options);
+  run_cancellably([&] { watcher.check(true); }, work);
 }
 
 }  // namespace ferrule::runtime

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/function_ref.h"
 #include "runtime/settings.h"
 
 namespace ferrule::runtime {
@@ -26,6 +27,9 @@ class StopWatcher {
   bool is_watching_ = false;
   Deadline next_poll_;
 };
+
+/// Does work that is no run, such as a compile, and stops it at a `cancellation_point` for the reasons that stop a run.
+void run_stoppably(const RunOptions& options, FunctionRef<void()> work);
 
 /// How many iterations of a parallel loop a thread runs between two checks. What one costs is unknown, so it starts
 /// with few and works up to some milliseconds' worth.

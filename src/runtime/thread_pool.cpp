@@ -1,13 +1,12 @@
 #include "runtime/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <string_view>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/processors.h"
 #include "runtime/worker.h"
 
@@ -19,13 +18,13 @@ class Pool {
  public:
   /// Never destroyed, since its threads run until the process ends.
   static Pool& of_process() {
-    static Pool* pool = [] {
-      auto* first = new Pool(default_threads() - 1);
-      // A child has none of its parent's threads, and the mutex may be held: it starts afresh.
-      pthread_atfork(nullptr, nullptr, [] { pool = new Pool(pool->capacity_); });
-      return first;
-    }();
-    return *pool;
+    static std::atomic<Pool*> pool = nullptr;
+    // A child has none of its parent's threads, and the mutex may be held: it starts afresh.
+    for (Pool* known = pool;; known = pool) {
+      if (known != nullptr && known->generation_ == fork_generation()) return *known;
+      auto* fresh = new Pool(known != nullptr ? known->capacity_.load() : default_threads() - 1);
+      if (!pool.compare_exchange_strong(known, fresh)) delete fresh;
+    }
   }
 
   /// Adds to `workers` until there are `wanted`, or the pool has no more.
@@ -51,6 +50,7 @@ class Pool {
  private:
   explicit Pool(int capacity) : capacity_(capacity) {}
 
+  int generation_ = fork_generation();
   std::mutex mutex_;
   std::vector<Worker*> free_;
   std::atomic<int> capacity_;

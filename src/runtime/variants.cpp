@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fork.h"
 #include "runtime/distinct_weights.h"
 #include "runtime/library/library.h"
 
@@ -46,7 +47,7 @@ Variants::Entry Variants::load(Builds builds) const {
 Variant Variants::find(std::span<const ffi::Any> inputs) {
   const auto is_for_inputs = [&](const Entry& entry) { return serves(entry.variant->artifact(), inputs); };
   if (const auto found = std::ranges::find_if(first_, is_for_inputs); found != first_.end()) return found->variant;
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   const auto found = std::ranges::find_if(added_, is_for_inputs);
   if (found == added_.end()) return nullptr;
   added_.splice(added_.begin(), added_, found);
@@ -60,7 +61,7 @@ Variant Variants::add(Builds builds) {
   }
   weights.share(builds);
   Entry entry = load(std::move(builds));
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   added_.push_front(std::move(entry));
   return added_.front().variant;
 }
@@ -69,7 +70,7 @@ std::optional<Builds> Variants::unload_excess() {
   // It is freed outside the lock: releasing a Python function waits for the GIL, whose holder may want the lock.
   std::list<Entry> excess;
   {
-    const std::scoped_lock lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     if (added_.size() <= capacity) return std::nullopt;
     excess.splice(excess.end(), added_, std::prev(added_.end()));
   }
@@ -79,7 +80,7 @@ std::optional<Builds> Variants::unload_excess() {
 std::vector<Variant> Variants::loaded() const {
   std::vector<Variant> variants;
   for (const Entry& entry : first_) variants.push_back(entry.variant);
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   for (const Entry& entry : added_) variants.push_back(entry.variant);
   return variants;
 }
@@ -87,7 +88,7 @@ std::vector<Variant> Variants::loaded() const {
 std::vector<Builds> Variants::builds() const {
   std::vector<Builds> all;
   for (const Entry& entry : first_) all.push_back(entry.builds());
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   for (const Entry& entry : added_) all.push_back(entry.builds());
   return all;
 }

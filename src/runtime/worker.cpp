@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime {
@@ -70,6 +71,7 @@ void Worker::dismiss() {
 }
 
 void Worker::serve() {
+  const DefaultFloatMode float_mode;
   while (true) {
     await_invitation();
     State expected = State::Invited;

@@ -29,7 +29,10 @@ FerruleStatus ferrule_load_plugin(const char* path, FerruleValue* error) {
 
 FerruleStatus ferrule_model_load(const char* path, const FerruleLoadOptions* options, FerruleModel** model,
                                  FerruleValue* error) {
-  return load(options, model, error, [&](const FerruleLoadOptions&) { return runtime::read_frl(given(path, "path")); });
+  return load(options, model, error, [&](const FerruleLoadOptions& known) {
+    using enum runtime::WeightStorage;
+    return runtime::read_frl(given(path, "path"), known.map_weights != 0 ? Mapped : Copied);
+  });
 }
 
 FerruleStatus ferrule_model_load_memory(const void* data, size_t size, const FerruleLoadOptions* options,

@@ -1,3 +1,4 @@
+#include "base/fork.h"
 #include "ffi/plugin.h"
 #include "runtime/library/library.h"
 #include "runtime_api/boundary.h"
@@ -19,6 +20,7 @@ ffi::Registry& with_plugin_interface(ffi::Registry& registry) {
 }  // namespace
 
 ffi::Registry& registry() {
+  const ForkDelay delay;
   static ffi::Registry& filled = with_plugin_interface(runtime::registry_with_library());
   return filled;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/cancellation.h"
 #include "loop/printer.h"
 #include "ops/control_flow.h"
 #include "schedule/access.h"
@@ -123,6 +124,7 @@ void EntryWriter::write_region(const Region& region, std::span<const Place> plac
 }
 
 void EntryWriter::write_group(const Group& group) {
+  cancellation_point();
   const Node& root = group.root();
   try {
     for (const Node* node : group.nodes) check_requirements(*node);

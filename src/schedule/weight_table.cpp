@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/cancellation.h"
 #include "base/pages.h"
 
 namespace ferrule {
@@ -36,7 +37,7 @@ Tensor packed(Weight weight, const std::shared_ptr<std::byte>& region, int64_t o
   if (weight.pack) {
     weight.pack(weight.source, place.data());
   } else {
-    std::copy_n(weight.source.data(), place.size(), place.data());
+    copy_releasing_pages(weight.source, place.data());
   }
   release_pages(std::move(weight.source));
   const std::shared_ptr<const void> owner(place.data(), [region, place](const void*) { discard_pages(place); });
@@ -71,6 +72,7 @@ std::vector<Tensor> WeightTable::pack(int threads) && {
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < tensors.size(); i = next++) {
+      cancellation_point();
       tensors[i] = packed(std::exchange(weights_[i], {}), region, offsets[i]);
     }
   };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "fuzz.h"
@@ -15,6 +16,7 @@ std::string with_checksums_mended(std::string_view bytes) {
   std::memcpy(&header, bytes.data(), sizeof header);
   header.file_bytes = bytes.size();
   header.description_checksum = frl::checksum(bytes.substr(sizeof header, header.weights_offset - sizeof header));
+  header.weights_checksum = frl::checksum(bytes.substr(std::min(header.weights_offset, bytes.size())));
   header.header_checksum = header.own_checksum();
   return std::string(header.bytes()).append(bytes.substr(sizeof header));
 }
@@ -24,5 +26,4 @@ std::string with_checksums_mended(std::string_view bytes) {
 void parse(std::string_view bytes) {
   const std::string file = bytes.size() < sizeof(frl::Header) ? std::string(bytes) : with_checksums_mended(bytes);
   read_frl_bytes(file);
-  check_frl_weights(file);
 }

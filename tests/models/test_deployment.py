@@ -19,7 +19,7 @@ from tests.python.c_runtime import SHARED, build_example, run_example
 COMMAND = Path(ferrule.__file__).with_name("ferrule")
 SERVER = """
 import sys, numpy, ferrule
-model = ferrule.load(sys.argv[1], threads=1)
+model = ferrule.load(sys.argv[1], threads=1, map_weights=True)
 model.run({port.name: numpy.ones((1, 16), numpy.int64) for port in model.inputs})
 print("ready", flush=True)
 sys.stdin.read()

@@ -205,7 +205,7 @@ def test_a_variant_compiled_under_a_later_plugin_is_not_kept(cache_folder):
     assert not entries(cache_folder)
 
 
-@pytest.mark.parametrize("columns", [32, 20_000], ids=["copied", "mapped"])
+@pytest.mark.parametrize("columns", [32, 20_000], ids=["small", "large"])
 def test_a_damaged_entry_is_rebuilt(cache_folder, columns):
     outcome(dense(2, columns))
     (other,) = entries(cache_folder)

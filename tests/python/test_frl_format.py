@@ -1,6 +1,5 @@
 """What the loader makes of old, new and damaged .frl files."""
 
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -68,18 +67,6 @@ def test_damage_to_any_byte_before_the_weights_is_refused(tmp_path):
         (tmp_path / "damaged.frl").write_bytes(FILE[:place] + bytes([FILE[place] ^ 4]) + FILE[place + 1 :])
         with pytest.raises(ferrule.Error, match="newer" if 8 <= place < 16 else r"damaged\.frl: .*damaged"):
             ferrule.load(tmp_path / "damaged.frl")
-
-
-def test_damaged_weights_do_not_get_a_new_checksum(tmp_path):
-    place = len(FILE) - len(take_apart(FILE)[1])
-    damaged = tmp_path / "damaged.frl"
-    damaged.write_bytes(FILE[:place] + bytes([FILE[place] ^ 4]) + FILE[place + 1 :])
-    for model in ferrule.load(damaged), ferrule.load(damaged.read_bytes()):
-        with pytest.raises(ferrule.ModelError, match="weights do not match"):
-            model.save(tmp_path / "again.frl")
-        with pytest.raises(ferrule.ModelError, match="weights do not match"):
-            pickle.dumps(model)
-    assert list(tmp_path.glob("again*")) == []
 
 
 def test_every_library_function_that_a_version_1_file_may_call_is_still_there():

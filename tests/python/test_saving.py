@@ -39,9 +39,9 @@ def cli(*arguments, status=0, **options):
     return result.stderr if status else result.stdout
 
 
-def saved(model):
+def saved(model, **options):
     model.save("model.frl")
-    return ferrule.load("model.frl")
+    return ferrule.load("model.frl", **options)
 
 
 def check_dense(model, weights=W):
@@ -61,7 +61,8 @@ def test_a_saved_model_is_the_same_model_and_compiles_nothing():
 
 def test_another_process_maps_the_weights_and_never_loads_llvm():
     ferrule.load("dense.onnx").save("model")  # What it is called does not matter.
-    script = "import ferrule; m = ferrule.load('model'); m.run({'x': [[0] * 256]}); print(*open('/proc/self/maps'))"
+    script = "import ferrule; m = ferrule.load('model', map_weights=True); m.run({'x': [[0] * 256]})"
+    script += "; print(*open('/proc/self/maps'))"
     maps = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert [line.split()[1] for line in maps.splitlines() if line.endswith("/model")] == ["r--p"]
     assert "ferrule_codegen" not in maps
@@ -139,8 +140,9 @@ def test_only_the_options_for_running_apply_to_a_file(option):
         ferrule.load("model.frl", **option)
 
 
-def test_a_loaded_model_carries_on_when_its_file_is_saved_over_or_deleted():
-    old = saved(ferrule.load("dense.onnx"))
+@pytest.mark.parametrize("map_weights", [False, True])
+def test_a_loaded_model_carries_on_when_its_file_is_saved_over_or_deleted(map_weights):
+    old = saved(ferrule.load("dense.onnx"), map_weights=map_weights)
     check_dense(saved(ferrule.load(parse(DENSE, w=-W))), -W)
     check_dense(old)
     Path("model.frl").unlink()
@@ -148,8 +150,8 @@ def test_a_loaded_model_carries_on_when_its_file_is_saved_over_or_deleted():
 
 
 @pytest.mark.parametrize("size", [0, None])
-def test_a_file_that_is_overwritten_in_place_is_an_error_and_no_crash(size):
-    model = saved(ferrule.load("dense.onnx"))
+def test_a_mapped_file_that_is_overwritten_in_place_is_an_error_and_no_crash(size):
+    model = saved(ferrule.load("dense.onnx"), map_weights=True)
     os.utime("model.frl")
     check_dense(model)
     ferrule.load(parse(DENSE, w=-W)).save("other.frl")

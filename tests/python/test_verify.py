@@ -119,6 +119,18 @@ def test_a_wrong_pass_is_found_and_reproduced():
     cli("verify", "model.onnx", *wrong_pass(), "--disable-passes", "careless")
 
 
+def test_a_reproducer_leaves_earlier_ones_alone_and_says_what_it_holds():
+    save("g (float[2] x) => (float[2] y) { n = Neg(x) y = Sigmoid(n) }")
+    Path("ferrule-reproducer").mkdir()
+    Path("ferrule-reproducer/program.txt").write_text("earlier")
+    assert "holds some of the model's weights" in cli("verify", "model.onnx", *wrong_pass(), status=1).stderr
+    findings = cli_json("verify", "model.onnx", *wrong_pass(), status=1)
+    assert findings["reproducer"]["folder"] == "ferrule-reproducer/3"
+    assert reproduce(findings)["reproducer"] is None
+    assert Path("ferrule-reproducer/program.txt").read_text() == "earlier"
+    assert sorted(path.name for path in Path("ferrule-reproducer").iterdir()) == ["2", "3", "program.txt"]
+
+
 def test_a_fault_that_exposing_every_value_would_hide():
     save_network("[gate] s = Sigmoid(h5) [gated] m = Mul(h5, s)")
     is_lone_gate = (

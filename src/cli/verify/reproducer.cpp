@@ -1,5 +1,6 @@
 #include "cli/verify/reproducer.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 #include <cstring>
 #include <fstream>
 
+#include "base/descriptor.h"
+#include "base/log.h"
 #include "cli/npz.h"
 #include "cli/write_file.h"
 #include "graph/text/text.h"
@@ -15,6 +18,9 @@ namespace ferrule::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view program_name = "program.txt";
+constexpr std::string_view inputs_name = "inputs.npz";
 
 /// These are about the original's files and names, or their effect is in the reproducer's program already.
 constexpr auto options_left_out =
@@ -59,16 +65,35 @@ NamedTensors inputs_of(const driver::Trial& trial) {
   return tensors;
 }
 
+/// Makes an empty program.txt where there is no reproducer yet, so that no other process chooses the same place.
+fs::path claim_folder(const fs::path& folder) {
+  for (int number = 1;; ++number) {
+    const fs::path place = number == 1 ? folder : folder / std::to_string(number);
+    std::error_code ignored;
+    fs::create_directories(place, ignored);
+    if (fs::exists(place / inputs_name, ignored) || (number > 1 && fs::is_regular_file(place, ignored))) continue;
+    const Descriptor file(::open((place / program_name).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file) return place;
+    if (errno != EEXIST) throw input_error("cannot write to \"{}\": {}", place.native(), system_failure());
+  }
+}
+
 }  // namespace
+
+bool is_reproducer(const fs::path& model, const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path numbered = folder / model.parent_path().filename();
+  return fs::equivalent(model, folder / program_name, ignored) ||
+         fs::equivalent(model, numbered / program_name, ignored);
+}
 
 Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder, const ModelFlags& model,
                             const std::vector<std::vector<std::string>>& options_used) {
   const NamedTensors inputs = inputs_of(fault.reproducer);
-  const fs::path program_path = fs::absolute(folder) / "program.txt";
-  const fs::path inputs_path = fs::absolute(folder) / "inputs.npz";
-  for (const fs::path& path : {program_path, inputs_path}) model.refuse_overwriting(path);
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);  // Without the folder, writing fails.
+  for (const std::string_view name : {program_name, inputs_name}) model.refuse_overwriting(fs::absolute(folder) / name);
+  const fs::path place = claim_folder(folder);
+  const fs::path program_path = fs::absolute(place) / program_name;
+  const fs::path inputs_path = fs::absolute(place) / inputs_name;
   write_file(program_path, to_text(fault.reproducer.program()));
 
   std::vector<std::string> words = launcher();
@@ -85,7 +110,9 @@ Reproducer write_reproducer(const driver::Fault& fault, const std::string& folde
   for (const std::vector<std::string>& option : options_used) {
     if (is_needed(option.front(), fault.culprit)) words.insert(words.end(), option.begin(), option.end());
   }
-  return {folder, shell_text(words)};
+  warn(fmt::format("the reproducer in \"{}\" holds some of the model's weights and values made from its inputs",
+                   place.native()));
+  return {place, shell_text(words)};
 }
 
 std::string shell_text(std::span<const std::string> words) {

@@ -11,9 +11,13 @@ struct Reproducer {
   std::string command;
 };
 
-/// Writes program.txt and inputs.npz. `options_used` are the options of this command, as `Command` gives them.
+/// Writes program.txt and inputs.npz to `folder`, or if it has either, to a new numbered folder inside it.
+/// `options_used` are the options of this command, as `Command` gives them.
 Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder, const ModelFlags& model,
                             const std::vector<std::vector<std::string>>& options_used);
+
+/// Whether `model` is a reproducer that was written for that folder.
+bool is_reproducer(const std::filesystem::path& model, const std::filesystem::path& folder);
 
 /// The words as a POSIX shell would have to be given them.
 std::string shell_text(std::span<const std::string> words);

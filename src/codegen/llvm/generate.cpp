@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 #include <shared_mutex>
+#include <utility>
 
 #include "codegen/library.h"
 #include "codegen/llvm/device_functions.h"
@@ -54,32 +55,44 @@ std::vector<Unit> split_into_units(const loop::Module& module) {
   return units;
 }
 
-/// Runs `work` on up to `threads` threads, the caller's included.
-void on_threads(int threads, size_t task_count, FunctionRef<void()> work) {
+/// Calls `compile(task, thread)` for each task, on up to `threads` threads, the caller's included.
+void for_each_task(size_t task_count, int threads, const Host& host, FunctionRef<void(size_t, int)> compile) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&](int thread) {
+    try {
+      for (size_t task = next++; task < task_count; task = next++) {
+        host.cancellation_point();
+        host.delaying_forks([&] {
+          const std::shared_lock lock(llvm_mutex);
+          compile(task, thread);
+        });
+      }
+    } catch (...) {
+      next = task_count;
+      throw;
+    }
+  };
   std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < std::min<size_t>(threads, task_count); ++i) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  for (int thread = 1; thread < threads && std::cmp_less(thread, task_count); ++thread) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work, thread));
   }
-  work();
+  work(0);
   for (std::future<void>& helper : helpers) helper.get();
 }
 
-std::vector<std::string> compile_units(const loop::Module& module, const Target& target, const Options& options) {
+std::vector<std::string> compile_units(const loop::Module& module, const Target& target, const Options& options,
+                                       const Host& host) {
   const Symbols symbols(module);
   const std::vector<Unit> units = split_into_units(module);
   std::vector<std::string> results(units.size());
-  std::atomic<size_t> next = 0;
-  on_threads(options.threads, units.size(), [&] {
-    std::array<std::optional<Machine>, 2> machines;
-    for (size_t i = next++; i < units.size(); i = next++) {
-      const std::shared_lock lock(llvm_mutex);
-      std::optional<Machine>& machine = machines[units[i].is_cold ? 1 : 0];
-      if (!machine) machine.emplace(target, units[i].is_cold);
-      Ir ir(target);
-      machine->prepare(ir);
-      for (const loop::Function* function : units[i].functions) emit_function(ir, *function, symbols);
-      results[i] = machine->translate(ir, options);
-    }
+  std::vector<std::array<std::optional<Machine>, 2>> machines(options.threads);
+  for_each_task(units.size(), options.threads, host, [&](size_t i, int thread) {
+    std::optional<Machine>& machine = machines[thread][units[i].is_cold ? 1 : 0];
+    if (!machine) machine.emplace(target, units[i].is_cold);
+    Ir ir(target);
+    machine->prepare(ir);
+    for (const loop::Function* function : units[i].functions) emit_function(ir, *function, symbols);
+    results[i] = machine->translate(ir, options);
   });
   return results;
 }
@@ -93,40 +106,43 @@ Target device_of(const Target& target) {
           .has_fma = true};
 }
 
-std::vector<std::string> generate_ptx(std::span<const loop::Function> kernels, const Target& target, Options options) {
+std::vector<std::string> generate_ptx(std::span<const loop::Function> kernels, const Target& target, Options options,
+                                      const Host& host) {
   const Target device = device_of(target);
   if (options.output == Output::SharedObject) options.output = Output::Assembly;
   std::vector<std::string> results(kernels.size());
-  std::atomic<size_t> next = 0;
-  on_threads(options.threads, kernels.size(), [&] {
-    for (size_t i = next++; i < kernels.size(); i = next++) {
-      const std::shared_lock lock(llvm_mutex);
-      const Machine machine(device, false);
-      Ir ir(device);
-      machine.prepare(ir);
-      emit_device_function(ir, kernels[i]);
-      results[i] = machine.translate(ir, options);
-    }
+  for_each_task(kernels.size(), options.threads, host, [&](size_t i, int /*thread*/) {
+    const Machine machine(device, false);
+    Ir ir(device);
+    machine.prepare(ir);
+    emit_device_function(ir, kernels[i]);
+    results[i] = machine.translate(ir, options);
   });
   return results;
 }
 
-std::string generate(const loop::Module& module, const Target& target, const Options& options) {
-  const std::vector<std::string> results = compile_units(module, target, options);
+std::string generate(const loop::Module& module, const Target& target, const Options& options, const Host& host) {
+  const std::vector<std::string> results = compile_units(module, target, options, host);
   if (options.output != Output::SharedObject) return std::accumulate(results.begin(), results.end(), std::string());
-  const std::lock_guard lock(llvm_mutex);
-  return link_shared_object(results);
+  std::string image;
+  host.delaying_forks([&] {
+    const std::lock_guard lock(llvm_mutex);
+    image = link_shared_object(results);
+  });
+  return image;
 }
 
 }  // namespace
 }  // namespace ferrule::codegen
 
 void ferrule_generate_code(const ferrule::loop::Module& module, const ferrule::Target& target,
-                           const ferrule::codegen::Options& options, std::string& result) {
-  result = ferrule::codegen::generate(module, target, options);
+                           const ferrule::codegen::Options& options, const ferrule::codegen::Host& host,
+                           std::string& result) {
+  result = ferrule::codegen::generate(module, target, options, host);
 }
 
 void ferrule_generate_ptx(std::span<const ferrule::loop::Function> kernels, const ferrule::Target& target,
-                          const ferrule::codegen::Options& options, std::vector<std::string>& result) {
-  result = ferrule::codegen::generate_ptx(kernels, target, options);
+                          const ferrule::codegen::Options& options, const ferrule::codegen::Host& host,
+                          std::vector<std::string>& result) {
+  result = ferrule::codegen::generate_ptx(kernels, target, options, host);
 }

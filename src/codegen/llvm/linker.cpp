@@ -64,6 +64,15 @@ void read_available(const Descriptor& pipe, std::string& bytes) {
   }
 }
 
+/// With no second thread to empty it, the pipe must hold the whole image. That is smaller than the objects but for its
+/// headers and padding.
+void make_room_in(const Descriptor& pipe, size_t object_bytes) {
+  constexpr size_t overhead_bytes = 256 << 10;
+  if (fcntl(pipe.number(), F_SETPIPE_SZ, object_bytes + overhead_bytes) >= 0) return;
+  throw resource_error("cannot start a thread, which linking {} bytes of code needs", object_bytes)
+      .with_help("raise the limit on processes, or load a .frl file that was compiled elsewhere");
+}
+
 void run_lld(const std::string& input, const std::string& output) {
   const std::array arguments = {
       "ld.lld",           "-shared",       "--no-undefined",  "-Bsymbolic",  "--threads=1", "--error-limit=0",
@@ -78,22 +87,27 @@ void run_lld(const std::string& input, const std::string& output) {
 
 std::string link_shared_object(const std::vector<std::string>& objects) {
   const Descriptor input(memfd_create("ferrule-objects", MFD_CLOEXEC));
-  write_all(input, archive_of(objects));
+  const std::string archive = archive_of(objects);
+  write_all(input, archive);
 
   // The output is a pipe because for a regular file lld makes a temporary one and takes over the process's signals.
   std::array ends = {-1, -1};
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw system_failure();
   const Descriptor reading(ends[0]);
   std::optional<Descriptor> writing(ends[1]);
-  // Some of lld's memory is freed only when its thread ends.
-  std::future<void> linking = std::async(std::launch::async, [&] {
+  const auto link = [&] {
     run_lld(input.path(), writing->path());
     writing.reset();
-  });
+  };
+  // Some of lld's memory is freed only when its thread ends.
+  std::future<void> linking = std::async(std::launch::async | std::launch::deferred, link);
+  const bool has_thread = linking.wait_for(std::chrono::seconds(0)) != std::future_status::deferred;
+  if (!has_thread) make_room_in(reading, archive.size());
+
   std::string image;
-  // A forked child may hold the pipe open, so its end may never come.
+  // If lld fails, or a spawned process holds the pipe open, its end does not come.
   for (pollfd event = {reading.number(), POLLIN}; (event.revents & POLLHUP) == 0; read_available(reading, image)) {
-    if (linking.wait_for(std::chrono::seconds(0)) == std::future_status::ready) break;
+    if (linking.wait_for(std::chrono::seconds(0)) != std::future_status::timeout) break;
     poll(&event, 1, /*timeout=*/10);
   }
   linking.get();

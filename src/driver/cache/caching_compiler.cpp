@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "base/fork.h"
 #include "driver/cache/digest.h"
 #include "driver/cache/entry.h"
 #include "driver/cache/extensions.h"
 #include "driver/cache/keys.h"
 #include "driver/compiler.h"
 #include "driver/dump.h"
+#include "driver/precompiled.h"
 #include "importers/paddle/import.h"
 #include "runtime/variants.h"
 
@@ -96,7 +98,11 @@ std::string CachingCompiler::entry_key(const std::vector<std::string>& data_file
   Digest digest;
   digest.add(key_, has_main_);
   for (const std::string& name : data_files) {
-    if (!data_digests_.contains(name)) data_digests_.emplace(name, data_file_digest(source_, name));
+    if (!data_digests_.contains(name)) {
+      std::string text = data_file_digest(source_, name);
+      const ForkDelay delay;
+      data_digests_.emplace(name, std::move(text));
+    }
     digest.add(name, data_digests_.at(name));
   }
   return digest.text();
@@ -105,7 +111,7 @@ std::string CachingCompiler::entry_key(const std::vector<std::string>& data_file
 std::optional<runtime::Bundle> CachingCompiler::read() try {
   const std::unique_ptr<CacheFolder> folder = key_.empty() ? nullptr : open_folder();
   if (!folder) return std::nullopt;
-  return read_entry(*folder, entry_key(names_in(folder->read_record(key_).value_or(""))));
+  return read_entry(*folder, entry_key(names_in(folder->read_record(key_).value_or(""))), weight_storage(options_));
 } catch (const Error&) {
   return std::nullopt;  // A file is missing or has changed, which the compile will explain.
 }

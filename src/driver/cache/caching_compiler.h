@@ -20,6 +20,7 @@ class CachingCompiler {
   CachingCompiler(ModelSource source, Options options);
 
   const ModelSource& source() const { return source_; }
+  const Options& options() const { return options_; }
   /// How many variants have been compiled, and not found.
   int compiles() const { return compiles_; }
 

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <xxhash.h>
 
+#include "base/cancellation.h"
 #include "base/mapped_file.h"
 #include "base/pages.h"
 
@@ -25,6 +26,7 @@ Digest& Digest::add_file(const MappedFile& file) {
   constexpr size_t piece_bytes = 4 << 20;
   add_number(std::ssize(file.bytes()));
   for (std::span<const std::byte> left = file.bytes(); !left.empty();) {
+    cancellation_point();
     const std::span<const std::byte> piece = left.first(std::min(piece_bytes, left.size()));
     XXH3_128bits_update(state_.get(), piece.data(), piece.size());
     discard_pages(piece);

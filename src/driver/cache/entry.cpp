@@ -3,33 +3,20 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "runtime/format/format.h"
-#include "runtime/format/shared_file.h"
 
 namespace ferrule::driver {
 namespace {
-
-/// A smaller entry is copied. That spares each run the system call which checks that a mapped file is intact.
-constexpr size_t least_mapped_bytes = 2 << 20;
 
 std::string file_name(const std::string& key) { return key + ".frl"; }
 
 /// It ends an entry's metadata, so a file under another's name is not taken for it.
 runtime::Metadata::value_type label_for(const std::string& key) { return {"ferrule.cache_key", key}; }
 
-void require_intact(const runtime::frl::SharedFile& file) try { file.require_intact(); } catch (const Error&) {
-  throw model_error("the model's entry in the disk cache has been overwritten").with_help("load the model again");
-}
-
 }  // namespace
 
-std::optional<runtime::Bundle> read_entry(const CacheFolder& folder, const std::string& key) try {
-  const auto file = std::make_shared<const runtime::frl::SharedFile>(folder.path_of(file_name(key)));
-  runtime::check_frl_weights(file->bytes());
-  const bool stays_mapped = file->bytes().size() >= least_mapped_bytes;
-  runtime::Bundle bundle = runtime::read_frl_bytes(file->bytes(), stays_mapped ? file : nullptr);
-  if (stays_mapped) bundle.require_intact = [file] { require_intact(*file); };
-
+std::optional<runtime::Bundle> read_entry(const CacheFolder& folder, const std::string& key,
+                                          runtime::WeightStorage storage) try {
+  runtime::Bundle bundle = runtime::read_frl(folder.path_of(file_name(key)), storage);
   runtime::Metadata& metadata = bundle.signature.metadata;
   if (metadata.empty() || metadata.back() != label_for(key)) return std::nullopt;
   metadata.pop_back();

@@ -9,7 +9,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/regular_file.h"
 #include "driver/cache/digest.h"
 #include "driver/options.h"
 
@@ -138,9 +138,10 @@ std::optional<std::string> CacheFolder::read_record(const std::string& key) cons
   const std::string name = key + ".record";
   if (::faccessat(folder_.number(), name.c_str(), F_OK, 0) != 0) return std::nullopt;
   try {
-    const std::shared_ptr<const MappedFile> file = MappedFile::open(path_of(name));
-    const std::string_view seal = file->text().substr(0, file->text().find('\n'));
-    const std::string_view text = file->text().substr(std::min(seal.size() + 1, file->text().size()));
+    const std::string file = read_file(path_of(name));
+    const std::string_view contents = file;
+    const std::string_view seal = contents.substr(0, contents.find('\n'));
+    const std::string_view text = contents.substr(std::min(seal.size() + 1, contents.size()));
     if (seal != seal_of(key, text)) return std::nullopt;
     mark_used(name);
     return std::string(text);

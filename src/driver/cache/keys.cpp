@@ -45,7 +45,7 @@ std::string options_digest(const Options& options) {
   // A new option fails to compile here until it has been thought about.
   const auto& [shapes, fetch, target, passes, disable_passes, threads, recompile, seed, kernels, precision,
                keep_float32, samples, tolerance, progress, choice, backends, min_subgraph_size, keep_native, strict,
-               backend_options, cache, cache_folder, memory_limit] = options;
+               backend_options, cache, cache_folder, memory_limit, map_weights] = options;
   Digest digest;
   digest.add(fetch, target, passes, disable_passes, seed, precision, keep_float32);
   digest.add(std::bit_cast<int64_t>(tolerance.value_or(0)), choice ? record_of(*choice) : "", samples.size());
@@ -73,10 +73,11 @@ std::string program_digest(const ModelSource& source) {
 }
 
 std::string source_digest(const ModelSource& source) {
-  source.files->require_unchanged();
   Digest digest;
-  digest.add(program_digest(source));
-  for (const std::string& name : data_files(source)) digest.add(data_file_digest(source, name));
+  source.files->read([&] {
+    digest.add(program_digest(source));
+    for (const std::string& name : data_files(source)) digest.add(data_file_digest(source, name));
+  });
   return digest.text();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fork.h"
 #include "base/near_matches.h"
 #include "driver/backends/profile.h"
 #include "driver/backends/registration.h"
@@ -28,6 +29,7 @@ ffi::Registry::IfPresent if_present(bool may_override) {
 }
 
 bool is_builtin_pass(const std::string& name) {
+  const ForkDelay delay;
   static const Names builtin = [] {
     ffi::Registry registry;
     passes::register_passes(registry);

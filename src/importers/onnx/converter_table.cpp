@@ -1,4 +1,5 @@
 #include "importers/onnx/converter_table.h"
+#include "base/fork.h"
 
 namespace ferrule::onnx {
 
@@ -56,6 +57,7 @@ void add_unary_converters(ConverterTable& table);
 void add_window_converters(ConverterTable& table);
 
 const ConverterTable& builtin_converters() {
+  const ForkDelay delay;
   static const ConverterTable converters = [] {
     ConverterTable table;
     add_arithmetic_converters(table);

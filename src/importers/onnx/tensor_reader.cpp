@@ -117,7 +117,7 @@ std::optional<uint64_t> number_in(const std::map<std::string, std::string>& entr
   return number;
 }
 
-/// Only the text is judged. Links are followed, since in a Hugging Face cache every file is one.
+/// This judges the text alone. ModelFiles judges where links lead.
 void require_inside_folder(const std::string& location) {
   const std::filesystem::path path(location);
   if (location.empty() || location.find('\0') != std::string::npos) {
@@ -211,6 +211,7 @@ TensorReader::Bytes TensorReader::external_bytes(const std::map<std::string, std
   try {
     file = source_.files->open(source_.path.parent_path() / location);
   } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Input) throw;
     throw model_error("its external data is missing: {}", error.what())
         .with_help("keep the model's data files beside it");
   }

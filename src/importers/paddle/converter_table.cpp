@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include "base/fork.h"
 
 namespace ferrule::paddle {
 
@@ -40,6 +41,7 @@ const Converter* ConverterTable::find(Format format, const std::string& op) cons
 }
 
 const ConverterTable& builtin_converters() {
+  const ForkDelay delay;
   static const ConverterTable filled = [] {
     ConverterTable table;
     add_arithmetic_converters(table);

@@ -29,14 +29,17 @@ struct SaveOptions {
 /// The path leads to the old file or the whole new one at every moment, and models loaded from the old one carry on.
 void save_frl(const Bundle& bundle, const std::filesystem::path& path, const SaveOptions& options = {});
 
-// The readers are safe on any bytes. They check all but the weights, which they do not touch, and load no code.
+// The readers are safe on any bytes. They check every one, and load no code.
 
-/// The weights are mapped read-only, and so shared between processes.
-Bundle read_frl(const std::filesystem::path& path);
+/// Where the weights of a file are kept.
+enum class WeightStorage : uint8_t {
+  Copied,  ///< Nothing that happens to the file affects the model.
+  Mapped,  ///< Processes share them, and the file must not be written to in place.
+};
+
+Bundle read_frl(const std::filesystem::path& path, WeightStorage storage);
+
 /// If `owner` is given and `bytes` are aligned, the weights view them. Otherwise the weights are copied.
 Bundle read_frl_bytes(std::string_view bytes, std::shared_ptr<const void> owner = nullptr);
-
-/// Reads the whole file, and throws a model error unless the weights match their checksum.
-void check_frl_weights(std::string_view bytes);
 
 }  // namespace ferrule::runtime

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/pages.h"
 #include "runtime/format/checksum.h"
 #include "runtime/format/format.h"
@@ -75,42 +76,64 @@ Contents checked_contents(std::string_view file, const Header& header) {
   return contents;
 }
 
-void check_weights(std::string_view weights, const Header& header) {
-  if (checksum(weights) != header.weights_checksum) throw damaged("the weights do not match their checksum");
-}
-
-}  // namespace
-
-Bundle read_frl_bytes(std::string_view bytes, std::shared_ptr<const void> owner) {
-  const Header header = Header::of(bytes);
-  Contents contents = checked_contents(bytes, header);
-
-  const std::string_view in_place = bytes.substr(header.weights_offset);
-  const bool may_view = owner && reinterpret_cast<uintptr_t>(in_place.data()) % buffer_alignment == 0;
-  const WeightSection weights = may_view ? WeightSection{in_place, std::move(owner)} : WeightSection::copy_of(in_place);
-
-  Bundle bundle{.signature = std::move(contents.signature),
-                .check_weights = [weights, header] { check_weights(weights.bytes, header); }};
+Bundle bundle_of(std::string_view file, const Header& header, const WeightSection& weights, uint64_t weights_checksum) {
+  Contents contents = checked_contents(file, header);
+  if (weights_checksum != header.weights_checksum) throw damaged("the weights do not match their checksum");
+  Bundle bundle{.signature = std::move(contents.signature)};
   for (const EncodedVariant& variant : contents.variants) {
     bundle.variants.push_back(builds_of(variant, bundle.signature, weights));
   }
   return bundle;
 }
 
-Bundle read_frl(const std::filesystem::path& path) {
-  const auto file = std::make_shared<const SharedFile>(path);
+Bundle read_copy(const RegularFile& file) {
+  // Each piece is still in the core's cache when it is added to the checksum.
+  constexpr size_t piece_bytes = 256 << 10;
+  const std::shared_ptr<std::byte> memory = allocate_pages(file.stamp().size);
+  const std::span copy(reinterpret_cast<char*>(memory.get()), file.stamp().size);
+  const std::string_view bytes(copy.data(), copy.size());
+  const auto fill = [&](size_t offset, size_t count) {
+    const std::string_view piece = bytes.substr(offset, count);
+    file.read(offset, copy.subspan(offset, piece.size()));
+    return piece;
+  };
+
+  fill(0, page_bytes);
+  const Header header = Header::of(bytes);
+  fill(page_bytes, header.weights_offset - page_bytes);
+  RunningChecksum of_weights;
+  for (size_t offset = header.weights_offset; offset < bytes.size(); offset += piece_bytes) {
+    cancellation_point();
+    of_weights.add(fill(offset, piece_bytes));
+  }
+  return bundle_of(bytes, header, {bytes.substr(header.weights_offset), memory}, of_weights.value());
+}
+
+Bundle read_mapped(const RegularFile& file) {
+  const BusErrorTrap trap;
+  const auto shared = std::make_shared<const SharedFile>(file);
+  Bundle bundle = read_frl_bytes(shared->bytes(), shared);
+  bundle.require_intact = [shared] { shared->require_intact(); };
+  return bundle;
+}
+
+}  // namespace
+
+Bundle read_frl_bytes(std::string_view bytes, std::shared_ptr<const void> owner) {
+  const Header header = Header::of(bytes);
+  const std::string_view in_place = bytes.substr(header.weights_offset);
+  const bool may_view = owner && reinterpret_cast<uintptr_t>(in_place.data()) % buffer_alignment == 0;
+  const WeightSection weights = may_view ? WeightSection{in_place, std::move(owner)} : WeightSection::copy_of(in_place);
+  return bundle_of(bytes, header, weights, checksum(weights.bytes));
+}
+
+Bundle read_frl(const std::filesystem::path& path, WeightStorage storage) {
+  const RegularFile file(path);
   try {
-    Bundle bundle = read_frl_bytes(file->bytes(), file);
-    bundle.require_intact = [file] { file->require_intact(); };
-    return bundle;
+    return storage == WeightStorage::Mapped ? read_mapped(file) : read_copy(file);
   } catch (const Error& error) {
     throw error.at(path.native());
   }
-}
-
-void check_frl_weights(std::string_view bytes) {
-  const Header header = Header::of(bytes);
-  check_weights(bytes.substr(header.weights_offset), header);
 }
 
 }  // namespace ferrule::runtime

@@ -83,7 +83,7 @@ Contents contents_of(const Bundle& bundle, WeightSection& weights) {
 
 /// A file that is laid out and not yet written.
 struct Layout {
-  explicit Layout(const Bundle& bundle) : check_weights(bundle.check_weights) {
+  explicit Layout(const Bundle& bundle) {
     if (bundle.require_intact) bundle.require_intact();
     description = encode(contents_of(bundle, weights));
     header.description_bytes = description.size();
@@ -93,7 +93,6 @@ struct Layout {
   }
 
   void write(Sink sink) {
-    if (check_weights) check_weights();  // The new checksum would otherwise vouch for old damage.
     RunningChecksum of_weights;
     weights.write([&](std::string_view piece) { of_weights.add(piece); });
     header.description_checksum = checksum(description);
@@ -105,7 +104,6 @@ struct Layout {
     weights.write(sink);
   }
 
-  std::function<void()> check_weights;
   Header header;
   std::string description;  ///< With zeros after it, up to the weights.
   WeightSection weights;

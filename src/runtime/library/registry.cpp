@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/fork.h"
 #include "runtime/cuda/functions.h"
 #include "runtime/cuda/tensors.h"
 #include "runtime/library/library.h"
@@ -28,6 +29,7 @@ ffi::Registry& with_library(ffi::Registry& registry) {
 }  // namespace
 
 ffi::Registry& registry_with_library() {
+  const ForkDelay delay;
   static ffi::Registry& filled = with_library(ffi::process_registry());
   return filled;
 }

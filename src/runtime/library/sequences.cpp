@@ -1,5 +1,7 @@
 // The values that generated code holds by a handle: sequences, optionals and tensors of any rank.
 
+#include "runtime/library/sequences.h"
+
 #include <algorithm>
 
 #include "ffi/registry.h"
@@ -24,13 +26,6 @@ struct Sequence {
 Any sequence_of(std::vector<Any> tensors) {
   const size_t count = tensors.size();
   return ffi::pack(Sequence{std::make_shared<std::vector<Any>>(std::move(tensors)), count});
-}
-
-/// A caller's sequence is a list.
-std::span<const Any> tensors_in(const Any& sequence) {
-  if (sequence.tag() != FERRULE_OPAQUE) return sequence.items();
-  const Sequence& own = ffi::unpack<Sequence>(sequence);
-  return std::span(*own.shared).first(own.count);
 }
 
 /// A negative position counts from the end.
@@ -65,7 +60,7 @@ Tensor allocate(DType dtype, const std::vector<int64_t>& shape) {
 }
 
 Tensor copy_of(const Tensor& tensor) {
-  claim_memory(static_cast<int64_t>(tensor.bytes()) + bytes_for_each_tensor);
+  claim_memory(footprint_of(tensor));
   return tensor.copy();
 }
 
@@ -187,6 +182,24 @@ Any unwrap(const Any& optional) {
 Tensor scalar(DType dtype, int64_t value) { return Tensor::filled({}, Scalar::of_integer(dtype, value)); }
 
 }  // namespace
+
+bool is_sequence(const Any& value) {
+  return value.tag() == FERRULE_LIST || value.type_name() == ffi::opaque_name<Sequence>();
+}
+
+std::span<const Any> tensors_in(const Any& sequence) {
+  if (sequence.tag() != FERRULE_OPAQUE) return sequence.items();
+  const Sequence& own = ffi::unpack<Sequence>(sequence);
+  return std::span(*own.shared).first(own.count);
+}
+
+int64_t footprint_of(const Tensor& tensor) {
+  size_t bytes = tensor.bytes() + bytes_for_each_tensor;
+  if (tensor.dtype() == DType::String) {
+    for (int64_t i = 0; i < tensor.size(); ++i) bytes += sizeof(std::string) + tensor.string_at(i).size();
+  }
+  return static_cast<int64_t>(bytes);
+}
 
 void add_sequence_functions(ffi::Registry& registry) {
   registry.add("library.sequence.construct", ffi::Function::packed(construct));

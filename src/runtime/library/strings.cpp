@@ -5,6 +5,7 @@
 #include <cwctype>
 #include <unordered_set>
 
+#include "base/fork.h"
 #include "ffi/registry.h"
 #include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
@@ -80,10 +81,16 @@ std::vector<Tensor> split(const Tensor& x, const Tensor& delimiter, int64_t max_
 
 enum class Case : uint8_t { Unchanged, Lower, Upper };
 
+locale_t unicode_locale() {
+  const ForkDelay delay;
+  static const locale_t locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  return locale;
+}
+
 /// By Unicode's simple mappings, whatever locale the process has.
 std::string in_case(std::string_view text, Case wanted) {
   if (wanted == Case::Unchanged) return std::string(text);
-  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t unicode = unicode_locale();
   if (unicode == nullptr) throw resource_error("changing the case of text needs the locale C.UTF-8");
   std::wstring characters = decode_utf8(text);
   for (wchar_t& c : characters) {

@@ -34,6 +34,9 @@ TEST(Compiler, WritesAFileForOtherMachinesToo) {
   std::ofstream(path) << program;
   compile_to_file(path, path + ".frl", {.target = "armv8-a,x86-64-v2"});
   EXPECT_THAT(run(compile(path + ".frl")), ElementsAre(2, -4));
+  EXPECT_THAT(run(Model::load(path + ".frl", {.map_weights = true})), ElementsAre(2, -4));
+  EXPECT_THAT([&] { compile_to_file(path, path); }, ThrowsMessage<Error>(HasSubstr("the model itself")));
+  EXPECT_THAT([&] { save(compile(path), path); }, ThrowsMessage<Error>(HasSubstr("the model itself")));
   EXPECT_THAT([&] { compile(path, {.target = "abacus"}); }, ThrowsMessage<Error>(HasSubstr("no target named")));
   for (const std::string& file : {path, path + ".frl"}) std::remove(file.c_str());
 }

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <span>
+
+#include "base/regular_file.h"
+
+/// Mapping a file that someone else may truncate, as `cp` does to the file that it replaces. Touching a page past the
+/// new end raises SIGBUS.
+namespace ferrule {
+
+/// The first bytes of a file, mapped privately.
+class Mapping {
+ public:
+  /// `protection` is as for mmap.
+  Mapping(const RegularFile& file, size_t size, int protection);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+  /// Whether a BusErrorTrap has caught a fault in it. It then holds zeros for good.
+  bool has_faulted() const { return has_faulted_; }
+
+ private:
+  friend class BusErrorTrap;
+
+  std::span<std::byte> bytes_;
+  std::atomic<bool> has_faulted_ = false;
+};
+
+/// While any of these lives, a fault in a Mapping replaces its pages by zeros, and the thread carries on. Any other
+/// SIGBUS goes to the program's own handler, which is put back when the last trap ends.
+class BusErrorTrap {
+ public:
+  BusErrorTrap();
+  BusErrorTrap(const BusErrorTrap&) = delete;
+  BusErrorTrap& operator=(const BusErrorTrap&) = delete;
+  ~BusErrorTrap();
+
+  /// For the signal's handler. Returns false if `address` is in no Mapping.
+  static bool repair(const void* address);
+};
+
+}  // namespace ferrule

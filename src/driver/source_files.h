@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "base/float_mode.h"
+#include "driver/options.h"
+
+/// Keeping a compile safe from what happens to its files, and those files safe from what it writes.
+namespace ferrule::driver {
+
+/// Returns what `work` does, which may read the source and compute with its constants. The result depends neither on
+/// the caller's floating-point mode nor on a file that is overwritten meanwhile, which is an error.
+template <typename Work>
+auto reading(const ModelSource& source, const Work& work) {
+  const DefaultFloatMode float_mode;
+  std::optional<decltype(work())> result;
+  source.files->read([&] { result.emplace(work()); });
+  return std::move(*result);
+}
+
+/// Throws an input error if `output` is a file that the model is compiled from. Files of weights are known once it has
+/// been imported.
+void refuse_overwriting(const ModelSource& source, const Options& options, const std::filesystem::path& output);
+
+}  // namespace ferrule::driver
