@@ -102,11 +102,10 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .frl file with every variant compiled so far. `load` and the C runtime run it as it is.
 
-        A path that leads to a file from which the model is compiled raises InputError.
+        A path that leads to an existing file of another kind, such as the model's source, raises InputError.
         """
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"expected a path, got {type(path).__name__}")
-        self._origin.refuse_overwriting(path)
         self._native.save(os.fsencode(path))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 The pickle also says where the model came from, for a machine that cannot run the artifact.
 """
 
-import contextlib
 import copy
 import os
 from collections.abc import Callable, Mapping
@@ -12,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ferrule._errors import Error, InputError, UnsupportedError
+from ferrule._errors import Error, UnsupportedError
 from ferrule._kernels import KernelSource, ScriptFunction
 from ferrule._plugins import Plugin
 
@@ -44,12 +43,6 @@ class Origin:
             "kernels": [_portable_kernels(source) for source in options["kernels"]],
         }
         return Origin(path, copy.deepcopy({**options, **portable}))
-
-    def refuse_overwriting(self, output: str | os.PathLike[str]) -> None:
-        """An unpickled model was loaded from its artifact, so only this knows its source."""
-        with contextlib.suppress(OSError):
-            if self.digest and self.path and Path(output).exists() and Path(output).samefile(self.path):
-                raise InputError(f'"{output}" is the model itself\n help: write to another file')
 
 
 def reduce(model: "Model") -> tuple[Callable[[bytes, Origin], "Model"], tuple[bytes, Origin]]:

@@ -27,9 +27,21 @@ Plugin = str | os.PathLike[str] | ModuleType
 _GROUP = "ferrule.plugins"
 
 _files: dict[Path, ModuleType] = {}
+_running: dict[Path, int] = {}  # the files that have not finished, and the thread of each
 _files_lock = threading.RLock()
-# A child must not inherit it locked, or a plugin half run.
-os.register_at_fork(before=_files_lock.acquire, after_in_parent=_files_lock.release, after_in_child=_files_lock.release)
+
+
+def _forget_other_threads() -> None:
+    """A forked child runs afresh the files that other threads were running."""
+    global _files_lock
+    _files_lock = threading.RLock()
+    for path, thread in list(_running.items()):
+        if thread != threading.get_ident():
+            del _running[path]
+            _files.pop(path, None)
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def register_pass(
@@ -151,12 +163,15 @@ def _run_file(path: Path) -> None:
     name = f"ferrule_plugin_{len(_files)}_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
+    _running[path] = threading.get_ident()
     module = _files[path] = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
     except BaseException:
         del _files[path], sys.modules[name]
         raise
+    finally:
+        del _running[path]
 
 
 def _versioned(fn: Callable[..., object], version: str | int | None) -> object:

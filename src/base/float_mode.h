@@ -14,12 +14,12 @@ namespace ferrule {
 class DefaultFloatMode {
  public:
   DefaultFloatMode() {
-    if (is_changed()) write(default_mode);
+    if (differ(callers_, default_mode)) write(default_mode);
   }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
   ~DefaultFloatMode() {
-    if (is_changed()) write(callers_);
+    if (differ(callers_, read())) write(callers_);
   }
 
  private:
@@ -40,7 +40,7 @@ class DefaultFloatMode {
   static void write(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #endif
 
-  bool is_changed() const { return (callers_ & ~status_flags) != default_mode; }
+  static bool differ(uint64_t a, uint64_t b) { return ((a ^ b) & ~status_flags) != 0; }
 
   uint64_t callers_ = read();
 };

@@ -40,6 +40,16 @@ bool is_handling_bus_errors() {
   return action.sa_sigaction == on_bus_error;
 }
 
+/// Returns whether the signal was blocked on this thread. A fault while it is blocked kills the process.
+bool block_bus_errors(bool is_blocked) {
+  sigset_t bus_error;
+  sigset_t before;
+  sigemptyset(&bus_error);
+  sigaddset(&bus_error, SIGBUS);
+  pthread_sigmask(is_blocked ? SIG_BLOCK : SIG_UNBLOCK, &bus_error, &before);
+  return sigismember(&before, SIGBUS) == 1;
+}
+
 }  // namespace
 
 Mapping::Mapping(const RegularFile& file, size_t size, int protection) {
@@ -60,7 +70,7 @@ Mapping::~Mapping() {
   ::munmap(bytes_.data(), bytes_.size());
 }
 
-BusErrorTrap::BusErrorTrap() {
+BusErrorTrap::BusErrorTrap() : was_blocked_(block_bus_errors(false)) {
   const ForkSafeLock lock(mutex);
   if (trap_count++ > 0 || is_handling_bus_errors()) return;
   struct sigaction action = {};
@@ -70,6 +80,7 @@ BusErrorTrap::BusErrorTrap() {
 }
 
 BusErrorTrap::~BusErrorTrap() {
+  if (was_blocked_) block_bus_errors(true);
   const ForkSafeLock lock(mutex);
   // A handler that the program has set meanwhile stays.
   if (--trap_count == 0 && is_handling_bus_errors()) ::sigaction(SIGBUS, &programs_action, nullptr);

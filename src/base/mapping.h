@@ -41,6 +41,9 @@ class BusErrorTrap {
 
   /// For the signal's handler. Returns false if `address` is in no Mapping.
   static bool repair(const void* address);
+
+ private:
+  bool was_blocked_;
 };
 
 }  // namespace ferrule

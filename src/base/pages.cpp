@@ -41,6 +41,10 @@ void discard_pages(std::span<const std::byte> memory) {
   if (first < last) ::madvise(std::bit_cast<void*>(first), last - first, MADV_DONTNEED);
 }
 
+std::shared_ptr<const void> own_pages(std::span<const std::byte> part, std::shared_ptr<const void> region) {
+  return {part.data(), [part, region = std::move(region)](const void*) { discard_pages(part); }};
+}
+
 void release_pages(Tensor tensor) {  // NOLINT(performance-unnecessary-value-param): this may be its last owner.
   if (const MappedFile* file = MappedFile::behind(tensor.owner())) {
     // These pages can be read again, and touching one has brought its neighbours in too.

@@ -16,6 +16,10 @@ std::shared_ptr<std::byte> allocate_pages(size_t bytes);
 /// Hands back the pages that lie wholly inside `memory`. What they held is lost.
 void discard_pages(std::span<const std::byte> memory);
 
+/// An owner for `part` of `region`. It keeps the region mapped but only its own pages filled, and discards them at its
+/// end.
+std::shared_ptr<const void> own_pages(std::span<const std::byte> part, std::shared_ptr<const void> region);
+
 /// Lets go of a tensor that will not be read again soon, so that it takes no room even if it is a view of a file that
 /// stays mapped, or memory that the allocator would keep for later.
 void release_pages(Tensor tensor);

@@ -179,10 +179,7 @@ const ModelSource& ModelFlags::source() const {
   return *source_;
 }
 
-void ModelFlags::reading(FunctionRef<void()> work) const {
-  const DefaultFloatMode float_mode;
-  source().files->read(work);
-}
+void ModelFlags::reading(FunctionRef<void()> work) const { driver::read_source(source(), work); }
 
 void ModelFlags::choose_precision() { options = driver::with_chosen_precision(source(), std::move(options)); }
 

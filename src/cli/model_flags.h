@@ -16,7 +16,7 @@ class ModelFlags {
   void declare(Command& command);
   /// It is opened by the first call.
   const ModelSource& source() const;
-  /// For a command that reads the source itself, not through `load`: does `work` as `driver::reading` would.
+  /// For a command that reads the source itself, not through `load`: see `driver::read_source`.
   void reading(FunctionRef<void()> work) const;
   /// For a command that compiles more than once, or not through `load`: settles precision "auto" now.
   void choose_precision();

@@ -29,6 +29,7 @@ void opt(const OptFlags& flags) {
   if (!imported.program) throw input_error("the model has no program until it is run: {}", imported.waiting_for);
 
   driver::Dump dump(flags.dump_folder);
+  dump.refuse_overwriting(flags.model.source().path);
   const Program program = driver::apply_passes(*imported.program, driver::chosen_passes(options), options, dump,
                                                {flags.verify, [&](std::string_view pass, const Program& /*result*/,
                                                                   double seconds) { report_time(pass, seconds); }});

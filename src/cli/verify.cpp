@@ -112,7 +112,7 @@ void verify(VerifyFlags& flags, const Command& command) {
   if (const std::optional<driver::Fault>& fault = report.last().fault;
       fault && !is_reproducer(source.path, flags.reproducer_folder)) {
     try {
-      report.reproducer = write_reproducer(*fault, flags.reproducer_folder, flags.model, command.options_used());
+      report.reproducer = write_reproducer(*fault, flags.reproducer_folder, command.options_used());
     } catch (const Error& error) {
       warn(fmt::format("there is no reproducer: {}", error.what()));
     }

@@ -22,6 +22,18 @@ Dump Dump::none() {
   return dump;
 }
 
+void Dump::refuse_overwriting(const std::filesystem::path& source) const {
+  std::error_code ignored;
+  if (!*this) return;
+  const std::filesystem::path file = std::filesystem::canonical(source, ignored);
+  const std::string name = file.filename();
+  const size_t digits = name.find_first_not_of("0123456789");
+  const bool is_named_as_stage = digits >= 2 && digits < name.size() && name[digits] == '-' && name.ends_with(".py");
+  if (!is_named_as_stage || !std::filesystem::equivalent(file.parent_path(), folder_, ignored)) return;
+  throw input_error("the dump could overwrite \"{}\", which is the model itself", source.native())
+      .with_help("dump to another folder");
+}
+
 void Dump::write(std::string_view stage, const Program& program) {
   if (*this) write(stage, "py", to_text(program, {.elide_constants = true}));
 }

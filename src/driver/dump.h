@@ -21,6 +21,8 @@ class Dump {
   void write(std::string_view stage, std::string_view extension, std::string_view text);
   /// Does nothing if there is no folder.
   void write(std::string_view stage, const Program& program);
+  /// Throws if a stage could be written over `source`.
+  void refuse_overwriting(const std::filesystem::path& source) const;
   bool is_empty() const { return count_ == 0; }
 
  private:

@@ -4,6 +4,7 @@
 #include "driver/cache/caching_compiler.h"
 #include "driver/cache/keys.h"
 #include "driver/compiler.h"
+#include "driver/dump.h"
 #include "driver/precompiled.h"
 #include "driver/source_files.h"
 #include "driver/tuning/tuning.h"
@@ -16,6 +17,7 @@ ModelSource source_from_file(const std::filesystem::path& file_or_folder) {
 
   // Files beside it may be read by a later compile, when the working directory has changed.
   ModelSource source{.path = path.empty() ? path : std::filesystem::absolute(path)};
+  Dump().refuse_overwriting(source.path);
   const std::shared_ptr<const MappedFile> file = source.files->open(source.path);
   source.bytes = file->text();
   source.owner = file;

@@ -2,19 +2,21 @@
 
 #include <optional>
 
-#include "base/float_mode.h"
+#include "base/function_ref.h"
 #include "driver/options.h"
 
 /// Keeping a compile safe from what happens to its files, and those files safe from what it writes.
 namespace ferrule::driver {
 
-/// Returns what `work` does, which may read the source and compute with its constants. The result depends neither on
-/// the caller's floating-point mode nor on a file that is overwritten meanwhile, which is an error.
+/// Does `work`, which may read the source and compute with its constants. The result depends neither on the caller's
+/// floating-point mode nor on a file that is overwritten meanwhile, which is an error.
+void read_source(const ModelSource& source, FunctionRef<void()> work);
+
+/// The same, for work that has a result.
 template <typename Work>
 auto reading(const ModelSource& source, const Work& work) {
-  const DefaultFloatMode float_mode;
   std::optional<decltype(work())> result;
-  source.files->read([&] { result.emplace(work()); });
+  read_source(source, [&] { result.emplace(work()); });
   return std::move(*result);
 }
 

@@ -70,7 +70,10 @@ struct Convert<T> {
   static Any pack(T value) { return value; }
   static T unpack(const Any& any) {
     const int64_t value = any.integer();
-    if (!std::in_range<T>(value)) throw input_error("{} is out of range", value);
+    if (!std::in_range<T>(value)) {
+      throw input_error("{} is out of range, which is {} to {}", value, std::numeric_limits<T>::min(),
+                        std::numeric_limits<T>::max());
+    }
     return static_cast<T>(value);
   }
 };

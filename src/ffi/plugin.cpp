@@ -5,7 +5,9 @@
 
 #include <filesystem>
 
+#include "base/compile_mutex.h"
 #include "base/fork.h"
+#include "base/temporarily.h"
 #include "ffi/registry.h"
 
 namespace ferrule::ffi {
@@ -52,27 +54,44 @@ void remember_file(const void* library, const std::filesystem::path& path) {
   plugin_files.emplace(library, MappedFile::open(path));
 }
 
-void load_library(const std::filesystem::path& path) {
-  // A plugin may load another.
-  static std::recursive_mutex mutex;
-  static std::map<void*, std::optional<Error>> failures;
-  const ForkDelay delay;
-  const std::scoped_lock lock(mutex);
+/// What became of each library's start. One that is still starting has the `fork_generation` in which it began.
+struct StartState {
+  int unfinished_in = 0;
+  std::optional<Error> failure;
+};
 
+void load_library(const std::filesystem::path& path) {
+  // A start may wait for Python's lock, so forks cannot wait for it. It may also load another plugin.
+  static CompileMutex mutex;
+  static std::map<void*, StartState> starts;
+  thread_local bool is_nested = false;
+  std::unique_lock lock(mutex, std::defer_lock);
+  if (!is_nested) lock.lock();
+  const Temporarily nested(is_nested, true);
+
+  std::optional<ForkDelay> delay(std::in_place);
   publish_c_interface();
   // Never closed, as its functions may be held anywhere. A bare name would be looked for among the system's libraries.
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw input_error("{}", dlerror());
-  const auto [entry, is_new] = failures.try_emplace(library);
-  try {
-    if (is_new) {
+  const auto [entry, is_new] = starts.try_emplace(library, StartState{fork_generation()});
+  delay.reset();
+
+  StartState& state = entry->second;
+  if (is_new) {
+    try {
       remember_file(library, path);
       start(library);
+    } catch (const Error& error) {
+      state.failure = error;
     }
-  } catch (const Error& error) {
-    entry->second = error;
+    state.unfinished_in = 0;
   }
-  if (const std::optional<Error>& failure = entry->second) throw Error(*failure);
+  if (state.unfinished_in != 0 && state.unfinished_in != fork_generation()) {
+    throw input_error("another thread was starting it when this process was forked")
+        .with_help("load it before forking");
+  }
+  if (state.failure) throw Error(*state.failure);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "graph/procedure_writer.h"
 #include "loop/simplify.h"
 #include "ops/elementwise.h"
+#include "ops/reduction.h"
 #include "ops/sources.h"
 
 namespace ferrule::ops {
@@ -123,8 +124,14 @@ Value gather_elements(Value x, Value indices, int64_t axis) {
   return add_node(GatherElements{normalise_axis(axis, x.rank())}, {x, indices});
 }
 
-Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine) {
-  return add_node(Scatter{normalise_axis(axis, x.rank()), std::move(combine)}, {x, indices, updates});
+Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine,
+              const std::optional<Dim>& most_per_element) {
+  Scatter op{normalise_axis(axis, x.rank()), std::move(combine)};
+  const bool is_rounded = is_float(x.dtype()) && (op.combine == "add" || op.combine == "mul");
+  if (!is_rounded || loop::can_prove(most_per_element.value_or(updates.dim(op.axis)) <= most_plain_float32_terms)) {
+    return add_node(std::move(op), {x, indices, updates});
+  }
+  return cast(add_node(std::move(op), {cast(x, DType::F64), indices, cast(updates, DType::F64)}), x.dtype());
 }
 
 void add_indexing_ops(OpTable& table) { add_ops<CheckIndices, Gather, GatherElements, Scatter>(table); }

@@ -56,6 +56,8 @@ Value check_indices(Value indices, const Dim& size);
 // These take indices that are checked already, or in range by construction. A negative axis counts from the end.
 Value gather(Value x, Value indices, int64_t axis);
 Value gather_elements(Value x, Value indices, int64_t axis);
-Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine = "replace");
+/// Sums and products are taken in float64 if an element may get many updates: `most_per_element`, or else all of them.
+Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine = "replace",
+              const std::optional<Dim>& most_per_element = {});
 
 }  // namespace ferrule::ops

@@ -21,7 +21,8 @@ Expr code_at(const Operand& packed, int64_t bits, const Expr& row, const Expr& p
 TensorType PackedMatMul::infer(Inference& inference, const TensorType& x, const TensorType& codes,
                                const TensorType& scales, const TensorType& zero_points) const {
   const int64_t per_byte = codes_per_byte(bits);
-  if (block_size < 1 || block_size > loop::max_size) throw model_error("the block size {} is not valid", block_size);
+  if (block_size < 1 || block_size > loop::max_size)
+    throw model_error("the block size {} is not from 1 to {}", block_size, loop::max_size);
   if (x.rank() == 0) throw model_error("a scalar cannot be an operand of a matmul");
   if (!is_float(scales.dtype)) throw model_error("the scales must be floats, not {}", to_string(scales));
   inference.require_dtype(x, DType::F32, "the input");

@@ -4,6 +4,9 @@
 
 namespace ferrule::ops {
 
+/// At worst, a plain float32 sum of this many terms loses 7.7e-6 of the sum of their magnitudes. Longer ones need care.
+inline constexpr int64_t most_plain_float32_terms = 128;
+
 /// Combines the elements along some axes, which stay with size 1. No elements give the identity of `combine`.
 struct Reduce {
   static constexpr std::string_view name = "reduce";

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <unordered_set>
 
 #include "graph/rewrite.h"
@@ -19,6 +20,7 @@
 #include "ops/packed_matmul.h"
 #include "ops/reduction.h"
 #include "ops/require.h"
+#include "ops/sources.h"
 #include "ops/window.h"
 #include "passes/builtin.h"
 #include "passes/half.h"
@@ -94,18 +96,43 @@ std::vector<bool> values_in_results(const Program& program) {
   return is_in_result;
 }
 
+bool can_jump(const Node& node) {
+  if (is_any<Cast>(node)) return !is_float(node.output().dtype());
+  return is_any<Elementwise>(node) && !is_continuous(node);
+}
+
+/// By id, the values that a floor, a comparison or the like gets, as they are or moved.
+std::vector<bool> values_before_jumps(const Program& program) {
+  std::vector<bool> is_before_jump(program.value_count());
+  Values pending;
+  for_each_node(program.body(), [&](const Node& node) {
+    if (can_jump(node)) pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+  });
+  while (!pending.empty()) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (!is_half(value) || is_before_jump[value.id()]) continue;
+    is_before_jump[value.id()] = true;
+    if (const Node* producer = value.producer(); producer != nullptr && only_picks_elements(*producer)) {
+      pending.insert(pending.end(), producer->inputs.begin(), producer->inputs.end());
+    }
+  }
+  return is_before_jump;
+}
+
 /// Widens a node and rounds its result again, for the readers that need that. The others take it unrounded.
 class Carrier {
  public:
   explicit Carrier(const Program& program)
       : between_casts_(sources_between_casts(program)),
         is_in_result_(values_in_results(program)),
+        is_before_jump_(values_before_jumps(program)),
         unrounded_(program.value_count()) {}
 
   Values operator()(GraphBuilder& graph, const Node& node, const Values& inputs) {
     if (is_any<Cast>(node)) pass_over_cast(node, inputs[0]);
     if (should_widen(node)) return widen(graph, node, inputs);
-    // A plain copy would keep the contents that were worked out from rounded values.
+    // Adding the node afresh drops its known contents, which were worked out from rounded values.
     const bool has_float_contents =
         node.outputs.size() == 1 && node.output().contents() && is_float(node.output().dtype());
     return has_float_contents && node.regions.empty() ? graph.add(node.op, inputs) : Values();
@@ -114,14 +141,23 @@ class Carrier {
  private:
   bool has_unrounded(Value original) const { return static_cast<bool>(unrounded_[original.id()]); }
 
+  /// All readers must agree with one that jumps, or `x - floor(x)` could be negative. Overflow is still avoided.
+  void carry(Value original, Value wide) {
+    if (is_before_jump_[original.id()]) {
+      const Value rounded = cast(cast(wide, original.dtype()), wide.dtype());
+      wide = select(equal(abs(rounded), scalar_like(wide, std::numeric_limits<double>::infinity())), wide, rounded);
+    }
+    unrounded_[original.id()] = wide;
+  }
+
   void pass_over_cast(const Node& node, Value input) {
     const Value from = node.inputs[0];
     const Value to = node.output();
     if (node.origin.empty() || !between_casts_.contains(node.origin.front())) return;
     if (has_unrounded(from) && (is_wide(to) || is_half(to))) {
-      unrounded_[to.id()] = cast(unrounded_[from.id()], accumulator_for(to.dtype()));
+      carry(to, cast(unrounded_[from.id()], accumulator_for(to.dtype())));
     } else if (is_wide(from) && is_half(to)) {
-      unrounded_[to.id()] = cast(input, DType::F32);
+      carry(to, cast(input, DType::F32));
     }
   }
 
@@ -143,7 +179,7 @@ class Carrier {
     Values outputs = graph.add(node.op, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].dtype() == node.outputs[i].dtype()) continue;
-      unrounded_[node.outputs[i].id()] = outputs[i];
+      carry(node.outputs[i], outputs[i]);
       outputs[i] = cast(outputs[i], node.outputs[i].dtype());
     }
     return outputs;
@@ -151,6 +187,7 @@ class Carrier {
 
   std::unordered_set<int> between_casts_;
   std::vector<bool> is_in_result_;
+  std::vector<bool> is_before_jump_;
   Values unrounded_;  // By the id of the original value.
 };
 

@@ -22,11 +22,25 @@ Variant Model::variant_for(std::span<ffi::Any> inputs, const RunOptions& options
   conform_inputs(common_.signature.inputs, inputs);
   Variant variant = variants_.find(inputs);
   if (variant) return variant;
-  run_stoppably(options, [&] {
-    const std::scoped_lock lock(adding_mutex_);
-    variant = variants_.find(inputs);
-    if (!variant) variant = add_variant_for(inputs);
-  });
+  std::unique_lock lock(adding_mutex_, std::defer_lock);
+  run_stoppably(options, [&] { lock.lock(); });
+  variant = variants_.find(inputs);
+  return variant ? variant : add_variant_stoppably(inputs, options);
+}
+
+/// If every run had a timeout that is shorter than the compile, none would ever succeed. So each try gets twice the
+/// time of the last.
+Variant Model::add_variant_stoppably(std::span<const ffi::Any> inputs, RunOptions options) const {
+  const Deadline start = Deadline::clock::now();
+  options.deadline = std::max(options.deadline, start + 2 * timed_out_after_);
+  Variant variant;
+  try {
+    run_stoppably(options, [&] { variant = add_variant_for(inputs); });
+  } catch (const Error&) {
+    if (const Deadline now = Deadline::clock::now(); now >= options.deadline) timed_out_after_ = now - start;
+    throw;
+  }
+  timed_out_after_ = {};
   return variant;
 }
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/compile_mutex.h"
+#include "base/compile_mutex.h"
 #include "runtime/shelf.h"
 #include "runtime/variants.h"
 
@@ -46,15 +46,18 @@ class Model {
   Error miss_error(std::span<const ffi::Any> inputs) const;
 
  private:
+  Variant add_variant_stoppably(std::span<const ffi::Any> inputs, RunOptions options) const;
   Variant add_variant_for(std::span<const ffi::Any> inputs) const;
 
   Bundle common_;  ///< All of the bundle but its variants.
   int threads_;
   mutable Variants variants_;
 
-  /// Held while a variant is added, so that threads which miss together compile once. It guards the shelf too.
+  /// Held while a variant is added, so that threads which miss together compile once. It guards what follows.
   mutable CompileMutex adding_mutex_;
   mutable Shelf shelf_;
+  /// How long the last compile had run, if its timeout stopped it.
+  mutable Deadline::duration timed_out_after_ = {};
 };
 
 }  // namespace ferrule::runtime

@@ -29,8 +29,7 @@ int64_t room_for(const Weight& weight) {
   return (weight.bytes / line + 1) * line;
 }
 
-/// The tensor keeps the region mapped but only its own pages filled, since it may outlive the others: the variants of
-/// a model share the weights that they have in common.
+/// The tensor may outlive the others, since the variants of a model share the weights that they have in common.
 Tensor packed(Weight weight, const std::shared_ptr<std::byte>& region, int64_t offset) {
   if (weight.source.dtype() == DType::String && !weight.pack) return weight.source.copy();
   const std::span<std::byte> place(region.get() + offset, weight.bytes);
@@ -40,8 +39,7 @@ Tensor packed(Weight weight, const std::shared_ptr<std::byte>& region, int64_t o
     copy_releasing_pages(weight.source, place.data());
   }
   release_pages(std::move(weight.source));
-  const std::shared_ptr<const void> owner(place.data(), [region, place](const void*) { discard_pages(place); });
-  return {DType::U8, {weight.bytes}, place.data(), owner};
+  return {DType::U8, {weight.bytes}, place.data(), own_pages(place, region)};
 }
 
 }  // namespace

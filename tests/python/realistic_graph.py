@@ -76,6 +76,19 @@ def write_out_norm(g, x, values, axis):
     return Value(g.add("Div", centred, g.add("Sqrt", variance)), x.shape)
 
 
+def convolve_densely(g, x, values):
+    """The kind of layer that Winograd's formulas take, with weights that may repeat over the channels."""
+    if not steps.is_image(x) or x.shape[1][0] < 16:
+        return None
+    channels, features = x.shape[1][0], g.pick(16, 32, 40)
+    taps = [g.pick(3, 3, 5)] * 2 if x.rank == 4 else [g.pick(3, 5, 7)]
+    distinct = g.pick(*[channels] * 6, channels // 2, 2)
+    w = g.numbers.standard_normal((features, distinct, *taps))[:, np.arange(channels) % distinct] / channels
+    ones, pads = [1] * len(taps), [count // 2 for count in taps] * 2
+    y = g.add("Conv", x, g.constant(w, g.dtype), group=1, kernel_shape=taps, strides=ones, dilations=ones, pads=pads)
+    return Value(y, [x.shape[0], fixed(features), *x.shape[2:]])
+
+
 def pool_widely(g, x, values):
     if not 3 <= x.rank <= 5 or x.may_be_empty:
         return None
@@ -92,7 +105,7 @@ STEPS = {
     steps.unary: 2, steps.binary: 2, steps.scale: 1, steps.transpose: 1.5, steps.reshape: 1, steps.cut: 0.5,
     steps.concat: 0.5, steps.pad: 0.5, steps.cumulative_sum: 1, steps.reduce: 4, steps.normalise: 2, steps.matmul: 3,
     steps.attend: 1, steps.convolve: 7, steps.pool: 1, steps.convolve_transposed: 1, steps.enlarge: 0.3,
-    normalise_channels: 2, write_out_norm: 1.5, pool_widely: 2,
+    normalise_channels: 2, write_out_norm: 1.5, pool_widely: 2, convolve_densely: 20,
 }  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """Float16 values are rounded only at the model's own casts, at outputs, and where a result could jump."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from kernel_check import kinds_of
 from onnx_text import parse
@@ -82,6 +83,29 @@ def test_casts_and_jumps_see_the_rounded_value(reader, expected, passes):
     x = np.full((1, 64), 1500, np.float16)
     y = run(f"s = Add(x, part) {reader}", x, passes, part=np.float16(0.75), next=np.float16(1501))
     np.testing.assert_array_equal(y, expected)
+
+
+@BOTH_PIPELINES
+@pytest.mark.parametrize("moved", ["Identity(s)", "Concat<axis = 0>(s)"])
+def test_the_other_readers_of_a_value_agree_with_the_one_that_jumps(moved, passes):
+    y = run(f"s = Mul(x, k) m = {moved} f = Floor(m) y = Sub(s, f)", LARGE, passes, k=np.float16(0.37))
+    scaled = LARGE * np.float16(0.37)
+    np.testing.assert_array_equal(y, scaled - np.floor(scaled))
+
+
+def test_a_norm_that_compares_its_variance_still_does_not_overflow():
+    body = "s = Mul(x, x) m = ReduceMean(s, last) c = Greater(m, zero) r = Sqrt(m) n = Div(x, r) y = Where(c, n, x)"
+    assert_rounded_once(run(body, LARGE, zero=np.float16(0)), rms_normalised(LARGE))
+
+
+def test_the_casts_in_a_function_are_the_models_own():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 20, "local" : 1]>
+        g (float16[1] x, float16[1] part) => (float16[1] y) { y = local.F(x, part) }
+        <domain: "local", opset_import: ["" : 20]>
+        F (x, part) => (y) { s = Add(x, part) w = Cast<to = 1>(s) n = Cast<to = 10>(w) y = Sub(n, x) }""")
+    feed = {"x": np.float16([1500]), "part": np.float16([0.75])}
+    assert ferrule.load(model.SerializeToString()).run(feed)["y"] == 1
 
 
 def test_the_models_own_cast_to_float16_rounds():

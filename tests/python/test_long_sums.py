@@ -116,6 +116,17 @@ def test_many_updates_scattered_onto_one_element():
     np.testing.assert_allclose(y, [0, x.sum(dtype=np.float64)], 1e-6)
 
 
+def test_many_factors_scattered_onto_one_element():
+    x = flat(200_000, level=1 + 3 * 2.0**-23)
+    y = run('y = ScatterElements<reduction = "mul">(z, at, x)', x, z=flat(1, level=1), at=np.zeros(x.shape, np.int64))
+    np.testing.assert_allclose(y, x.prod(dtype=np.float64), 1e-6)
+
+
+def test_many_patches_that_overlap():
+    y = run("y = Col2Im(x, image, block)", flat(1, 2_000, 2_000), image=[3_999], block=[2_000])
+    np.testing.assert_allclose(y.max(), 2_000 * np.float64(np.float32(0.7)), 1e-6)
+
+
 @pytest.mark.parametrize("length", [4_000, 1_000_000], ids=["interpreted", "compiled"])
 def test_a_sum_of_constants(length):
     terms = flat(length, level=0.99 * 2.0**-24)
@@ -147,6 +158,14 @@ def test_a_norm_of_data_with_a_large_mean(body, shape, axes, mean, spread, optio
     constants = {"one": flat(shape[-1], level=1), "ones": flat(4, level=1), "zeros": flat(4, level=0)}
     y = run(body, x, options, w=np.eye(4, dtype=np.float32).reshape(4, 4, 1, 1), **constants)
     np.testing.assert_allclose(y, standardised(x, axes), 1e-5, 1e-5 if mean < 1e9 else 0.01)
+
+
+def test_a_norm_whose_variance_overflows_gives_zeros():
+    x = flat(1, 1, 500)
+    x[..., 7] = 1e30
+    np.testing.assert_array_equal(
+        run("y = InstanceNormalization(x, one, zero)", x, one=flat(1), zero=flat(1, level=0)), 0
+    )
 
 
 def test_two_reductions_of_different_kinds_share_a_walk_of_the_row():

@@ -81,6 +81,12 @@ def test_a_source_that_is_overwritten_during_the_load_is_an_error(victim, share_
     assert not list(cache_folder.rglob("*.frl"))
 
 
+def test_a_thread_that_blocks_signals_survives_an_overwritten_source():
+    onnx.save(dense(1), "model.onnx")
+    code = f"import signal\nsignal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGBUS])\n{OVERWRITING_PASS}"
+    assert "has changed" in run_in_child(code, "model.onnx", "0")
+
+
 @pytest.mark.parametrize("name", ["model.onnx", "moved.onnx"])
 def test_a_copy_that_keeps_the_size_and_time_is_noticed_by_a_later_compile(name):
     onnx.save(parse(SCALED, w=np.float32([2])), "model.onnx")
@@ -168,11 +174,35 @@ def test_save_never_replaces_a_source(path):
     assert Path(path).read_bytes() == before
 
 
-def test_save_knows_the_source_of_bytes_and_of_a_pickle():
-    onnx.save(dense(1), "model.onnx")
+@pytest.mark.parametrize("path", ["model.onnx", "data"])
+def test_save_spares_the_sources_of_bytes_and_of_a_pickle(path):
+    save_with_data(dense(1), "model.onnx")
     for model in ferrule.load(onnx.load("model.onnx")), pickle.loads(pickle.dumps(ferrule.load("model.onnx"))):
-        with pytest.raises(ferrule.InputError, match="the model itself"):
-            model.save("model.onnx")
+        with pytest.raises(ferrule.InputError, match=r"is no \.frl file"):
+            model.save(path)
+
+
+@pytest.mark.parametrize("name", ["model.frl", "model.bin"])
+def test_save_replaces_an_empty_file_and_an_earlier_save(name):
+    Path(name).touch()
+    for weight in 1, 2:
+        ferrule.load(dense(weight)).save(name)
+    assert_array_equal(ferrule.load(name).run(ROW)["y"], 1024)
+
+
+def test_a_dump_never_replaces_its_source(monkeypatch):
+    Path("00-imported.py").write_text("def main(x: f32[n]):\n    y = neg(x)\n    return y\n")
+    monkeypatch.setenv("FERRULE_DUMP", ".")
+    with pytest.raises(ferrule.InputError, match="the model itself"):
+        ferrule.load("00-imported.py")
+
+
+def test_a_mapped_file_that_is_renamed_and_then_emptied_is_an_error():
+    ferrule.load(dense(1)).save("model.frl")
+    model = ferrule.load("model.frl", map_weights=True)
+    Path("model.frl").rename("moved").write_bytes(b"")
+    with pytest.raises(ferrule.ModelError, match="overwritten"):
+        model.run(ROW)
 
 
 def test_save_knows_a_source_that_has_been_renamed():

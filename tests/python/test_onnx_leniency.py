@@ -118,7 +118,9 @@ CONDITIONS = {
 
 
 @pytest.mark.parametrize("reads_at_once", [False, True])
-@pytest.mark.parametrize("conditions", [["one value", "negated"], ["from each shape"], ["from data, each time"]], ids=str)
+@pytest.mark.parametrize(
+    "conditions", [["one value", "negated"], ["from each shape"], ["from data, each time"]], ids=str
+)
 def test_ifs_on_one_condition_are_two_cases(conditions, reads_at_once):
     count = 12
     branches, readers = [], []

@@ -101,6 +101,28 @@ def test_a_child_can_compile_a_variant_while_its_parent_is_compiling_one(tmp_pat
     run_in_child(IN_A_CHILD + code, path)
 
 
+def test_a_fork_does_not_wait_for_a_plugin_that_is_loading_and_the_child_runs_it_afresh(tmp_path):
+    path = tmp_path / "plugin.py"
+    path.write_text("import __main__\n__main__.start_plugin()\n")
+    code = """
+    arrived, go, starts = threading.Event(), threading.Event(), []
+    def start_plugin():
+        starts.append(os.getpid())
+        if threading.current_thread() is not threading.main_thread():
+            arrived.set()
+            go.wait()
+    def load():
+        return ferrule.load(program("neg(x)"), plugins=[sys.argv[1]])
+    loading = threading.Thread(target=load, daemon=True)
+    loading.start()
+    arrived.wait()
+    in_a_child(lambda: result(load()) == [-1, 2] and os.getpid() in starts)
+    go.set()
+    loading.join()
+    """
+    run_in_child(IN_A_CHILD + code, path)
+
+
 def test_a_child_is_not_charged_for_its_parents_runs(tmp_path):
     path = tmp_path / "model.onnx"
     path.write_bytes(parse("g (float[n] x) => (float[n] y) { t = Neg(x) y = local.Pause(t) }").SerializeToString())

@@ -132,15 +132,37 @@ def pruned(random, shape):
     return scattered(random, shape) * (random.random(shape) < 0.85)
 
 
+def tiled_with_signs(random, shape):
+    signs = np.sign(random.standard_normal((1, shape[1], *[1] * len(shape[2:]))))
+    return scattered(random, (shape[0], 1, *shape[2:])) * signs
+
+
+def with_a_weak_tap_in_every_channel(random, shape):
+    taps = np.ones(shape[2:])
+    taps.flat[-1] = 0.04
+    return np.multiply.outer(random.standard_normal(shape[1]) * random.uniform(0.8, 1.2, shape[:2]), taps)
+
+
+def widened(random, shape):
+    return scattered(random, (shape[0], shape[1] // 8, *shape[2:])).repeat(8, axis=1)
+
+
 @pytest.mark.parametrize(
     "make",
-    [scattered, with_a_dead_tap, with_one_picky_feature, with_ignored_channels, of_all_sizes, mostly_positive, pruned],
+    [
+        *(scattered, with_a_dead_tap, with_one_picky_feature, with_ignored_channels, of_all_sizes, mostly_positive),
+        *(pruned, tiled_with_signs, with_a_weak_tap_in_every_channel, widened),
+    ],
 )
-@pytest.mark.parametrize(("weights", "space"), [((32, 40, 3, 3), (22, 27)), ((64, 64, 5), (401,))], ids=str)
-def test_winograd_keeps_the_bound_with_any_weights(weights, space, make):
+@pytest.mark.parametrize(
+    ("weights", "space"), [((32, 40, 3, 3), (22, 27)), ((64, 64, 5), (401,)), ((32, 256, 7), (301,))], ids=str
+)
+def test_a_convolution_keeps_the_bound_with_any_weights(weights, space, make):
     random = np.random.default_rng(0)
     layer = Convolution(make(random, weights), space)
-    assert "winograd" in kinds_of(layer.model)
+    assert "winograd" in kinds_of(layer.model) or make not in (scattered, mostly_positive)
+    matching_signs = np.sign(layer.w[0]).reshape(weights[1], -1)[:, 0].reshape(1, -1, *[1] * len(space))
+    layer.check(0.9 * matching_signs * (random.random(space) < 0.3), "a mask whose products have one sign")
     for name, x in awkward_inputs(random, layer.shape):
         layer.check(x, name)
 
@@ -151,7 +173,7 @@ def test_winograd_keeps_the_bound_with_any_weights(weights, space, make):
     [
         ((35, 33, 3, 3), (23, 25), 2),
         ((32, 32, 5, 5), (21, 20), 1),
-        ((64, 64, 2, 2), (19, 24), 1),
+        ((64, 160, 2, 2), (19, 24), 1),
         ((64, 67, 3, 1), (30, 14), 1),
         ((64, 96, 3), (385,), 3),
         ((64, 64, 7), (300,), 1),
@@ -184,6 +206,13 @@ def test_ordinary_activations_are_not_summed_directly():
     x = np.maximum(random.standard_normal(fast.shape) - 0.5, 0)
     has_direct_bits = (fast.run(x) == direct.run(x)).all(axis=1)
     assert has_direct_bits.mean() < 0.01
+
+
+@pytest.mark.parametrize("make", [with_one_picky_feature, tiled_with_signs, pruned])
+def test_weights_with_which_most_windows_would_fail_the_check_are_summed_directly_at_once(make):
+    assert (
+        kinds_of(Convolution(make(np.random.default_rng(3), (64, 64, 3, 3)), (28, 28)).model).count("convolution") == 1
+    )
 
 
 def test_a_large_sample_leaves_the_past_of_a_causal_convolution():

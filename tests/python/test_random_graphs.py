@@ -6,13 +6,14 @@ FERRULE_SEEDS=1000:5000 tries other seeds, and FERRULE_SEEDS=1234 only that one.
 
 import os
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import onnx
 import pytest
 from error_bounds import assert_within
 from float64_reference import evaluate
-from kernel_check import OTHER_TARGETS, assert_close, fenced
+from kernel_check import OTHER_TARGETS, assert_close, fenced, kinds_of
 from one_node import onnx_runtime
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -175,6 +176,11 @@ def test_the_bounds_are_too_tight_for_float16_that_is_rounded_at_every_node():
             model, feeds = realistic_model(seed)
             if feeds[0]["x0"].dtype == np.float16:
                 judge(seed, model, feeds, disable_passes=["carry-float32"])
+
+
+def test_the_default_seeds_reach_winograd():
+    models = (load(seed, realistic_model(seed)[0]) for seed in range(60))
+    assert len(list(islice((model for model in models if "winograd" in kinds_of(model)), 3))) == 3
 
 
 def test_a_failure_shrinks_to_the_guilty_node():

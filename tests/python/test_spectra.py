@@ -22,10 +22,13 @@ def test_the_dc_and_nyquist_bins_of_a_real_signal_are_real(length):
     assert not y[:, [0] if length % 2 else [0, length // 2], 1].any()
 
 
-def test_the_phase_of_a_spectrum_is_atan2():
+@pytest.mark.parametrize("half_turn", ["Add(turn, pi)", "Add(pi, turn)"])
+@pytest.mark.parametrize("between", ["Identity(bins)", "Mul(pi, bins)", "Concat<axis = 0>(bins)"])
+def test_the_phase_of_a_spectrum_is_atan2(between, half_turn):
     text = f"""g (float[1, n] x) => (float[] y) {{
-        frames = STFT(x, step, window) spectrum = Transpose<perm = [0, 2, 1, 3]>(frames)
-        real = Gather<axis = 3>(spectrum, first) imag = Gather<axis = 3>(spectrum, second) {PHASE}
+        frames = STFT(x, step, window) bins = Transpose<perm = [0, 2, 1, 3]>(frames) spectrum = {between}
+        real = Gather<axis = 3>(spectrum, first) imag = Gather<axis = 3>(spectrum, second)
+        {PHASE.replace("Add(turn, pi)", half_turn)}
     }}"""
     window = np.hanning(13)[:-1].astype(np.float32)
     model = ferrule.load(parse(text, step=12, window=window, first=0, second=1, **CONSTANTS))

@@ -1,7 +1,9 @@
 """Ctrl-C, timeouts and tokens stop a compile. A pass of the test's own says when one is under way."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from child_process import run_in_child
@@ -34,6 +36,15 @@ def test_a_token_stops_a_runs_compile_and_the_next_run_starts_it_again(in_each_c
         model.run(FEED, cancel=token)
     assert model.report()["compiles"] == 0
     assert model.run(FEED)["y"].tolist() == [[1, 2]]
+
+
+def test_runs_whose_timeout_is_shorter_than_the_compile_succeed_in_the_end(in_each_compile):
+    in_each_compile(lambda: time.sleep(0.02))
+    model = ferrule.load(UNSQUEEZE)
+    for _ in range(20):
+        with suppress(ferrule.Cancelled):
+            model.run(FEED, timeout=0.005)
+    assert model.report()["compiles"] == 1
 
 
 def test_a_timeout_stops_a_run_that_waits_for_anothers_compile(in_each_compile):

@@ -84,7 +84,9 @@ def test_unidirectional_attention_with_unequal_counts():
 
 def test_several_unidirectional_queries_with_more_keys_are_refused():
     keys = Fed("b", "t", 64)
-    model = ferrule.load(one_node("com.microsoft:MultiHeadAttention", [TOKENS, keys, keys], num_heads=4, unidirectional=1))
+    model = ferrule.load(
+        one_node("com.microsoft:MultiHeadAttention", [TOKENS, keys, keys], num_heads=4, unidirectional=1)
+    )
     with pytest.raises(ferrule.InputError, match="no agreed meaning for 2 queries and 5 new keys"):
         model.run({"x0": normal(1, 2, 64), "x1": normal(1, 5, 64), "x2": normal(1, 5, 64)})
 
@@ -145,6 +147,15 @@ def test_group_query_attention_on_a_padded_prompt(settings):
     is_real = np.arange(9) < lengths[:, None]
     np.testing.assert_allclose(y[is_real], onnx_runtime(source)(feed)[0][is_real], 1e-4, 2e-5)
     assert np.isfinite(y).all()
+
+
+@pytest.mark.parametrize("last_key", [-3, 5, 9])
+def test_group_query_attention_refuses_a_length_outside_the_total(last_key):
+    inputs = grouped_inputs(lengths=lambda _: [4, last_key])
+    source = one_node("com.microsoft:GroupQueryAttention", inputs, outputs=CACHED, num_heads=4, kv_num_heads=2)
+    feed = {f"x{i}": item.sample({"b": 2, "s": 1, "p": 12, "t": 5}) for i, item in enumerate(inputs)}
+    with pytest.raises(ferrule.InputError, match="GroupQueryAttention"):
+        ferrule.load(source).run(feed)
 
 
 @pytest.mark.parametrize("new", [0, "k"])

@@ -350,7 +350,7 @@ def test_a_reproducer_does_not_take_the_place_of_the_inputs():
     save("g (float[2] x) => (float[2] y) { n = Neg(x) y = Sigmoid(n) }")
     np.savez("inputs.npz", x=np.float32([1, 2]))
     result = cli("verify", "model.onnx", "-i", "inputs.npz", "--reproducer", ".", *wrong_pass(), status=1)
-    assert "there is no reproducer" in result.stderr
+    assert "2/program.txt" in result.stdout
     assert np.load("inputs.npz")["x"].tolist() == [1, 2]
 
 

@@ -87,10 +87,9 @@ bool is_reproducer(const fs::path& model, const fs::path& folder) {
          fs::equivalent(model, numbered / program_name, ignored);
 }
 
-Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder, const ModelFlags& model,
+Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder,
                             const std::vector<std::vector<std::string>>& options_used) {
   const NamedTensors inputs = inputs_of(fault.reproducer);
-  for (const std::string_view name : {program_name, inputs_name}) model.refuse_overwriting(fs::absolute(folder) / name);
   const fs::path place = claim_folder(folder);
   const fs::path program_path = fs::absolute(place) / program_name;
   const fs::path inputs_path = fs::absolute(place) / inputs_name;

@@ -25,7 +25,10 @@ template <typename Result, typename... Base>
 Result convert(const Syntax& place, std::string_view digits, Base... base) {
   Result value = 0;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base...);
-  if (error == std::errc::result_out_of_range) throw place.error("{} is out of range", digits);
+  if (error == std::errc::result_out_of_range) {
+    throw place.error("{} is out of range, which is {} to {}", digits, std::numeric_limits<Result>::lowest(),
+                      std::numeric_limits<Result>::max());
+  }
   if (error != std::errc() || end != digits.data() + digits.size())
     throw place.error("{} is not a number", loop::in_quotes(digits));
   return value;

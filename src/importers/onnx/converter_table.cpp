@@ -1,4 +1,5 @@
 #include "importers/onnx/converter_table.h"
+
 #include "base/fork.h"
 
 namespace ferrule::onnx {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/temporarily.h"
 #include "graph/define_op.h"
 #include "importers/limits.h"
 #include "importers/onnx/custom_operators.h"
@@ -20,20 +21,6 @@ constexpr int max_rank_cases = 256;
 constexpr int max_imports_of_a_subgraph = 10'000;
 // Counted as a tree. Far more than the sizes in a real model come to.
 constexpr uint32_t max_size_weight = 4096;
-
-/// Gives a variable another value until the end of the block, however that is left.
-template <typename T>
-class Temporarily {
- public:
-  Temporarily(T& variable, T value) : variable_(variable), before_(std::exchange(variable, std::move(value))) {}
-  Temporarily(const Temporarily&) = delete;
-  Temporarily& operator=(const Temporarily&) = delete;
-  ~Temporarily() { variable_ = std::move(before_); }
-
- private:
-  T& variable_;
-  T before_;
-};
 
 /// A size may double in length with each node, as along a chain of slices, and all reasoning about it slows to match.
 /// One that has grown too long is computed at run time and goes on as a symbol.
@@ -145,7 +132,7 @@ Items GraphImporter::import_nodes_for_each_rank(const Graph& graph, size_t first
   });
 }
 
-/// Sees to it that each of `nodes` that is needed checks its inputs, though it may be needed only for a shape.
+/// A node that is needed only for its shape must still check its inputs.
 void GraphImporter::keep_checks(std::span<const GraphNode> nodes, const Items& results, int first_id) const {
   Values used;
   for (const GraphNode& node : nodes) {
@@ -165,8 +152,11 @@ void GraphImporter::keep_checks(std::span<const GraphNode> nodes, const Items& r
 }
 
 void GraphImporter::import_node(const GraphNode& node) {
-  // The nodes of a function keep the origin of the node that calls it.
-  if (scope_->call_attributes == nullptr) {
+  // The nodes of a function keep the origin of the node that calls it. A cast needs its own, which is how passes tell
+  // it from those that converters add.
+  const bool is_in_function = scope_->call_attributes != nullptr;
+  const auto callers_origin = graph_.origin();
+  if (!is_in_function || node.op == "Cast" || node.op == "CastLike") {
     std::vector<SourceNode>& sources = graph_.info().sources;
     const auto [source, is_new] = sources_.emplace(&node, sources.size());
     if (is_new) sources.push_back({label_of(node), node.op});
@@ -183,6 +173,7 @@ void GraphImporter::import_node(const GraphNode& node) {
       if (node.op == "Constant" && is_repeated_constant(node.outputs[i], outputs[i])) continue;
       define(node.outputs[i], outputs[i].is_tensor() ? with_short_sizes(outputs[i].value) : outputs[i]);
     }
+    if (is_in_function) graph_.set_origin(callers_origin);
   } catch (const Error& error) {
     throw error.at(describe(node));
   } catch (const MustSpecialise& need) {

@@ -135,7 +135,8 @@ int64_t sparse_offset(const Tensor& indices, int64_t i, const Tensor& dense) {
   int64_t offset = 0;
   for (int64_t axis = 0; axis < std::ssize(limits); ++axis) {
     const int64_t index = indices.at(i * std::ssize(limits) + axis).integer();
-    if (index < 0 || index >= limits[axis]) throw model_error("its index {} is out of range", index);
+    if (index < 0 || index >= limits[axis])
+      throw model_error("its index {} is out of range for a size of {}", index, limits[axis]);
     offset = offset * limits[axis] + index;
   }
   return offset;

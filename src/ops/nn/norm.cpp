@@ -123,8 +123,10 @@ Moments moments(Value x, const Axes& axes) {
   const Value rough_mean = mean_of(x);
   const Value deviations = x - rough_mean;
   const Value correction = mean_of(deviations);
-  // Rounding can leave the variance of flat data just below 0.
-  const Value variance = abs(mean_of(deviations * deviations) - correction * correction);
+  const Value mean_square = mean_of(deviations * deviations);
+  // Rounding can leave the variance of flat data just below 0, and both squares can overflow.
+  const Value variance = select(equal(mean_square, scalar_like(x, std::numeric_limits<double>::infinity())),
+                                mean_square, abs(mean_square - correction * correction));
   // An infinite mean has a correction of NaN.
   const Value mean = select(equal(correction, correction), rough_mean + correction, rough_mean);
   return {mean, deviations - correction, variance};

@@ -50,7 +50,7 @@ Value fold_patches(const Sliding& sliding, Value columns, const Shape& space, co
   columns = with_shape(columns, {batch, channels * product(taps), product(window_counts(axes))}, "the columns");
   const Value updates = reshape(widened(columns), {batch, channels, target.dim(0)});
   const Value zeros = broadcast(scalar_like(updates, 0), {batch, channels, pixels + 1});
-  const Value sums = scatter(zeros, broadcast(target, updates.shape()), updates, 2, "add");
+  const Value sums = scatter(zeros, broadcast(target, updates.shape()), updates, 2, "add", product(taps));
   return cast(split_axis(slice_axis(sums, 2, 0, pixels), 2, space), columns.dtype());
 }
 

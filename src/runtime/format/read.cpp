@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "base/cancellation.h"
 #include "base/pages.h"
@@ -18,26 +19,42 @@ using namespace frl;
 struct WeightSection {
   std::string_view bytes;
   std::shared_ptr<const void> owner;
+  /// For a copy, the owner of each weight by its offset. A variant may share most of its weights with another and drop
+  /// its own, so each gives back its pages separately.
+  std::optional<std::map<uint64_t, std::shared_ptr<const void>>> owners;
+
+  static WeightSection in_copy(std::string_view bytes, std::shared_ptr<const void> pages) {
+    WeightSection section{bytes, std::move(pages)};
+    section.owners.emplace();
+    return section;
+  }
 
   static WeightSection copy_of(std::string_view bytes) {
     const std::shared_ptr<std::byte> memory = allocate_pages(bytes.size());
     char* start = reinterpret_cast<char*>(memory.get());
     std::ranges::copy(bytes, start);
-    return {{start, bytes.size()}, memory};
+    return in_copy({start, bytes.size()}, memory);
   }
 
-  Tensor at(const WeightPlace& place) const {
+  Tensor at(const WeightPlace& place) {
     if (place.strings) return *place.strings;
     const bool fits = place.offset <= bytes.size() && place.bytes < bytes.size() &&
                       room_for(place.bytes) <= bytes.size() - place.offset;
     if (!fits || place.offset % buffer_alignment != 0) {
       throw damaged("a weight lies outside the file, or is not aligned");
     }
-    return {DType::U8, {static_cast<int64_t>(place.bytes)}, bytes.data() + place.offset, owner};
+    return {DType::U8, {static_cast<int64_t>(place.bytes)}, bytes.data() + place.offset, owner_of(place)};
+  }
+
+  std::shared_ptr<const void> owner_of(const WeightPlace& place) {
+    if (!owners) return owner;
+    std::shared_ptr<const void>& own = (*owners)[place.offset];
+    if (!own) own = own_pages(std::as_bytes(std::span(bytes.substr(place.offset, place.bytes))), owner);
+    return own;
   }
 };
 
-Artifact artifact_of(Build build, const Signature& signature, const WeightSection& weights) {
+Artifact artifact_of(Build build, const Signature& signature, WeightSection& weights) {
   if (build.services > abi::service_names.size() || build.maths > abi::maths_names.size()) {
     throw TooNew("its code calls on more than this runtime offers");
   }
@@ -52,7 +69,7 @@ Artifact artifact_of(Build build, const Signature& signature, const WeightSectio
 }
 
 /// A build that is too new, as one for a new kind of device would be, is left out if there are others.
-Builds builds_of(const EncodedVariant& variant, const Signature& signature, const WeightSection& weights) {
+Builds builds_of(const EncodedVariant& variant, const Signature& signature, WeightSection& weights) {
   Builds builds;
   for (const std::string& encoded : variant.builds) {
     try {
@@ -76,7 +93,7 @@ Contents checked_contents(std::string_view file, const Header& header) {
   return contents;
 }
 
-Bundle bundle_of(std::string_view file, const Header& header, const WeightSection& weights, uint64_t weights_checksum) {
+Bundle bundle_of(std::string_view file, const Header& header, WeightSection weights, uint64_t weights_checksum) {
   Contents contents = checked_contents(file, header);
   if (weights_checksum != header.weights_checksum) throw damaged("the weights do not match their checksum");
   Bundle bundle{.signature = std::move(contents.signature)};
@@ -106,7 +123,8 @@ Bundle read_copy(const RegularFile& file) {
     cancellation_point();
     of_weights.add(fill(offset, piece_bytes));
   }
-  return bundle_of(bytes, header, {bytes.substr(header.weights_offset), memory}, of_weights.value());
+  return bundle_of(bytes, header, WeightSection::in_copy(bytes.substr(header.weights_offset), memory),
+                   of_weights.value());
 }
 
 Bundle read_mapped(const RegularFile& file) {

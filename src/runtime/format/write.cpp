@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <fstream>
 #include <unordered_map>
 
 #include "base/replacement.h"
@@ -13,6 +14,17 @@ namespace {
 
 using namespace frl;
 using Sink = FunctionRef<void(std::string_view)>;
+
+/// A model that came from bytes or from a pickle does not know its sources, so no file of another kind is replaced.
+void refuse_other_contents(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const bool is_named_frl = std::filesystem::canonical(path, ignored).extension() == ".frl";
+  if (is_named_frl || !std::filesystem::is_regular_file(path, ignored)) return;
+  std::array<char, magic.size()> start = {};
+  if (std::ifstream(path).read(start.data(), start.size()).gcount() == 0 || start == magic) return;
+  throw input_error("\"{}\" is no .frl file, and may be a part of the model", path.native())
+      .with_help("write to another file, or delete this one first");
+}
 
 /// The weights section. Each weight is there once, in the order of its first use.
 class WeightSection {
@@ -124,6 +136,7 @@ std::string frl_bytes(const Bundle& bundle) {
 }
 
 void save_frl(const Bundle& bundle, const std::filesystem::path& path, const SaveOptions& options) {
+  refuse_other_contents(path);
   Replacement file(path, options.permissions);
   write_frl(bundle, [&](std::string_view piece) { file.append(piece); });
   file.finish(options.is_durable);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "loop/simplify.h"
+#include "ops/reduction.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -11,8 +12,7 @@ namespace {
 using loop::Expr;
 using loop::Operation;
 
-// At worst, 128 roundings of float32 lose 7.7e-6 of the sum of the magnitudes. A block may overrun by one step.
-constexpr int64_t max_unblocked_terms = 128;
+// A block may overrun this by one step.
 constexpr int64_t block_terms = 64;
 
 Expr across_lanes(Operation combine, const Expr& vector) {
@@ -44,7 +44,7 @@ Accumulators::Accumulators(loop::Builder& code, Operation combine, loop::Type ty
   const Expr identity = loop::splat(identity_element(combine, type.dtype), type.lanes);
   for (Expr& total : current_) total = code.local("total", identity);
   const bool may_drift = combine == Operation::Add && type.dtype == DType::F32;
-  if (!may_drift || loop::simplify(terms)->bounds.max <= max_unblocked_terms) return;
+  if (!may_drift || loop::simplify(terms)->bounds.max <= ops::most_plain_float32_terms) return;
   earlier_blocks_.resize(count);
   for (Expr& total : earlier_blocks_) total = code.local("earlier_blocks", identity);
   terms_in_block_ = code.local("terms_in_block", int64_t{0});

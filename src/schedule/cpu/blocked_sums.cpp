@@ -7,7 +7,7 @@ namespace {
 
 using loop::Expr;
 
-// Any two blocks in a row are longer than one may be, so there are at most 256, which add little to the error.
+// A block is at least half full on average, so float32 totals get at most 256 terms, which add little to the error.
 constexpr int64_t most_full_blocks_in_float32 = 128;
 
 }  // namespace

@@ -20,8 +20,6 @@ using loop::Expr;
 
 // Up to here, converting the codes again for each row costs less than writing them out for a whole tile.
 constexpr int64_t max_thin_rows = 5;
-// So many codes of a word are read where they lie, for each shift of the word.
-constexpr int max_places = 4;
 constexpr int float32_fraction_bits = 23;
 constexpr int32_t float32_exponent_mask = 0x7F800000;
 // Each vector of columns has this many sums, so that a multiply-add need not wait for the one before it.
@@ -99,7 +97,10 @@ class PackedWriter {
   /// `base + code` with no conversion and few shifts, and one subtraction takes off both the base and the zero point.
   void add_run(const std::vector<Expr>& totals, const Expr& panel, const Expr& row, const Expr& run) {
     const int bits = weights_.bits;
-    const int places = std::min(16 / bits, max_places);
+    // So many codes are read where they lie, for each shift of the word. Each place takes registers for its constants.
+    // AVX-512 does the AND and the OR in one, and elsewhere more places share the OR.
+    const bool fuses_logic = tile_.lanes == 16;
+    const int places = std::min(16 / bits, fuses_logic ? 2 : 4);
     const auto base_of = [&](int place) { return std::ldexp(1.0F, float32_fraction_bits - place * bits); };
     const std::vector<Expr> sums = new_sums(tile_.vectors * sums_per_vector);
     const Buffer words = weights_.words(panel, run);
@@ -110,8 +111,10 @@ class PackedWriter {
     for (int v = 0; v < tile_.vectors; ++v) zero_points[v] = weights_.zero_point(panel, run, v);
     const auto centred = [&](const Expr& word, int v, int place) {
       const float base = base_of(place);
-      const int32_t mask = std::bit_cast<int32_t>(base) | ((1 << bits) - 1) << (place * bits);
-      const Expr raised = loop::bitcast(DType::F32, word & mask);
+      const auto exponent = std::bit_cast<int32_t>(base);
+      const int32_t mask = ((1 << bits) - 1) << (place * bits);
+      const Expr raised = loop::bitcast(
+          DType::F32, fuses_logic ? (word & mask) | exponent : (word | float32_exponent_mask) & (exponent | mask));
       // Beside the base, a zero point would lose its fraction.
       return weights_.has_whole_zero_points() ? raised - (zero_points[v] + base) : raised - base - zero_points[v];
     };
@@ -123,7 +126,7 @@ class PackedWriter {
         const int place = i % places;
         const Expr x = code_.let("x", loop::splat(inputs[number * weights_.codes_per_word + i], tile_.lanes));
         for (int v = 0; v < tile_.vectors; ++v) {
-          if (place == 0) shifted[v] = code_.let("word", (loaded[v] >> (i * bits)) | float32_exponent_mask);
+          if (place == 0) shifted[v] = code_.let("word", loaded[v] >> (i * bits));
           const Expr& sum = sums[v * sums_per_vector + i % sums_per_vector];
           code_.assign(sum, loop::multiply_add(x, centred(shifted[v], v, place), sum));
         }

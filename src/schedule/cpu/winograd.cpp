@@ -283,8 +283,9 @@ bool accepts(const KernelWriter& kernel) {
   const Node& node = *kernel.group.anchor;
   const Tensor weights = kernel.constant_behind(node.inputs[1]);
   // Factors are rounded to bfloat16 only where the direct product in that type is the faster.
-  return weights && WinogradPlan::choose(node, kernel.target) && suit_winograd(weights) &&
-         Arithmetic::best_for(kernel, node.inputs[0], node.inputs[1], 1)->left == DType::F32;
+  if (!weights || Arithmetic::best_for(kernel, node.inputs[0], node.inputs[1], 1)->left != DType::F32) return false;
+  const std::optional<WinogradPlan> plan = WinogradPlan::choose(node, kernel.target);
+  return plan && suit_winograd(*plan, weights);
 }
 
 void write_winograd(KernelWriter& kernel) {

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <numeric>
 #include <ranges>
 
@@ -21,7 +23,7 @@ constexpr float largest_small_integer = 16;
 constexpr double largest_weight = 0x1p32;
 // Below this a transformed weight may be subnormal, and its error no longer shrinks with it.
 constexpr double smallest_precise_weight = 8.0 * std::numeric_limits<float>::min();
-// One weight may be tiny by chance, but this many are not all tiny at once.
+// A window needs this many inputs, since with fewer they may all meet weights that are tiny by chance.
 constexpr double fewest_inputs = 4;
 // A window's inputs may happen to meet weights this much smaller than the mean.
 constexpr double unlucky_weight = 1.0 / 8;
@@ -69,8 +71,23 @@ bool has_tap_of_both_signs(std::span<const float> feature, int64_t taps) {
 
 bool looks_trained(std::span<const float> feature, int64_t taps) {
   const auto is_small_integer = [](float w) { return std::abs(w) <= largest_small_integer && w == std::trunc(w); };
-  const bool is_sparse = 4 * std::ranges::count(feature, 0.0F) > std::ssize(feature);
-  return !is_sparse && !std::ranges::all_of(feature, is_small_integer) && has_tap_of_both_signs(feature, taps);
+  return !std::ranges::all_of(feature, is_small_integer) && has_tap_of_both_signs(feature, taps);
+}
+
+/// How many of the values equal a given one that is not 0, on average. They are counted in a hash table, whose
+/// collisions add a few hundredths.
+double mean_repeats(std::span<const double> values) {
+  constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+  const int bits = std::bit_width(16 * values.size());
+  std::vector<int> seen(size_t{1} << bits);
+  int64_t pairs = 0;
+  int64_t count = 0;
+  for (const double value : values) {
+    if (value == 0) continue;
+    pairs += seen[std::bit_cast<uint64_t>(value) * golden_ratio >> (64 - bits)]++;
+    ++count;
+  }
+  return 1 + 2 * static_cast<double>(pairs) / static_cast<double>(std::max<int64_t>(count, 1));
 }
 
 /// How large the weights are. Those of each feature count relative to their own mean, since its errors scale with it.
@@ -82,44 +99,50 @@ struct Magnitudes {
   };
   std::vector<double> feature_means;
   std::vector<Channel> channels;
-  /// The most that a feature's taps each keep one sign over the channels, from 0 to 1.
-  double lean = 0;
+  /// How many channels share their taps, apart from sign, in the feature where that is most. Equal products are
+  /// rounded alike, so their errors add up and do not cancel.
+  double repeats = 1;
+  double weakest_tap = 1;  ///< The mean over the channels, at the tap and feature where it is least.
   bool may_overflow = false;
 
   explicit Magnitudes(Features& features) : channels(features.channels) {
     const auto taps = static_cast<double>(features.taps);
     std::vector<double> means(features.channels);
     std::vector<double> squares(features.channels);
+    std::vector<double> fingerprints(features.channels);
     for (int64_t f = 0; f < features.count; ++f) {
       const std::span<const float> feature = features.read(f);
       std::vector<double> tap_sums(features.taps);
       for (int64_t c = 0; c < features.channels; ++c) {
         double sum = 0;
         double square = 0;
+        double fingerprint = 0;
         for (int64_t tap = 0; tap < features.taps; ++tap) {
           const double weight = feature[c * features.taps + tap];
           sum += std::abs(weight);
           square += weight * weight;
-          tap_sums[tap] += weight;
+          tap_sums[tap] += std::abs(weight);
+          fingerprint = fingerprint * std::numbers::ln2 + std::abs(weight);
         }
         may_overflow |= !(sum <= largest_weight);
         means[c] = sum * (1 / taps);
         squares[c] = square * (1 / taps);
+        fingerprints[c] = fingerprint;
       }
-      add_feature(means, squares, tap_sums, features.count);
+      add_feature(means, squares, features.count);
+      repeats = std::max(repeats, mean_repeats(fingerprints));
+      if (const double total = std::reduce(tap_sums.begin(), tap_sums.end()); total > 0) {
+        weakest_tap = std::min(weakest_tap, std::ranges::min(tap_sums) * taps / total);
+      }
     }
   }
 
  private:
-  void add_feature(std::span<const double> means, std::span<const double> squares, std::span<const double> tap_sums,
-                   int64_t count) {
+  void add_feature(std::span<const double> means, std::span<const double> squares, int64_t count) {
     const double mean = feature_means.emplace_back(std::reduce(means.begin(), means.end()) / std::ssize(means));
     // A feature with only zeros has no errors.
     if (mean == 0) return;
     const double unit = 1 / mean;
-    double net = 0;
-    for (const double sum : tap_sums) net += std::abs(sum);
-    lean = std::max(lean, net * unit / static_cast<double>(channels.size() * tap_sums.size()));
     for (size_t c = 0; c < channels.size(); ++c) {
       channels[c].mean += means[c] * (unit / static_cast<double>(count));
       channels[c].least = std::min(channels[c].least, means[c] * unit);
@@ -147,57 +170,77 @@ double most_gaps(Features& features, std::span<const double> feature_means, std:
 }
 
 /// The error that a result may get from one input, as a share of what the bound allows for that input's own product.
-struct ErrorShares {
-  double random;  ///< Three standard deviations, if the roundings are independent.
-  double biased;  ///< If all go one way, as they do when each channel adds the same product.
+/// It is three standard deviations of the roundings.
+double error_share(const WinogradPlan& plan, double repeats) {
+  constexpr double rms_of_rounding = 0.43;
+  // A product is rounded in the transforms, and then again with each channel that is added after it.
+  constexpr double roundings_in_transforms = 8;
+  const double roundings =
+      roundings_in_transforms + static_cast<double>(std::min(plan.channels, WinogradPlan::longest_sum)) / 2;
+  double share = 3 * rms_of_rounding * float32_rounding * std::sqrt(roundings * repeats) / error_bound;
+  for (const PatchAxis& axis : plan.axes) share *= ToomCook(axis.results, axis.taps()).error_gain();
+  return share;
+}
 
-  explicit ErrorShares(const WinogradPlan& plan) {
-    constexpr double rms_of_rounding = 0.43;
-    // A product is rounded in the transforms, and then again with each channel that is added after it.
-    constexpr double roundings_in_transforms = 8;
-    const double roundings =
-        roundings_in_transforms + static_cast<double>(std::min(plan.channels, WinogradPlan::longest_sum)) / 2;
-    double share = float32_rounding / error_bound;
-    for (const PatchAxis& axis : plan.axes) share *= ToomCook(axis.results, axis.taps()).error_gain();
-    random = share * 3 * rms_of_rounding * std::sqrt(roundings);
-    biased = share * roundings;
+struct Scales {
+  std::vector<float> masses;    ///< For each channel, what turns the magnitude of an input into mass.
+  std::vector<float> energies;  ///< For each channel, what turns the square of an input into energy.
+  double least_share;           ///< Of the heaviest window's mass, which every window of a patch must have.
+  bool may_overflow;
+
+  Scales(const WinogradPlan& plan, Features& features) {
+    const Magnitudes magnitudes(features);
+    may_overflow = magnitudes.may_overflow;
+    const double share = error_share(plan, magnitudes.repeats);
+    // A window's inputs may all lie under one tap. On a mask every window is such a case, so some go far past three
+    // standard deviations.
+    least_share = 2.5 * share / magnitudes.weakest_tap;
+    const double share_of_square = share / std::min(unlucky_weight, magnitudes.weakest_tap);
+    for (const Magnitudes::Channel& channel : magnitudes.channels) {
+      const bool adds_mass = channel.mean >= least_scale && channel.least > ignored_channel * channel.mean;
+      masses.push_back(adds_mass ? static_cast<float>(channel.mean) : 0.0F);
+    }
+    // The mass of n inputs is at most sqrt(n) times their Euclidean norm, so a larger mass must come from more of them.
+    // Inputs that meet the same weight count as one.
+    const double gaps = most_gaps(features, magnitudes.feature_means, masses);
+    const double spread = std::sqrt(gaps + fewest_inputs * magnitudes.repeats);
+    for (int64_t c = 0; c < features.channels; ++c) {
+      const double scale = std::max({spread * masses[c], share_of_square * magnitudes.channels[c].most, least_scale});
+      energies.push_back(static_cast<float>(scale * scale));
+    }
+  }
+
+  /// Whether most windows would pass, if the input were noise that has been through a ReLU.
+  bool pass_ordinary_input(const WinogradPlan& plan) const {
+    constexpr double mean_input = 0.4;
+    constexpr double mean_square = 0.5;
+    constexpr double faint_window = 0.75;  // As a share of the mean mass.
+    const double taps = plan.axes[0].taps() * plan.axes[1].taps();
+    const double mass = mean_input * taps * std::reduce(masses.begin(), masses.end(), 0.0);
+    const double energy = mean_square * plan.points() * std::reduce(energies.begin(), energies.end(), 0.0);
+    return faint_window * mass > std::max(std::sqrt(energy), least_share * mass);
   }
 };
 
-void write_scales(const Tensor& weights, const ErrorShares& error, float* to) {
-  Features features(weights);
-  const Magnitudes magnitudes(features);
-  const std::span<float> mass(to, features.channels);
-  const std::span<float> energy(to + features.channels, features.channels);
-  std::ranges::transform(magnitudes.channels, mass.begin(), [](const Magnitudes::Channel& channel) {
-    const bool adds_mass = channel.mean >= least_scale && channel.least > ignored_channel * channel.mean;
-    return adds_mass ? static_cast<float>(channel.mean) : 0.0F;
-  });
-
-  // The mass of n inputs is at most sqrt(n) times their Euclidean norm, so a larger mass must come from more of them.
-  const double spread = std::sqrt(most_gaps(features, magnitudes.feature_means, mass) + fewest_inputs);
-  for (int64_t c = 0; c < features.channels; ++c) {
-    const double scale =
-        std::max({spread * mass[c], error.random / unlucky_weight * magnitudes.channels[c].most, least_scale});
-    energy[c] = magnitudes.may_overflow ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(scale * scale);
-  }
-  // Equal products in most channels take weights that lean almost all the way.
-  to[2 * features.channels] = static_cast<float>(error.random + error.biased * std::pow(magnitudes.lean, 4));
-}
-
 }  // namespace
 
-bool suit_winograd(const Tensor& weights) {
+bool suit_winograd(const WinogradPlan& plan, const Tensor& weights) {
   Features features(weights);
-  return std::ranges::any_of(std::views::iota(int64_t{0}, features.count),
-                             [&](int64_t f) { return looks_trained(features.read(f), features.taps); });
+  const auto is_trained = [&](int64_t f) { return looks_trained(features.read(f), features.taps); };
+  if (std::ranges::none_of(std::views::iota(int64_t{0}, features.count), is_trained)) return false;
+  const Scales scales(plan, features);
+  return !scales.may_overflow && scales.pass_ordinary_input(plan);
 }
 
-Weight range_check_scales(const WinogradPlan& plan, const Tensor& weights) {
+Weight RangeScales::packed(const WinogradPlan& plan, const Tensor& weights) {
   return {weights, fmt::format("range check of winograd {}x{}", plan.axes[0].results, plan.axes[1].results),
-          (2 * plan.channels + 1) * bytes_of(DType::F32),
-          [error = ErrorShares(plan)](const Tensor& source, std::byte* to) {
-            write_scales(source, error, reinterpret_cast<float*>(to));
+          (least_share_at(plan) + 1) * bytes_of(DType::F32), [plan](const Tensor& source, std::byte* bytes) {
+            Features features(source);
+            const Scales scales(plan, features);
+            auto* to = reinterpret_cast<float*>(bytes);
+            std::ranges::copy(scales.masses, to + masses_at);
+            std::ranges::copy(scales.energies, to + energies_at(plan));
+            to[least_share_at(plan)] = static_cast<float>(scales.least_share);
           }};
 }
 

@@ -79,10 +79,6 @@ Value scatter(const NodeContext& node, Value x, Value indices, Value updates, in
   if (reduction == "mean") return scatter_mean(x, indices, updates, axis);
   if (x.dtype() == DType::Bool && reduction == "add") reduction = "max";
   if (x.dtype() == DType::Bool && reduction == "mul") reduction = "min";
-  // All the updates may go to one element, and a float32 sum of more than 128 terms can drift.
-  if (reduction == "add" && is_float(x.dtype()) && !loop::can_prove(updates.dim(axis) <= 128)) {
-    return cast(ops::scatter(cast(x, DType::F64), indices, cast(updates, DType::F64), axis, reduction), x.dtype());
-  }
   return ops::scatter(x, indices, updates, axis, reduction == "none" ? "replace" : reduction);
 }
 

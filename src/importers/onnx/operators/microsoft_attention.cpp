@@ -73,7 +73,7 @@ Value masked_bias(const NodeContext& node, const Projections& heads, Value mask,
   if (!node.flag("unidirectional")) return bias.total();
 
   // A lone query sees every key. With several queries and more new keys than those, ONNX Runtime lines the first query
-  // up with the first key and the last with the last, and leaps in between.
+  // up with the first key and the last with the last, and follows no rule for the others.
   const Dim& queries = heads.queries.dim(2);
   const Dim fresh = heads.keys.dim(2) - past;
   bias.allow_band(size_value(node.graph(), past + loop::max(fresh - queries, 0)), -1, 0);
@@ -268,6 +268,13 @@ Value without_empty_windows(Value y, const Positions& positions, int64_t window)
   return select(unsqueeze(own - last_key < size_like(own, window), {2}), y, 0);
 }
 
+/// `last_keys` is the position of each batch entry's last key, which must be one of the `total`.
+Value checked_lengths(Value last_keys, const Dim& total) {
+  last_keys = cast(last_keys, DType::I64);
+  // A negative index would count from the end, so it is moved out of range.
+  return check_indices(select(last_keys < 0, last_keys - size_like(last_keys, total), last_keys), total) + 1;
+}
+
 Values convert_group_query_attention(const NodeContext& node) {
   refuse_if(node.optional_input(12) || node.optional_input(13), "a quantised cache");
   refuse_if(node.flag("sliding_window_cache"), "`sliding_window_cache`");
@@ -276,9 +283,9 @@ Values convert_group_query_attention(const NodeContext& node) {
 
   const Dim& fresh = node.input(0).dim(1);
   const Dim total = node.size(node.input(6), {1, loop::max_size});
-  const Value lengths = cast(reshape(node.input(5), {node.input(0).dim(0)}), DType::I64) + 1;
+  const Value lengths = checked_lengths(reshape(node.input(5), {node.input(0).dim(0)}), total);
   // In a first prompt, the entries that are shorter than the longest are padded at their end.
-  const Value first = max(min(lengths, size_like(lengths, total)) - size_like(lengths, fresh), 0);
+  const Value first = max(lengths - size_like(lengths, fresh), 0);
   const Positions positions{total, lengths, first};
 
   Projections heads = grouped_inputs(node, positions);

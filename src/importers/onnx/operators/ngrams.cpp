@@ -67,7 +67,7 @@ Value convert_tf_idf(const NodeContext& node) {
   if (x.rank() != 1 && x.rank() != 2) throw model_error("it needs a vector or a matrix, not {}", to_string(x.type()));
   const std::vector<int64_t> columns = node.integers("ngram_indexes");
   if (columns.empty() || std::ranges::min(columns) < 0 || std::ranges::max(columns) > INT32_MAX) {
-    throw model_error("ngram_indexes must list columns");
+    throw model_error("ngram_indexes must list columns from 0 to {}", INT32_MAX);
   }
   const int64_t width = std::ranges::max(columns) + 1;
   if (node.has("pool_strings") != (x.dtype() == DType::String))

@@ -1,8 +1,10 @@
 #include "importers/onnx/operators/phase.h"
 
 #include <numbers>
+#include <unordered_set>
 
 #include "graph/match.h"
+#include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
@@ -35,14 +37,20 @@ bool is_made_by_any(Value value) {
   return (made_by<Definitions>(value) || ...);
 }
 
-/// Whether the elements are those of a Fourier transform, however they have been picked, rearranged or scaled.
+/// Whether the elements come from a Fourier transform, however they have been picked, rearranged or combined.
 bool is_from_spectrum(Value value) {
-  while (is_made_by_any<Cast, Gather, Identity, Pad, Require, Reshape, Slice, Transpose>(value) ||
-         match_function(Operation::Mul, value) || match_function(Operation::Div, value)) {
-    value = value.producer()->inputs.front();
+  std::unordered_set<int> seen;
+  for (Values pending = {value}; !pending.empty();) {
+    value = pending.back();
+    pending.pop_back();
+    if (const auto call = match<LibraryCall>(value); call && call->function == "library.fft") return true;
+    const bool passes_on =
+        is_made_by_any<Broadcast, Cast, Concat, Elementwise, Gather, Identity, Pad, Require, Reshape, Slice, Transpose>(
+            value);
+    if (!passes_on || !seen.insert(value.id()).second) continue;
+    pending.insert(pending.end(), value.producer()->inputs.begin(), value.producer()->inputs.end());
   }
-  const auto call = match<LibraryCall>(value);
-  return call && call->function == "library.fft";
+  return false;
 }
 
 Value atan2(Value y, Value x) {
@@ -62,7 +70,8 @@ Value phase_of_spectrum(Value condition, Value if_true, Value if_false) {
   const auto is_above = match_function(Operation::Less, left[0]);
   const auto is_half_turn = [&](Operation function, Value value) {
     const auto turned = match_function(function, value);
-    return turned[0] == if_false && is_number(turned[1], pi);
+    const bool is_swapped = function == Operation::Add && turned[1] == if_false;
+    return turned[is_swapped ? 1 : 0] == if_false && is_number(turned[is_swapped ? 0 : 1], pi);
   };
   const bool is_phase = is_left[0] == real && is_number(is_left[1], 0) && is_number(is_above[0], 0) &&
                         is_above[1] == imaginary && is_half_turn(Operation::Add, left[1]) &&

@@ -51,7 +51,7 @@ Values convert_split(const NodeContext& node) {
   Shape sizes = node.sizes("SectionsTensorList sections", {-1, loop::max_size});
   if (sizes.empty()) {
     const int64_t count = node.integer("num");
-    if (count < 1 || count > max_parts) throw model_error("it cannot make {} parts", count);
+    if (count < 1 || count > max_parts) throw model_error("it cannot make {} parts, only 1 to {}", count, max_parts);
     sizes.assign(count, loop::floor_div(x.dim(axis), count));
   }
   Dim rest = x.dim(axis);

@@ -7,7 +7,7 @@
 #include "base/cancellation.h"
 #include "base/fork.h"
 
-namespace ferrule::runtime {
+namespace ferrule {
 
 /// A mutex that may be held for as long as a compile takes. Waiting for it can be cancelled. A fork need not wait for
 /// it, since the child finds it free.
@@ -25,4 +25,4 @@ class CompileMutex {
   std::atomic<int> holder_ = 0;  ///< The `fork_generation` of the process whose thread holds it.
 };
 
-}  // namespace ferrule::runtime
+}  // namespace ferrule
