@@ -108,6 +108,12 @@ Value per_feature(GraphBuilder& graph, const Step& step, int64_t features) {
   return constant(graph, c.size() == features ? c.reshaped({features}) : Tensor::filled({features}, c.at(0)));
 }
 
+bool holds_integers(Value x) {
+  if (const auto moved = match<Transpose>(x)) return holds_integers(moved[0]);
+  const auto converted = match<ops::Cast>(x);
+  return converted && is_integer(converted[0].dtype());
+}
+
 /// Does the step inside the product that makes `x`.
 Value fold(Value x, const Step& step) {
   if (x.rank() == 0 || !can_absorb(x)) return {};
@@ -124,6 +130,8 @@ Value fold(Value x, const Step& step) {
   const bool has_bias = product.inputs.size() == 3;
   Values inputs = product.inputs;
   if (!features || (has_bias && is_narrow_float(x.dtype()))) return {};
+  // The bias of a product of integers takes off their zero point, and cancels only while the sums are exact.
+  if (has_bias && holds_integers(inputs[0])) return {};
   if (!step.is_shift() && !scale_weights(product, inputs, step)) return {};
 
   if (has_bias) {

@@ -293,12 +293,16 @@ def test_transposed_convolution_spreads_an_infinity_over_its_taps_only(
     w, bias = random.standard_normal((6, 6 // groups, *taps), np.float32), random.standard_normal(6, np.float32)
     node = f"y = ConvTranspose<strides={strides}, dilations={dilations}, pads={pads}, group={groups}>(x, w, b)"
     inputs = {"x": ("n", 6, *"pq"[:axes])}
-    if weights_are == "constant":
-        y = load(node, inputs, w=w, b=bias).run({"x": x})["y"]
-    else:
+    if weights_are != "constant":
         inputs["w"] = w.shape if weights_are == "fed" else (*w.shape[:2], *"st"[:axes])
-        y = load(node, inputs, b=bias).run({"x": x, "w": w})["y"]
-    assert_within_bound(y, directly, x, w, over_channels(bias, axes))
+    unbounded = w.copy()
+    unbounded[(0,) * w.ndim], unbounded[(-1,) * w.ndim] = np.inf, np.nan
+    for weights in w, unbounded:
+        if weights_are == "constant":
+            y = load(node, inputs, w=weights, b=bias).run({"x": x})["y"]
+        else:
+            y = load(node, inputs, b=bias).run({"x": x, "w": weights})["y"]
+        assert_within_bound(y, directly, x, weights, over_channels(bias, axes))
 
 
 @pytest.mark.parametrize(

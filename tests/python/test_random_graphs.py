@@ -160,12 +160,12 @@ def check_or_shrink(check, seed, graph, tmp_path_factory):
         raise
 
 
-@pytest.mark.parametrize("seed", seeds(150, 2923, 6273, 11155))
+@pytest.mark.parametrize("seed", seeds(150, 169, 796, 867, 2923, 6273, 11155))
 def test_small_graph(seed, tmp_path_factory):
     check_or_shrink(compare, seed, random_model(seed), tmp_path_factory)
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(60, 559))
 def test_realistic_graph(seed, tmp_path_factory):
     check_or_shrink(judge, seed, realistic_model(seed), tmp_path_factory)
 
@@ -178,6 +178,7 @@ def test_the_bounds_are_too_tight_for_float16_that_is_rounded_at_every_node():
                 judge(seed, model, feeds, disable_passes=["carry-float32"])
 
 
+@pytest.mark.skipif("FERRULE_GRAPH_TARGET" in os.environ, reason="the chosen target may have no Winograd")
 def test_the_default_seeds_reach_winograd():
     models = (load(seed, realistic_model(seed)[0]) for seed in range(60))
     assert len(list(islice((model for model in models if "winograd" in kinds_of(model)), 3))) == 3
