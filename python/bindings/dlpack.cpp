@@ -39,6 +39,21 @@ struct Versioned {
   Array array;
 };
 
+/// DLPackExchangeAPI, which a type may have from DLPack 1.3 on. Each function returns 0, or sets a Python error.
+struct Exchange {
+  static constexpr const char* attribute = "__dlpack_c_exchange_api__";
+  static constexpr const char* name = "dlpack_exchange_api";
+
+  uint32_t major;
+  uint32_t minor;
+  const void* older;
+  const void* allocate;
+  int (*share)(PyObject* object, Versioned** managed);
+  const void* adopt;
+  const void* view;
+  int (*current_stream)(int32_t device_kind, int32_t device, void** stream);
+};
+
 constexpr int32_t pinned_host_kind = 3;
 /// The driver moves such memory to whichever side uses it.
 constexpr int32_t managed_kind = 13;
@@ -104,15 +119,33 @@ Tensor tensor_of(const Array& array, std::shared_ptr<const void> owner) {
   return tensor;
 }
 
+template <typename Managed>
+std::shared_ptr<Managed> owning(Managed* managed) {
+  return {managed, [](Managed* used) {
+            if (used->deleter != nullptr) used->deleter(used);
+          }};
+}
+
 /// Null if the capsule is of another kind. Renaming it passes the duty to call the deleter to the pointer.
 template <typename Managed>
 std::shared_ptr<Managed> consume(nb::handle capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), Managed::name) == 0) return nullptr;
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
   PyCapsule_SetName(capsule.ptr(), Managed::used_name);
-  return {managed, [](Managed* used) {
-            if (used->deleter != nullptr) used->deleter(used);
-          }};
+  return owning(managed);
+}
+
+/// Null unless the object's own type has it, since a subclass may keep its elements elsewhere.
+const Exchange* exchange_of(nb::handle object) {
+  const nb::object capsule = object.type().attr("__dict__").attr("get")(Exchange::attribute);
+  if (PyCapsule_IsValid(capsule.ptr(), Exchange::name) == 0) return nullptr;
+  const auto* exchange = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), Exchange::name));
+  return exchange->major == 1 ? exchange : nullptr;
+}
+
+bool has_succeeded(int status) {
+  if (status != 0) PyErr_Clear();
+  return status == 0;
 }
 
 nb::object ask_for_capsule(nb::handle object) try {
@@ -171,6 +204,22 @@ Tensor from_dlpack(nb::handle object, DlpackDevice device) {
   if (!versioned) throw input_error("its __dlpack__ gave {}, not an unused capsule", nb::repr(capsule).c_str());
   if (versioned->major != 1) throw input_error("it speaks version {} of DLPack, not 1", versioned->major);
   return tensor_of(versioned->array, versioned);
+}
+
+std::optional<Tensor> from_dlpack_exchange(nb::handle object) {
+  const Exchange* exchange = exchange_of(object);
+  // PyTorch refuses to lose a gradient only in `__dlpack__`.
+  if (exchange == nullptr || nb::getattr(object, "requires_grad", nb::none()).is(Py_True)) return std::nullopt;
+  Versioned* managed = nullptr;
+  if (!has_succeeded(exchange->share(object.ptr(), &managed))) return std::nullopt;
+  const auto owner = owning(managed);
+  const auto [kind, device] = owner->array.device;
+  void* stream = nullptr;
+  if (DlpackDevice(kind, device) != dlpack_gpu || !has_succeeded(exchange->current_stream(kind, device, &stream)) ||
+      stream != nullptr) {
+    return std::nullopt;
+  }
+  return tensor_of(owner->array, owner);
 }
 
 nb::object to_dlpack(const Tensor& tensor, CapsuleOptions options) {

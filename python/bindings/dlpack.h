@@ -23,6 +23,10 @@ std::optional<DlpackDevice> device_of(nb::handle object);
 /// unless it is a dense array on Ferrule's GPU.
 Tensor from_dlpack(nb::handle object, DlpackDevice device);
 
+/// The same without running Python code, which takes longer than several kernels do. It serves only a library that has
+/// DLPack's table of C functions and works on the default stream, and gives nothing for any other object.
+std::optional<Tensor> from_dlpack_exchange(nb::handle object);
+
 struct CapsuleOptions {
   bool is_versioned = false;  ///< Of the kind from DLPack 1.0 on.
   bool is_copy = false;       ///< The consumer is the memory's only owner.

@@ -63,7 +63,9 @@ nb::object copy_for_numpy(nb::handle object) try {
 }
 
 Tensor tensor_for(const Model& model, const Port& port, nb::handle object) {
-  const std::optional<DlpackDevice> device = is_numpy(object) ? std::nullopt : device_of(object);
+  if (is_numpy(object)) return tensor_from(object, port.dtype);
+  if (auto shared = is_for_cpu(model) ? std::nullopt : from_dlpack_exchange(object)) return *std::move(shared);
+  const std::optional<DlpackDevice> device = device_of(object);
   if (!device) return tensor_from(object, port.dtype);
   const nb::object copy = *device != dlpack_gpu || is_for_cpu(model) ? copy_for_numpy(object) : nb::object();
   return copy.is_valid() ? tensor_from(copy) : from_dlpack(object, *device);

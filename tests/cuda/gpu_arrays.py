@@ -148,6 +148,33 @@ class GpuArray:
         return array
 
 
+@ctypes.PYFUNCTYPE(c_int32, ctypes.py_object, POINTER(c_void_p))
+def share(array, managed):
+    managed[0] = capsule_pointer(GpuArray.__dlpack__(array, stream=1), Versioned.NAME)
+    return 0
+
+
+@ctypes.PYFUNCTYPE(c_int32, c_int32, c_int32, POINTER(c_void_p))
+def current_stream(kind, device, stream):
+    stream[0] = ExchangingArray.stream
+    return 0
+
+
+class ExchangingArray(GpuArray):
+    """Its type has DLPack's table of C functions, and its method `__dlpack__` refuses."""
+
+    stream = None
+    # The version 1.3, an older table and five functions.
+    _table = (c_void_p * 7)(
+        1 | 3 << 32, *(ctypes.cast(entry, c_void_p) for entry in (None, None, share, None, None, current_stream))
+    )
+    _name = b"dlpack_exchange_api"
+    __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(_table), _name, None)
+
+    def __dlpack__(self, **options):
+        raise BufferError("the method was called")
+
+
 def look_into(capsule):
     """What the capsule holds, for as long as it lives."""
     kind = Versioned if capsule_name(capsule) == Versioned.NAME else Legacy

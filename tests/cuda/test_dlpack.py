@@ -10,7 +10,7 @@ import pytest
 from backend_check import needs_plugin
 from backend_models import dense
 from emulation import ON_HARDWARE
-from gpu_arrays import GpuArray, Legacy, Versioned, address_of, capsule_name, look_into
+from gpu_arrays import ExchangingArray, GpuArray, Legacy, Versioned, address_of, capsule_name, look_into
 from runtime_models import LARGEST, LAYERS, LOOKUP, SUMS, WEIGHTS, assert_close, layers, load, rows
 
 import ferrule
@@ -43,6 +43,23 @@ def test_an_array_on_the_gpu_gives_outputs_there(model, versioned, offset):
     [(capsule, managed)] = x.capsules
     assert capsule_name(capsule) == b"used_" + managed.NAME
     assert x.released == [ctypes.addressof(managed)]
+
+
+def test_the_table_of_c_functions_serves_only_plain_arrays_on_the_default_stream(model, monkeypatch):
+    x = ExchangingArray(rows(5))
+    assert_close(model.run({"x": x})["y"].numpy(), layers(rows(5)))
+    assert len(x.released) == 1
+
+    def assert_left_to_the_method(array):
+        with pytest.raises(ferrule.InputError, match="the method was called"):
+            model.run({"x": array})
+        assert len(array.released) == len(array.capsules)
+
+    assert_left_to_the_method(type("Subclass", (ExchangingArray,), {})(rows(5)))
+    x.requires_grad = True
+    assert_left_to_the_method(x)
+    monkeypatch.setattr(ExchangingArray, "stream", 0x1230)
+    assert_left_to_the_method(ExchangingArray(rows(5)))
 
 
 def test_managed_memory_is_taken_as_the_gpus(model):
