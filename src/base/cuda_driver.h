@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -43,6 +44,23 @@ inline constexpr int jit_error_log_bytes = 6;        // CU_JIT_ERROR_LOG_BUFFER_
 inline constexpr int relaxed_capture = 2;            // CU_STREAM_CAPTURE_MODE_RELAXED
 inline constexpr unsigned non_blocking_stream = 1;   // CU_STREAM_NON_BLOCKING
 inline constexpr unsigned event_without_timing = 2;  // CU_EVENT_DISABLE_TIMING
+inline constexpr int overlapping_launch = 6;         // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+
+/// CUlaunchAttribute, with a value that is an int.
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+/// CUlaunchConfig.
+struct LaunchConfig {
+  std::array<unsigned, 3> blocks;
+  std::array<unsigned, 3> threads;
+  unsigned shared_bytes;
+  Stream stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
 
 /// CU_STREAM_LEGACY, the default stream of CUDA's runtime and of PyTorch.
 inline Stream legacy_stream() { return reinterpret_cast<Stream>(1); }
@@ -95,8 +113,7 @@ struct Driver {
   Call<Module*, const void*, unsigned, int*, void**> load_module{find, "cuModuleLoadDataEx"};
   Call<Kernel*, Module, const char*> get_kernel{find, "cuModuleGetFunction"};
   Call<Module> unload_module{find, "cuModuleUnload"};
-  Call<Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void**, void**> launch{
-      find, "cuLaunchKernel"};
+  Call<const LaunchConfig*, Kernel, void**, void**> launch{find, "cuLaunchKernelEx"};
 
   Call<Stream*, unsigned> create_stream{find, "cuStreamCreate"};
   Call<Stream> synchronize_stream{find, "cuStreamSynchronize"};

@@ -1,7 +1,10 @@
 #include "loop/gpu.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "loop/arithmetic.h"
+#include "loop/simplify.h"
 #include "loop/walk.h"
 
 namespace ferrule::loop {
@@ -40,6 +43,13 @@ bool has_launch(const Block& body) {
     found = found || (loop != nullptr && is_over_blocks(loop->kind));
   });
   return found;
+}
+
+int64_t alignment_of(DType dtype, const Expr& index) {
+  const int64_t lanes = index.lanes();
+  const bool is_aligned = index.operation() == Operation::Ramp && index.operand(1).is(1) &&
+                          std::has_single_bit<uint64_t>(lanes) && simplify(index.operand(0) % lanes).is(0);
+  return is_aligned ? std::min(lanes * bytes_of(dtype), widest_access) : bytes_of(dtype);
 }
 
 }  // namespace ferrule::loop

@@ -18,8 +18,11 @@ inline constexpr int64_t warp_size = 32;
 inline constexpr int64_t max_block_threads = 1024;
 /// The most that a block may allocate without asking the driver for more.
 inline constexpr int64_t max_shared_bytes = 48 << 10;
-/// Of each shared buffer: that of the widest load.
-inline constexpr int64_t shared_alignment = 16;
+/// The bytes of the widest access. Each shared buffer, and each pointer that a launch is given, is aligned to it.
+inline constexpr int64_t widest_access = 16;
+/// An innermost loop with up to this many trips is unrolled. A thread runs its instructions in order, so only in
+/// straight code can it wait for several loads at once.
+inline constexpr int64_t most_unrolled_trips = 16;
 
 constexpr bool is_over_blocks(LoopKind kind) { return kind >= LoopKind::BlockX && kind <= LoopKind::BlockZ; }
 constexpr bool is_over_threads(LoopKind kind) { return kind >= LoopKind::ThreadX; }
@@ -34,5 +37,9 @@ std::optional<LoopKind> binding_named(std::string_view name);
 /// The threads of a block along each axis: the largest extent of the loops over them.
 std::array<int64_t, 3> block_size_of(const Block& body);
 bool has_launch(const Block& body);
+
+/// What an access at `index` is known to be aligned to, in bytes, if its pointer is aligned to the widest access. A GPU
+/// moves a vector in one instruction only if that is the vector's size.
+int64_t alignment_of(DType dtype, const Expr& index);
 
 }  // namespace ferrule::loop

@@ -114,6 +114,10 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
 /// The arguments of one launch must fit in 4 KB, with the two that the runtime adds.
 inline constexpr size_t max_launch_arguments = 510;
 
+/// Starts the lines of PTX that let a launch overlap the one before it. They need sm_90, so they are comments, and the
+/// runtime takes the mark away if it finds such a GPU. One file is then at its best on any.
+inline constexpr std::string_view overlap_mark = "//sm_90: ";
+
 /// Where a kernel on the device reports a failed check. The first thread to fail sets `kind` from 0, atomically, and
 /// fills in the rest. The kernels after it still run, on values that mean nothing.
 struct DeviceFault {

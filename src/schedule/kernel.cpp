@@ -48,6 +48,7 @@ Kernel generate_for(Side side, const Group& group, const Target& target, const S
   Kernel kernel = writer.finish(side == Side::Device ? cuda::write(writer) : write(writer));
   if (side == Side::Device && cuda::obstacle_in(kernel.function))
     return generate_for(Side::Host, group, target, options);
+  if (side == Side::Device && group.kind != GroupKind::Procedure) cuda::prefetch_weights(kernel);
   if (side == Side::Host && !has_parallel_loop(kernel.function.body)) add_stop_checks(kernel.function);
   kernel.side = side;
   return kernel;

@@ -11,7 +11,7 @@ FOLDER = Path(os.environ.get("FERRULE_EMULATOR_DIR", Path(__file__).parents[2] /
 
 SETTINGS = ("capability", "devices", "memory", "version")
 COUNTERS = (
-    *("kernels_run", "bytes_to_device", "bytes_to_host", "bytes_on_device"),
+    *("kernels_run", "overlapping_launches", "bytes_to_device", "bytes_to_host", "bytes_on_device"),
     *("live_bytes", "live_allocations", "live_pinned_allocations"),
     *("live_streams", "live_events", "live_modules", "live_graphs"),
 )

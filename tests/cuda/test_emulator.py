@@ -14,6 +14,17 @@ INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, ILLEGAL_ADDRESS = 1, 2, 201, 700
 GLOBAL_CAPTURE, RELAXED_CAPTURE = 0, 2
 
 
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("blocks", ctypes.c_uint * 3),
+        ("threads", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", c_uint64),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
 class DriverError(Exception):
     pass
 
@@ -73,7 +84,8 @@ class Driver:
     def launch(self, kernel, x, y, blocks=1, threads=64):
         words = [c_uint64(word) for word in (self.fault, 7, x, y)]
         parameters = (ctypes.c_void_p * 4)(*map(ctypes.addressof, words))
-        self.call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, self.stream, parameters, None)
+        config = LaunchConfig((blocks, 1, 1), (threads, 1, 1), 0, self.stream)
+        self.call("cuLaunchKernelEx", ctypes.byref(config), kernel, parameters, None)
 
     def run(self, body, x, blocks=1, threads=64):
         """Returns y, which is as large as x."""

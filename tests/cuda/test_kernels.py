@@ -139,6 +139,13 @@ def test_matmul_of_fixed_sizes(m, k, n):
 
 
 @pytest.mark.parametrize("equation", ["ab,bc->ac", "ab,cb->ac", "ba,bc->ac", "ab,bc->ca"])
+def test_matmul_in_vectors_whose_tiles_overhang(equation):
+    sizes = {"a": 76, "b": 52, "c": 140}
+    x, w = (", ".join(str(sizes[letter]) for letter in letters) for letters in equation[:5].split(","))
+    check(f"x: f32[{x}], w: f32[{w}]", f'matmul(x, w, "{equation}")', "matmul")
+
+
+@pytest.mark.parametrize("equation", ["ab,bc->ac", "ab,cb->ac", "ba,bc->ac", "ab,bc->ca"])
 def test_matmul_of_any_sizes(equation):
     x, w = (", ".join(letters) for letters in equation[:5].split(","))
     sizes = {"a": EDGES, "b": EDGES[7:] + EDGES[:7], "c": EDGES[3:] + EDGES[:3]}
@@ -207,6 +214,13 @@ def test_matmul_keeps_nan_and_infinity_to_their_rows_and_columns():
 def test_matmul_of_packed_weights():
     body = f"packed_matmul(x, {constant(40, 32, dtype='u8')}, {constant(40, 2)}, f32(8), 4, 32)"
     check("x: f32[m, 64]", body, "matmul", m=[1, 19])
+
+
+@pytest.mark.parametrize("rows", [1, "m"])
+def test_a_few_rows_times_wide_weights(rows):
+    sizes = {"m": [1, 3, 16, 17, 0]} if rows == "m" else {}
+    body = f"neg(matmul(mul(x, f32(0.5)), {constant(800, 256)}, {PRODUCT}))"
+    check(f"x: f32[{rows}, 800]", body, "elementwise, matmul" if sizes else "elementwise, reduction", **sizes)
 
 
 def test_attention():

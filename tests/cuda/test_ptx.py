@@ -44,16 +44,14 @@ def test_arithmetic_is_rounded_as_on_a_cpu(kernels_of):
     assert [found[0] for kernel in kernels_of(EVERY_FAMILY) if (found := loose.search(kernel.ptx))] == []
 
 
-def test_a_tile_reads_shared_memory_in_whole_vectors(kernels_of):
-    text = program("x: f32[2048, 256], w: f32[256, 2048]", 'matmul(x, w, "ab,bc->ac")')
-    (kernel,) = kernels_of(text)
-    loads = re.findall(r"\bld\.(?!param)\S+", kernel.ptx)
-    assert set(loads) == {"ld.global.nc.f32", "ld.shared.v4.f32"}
-    assert kernel.ptx.count("fma.rn.f32") == 8 * loads.count("ld.shared.v4.f32")
+@pytest.mark.parametrize("equation", ["ab,bc->ac", "ab,cb->ac", "ba,bc->ac"])
+@pytest.mark.parametrize("size", [128, 2048])
+def test_a_tile_moves_its_factors_and_results_in_whole_vectors(kernels_of, size, equation):
+    (kernel,) = kernels_of(program(f"x: f32[{size}, {size}], w: f32[{size}, {size}]", f'matmul(x, w, "{equation}")'))
+    accesses = set(re.findall(r"\b(?:ld\.(?:global|shared)|st\.global)\S+", kernel.ptx.replace(".b32", ".f32")))
+    assert accesses == {"ld.global.v4.f32", "ld.shared.v4.f32", "st.global.v4.f32"}
 
 
-def test_a_small_deep_product_is_one_launch_whose_crews_read_whole_vectors_too(kernels_of):
-    text = program("x: f32[64, 384], w: f32[384, 384]", 'matmul(x, w, "ab,bc->ac")')
-    (kernel,) = kernels_of(text)
-    assert kernel.ptx.count("bar.sync") == 3, "the last is for the crews' sums"
-    assert kernel.ptx.count("fma.rn.f32") == 8 * kernel.ptx.count("ld.shared.v4.f32")
+def test_every_kernel_waits_for_the_one_before_it_ahead_of_its_first_access(kernels_of):
+    for kernel in kernels_of(EVERY_FAMILY):
+        assert re.search(r"griddepcontrol\.wait|\b(ld|st)\.global", kernel.ptx)[0] == "griddepcontrol.wait"

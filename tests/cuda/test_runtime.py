@@ -172,7 +172,18 @@ def test_each_shape_is_captured_once_and_then_is_one_graph_launch(emulator):
 
     names = "cuGraphInstantiateWithFlags", "cuGraphLaunch", "cuMemAlloc_v2", "cuStreamSynchronize"
     assert counted(emulator, run_each_shape, *names) == [3, 3, 0, 3]
-    assert counted(emulator, run_each_shape, *names, "cuLaunchKernel") == [0, 3, 0, 3, 0]
+    assert counted(emulator, run_each_shape, *names, "cuLaunchKernelEx") == [0, 3, 0, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("capability", "version", "overlaps"), [(90, 12030, True), (89, 13000, False), (90, 12020, False)]
+)
+def test_launches_overlap_where_the_gpu_and_its_driver_allow(emulator, capability, version, overlaps):
+    emulator["capability"], emulator["version"] = capability, version
+    model = load(LAYERS)
+    launches, overlapping = counted(emulator, lambda: check_layers(model, 2), "kernels_run", "overlapping_launches")
+    assert launches > 0
+    assert overlapping == launches * overlaps
 
 
 def test_graphs_are_bounded_and_shapes_that_never_repeat_stop_being_captured(emulator):
@@ -190,7 +201,7 @@ def test_graphs_are_bounded_and_shapes_that_never_repeat_stop_being_captured(emu
 def test_a_spoilt_capture_is_only_a_delay(emulator):
     model = load(LAYERS)
     check_layers(model, 2)
-    emulator.fail("cuLaunchKernel", CAPTURE_INVALIDATED, after=1)
+    emulator.fail("cuLaunchKernelEx", CAPTURE_INVALIDATED, after=1)
     assert counted(emulator, lambda: check_layers(model, 2), "cuGraphLaunch") == [0]
     assert counted(emulator, lambda: check_layers(model, 2), "cuGraphLaunch") == [1]
 
@@ -277,7 +288,7 @@ def test_what_an_idle_model_keeps_gives_way(emulator):
         "cuStreamCreate",
         "cuMemAllocHost_v2",
         "cuMemcpyHtoDAsync_v2",
-        "cuLaunchKernel",
+        "cuLaunchKernelEx",
         "cuMemcpyDtoHAsync_v2",
         "cuStreamSynchronize",
     ],

@@ -26,6 +26,7 @@ template <typename T> struct Passed { using Type = T; };
 template <typename T> struct Passed<T*> { using Type = typename Passed<T>::Type*; };
 template <typename T> requires (std::is_enum_v<T> && sizeof(T) == sizeof(int)) struct Passed<T> { using Type = int; };
 template <> struct Passed<unsigned long long> { using Type = uint64_t; };
+template <> struct Passed<const CUlaunchConfig> { using Type = const LaunchConfig; };
 
 template <typename... Ours, typename... Theirs>
 constexpr bool agree(Call<Ours...> Driver::*, CUresult (*)(Theirs...)) {
@@ -35,6 +36,14 @@ constexpr bool agree(Call<Ours...> Driver::*, CUresult (*)(Theirs...)) {
 #define SYMBOL(name) std::string_view(TEXT(name))
 
 static_assert(sizeof(CUresult) == sizeof(Result));
+static_assert(sizeof(CUlaunchAttribute) == sizeof(LaunchAttribute));
+static_assert(offsetof(CUlaunchAttribute, value) == offsetof(LaunchAttribute, value));
+static_assert(sizeof(CUlaunchConfig) == sizeof(LaunchConfig));
+static_assert(offsetof(CUlaunchConfig, blockDimX) == offsetof(LaunchConfig, threads));
+static_assert(offsetof(CUlaunchConfig, sharedMemBytes) == offsetof(LaunchConfig, shared_bytes));
+static_assert(offsetof(CUlaunchConfig, hStream) == offsetof(LaunchConfig, stream));
+static_assert(offsetof(CUlaunchConfig, attrs) == offsetof(LaunchConfig, attributes));
+static_assert(offsetof(CUlaunchConfig, numAttrs) == offsetof(LaunchConfig, attribute_count));
 """
 
 

@@ -1,11 +1,10 @@
 #include "codegen/llvm/device_functions.h"
 
 #include <array>
-#include <set>
+#include <utility>
 
 #include "codegen/llvm/statements.h"
 #include "loop/gpu.h"
-#include "loop/traverse.h"
 #include "loop/walk.h"
 #include "runtime/abi.h"
 
@@ -21,19 +20,15 @@ constexpr std::string_view axis_names = "xyz";
 /// The parameters that the runtime adds, ahead of the function's own.
 enum HiddenParameter : uint8_t { FaultAddress, Step, HiddenCount };
 
-/// The ids of the pointers that the code stores through, or gives another name to.
-std::set<uint64_t> maybe_written(const Block& body) {
-  std::set<uint64_t> ids;
-  const auto add = [&](const Expr& pointer) {
-    if (pointer.dtype() != DType::Handle) return;
-    for (const Expr& variable : variables_in(pointer)) ids.insert(variable->id);
-  };
-  for_each_statement(body, [&](const Stmt& stmt) {
-    if (const auto* store = std::get_if<Store>(&stmt)) add(store->pointer);
-    if (const auto* let = std::get_if<Let>(&stmt)) add(let->value);
-    if (const auto* assign = std::get_if<Assign>(&stmt)) add(assign->value);
+/// Whether a statement could see, or spoil, the work of the launches before it.
+bool touches_memory(const Stmt& stmt) {
+  const Block block = {stmt};
+  bool found = false;
+  for_each_statement(block, [&](const Stmt& part) {
+    found = found || std::holds_alternative<Store>(part) || std::holds_alternative<Check>(part);
   });
-  return ids;
+  for_each_node(block, [&](const Expr& node) { found = found || node.operation() == Operation::Load; });
+  return found;
 }
 
 void annotate(const Ir& ir, Value function, const std::string& key, int64_t value) {
@@ -49,13 +44,6 @@ Value declare(const Ir& ir, const Function& source) {
   LLVMTypeRef signature = LLVMFunctionType(LLVMVoidTypeInContext(ir.context()), types.data(), types.size(), 0);
   Value function = LLVMAddFunction(ir.module(), source.name.c_str(), signature);
   add_attribute(ir, function, LLVMAttributeFunctionIndex, "nounwind");
-
-  // These are loaded through the read-only cache. Other threads may write the rest, so those are not exclusive.
-  const std::set<uint64_t> written = maybe_written(source.body);
-  for (size_t i = 0; i < source.parameters.size(); ++i) {
-    if (source.parameters[i].dtype() != DType::Handle || written.contains(source.parameters[i]->id)) continue;
-    for (const char* name : {"noalias", "readonly"}) add_attribute(ir, function, HiddenCount + i + 1, name);
-  }
 
   annotate(ir, function, "kernel", 1);
   const std::array<int64_t, 3> threads = block_size_of(source.body);
@@ -77,11 +65,50 @@ class DeviceEmitter : public StmtEmitter {
     for (size_t i = 0; i < source_.parameters.size(); ++i) {
       expressions_.define(source_.parameters[i], parameter(HiddenCount + i));
     }
-    emit(source_.body);
+    emit_start(source_.body);
+    await_earlier_launches();
     LLVMBuildRetVoid(ir_);
   }
 
  private:
+  /// For a block that every thread runs. A launch may start before the one ahead of it has ended, and gets as far as it
+  /// can without touching memory.
+  void emit_start(const Block& block) {
+    expressions_.in_scope([&] {
+      for (const Stmt& stmt : block) {
+        const auto* loop = std::get_if<For>(&stmt);
+        const bool is_wrapper = loop != nullptr && is_for_all_threads(*loop);
+        if (!has_waited_ && !is_wrapper && touches_memory(stmt)) await_earlier_launches();
+        expressions_.forget();
+        emit(stmt);
+        if (has_waited_ && loop != nullptr && !is_bound(loop->kind)) admit_next_launch();
+      }
+    });
+  }
+
+  void await_earlier_launches() {
+    if (!std::exchange(has_waited_, true)) on_hopper("griddepcontrol.wait");
+  }
+
+  /// It is called after the first loop, which is most of the work. Blocks that start sooner crowd onto the
+  /// multiprocessors that happen to be idle.
+  void admit_next_launch() {
+    if (!std::exchange(has_admitted_next_, true)) on_hopper("griddepcontrol.launch_dependents");
+  }
+
+  void on_hopper(std::string_view instruction) const {
+    ir_.assembly(LLVMVoidTypeInContext(ir_.context()), fmt::format("{}{};", abi::overlap_mark, instruction),
+                 "~{memory}", {});
+  }
+
+  bool is_for_all_threads(const For& loop) const {
+    return is_over_blocks(loop.kind) || (is_over_threads(loop.kind) && loop.end.is(threads_[axis_of(loop.kind)]));
+  }
+
+  void emit_prefetch(const Prefetch& prefetch) {
+    ir_.assembly(LLVMVoidTypeInContext(ir_.context()), "prefetch.L2 [$0];", "l", {expressions_.emit(prefetch.pointer)});
+  }
+
   void emit_for_machine(const Stmt& stmt) override {
     stmt.visit(Overloaded{
         [&](const For& loop) { emit_bound(loop); },
@@ -89,7 +116,7 @@ class DeviceEmitter : public StmtEmitter {
         [&](const Barrier&) { ir_.intrinsic("llvm.nvvm.barrier0", {}, {}); },
         [&](const WarpShuffle& shuffle) { emit_shuffle(shuffle); },
         [&](const Check& check) { unless(expressions_.emit(check.condition), [&] { emit_failure(check); }); },
-        [](const Prefetch&) {},
+        [&](const Prefetch& prefetch) { emit_prefetch(prefetch); },
         [](const auto&) { throw internal_error("a GPU cannot call anything"); },
     });
   }
@@ -102,7 +129,7 @@ class DeviceEmitter : public StmtEmitter {
     Value position = ir_.convert(LLVMZExt, ir_.intrinsic(special_register, {}, {}), DType::I64);
     expressions_.in_scope([&] {
       expressions_.define(loop.variable, position);
-      if (!is_thread || loop.end.is(threads_[axis_of(loop.kind)])) return emit(loop.body);
+      if (is_for_all_threads(loop)) return emit_start(loop.body);
       emit_if(ir_.compare(LLVMIntSLT, position, expressions_.emit_int64(loop.end)), loop.body, {});
     });
   }
@@ -112,7 +139,7 @@ class DeviceEmitter : public StmtEmitter {
     Value memory = LLVMAddGlobalInAddressSpace(ir_.module(), bytes, "shared_memory", shared_address_space);
     LLVMSetInitializer(memory, LLVMGetUndef(bytes));
     LLVMSetLinkage(memory, LLVMInternalLinkage);
-    LLVMSetAlignment(memory, shared_alignment);
+    LLVMSetAlignment(memory, widest_access);
     expressions_.define(allocate.pointer, LLVMConstAddrSpaceCast(memory, ir_.type(DType::Handle)));
   }
 
@@ -161,6 +188,8 @@ class DeviceEmitter : public StmtEmitter {
 
   const Function& source_;
   const std::array<int64_t, 3> threads_;
+  bool has_waited_ = false;
+  bool has_admitted_next_ = false;
 };
 
 }  // namespace

@@ -113,6 +113,15 @@ Value Ir::call(LLVMTypeRef result, Value callee, std::vector<Value> arguments) c
   return LLVMBuildCall2(builder_, signature, callee, arguments.data(), arguments.size(), "");
 }
 
+Value Ir::assembly(LLVMTypeRef result, std::string text, std::string constraints, std::vector<Value> arguments) const {
+  std::vector<LLVMTypeRef> types;
+  for (Value argument : arguments) types.push_back(LLVMTypeOf(argument));
+  LLVMTypeRef signature = LLVMFunctionType(result, types.data(), types.size(), 0);
+  Value code = LLVMGetInlineAsm(signature, text.data(), text.size(), constraints.data(), constraints.size(),
+                                /*HasSideEffects=*/1, 0, LLVMInlineAsmDialectATT, 0);
+  return LLVMBuildCall2(builder_, signature, code, arguments.data(), arguments.size(), "");
+}
+
 Value Ir::context_member(size_t offset) const {
   return load(DType::Handle, element(DType::U8, LLVMGetParam(function(), 0), integer(DType::I64, offset)));
 }

@@ -75,6 +75,8 @@ class Ir {
   /// For an intrinsic that is overloaded on its first argument alone.
   Value intrinsic(std::string_view name, std::initializer_list<Value> arguments) const;
   Value call(LLVMTypeRef result, Value callee, std::vector<Value> arguments) const;
+  /// Inline assembly, which keeps its place among the accesses to memory.
+  Value assembly(LLVMTypeRef result, std::string text, std::string constraints, std::vector<Value> arguments) const;
   /// Reads a member of the abi::Context that the current function was given.
   Value context_member(size_t offset) const;
 

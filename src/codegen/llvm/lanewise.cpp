@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "loop/bounds.h"
 #include "runtime/abi.h"
 
 namespace ferrule::codegen {
@@ -89,11 +90,6 @@ Value divide(const Ir& ir, const Expr& node, Value a, Value b) {
     a = ir.select(is_zero, zero, a);
     b = ir.select(is_zero, one, b);
   }
-  // A GPU has no 64-bit arithmetic but what it builds from 32-bit pieces.
-  if (!has_signs && ir.is_gpu() && type.dtype == DType::I64 && std::max(dividend.max, divisor.max) <= UINT32_MAX) {
-    const auto narrow = [&](Value x) { return ir.convert(LLVMTrunc, x, type.with(DType::U32)); };
-    return ir.convert(LLVMZExt, ir.binary(wants_quotient ? LLVMUDiv : LLVMURem, narrow(a), narrow(b)), type);
-  }
   if (!has_signs) return ir.binary(wants_quotient ? LLVMUDiv : LLVMURem, a, b);
   if (divisor.min <= -1 && divisor.max >= -1) {
     Value is_minus_one = ir.compare(LLVMIntEQ, b, ir.integer(type, -1));
@@ -158,10 +154,33 @@ Value integer_operation(const Ir& ir, const Expr& node, std::span<const Value> o
   }
 }
 
+/// Whether the node is arithmetic on int64 indices that is known to give the same in 32 bits.
+bool fits_32_bits(const Expr& node) {
+  const auto fits = [](const Expr& x) { return loop::contains({-INT32_MAX, INT32_MAX}, x->bounds); };
+  const bool is_shift = node.operation() == ShiftLeft || node.operation() == ShiftRight;
+  return node.operand(0).type() == Type(DType::I64) && !is_shift && fits(node) &&
+         std::ranges::all_of(node->operands, fits);
+}
+
+Value in_32_bits(const Ir& ir, const Expr& node, std::span<const Value> operands) {
+  std::vector<Expr> stand_ins;
+  std::vector<Value> narrow;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    stand_ins.push_back(loop::variable("narrow", DType::I32, node.operand(i)->bounds));
+    narrow.push_back(ir.convert(LLVMTrunc, operands[i], DType::I32));
+  }
+  const bool is_test = is_comparison(node.operation());
+  Value result =
+      integer_operation(ir, make_node(node.operation(), is_test ? DType::Bool : DType::I32, stand_ins), narrow);
+  return is_test ? result : ir.convert(node->bounds.min < 0 ? LLVMSExt : LLVMZExt, result, DType::I64);
+}
+
 }  // namespace
 
 Value emit_lanewise(const Ir& ir, const Expr& node, std::span<const Value> operands) {
   if (node.operation() == Select) return ir.select(operands[0], operands[1], operands[2]);
+  // A GPU has no 64-bit arithmetic but what it builds from 32-bit pieces.
+  if (ir.is_gpu() && fits_32_bits(node)) return in_32_bits(ir, node, operands);
   return is_float(node.operand(0).dtype()) ? float_operation(ir, node, operands)
                                            : integer_operation(ir, node, operands);
 }

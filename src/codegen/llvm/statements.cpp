@@ -7,6 +7,7 @@
 #include "base/tensor.h"
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/strides.h"
+#include "loop/gpu.h"
 #include "loop/walk.h"
 
 namespace ferrule::codegen {
@@ -23,11 +24,9 @@ bool has_loop(const Block& block) {
   return found;
 }
 
-/// A thread of a GPU runs its instructions in order, so only in straight code can it wait for several loads at once.
 bool is_short(const For& loop) {
-  constexpr int64_t most_trips = 16;
   return loop.begin.integer() && loop.end.integer() &&
-         (*loop.end.integer() - *loop.begin.integer()) / loop.step <= most_trips;
+         (*loop.end.integer() - *loop.begin.integer()) / loop.step <= most_unrolled_trips;
 }
 
 void ask_to_unroll(const Ir& ir, Value back_edge) {

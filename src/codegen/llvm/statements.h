@@ -18,6 +18,7 @@ class StmtEmitter {
   virtual void emit_for_machine(const loop::Stmt& stmt) = 0;
 
   void emit(const loop::Block& block);
+  void emit(const loop::Stmt& stmt);
   void emit_serial(const loop::For& loop, Value begin, Value end);
   void emit_if(Value condition, const loop::Block& then_body, const loop::Block& else_body);
   /// A value for `variable`. A literal takes its type.
@@ -33,7 +34,6 @@ class StmtEmitter {
   ExprEmitter expressions_;
 
  private:
-  void emit(const loop::Stmt& stmt);
   void emit_while(const loop::While& loop);
   void allocate_on_stack(const loop::Allocate& allocate);
   void emit_between(BasicBlock start, const loop::Block& block, BasicBlock next);

@@ -15,8 +15,13 @@ void give(const Launch& launch, Stream stream) {
   parameters[0] = &fault_address;
   parameters[1] = &step;
   for (size_t i = 0; i < arguments.size(); ++i) parameters[2 + i] = &arguments[i];
-  driver().launch(kernel, blocks[0], blocks[1], blocks[2], threads[0], threads[1], threads[2], 0, stream,
-                  const_cast<void**>(parameters.data()), nullptr);
+  const auto narrow = [](const Extents& sizes) {
+    return std::array{static_cast<unsigned>(sizes[0]), static_cast<unsigned>(sizes[1]),
+                      static_cast<unsigned>(sizes[2])};
+  };
+  const LaunchAttribute overlap = {overlapping_launch, {1}};
+  const LaunchConfig config = {narrow(blocks), narrow(threads), 0, stream, &overlap, kernel.can_overlap ? 1U : 0U};
+  driver().launch(&config, kernel.function, const_cast<void**>(parameters.data()), nullptr);
 }
 
 void give(const Transfer& transfer, Stream stream) {

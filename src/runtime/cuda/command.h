@@ -12,8 +12,16 @@ namespace ferrule::cuda {
 
 using Extents = std::array<int64_t, 3>;
 
+struct LoadedKernel {
+  Kernel function = nullptr;
+  /// Whether it may start before the launch ahead of it has ended. It then waits for that by itself.
+  bool can_overlap = false;
+
+  bool operator==(const LoadedKernel&) const = default;
+};
+
 struct Launch {
-  Kernel kernel;
+  LoadedKernel kernel;
   Extents blocks;
   Extents threads;
   // The kernel's parameters.

@@ -4,16 +4,37 @@
 #include <bit>
 #include <map>
 
+#include "base/gpu.h"
+#include "runtime/abi.h"
+
 namespace ferrule::cuda {
 namespace {
 
-Owned<Module> compile(const runtime::DeviceKernel& kernel) {
+/// NVIDIA's programmatic dependent launch takes Hopper, and graphs have had it since CUDA 12.3.
+bool can_launches_overlap() {
+  int version = 0;
+  driver().get_version(&version);
+  return version >= 12030 && find_gpu().compute_capability >= 90;
+}
+
+/// The same PTX for sm_90, with its marked lines at work.
+std::string with_overlap(std::string ptx) {
+  constexpr std::string_view target = "\n.target sm_";
+  if (const size_t at = ptx.find(target); at != std::string::npos) ptx.replace(at + target.size(), 2, "90");
+  // The loop IR ahead of the code holds the model's own text, which must stay a comment.
+  const std::string mark = fmt::format("\n\t{}", abi::overlap_mark);
+  for (size_t at = ptx.find(mark); at != std::string::npos; at = ptx.find(mark, at))
+    ptx.replace(at, mark.size(), "\n\t");
+  return ptx;
+}
+
+Owned<Module> compile(const std::string& ptx) {
   std::array<char, 2048> log = {};
   std::array options = {jit_error_log, jit_error_log_bytes};
   std::array<void*, 2> values = {log.data(), std::bit_cast<void*>(log.size() - 1)};
   Module module = nullptr;
   try {
-    driver().load_module(&module, kernel.ptx.c_str(), options.size(), options.data(), values.data());
+    driver().load_module(&module, ptx.c_str(), options.size(), options.data(), values.data());
   } catch (const Error& error) {
     if (log[0] == '\0') throw;
     throw Error(error.kind(), fmt::format("{}\n the driver says: {}", error.what(), log.data()));
@@ -22,33 +43,33 @@ Owned<Module> compile(const runtime::DeviceKernel& kernel) {
 }
 
 /// Models that have the same text share it.
-Owned<Module> module_of(const runtime::DeviceKernel& kernel) {
+Owned<Module> module_of(const std::string& ptx) {
   static std::mutex mutex;
   static auto& by_text = *new std::map<std::string, Owned<Module>::weak_type>;
   const std::scoped_lock lock(mutex);
   std::erase_if(by_text, [](const auto& entry) { return entry.second.expired(); });
-  Owned<Module>::weak_type& known = by_text[kernel.ptx];
+  Owned<Module>::weak_type& known = by_text[ptx];
   Owned<Module> module = known.lock();
-  if (!module) known = module = compile(kernel);
+  if (!module) known = module = compile(ptx);
   return module;
-}
-
-Owned<Kernel> load(const runtime::DeviceKernel& kernel) try {
-  const Owned<Module> module = module_of(kernel);
-  Kernel function = nullptr;
-  driver().get_kernel(&function, module.get(), kernel.name.c_str());
-  return {module, function};
-} catch (const Error& error) {
-  throw error.at(fmt::format("kernel {}", kernel.name));
 }
 
 }  // namespace
 
-Kernel Kernels::at(size_t index) const {
+Kernels::Entry Kernels::load(const runtime::DeviceKernel& source) try {
+  const std::string ptx = can_launches_overlap() ? with_overlap(source.ptx) : source.ptx;
+  Entry entry = {module_of(ptx), {.can_overlap = ptx.size() < source.ptx.size()}};
+  driver().get_kernel(&entry.kernel.function, entry.module.get(), source.name.c_str());
+  return entry;
+} catch (const Error& error) {
+  throw error.at(fmt::format("kernel {}", source.name));
+}
+
+LoadedKernel Kernels::at(size_t index) const {
   const std::scoped_lock lock(mutex_);
-  Owned<Kernel>& kernel = loaded_.at(index);
-  if (!kernel) kernel = load(sources_[index]);
-  return kernel.get();
+  Entry& entry = loaded_.at(index);
+  if (!entry.module) entry = load(sources_[index]);
+  return entry.kernel;
 }
 
 }  // namespace ferrule::cuda

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "runtime/artifact.h"
+#include "runtime/cuda/command.h"
 #include "runtime/cuda/context.h"
 
 namespace ferrule::cuda {
@@ -15,12 +16,19 @@ class Kernels {
   explicit Kernels(std::span<const runtime::DeviceKernel> sources) : sources_(sources), loaded_(sources.size()) {}
 
   /// For any thread.
-  Kernel at(size_t index) const;
+  LoadedKernel at(size_t index) const;
 
  private:
+  struct Entry {
+    Owned<Module> module;
+    LoadedKernel kernel;
+  };
+
+  static Entry load(const runtime::DeviceKernel& source);
+
   std::span<const runtime::DeviceKernel> sources_;
   mutable std::mutex mutex_;
-  mutable std::vector<Owned<Kernel>> loaded_;
+  mutable std::vector<Entry> loaded_;
 };
 
 }  // namespace ferrule::cuda

@@ -52,7 +52,8 @@ void Queue::follow_legacy_stream() {
   driver().wait_for_event(stream_.get(), event_.get(), 0);
 }
 
-void Queue::launch(Kernel kernel, const Extents& blocks, const Extents& threads, std::span<const int64_t> arguments) {
+void Queue::launch(LoadedKernel kernel, const Extents& blocks, const Extents& threads,
+                   std::span<const int64_t> arguments) {
   require_within(most_blocks, blocks, "blocks");
   require_within(most_threads, threads, "threads");
   if (arguments.size() > abi::max_launch_arguments) throw model_error("a kernel has {} arguments", arguments.size());

@@ -22,7 +22,7 @@ class Queue {
   void follow_legacy_stream();
 
   /// The sizes are positive.
-  void launch(Kernel kernel, const Extents& blocks, const Extents& threads, std::span<const int64_t> arguments);
+  void launch(LoadedKernel kernel, const Extents& blocks, const Extents& threads, std::span<const int64_t> arguments);
   /// As "cuda.enqueue" promises.
   void call(ffi::Function function, std::vector<int64_t> arguments);
   void copy(std::byte* to, const std::byte* from, size_t bytes);

@@ -6,7 +6,7 @@
 #include "ops/index_maps.h"
 #include "ops/window.h"
 #include "schedule/access.h"
-#include "schedule/cuda/threads.h"
+#include "schedule/cuda/sums.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -15,8 +15,10 @@ using loop::Expr;
 
 void write_elementwise(KernelWriter& kernel) {
   const Operand value = kernel.operand(kernel.group.root().output());
-  spread(kernel.code, kernel.result.shape,
-         [&](const Index& at) { kernel.code.store(kernel.result.buffer(), kernel.result.offset(at), value(at)); });
+  const Shape& shape = kernel.result.shape;
+  const Lanes lanes = has_branch(value(index_variables(shape))) ? Lanes() : lanes_for(kernel.target, shape);
+  spread(kernel.code, shape, lanes,
+         [&](const Index& at) { store_result(kernel, lanes, at, lanes.values(kernel.code, value(at))); });
 }
 
 /// Gives each position a thread, or each line of them where their order matters.

@@ -15,4 +15,7 @@ bool write_product(KernelWriter& kernel);
 void write_reduction(KernelWriter& kernel);
 void write_rows(KernelWriter& kernel);
 
+/// Has each launch of a generated kernel begin by asking for its weights.
+void prefetch_weights(Kernel& kernel);
+
 }  // namespace ferrule::cuda

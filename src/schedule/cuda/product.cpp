@@ -2,7 +2,6 @@
 
 #include "loop/simplify.h"
 #include "schedule/cuda/generators.h"
-#include "schedule/cuda/threads.h"
 #include "schedule/cuda/tiles.h"
 
 namespace ferrule::cuda {
@@ -17,26 +16,22 @@ void write_with(KernelWriter& kernel, const ProductForm& form, const Tiling& til
   const Shape results = {form.batch.size(), form.rows.size(), form.columns.size()};
   const Dim kept_parts = loop::select(tiling.parts > 1, tiling.parts, 0);
   const Stored partial = kernel.temporary({form.left.dtype(), {kept_parts, results[0], results[1], results[2]}});
-  const Dim parts = code.let("parts", tiling.parts);
-  const Expr is_in_parts = loop::simplify(parts > 1);
-  write_tiles(code, form, tiling, [&](const Index& at, const Expr& sum) {
-    code.when(
-        is_in_parts, [&] { code.store(partial.buffer(), partial.offset(at), sum); },
-        [&] { finish_result(kernel, form.position(at[1], at[2], at[3]), sum); });
-  });
-  code.when(is_in_parts, [&] {
-    spread(code, results, [&](const Index& at) {
-      const Expr total = new_total(code, loop::Operation::Add, partial.dtype);
-      code.repeat("part", parts,
-                  [&](const Expr& part) { code.assign(total, total + partial({part, at[0], at[1], at[2]})); });
-      finish_result(kernel, form.position(at[0], at[1], at[2]), total);
+  write_tiles(kernel, form, tiling, partial);
+  code.when(loop::simplify(tiling.parts > 1), [&] {
+    const Dim parts = code.let("parts", tiling.parts);
+    const Lanes lanes = lanes_for(kernel.target, results);
+    spread(code, results, lanes, [&](const Index& at) {
+      const auto of_part = [&](const Expr& part) { return partial({part, at[0], at[1], at[2]}); };
+      const std::vector<Expr> totals = reduce(code, loop::Operation::Add, lanes, parts, of_part);
+      const Index position = form.position(at[0], at[1], at[2]);
+      store_result(kernel, lanes, position, epilogue(kernel, lanes, position, totals));
     });
   });
 }
 
 /// Whether a run is better off with `large`: it is larger than the typical one, and has a tile for each multiprocessor.
 Expr has_outgrown(const Tiling& typical, const Tiling& large, const ProductForm& form, const Target& target) {
-  const bool are_alike = typical.crews == 1 && typical.parts.is(1) && typical.crew_size() >= large.crew_size();
+  const bool are_alike = typical.parts.is(1) && typical.rows * typical.columns >= large.rows * large.columns;
   if (are_alike) return false;
   const Dim tiles = product(large.grid(form));
   return loop::simplify(tiles > std::max<int64_t>(target.multiprocessors - 1, 2 * loop::estimate(tiles)));
@@ -49,6 +44,17 @@ bool is_worth_tiling(const ProductForm& form) {
   return may_be_long(form.rows) && may_be_long(form.columns) && may_be_long(form.depth);
 }
 
+/// Whether a run has too few rows for the `typical` tile, as when a decoder multiplies one token by its weights.
+Expr has_few_rows(const Tiling& typical, const ProductForm& form) {
+  const bool only_rows_vary = (form.batch.size() * form.columns.size() * form.depth.size()).integer().has_value();
+  if (!only_rows_vary || form.rows.size().integer() || typical.rows == Tiling::least_rows) return false;
+  // Rows that are few only in an empty run are not worth the code.
+  loop::Substitution ones;
+  for (const Expr& size : loop::variables_in(form.rows.size())) ones.emplace_back(size, int64_t{1});
+  const Expr are_few = loop::simplify(form.rows.size() <= Tiling::least_rows);
+  return !form.has_windows && value_at(are_few, ones).is(1) ? are_few : Expr(false);
+}
+
 }  // namespace
 
 bool write_product(KernelWriter& kernel) {
@@ -56,9 +62,12 @@ bool write_product(KernelWriter& kernel) {
   if (!form || !is_worth_tiling(*form)) return false;
   const Tiling typical = Tiling::best_for(*form, kernel.target);
   const Tiling large = Tiling::best_for_large(*form, kernel.target);
-  kernel.code.when(
-      has_outgrown(typical, large, *form, kernel.target), [&] { write_with(kernel, *form, large); },
-      [&] { write_with(kernel, *form, typical); });
+  const auto write_small = [&] { write_with(kernel, *form, Tiling::best_for_small(*form, kernel.target)); };
+  kernel.code.when(has_few_rows(typical, *form), write_small, [&] {
+    kernel.code.when(
+        has_outgrown(typical, large, *form, kernel.target), [&] { write_with(kernel, *form, large); },
+        [&] { write_with(kernel, *form, typical); });
+  });
   return true;
 }
 

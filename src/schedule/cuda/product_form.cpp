@@ -41,12 +41,10 @@ bool reads_windows(const Node& anchor) {
 std::optional<ProductForm> ProductForm::of(KernelWriter& kernel) {
   const auto [axes, at] = result_axes(kernel);
   const Formula formula = kernel.formula(*kernel.group.anchor, at);
-  const std::optional<JointAxis> depth = join(formula.axes);
-  if (formula.combine != loop::Operation::Add || formula.term.operation() != loop::Operation::Mul || !depth) {
-    return std::nullopt;
-  }
+  const auto [depth, term] = JointReduction(formula);
+  if (formula.combine != loop::Operation::Add || term.operation() != loop::Operation::Mul) return std::nullopt;
 
-  ProductForm form{.depth = *depth, .left = formula.term.operand(0), .right = formula.term.operand(1), .at = at};
+  ProductForm form{.depth = depth, .left = term.operand(0), .right = term.operand(1), .at = at};
   form.has_windows = reads_windows(*kernel.group.anchor);
   const JointAxis* innermost = nullptr;
   for (size_t i = 0; i < axes.variables.size(); ++i) {
@@ -69,6 +67,10 @@ Index ProductForm::position(const Expr& in_batch, const Expr& row, const Expr& c
   Index position;
   for (const Expr& coordinate : at) position.push_back(value_at(coordinate, values));
   return position;
+}
+
+bool is_along_lines(const JointAxis& lines, const JointAxis& depth, const Expr& factor) {
+  return lines.is_read_along(factor) && !depth.is_read_along(factor);
 }
 
 }  // namespace ferrule::cuda

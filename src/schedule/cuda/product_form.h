@@ -25,4 +25,7 @@ struct ProductForm {
   Index position(const loop::Expr& in_batch, const loop::Expr& row, const loop::Expr& column) const;
 };
 
+/// Whether a factor has its neighbouring lines side by side in memory, and not its neighbouring steps of the depth.
+bool is_along_lines(const JointAxis& lines, const JointAxis& depth, const loop::Expr& factor);
+
 }  // namespace ferrule::cuda

@@ -4,7 +4,7 @@
 #include "loop/simplify.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/cuda/sums.h"
-#include "schedule/cuda/threads.h"
+#include "schedule/strides.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -12,96 +12,109 @@ namespace {
 using loop::Expr;
 
 /// A thread is through this many terms before a team would have combined its own.
-constexpr int64_t few_terms = 64;
+constexpr int64_t few_terms = 32;
+/// A member takes at least this many before a sum is worth a second launch.
+constexpr int64_t many_terms = 12;
 /// Results for each multiprocessor that keep it busy with a thread each.
 constexpr int64_t many_results = 256;
+/// With a vector each, this many threads read a whole cache line.
+constexpr int64_t teams_side_by_side = 8;
 
-void add_terms(loop::Builder& code, const Formula& formula, const Expr& total, loop::Substitution values) {
-  if (values.size() == formula.axes.size()) {
-    return accumulate(code, formula.combine, total, value_at(formula.term, values));
-  }
-  const ReductionAxis& axis = formula.axes[values.size()];
-  code.range("k", axis.begin, axis.end, 1, [&](const Expr& k) {
-    values.emplace_back(axis.variable, k);
-    add_terms(code, formula, total, values);
-  });
-}
-
-void write_with_threads(KernelWriter& kernel) {
-  spread(kernel.code, kernel.result.shape, [&](const Index& at) {
-    const Formula formula = kernel.formula(*kernel.group.anchor, at);
-    const Expr total = new_total(kernel.code, formula.combine, formula.term.dtype());
-    add_terms(kernel.code, formula, total, {});
-    finish_result(kernel, at, total);
-  });
-}
-
-/// A reduction whose terms can be counted through, and so shared out.
-class TeamWriter {
+class ReductionWriter {
  public:
-  TeamWriter(KernelWriter& kernel, Index variables, Formula formula, JointAxis reduced)
+  explicit ReductionWriter(KernelWriter& kernel)
       : kernel_(kernel),
         code_(kernel.code),
         shape_(kernel.result.shape),
-        variables_(std::move(variables)),
-        formula_(std::move(formula)),
-        reduced_(std::move(reduced)),
-        team_size_(Team::size_for(kernel.target, product(shape_), reduced_.size())) {}
-
-  /// Teams make up for having few results, and read terms that lie side by side in one go.
-  Expr is_worthwhile() const {
-    const Expr has_few_results = product(shape_) < many_results * kernel_.target.multiprocessors;
-    return loop::simplify(reduced_.size() > few_terms && (has_few_results || reduced_.is_read_along(formula_.term)));
-  }
+        variables_(index_variables(shape_)),
+        formula_(kernel.formula(*kernel.group.anchor, variables_)),
+        reduced_(formula_),
+        terms_(reduced_.axis.size()),
+        reads_along_terms_(product(shape_).is(1) || (reduced_.axis.is_read_along(reduced_.term) && !has_wide_rows())),
+        team_lanes_(reads_along_terms_ ? Lanes() : Lanes::dividing(shape_.back())) {}
 
   void write() {
-    const int64_t teams = kernel_.target.multiprocessors * busy_threads / team_size_;
-    const Dim idle_teams = loop::floor_div(teams, loop::max(product(shape_), 1));
-    const Dim parts = loop::simplify(loop::min(idle_teams, loop::floor_div(reduced_.size(), team_size_ * few_terms)));
-    code_.when(loop::simplify(parts > 1), [&] { write_in_parts(loop::max(parts, 0)); }, [&] { write_whole(); });
+    // Teams make up for having few results, and read terms that lie side by side in one go.
+    const Expr has_few_results = product(shape_) < many_results * kernel_.target.multiprocessors;
+    code_.when(
+        loop::simplify(terms_ > few_terms && (has_few_results || reads_along_terms_)), [&] { write_with_teams(); },
+        [&] { write_with_threads(); });
   }
 
  private:
-  void write_whole() {
-    spread_teams(code_, shape_, team_size_, [&](const Index& at, const Team& team) {
-      finish(team, at, reduce(team, reduced_.size(), [&](const Expr& k) { return term(at, k); }));
+  /// Whether something that the terms load lies along many results, as the matrix does that a vector is multiplied by.
+  bool has_wide_rows() const {
+    return loop::estimate(shape_.back()) >= loop::warp_size && reads_along(reduced_.term, variables_.back());
+  }
+
+  void write_with_threads() {
+    const Lanes lanes = lanes_for(kernel_.target, shape_);
+    spread(code_, shape_, lanes, [&](const Index& at) {
+      finish(lanes, at, reduce(code_, formula_.combine, lanes, terms_, [&](const Expr& k) { return term(at, k); }));
+    });
+  }
+
+  void write_with_teams() {
+    const Dim positions = product(team_lanes_.vectors_in(shape_));
+    const Dim turns = reads_along_terms_ ? Lanes::dividing(terms_).vectors_in(terms_) : terms_;
+    const TeamLayout layout =
+        TeamLayout::best_for(kernel_.target, positions, turns, reads_along_terms_ ? 1 : teams_side_by_side);
+    const int64_t teams = kernel_.target.multiprocessors * busy_threads / layout.size;
+    const Dim idle_teams = loop::floor_div(teams, loop::max(positions, layout.stride));
+    const Dim parts = loop::simplify(loop::min(idle_teams, loop::floor_div(turns, layout.size * many_terms)));
+    code_.when(
+        loop::simplify(parts > 1), [&] { write_in_parts(layout, loop::max(parts, 0)); }, [&] { write_whole(layout); });
+  }
+
+  void write_whole(TeamLayout layout) {
+    spread_teams(code_, team_lanes_.vectors_in(shape_), layout, [&](const Index& vector, const Team& team) {
+      const Index at = team_lanes_.position(vector);
+      const std::vector<Expr> totals = reduce_range(team, at, int64_t{0}, terms_);
+      code_.when(team.is_leader(), [&] { finish(team_lanes_, at, totals); });
     });
   }
 
   /// For a few long sums. Several teams take a part of each, and a second launch combines the parts.
-  void write_in_parts(const Dim& parts) {
-    Shape shape = shape_;
-    shape.push_back(parts);
-    const Stored partial = kernel_.temporary({formula_.term.dtype(), shape});
-    const Expr share = code_.let("share", loop::ceil_div(reduced_.size(), parts));
-    spread_teams(code_, partial.shape, team_size_, [&](const Index& at, const Team& team) {
-      const Expr first = code_.let("first", at.back() * share);
-      const Expr count = code_.let("count", loop::clamp(reduced_.size() - first, 0, share));
-      const Expr total = reduce(team, count, [&](const Expr& k) { return term(at, first + k); });
-      code_.when(team.is_leader(), [&] { code_.store(partial.buffer(), partial.offset(at), total); });
+  void write_in_parts(TeamLayout layout, const Dim& parts) {
+    const Stored partial = kernel_.temporary({formula_.term.dtype(), {parts, product(shape_)}});
+    // Each part starts at a whole vector.
+    const Lanes lanes = Lanes::dividing(terms_);
+    const Dim vectors = lanes.vectors_in(terms_);
+    const Expr share = code_.let("share", loop::ceil_div(vectors, parts));
+    Shape tasks = team_lanes_.vectors_in(shape_);
+    tasks.insert(tasks.begin(), partial.shape[0]);
+    spread_teams(code_, tasks, layout, [&](const Index& task, const Team& team) {
+      const Index at = team_lanes_.position(Index(task.begin() + 1, task.end()));
+      const Expr first = code_.let("first", task[0] * share);
+      const Expr count = code_.let("count", loop::clamp(vectors - first, 0, share));
+      const std::vector<Expr> totals = reduce_range(team, at, first * lanes.count(), count * lanes.count());
+      code_.when(team.is_leader(), [&] {
+        team_lanes_.store(code_, partial.buffer(), partial.offset({task[0], flatten(at, shape_)}), totals);
+      });
     });
-    spread_teams(code_, shape_, loop::warp_size, [&](const Index& at, const Team& team) {
-      const auto part_at = [&](const Expr& part) { return partial.buffer()[flatten(at, shape_) * parts + part]; };
-      finish(team, at, reduce(team, parts, part_at));
+    spread_teams(code_, shape_, {loop::warp_size}, [&](const Index& at, const Team& team) {
+      const auto part_at = [&](const Expr& part) { return partial({part, flatten(at, shape_)}); };
+      const std::vector<Expr> total = reduce(code_, formula_.combine, Lanes(), parts, team, part_at);
+      code_.when(team.is_leader(), [&] { finish(Lanes(), at, total); });
     });
+  }
+
+  std::vector<Expr> reduce_range(const Team& team, const Index& at, const Expr& first, const Dim& count) const {
+    const auto term_at = [&](const Expr& k) { return term(at, first + k); };
+    if (reads_along_terms_) return {reduce_along(code_, formula_.combine, count, team, term_at)};
+    return reduce(code_, formula_.combine, team_lanes_, count, team, term_at);
   }
 
   Expr term(const Index& at, const Expr& k) const {
-    loop::Substitution values = reduced_.at(k);
+    loop::Substitution values = reduced_.axis.at(k);
     for (size_t axis = 0; axis < shape_.size(); ++axis) {
       if (!shape_[axis].is(1)) values.emplace_back(variables_[axis], at[axis]);
     }
-    return value_at(formula_.term, values);
+    return value_at(reduced_.term, values);
   }
 
-  Expr reduce(const Team& team, const Dim& count, FunctionRef<Expr(const Expr&)> term_at) const {
-    const Expr own = new_total(code_, formula_.combine, formula_.term.dtype());
-    team.repeat(count, [&](const Expr& k) { accumulate(code_, formula_.combine, own, term_at(k)); });
-    return team.combine(formula_.combine, own);
-  }
-
-  void finish(const Team& team, const Index& at, const Expr& total) const {
-    code_.when(team.is_leader(), [&] { finish_result(kernel_, at, total); });
+  void finish(const Lanes& lanes, const Index& at, std::span<const Expr> totals) const {
+    store_result(kernel_, lanes, at, epilogue(kernel_, lanes, at, totals));
   }
 
   KernelWriter& kernel_;
@@ -109,19 +122,15 @@ class TeamWriter {
   const Shape& shape_;
   const Index variables_;  ///< Those of `formula_`, one for each axis of the result.
   const Formula formula_;
-  const JointAxis reduced_;
-  const int64_t team_size_;
+  const JointReduction reduced_;
+  const Dim terms_;
+  /// Otherwise it is the results that a warp reads along, so teams stand side by side and take a vector of them each.
+  const bool reads_along_terms_;
+  const Lanes team_lanes_;
 };
 
 }  // namespace
 
-void write_reduction(KernelWriter& kernel) {
-  const Index variables = index_variables(kernel.result.shape);
-  const Formula formula = kernel.formula(*kernel.group.anchor, variables);
-  const std::optional<JointAxis> reduced = join(formula.axes);
-  if (!reduced) return write_with_threads(kernel);
-  TeamWriter teams(kernel, variables, formula, *reduced);
-  kernel.code.when(teams.is_worthwhile(), [&] { teams.write(); }, [&] { write_with_threads(kernel); });
-}
+void write_reduction(KernelWriter& kernel) { ReductionWriter(kernel).write(); }
 
 }  // namespace ferrule::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "schedule/cuda/threads.h"
 #include "schedule/kernel_writer.h"
 #include "schedule/substitution.h"
 
@@ -18,14 +19,48 @@ struct JointAxis {
   bool is_read_along(const loop::Expr& scalar) const;
 };
 
-/// All the reduced axes as one, unless their ranges depend on the result's position, as a padded window's do.
-std::optional<JointAxis> join(std::span<const ReductionAxis> axes);
+/// A reduction with all its axes as one. Where a window narrows its range at the border, the rest of it is padding that
+/// changes nothing.
+struct JointReduction {
+  JointAxis axis;
+  loop::Expr term;
 
-/// A local that starts from what `combine` leaves unchanged.
-loop::Expr new_total(loop::Builder& code, loop::Operation combine, DType dtype);
-void accumulate(loop::Builder& code, loop::Operation combine, const loop::Expr& total, const loop::Expr& term);
+  explicit JointReduction(const Formula& formula);
+};
 
-/// Given the reduction of the anchor's terms, writes the rest: its starting value, the nodes after it, and the store.
-void finish_result(KernelWriter& kernel, const Index& at, const loop::Expr& total);
+/// How many of its turns a thread takes at a time. They are unrolled, so that their loads are under way together.
+int64_t block_size_for(const Dim& turns);
+
+/// Gives the term at a position, in any lane.
+using TermAt = FunctionRef<loop::Expr(const loop::Expr&)>;
+
+/// Combines the terms at [0, count), in each lane. A long sum does not drift.
+std::vector<loop::Expr> reduce(loop::Builder& code, loop::Operation combine, const Lanes& lanes, const Dim& count,
+                               TermAt term_at);
+/// The same with the members of a team taking turns. Each gets the results.
+std::vector<loop::Expr> reduce(loop::Builder& code, loop::Operation combine, const Lanes& lanes, const Dim& count,
+                               const Team& team, TermAt term_at);
+/// For one result, whose terms the team reads in vectors.
+loop::Expr reduce_along(loop::Builder& code, loop::Operation combine, const Dim& count, const Team& team,
+                        TermAt term_at);
+
+/// The group's results, given the reduction of the anchor's terms in each lane. That takes in its starting value and
+/// the nodes after it.
+std::vector<loop::Expr> epilogue(KernelWriter& kernel, const Lanes& lanes, const Index& at,
+                                 std::span<const loop::Expr> totals);
+/// Results that are worked out, and whose store is yet to be written. No load may pass a store, so a thread has several
+/// loads under way only if it works out several results first.
+struct PendingStore {
+  const Stored& tensor;
+  Index at;
+  std::vector<loop::Expr> values;
+  loop::Expr mask;
+
+  void write(loop::Builder& code, const Lanes& lanes) const {
+    lanes.store(code, tensor.buffer(), tensor.offset(at), values, mask);
+  }
+};
+
+void store_result(KernelWriter& kernel, const Lanes& lanes, const Index& at, std::span<const loop::Expr> values);
 
 }  // namespace ferrule::cuda

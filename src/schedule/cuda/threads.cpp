@@ -1,6 +1,7 @@
 #include "schedule/cuda/threads.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "loop/gpu.h"
@@ -14,8 +15,7 @@ using loop::warp_size;
 
 /// Small enough to reach every multiprocessor with little work, and large enough to fill each with much.
 constexpr int64_t usual_threads = 128;
-/// A thread can have this many loads under way at once, so it gains nothing from sharing them.
-constexpr int64_t least_terms = 4;
+constexpr int64_t most_threads = 512;
 
 }  // namespace
 
@@ -33,51 +33,81 @@ Expr as_position(loop::Builder& code, std::string name, const Expr& value, const
   return position;
 }
 
-void spread(loop::Builder& code, const Shape& shape, FunctionRef<void(const Index&)> body) {
-  spread_teams(code, shape, 1, [&](const Index& at, const Team& /*alone*/) { body(at); });
+Lanes lanes_for(const Target& target, const Shape& shape) {
+  const int64_t least_positions = target.multiprocessors * 2 * warp_size * Lanes::most;
+  return loop::estimate(product(shape)) < least_positions ? Lanes() : Lanes::dividing(shape.back());
 }
 
-void spread_teams(loop::Builder& code, const Shape& shape, int64_t team_size,
+void spread(loop::Builder& code, const Shape& shape, FunctionRef<void(const Index&)> body) {
+  const Dim count = loop::simplify(product(shape));
+  launch(code, loop::ceil_div(count, usual_threads), usual_threads, [&](const Expr& block, const Expr& thread) {
+    const Expr number = block * usual_threads + thread;
+    code.when(loop::simplify(number < count),
+              [&] { body(unflatten(as_position(code, "position", number, count), shape)); });
+  });
+}
+
+void spread(loop::Builder& code, const Shape& shape, const Lanes& lanes, FunctionRef<void(const Index&)> body) {
+  spread(code, lanes.vectors_in(shape), [&](const Index& vector) { body(lanes.position(vector)); });
+}
+
+void spread_teams(loop::Builder& code, const Shape& shape, TeamLayout layout,
                   FunctionRef<void(const Index&, const Team&)> body) {
   const Dim count = loop::simplify(product(shape));
-  const int64_t teams = team_size > warp_size ? 1 : usual_threads / team_size;
-  launch(code, loop::ceil_div(count, teams), teams * team_size, [&](const Expr& block, const Expr& thread) {
-    const Expr number = loop::simplify(block * teams + loop::floor_div(thread, team_size));
-    const Team team(code, team_size, loop::simplify(thread % team_size));
-    // A team is in or out as a whole, so none of its members waits for one that has left.
-    code.when(teams == 1 ? Expr(true) : loop::simplify(number < count),
-              [&] { body(unflatten(as_position(code, "position", number, count), shape), team); });
+  const int64_t span = layout.size * layout.stride;
+  const int64_t threads = span > warp_size ? span : usual_threads;
+  const int64_t teams = threads / layout.size;
+  launch(code, loop::ceil_div(count, teams), threads, [&](const Expr& block, const Expr& thread) {
+    const Expr number = block * teams + loop::floor_div(thread, span) * layout.stride + thread % layout.stride;
+    const Expr is_needed = loop::simplify(count % teams == 0 || number < count);
+    const Expr position = as_position(code, "position", is_needed.is(1) ? number : loop::min(number, count - 1), count);
+    body(unflatten(position, shape), Team(code, layout, thread, is_needed));
   });
 }
 
-int64_t Team::size_for(const Target& target, const Dim& positions, const Dim& terms) {
+TeamLayout TeamLayout::best_for(const Target& target, const Dim& positions, const Dim& terms, int64_t stride) {
   const int64_t available = target.multiprocessors * busy_threads / std::max<int64_t>(loop::estimate(positions), 1);
-  const int64_t wanted = std::min(available, loop::estimate(terms) / least_terms);
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(wanted, warp_size, loop::max_block_threads / 2)));
+  const auto a_term_each = static_cast<int64_t>(std::bit_ceil<uint64_t>(loop::estimate(terms)));
+  const int64_t useful = terms.integer()
+                             ? a_term_each
+                             : std::max(a_term_each / least_dynamic_turns, std::min(a_term_each, warp_size / stride));
+  // Neighbours in memory are best read by a whole warp, however many positions there are.
+  const int64_t wanted = std::min(std::max(available, warp_size / stride), useful);
+  return {static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(wanted, most_threads / stride))), stride};
 }
 
-void Team::repeat(const Dim& extent, loop::Builder::LoopBody body) const {
-  code_.repeat("turn", loop::simplify(loop::ceil_div(extent, size_)), [&](const Expr& turn) {
-    const Expr k = turn * size_ + member_;
-    code_.when(loop::simplify(k < extent), [&] { body(as_position(code_, "k", k, extent)); });
+Expr Team::member() const { return loop::simplify(loop::floor_div(thread_, layout_.stride) % layout_.size); }
+
+std::vector<Expr> Team::combine(loop::Operation operation, std::vector<Expr> values) const {
+  for (Expr& value : values) value = combine_in_warp(operation, value);
+  const int64_t warps = layout_.size * layout_.stride / warp_size;
+  if (warps <= 1) return values;
+
+  const Shape shape = to_shape(std::array{std::ssize(values), warps, layout_.stride});
+  const loop::Buffer partials = code_.shared_buffer("partials", values[0].dtype(), *product(shape).integer());
+  const auto place = [&](int64_t value, const Expr& warp) {
+    return flatten({value, warp, thread_ % layout_.stride}, shape);
+  };
+  code_.when(thread_ % warp_size < layout_.stride, [&] {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      code_.store(partials, place(i, loop::floor_div(thread_, warp_size)), values[i]);
+    }
   });
-}
-
-Expr Team::combine(loop::Operation operation, const Expr& value) const {
-  Expr of_warp = combine_lanes(operation, value, std::min(size_, warp_size));
-  const int64_t warps = size_ / warp_size;
-  if (warps <= 1) return of_warp;
-  const loop::Buffer partials = code_.shared_buffer("partials", value.dtype(), warps);
-  code_.when(member_ % warp_size == 0, [&] { code_.store(partials, loop::floor_div(member_, warp_size), of_warp); });
   code_.barrier();
-  return combine_lanes(operation, partials[member_ % warps], warps);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    Expr total = partials[place(i, int64_t{0})];
+    for (int64_t warp = 1; warp < warps; ++warp) total = loop::apply(operation, {total, partials[place(i, warp)]});
+    values[i] = code_.let("combined", total);
+  }
+  return values;
 }
 
 /// A butterfly: both lanes of a pair combine the same two numbers, so all end up with the same result.
-Expr Team::combine_lanes(loop::Operation operation, Expr value, int64_t lanes) const {
+Expr Team::combine_in_warp(loop::Operation operation, Expr value) const {
   value = code_.let("own", value);
-  for (int64_t distance = lanes / 2; distance > 0; distance /= 2) {
-    const Expr other = code_.warp_shuffle(value, (member_ % warp_size) ^ distance);
+  const int64_t span = std::min(layout_.size * layout_.stride, warp_size);
+  for (int64_t distance = span / 2; distance >= layout_.stride; distance /= 2) {
+    const Expr other = code_.warp_shuffle(value, (thread_ % warp_size) ^ distance);
     value = code_.let("combined", loop::apply(operation, {value, other}));
   }
   return value;

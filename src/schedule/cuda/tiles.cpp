@@ -1,214 +1,204 @@
-// The threads of a crew copy a slab of each factor into shared memory, and then each multiplies its own rows and
-// columns of them in registers, while the next slab is on its way.
+// A block copies a slab of each factor into shared memory, and then each thread multiplies its own rows and columns of
+// them in registers, while the next slab is on its way. The sums leave through shared memory too, which adds up the
+// slices and lets each warp store whole rows.
 
 #include "schedule/cuda/tiles.h"
 
-#include "loop/simplify.h"
-#include "schedule/cuda/threads.h"
+#include <cmath>
+
+#include "schedule/cuda/slab.h"
 
 namespace ferrule::cuda {
 namespace {
 
 using loop::Expr;
 
-constexpr int64_t per_thread = Tiling::per_thread;
-constexpr int64_t sums_per_thread = Tiling::sums_per_thread;
-constexpr int64_t slab_depth = Tiling::slab_depth;
-
-/// A thread's place in its block.
-struct Member {
-  Expr crew;
-  Expr number;  ///< Within the crew.
-};
-
-/// A block's lines of one factor: rows of the left, or columns of the right.
-struct Lines {
-  const JointAxis& axis;
-  Expr factor;  ///< In terms of `axis` and the depth.
-  Expr first;
-  int64_t count;
-
-  /// A thread's own lines are this far apart, so that neighbouring threads store neighbouring results.
-  int64_t spacing() const { return count / per_thread; }
-};
-
-/// Takes slabs of some lines from global to shared memory, by way of registers.
-class Slab {
- public:
-  Slab(loop::Builder& code, const Lines& lines, const JointAxis& depth, const Tiling& tiling, const Member& member)
-      : code_(code),
-        depth_(depth),
-        pitch_(Tiling::pitch(lines.count)),
-        start_(loop::simplify(member.crew * slab_depth * pitch_)),
-        shared_(code.shared_buffer("slabs", lines.factor.dtype(), tiling.crews * slab_depth * pitch_)) {
-    const bool goes_across = lines.axis.is_read_along(lines.factor) && !depth.is_read_along(lines.factor);
-    const Shape order = to_shape(std::array{slab_depth, lines.count});
-    for (int64_t first = 0; first < slab_depth * lines.count; first += tiling.crew_size()) {
-      const Index at = unflatten(member.number + first, goes_across ? order : reversed(order));
-      const auto [step, line] = goes_across ? std::pair(at[0], at[1]) : std::pair(at[1], at[0]);
-      // Lines past the end repeat the last, and their results are dropped.
-      const Dim length = lines.axis.size();
-      const Expr source = as_position(code, "line", loop::min(lines.first + line, length - 1), length);
-      const Expr place =
-          start_ + step * pitch_ + line % lines.spacing() * per_thread + loop::floor_div(line, lines.spacing());
-      elements_.push_back({value_at(lines.factor, lines.axis.at(source)), step, loop::simplify(place),
-                           code.local("fetched", loop::constant(shared_.dtype, 0))});
-    }
-  }
-
-  void fetch(const Expr& slab) const {
-    for (const Element& element : elements_) {
-      const Expr k = slab * slab_depth + element.step;
-      const Expr value = value_at(element.value, depth_.at(k));
-      const Expr is_inside = loop::simplify(depth_.size() % slab_depth == 0 || k < depth_.size());
-      code_.assign(element.held, loop::if_then_else(is_inside, value, loop::constant(shared_.dtype, 0)));
-    }
-  }
-
-  void publish() const {
-    for (const Element& element : elements_) code_.store(shared_, element.place, element.held);
-  }
-
-  /// The factors at one step of the slab, for the thread whose first line is `line`.
-  std::vector<Expr> read(const Expr& step, const Expr& line) const {
-    std::vector<Expr> factors;
-    for (int64_t i = 0; i < per_thread; ++i) {
-      factors.push_back(code_.let("factor", shared_[start_ + step * pitch_ + line * per_thread + i]));
-    }
-    return factors;
-  }
-
- private:
-  /// One of those that this thread moves.
-  struct Element {
-    Expr value;  ///< In terms of the depth.
-    Expr step;
-    Expr place;
-    Expr held;
-  };
-
-  static Shape reversed(const Shape& shape) { return {shape.rbegin(), shape.rend()}; }
-
-  loop::Builder& code_;
-  const JointAxis& depth_;
-  int64_t pitch_;
-  Expr start_;  ///< Of this crew's slab.
-  loop::Buffer shared_;
-  std::vector<Element> elements_;
-};
+/// A thread finishes this many vectors of results at a time, so that their loads are under way together.
+constexpr int64_t vectors_at_once = 4;
 
 class TileWriter {
  public:
-  TileWriter(loop::Builder& code, const ProductForm& form, const Tiling& tiling, const Index& tile,
-             const Member& member)
-      : code_(code),
+  /// `tile` has the part, the place in the batch, and the numbers of the tile's rows and columns.
+  TileWriter(KernelWriter& kernel, const ProductForm& form, const Tiling& tiling, const Index& tile, const Expr& thread)
+      : kernel_(kernel),
+        code_(kernel.code),
         form_(form),
         tiling_(tiling),
-        member_(member),
+        thread_(thread),
         part_(tile[0]),
         in_batch_(tile[1]),
-        rows_{form.rows, value_at(form.left, form.batch.at(in_batch_)), tile[2] * tiling.rows, tiling.rows},
-        columns_{form.columns, value_at(form.right, form.batch.at(in_batch_)), tile[3] * tiling.columns,
-                 tiling.columns},
-        left_(code, rows_, form.depth, tiling, member),
-        right_(code, columns_, form.depth, tiling, member),
-        row_(code.let("row", loop::floor_div(member.number, columns_.spacing()))),
-        column_(code.let("column", member.number % columns_.spacing())) {
-    for (int64_t i = 0; i < sums_per_thread; ++i)
-      sums_.push_back(new_total(code, loop::Operation::Add, form.left.dtype()));
+        rows_{form.rows, value_at(form.left, form.batch.at(in_batch_)), tile[2] * tiling.rows, tiling.rows,
+              tiling.thread_rows},
+        columns_{form.columns, value_at(form.right, form.batch.at(in_batch_)), tile[3] * tiling.columns, tiling.columns,
+                 tiling.thread_columns},
+        shared_(code_.shared_buffer("tile", form.left.dtype(), tiling.shared_elements())),
+        left_(code_, rows_, form.depth, tiling, thread),
+        right_(code_, columns_, form.depth, tiling, thread),
+        slice_(code_.let("slice", loop::simplify(loop::floor_div(thread, tiling.slice_threads())))),
+        sums_(new_sums()) {
+    // Shared memory serves a wide load in half the time if threads ask for the same address in pairs. So of each four
+    // threads, two share a row and two a column.
+    const Expr pair = loop::floor_div(thread % tiling.slice_threads(), 2);
+    const int64_t across = tiling.columns / tiling.thread_columns;
+    row_ = code_.let("row", loop::simplify(loop::floor_div(pair, across) * 2 + thread % 2));
+    column_ = code_.let("column", loop::simplify(pair % across));
   }
 
   void sum_over_part(const Dim& parts) {
-    const Dim slabs = Tiling::slabs(form_);
+    const Dim slabs = tiling_.slabs(form_);
     const Expr share = code_.let("share", loop::simplify(loop::ceil_div(slabs, parts)));
     const Expr first = code_.let("first", loop::simplify(part_ * share));
-    const Expr end = code_.let("end", loop::simplify(loop::min(first + share, slabs)));
-    const auto fetch_if_any = [&](const Expr& slab) {
-      code_.when(slab < end, [&] {
-        const Expr number = as_position(code_, "next", slab, slabs);
-        left_.fetch(number);
-        right_.fetch(number);
+    const Expr turns =
+        code_.let("turns", loop::simplify(slabs % parts).is(0) ? share : loop::min(share, slabs - first));
+    const auto fetch_if_any = [&](const Expr& turn) {
+      code_.when(loop::simplify(turn < turns), [&] {
+        const Expr slab = as_position(code_, "slab", first + turn, slabs);
+        left_.fetch(slab);
+        right_.fetch(slab);
       });
     };
-    fetch_if_any(first + member_.crew);
-    // A crew that has run out of slabs still comes to the barriers.
-    code_.range("turn", first, end, tiling_.crews, [&](const Expr& turn) {
-      const Expr slab = turn + member_.crew;
-      left_.publish();
-      right_.publish();
+    const std::vector<Expr> carried = tiling_.carries_sums ? new_sums() : std::vector<Expr>();
+    fetch_if_any(int64_t{0});
+    code_.repeat("turn", turns, [&](const Expr& turn) {
+      const Expr left_start = loop::simplify(turn % tiling_.stages * tiling_.stage_elements());
+      const Expr right_start = left_start + tiling_.slab_elements(tiling_.rows);
+      left_.publish(first + turn, shared_, left_start);
+      right_.publish(first + turn, shared_, right_start);
+      // Ahead of the barrier, since the assembler would otherwise put the loads after the arithmetic that is to hide
+      // them.
+      fetch_if_any(turn + 1);
       code_.barrier();
-      fetch_if_any(slab + tiling_.crews);
-      code_.when(tiling_.crews == 1 ? Expr(true) : slab < end, [&] { multiply_slabs(); });
-      code_.barrier();
+      multiply_slabs(left_start, right_start);
+      if (tiling_.stages == 1) code_.barrier();
+      if (carried.empty()) return;
+      code_.when((turn + 1) % (Tiling::longest_sum / tiling_.slice_depth) == 0, [&] { carry(carried); });
     });
+    if (tiling_.stages > 1) code_.barrier();
+    for (size_t i = 0; i < carried.size(); ++i) code_.assign(sums_[i], sums_[i] + carried[i]);
   }
 
-  /// The crews share out the results.
-  void store(StoreSum store_sum) const {
-    const int64_t count = sums_per_thread / tiling_.crews;
-    const std::vector<Expr> totals = tiling_.crews == 1 ? sums_ : add_up_crews(count);
-    for (int64_t i = 0; i < count; ++i) {
-      const Expr number = member_.crew * count + i;
-      if_inside(rows_, row_, loop::floor_div(number, per_thread), [&](const Expr& row) {
-        if_inside(columns_, column_, number % per_thread,
-                  [&](const Expr& column) { store_sum({part_, in_batch_, row, column}, totals[i]); });
-      });
+  void store(const Expr& is_in_parts, const Stored& partial) const {
+    for (int64_t round = 0; round < tiling_.rounds(); ++round) {
+      if (round > 0) code_.barrier();
+      publish_sums(round);
+      code_.barrier();
+      code_.when(is_in_parts, [&] { finish(round, &partial); }, [&] { finish(round, nullptr); });
     }
   }
 
  private:
-  /// This crew's `count` of the sums, each added up over all crews in order.
-  std::vector<Expr> add_up_crews(int64_t count) const {
-    const Shape shape = to_shape(std::array{tiling_.crews, sums_per_thread, tiling_.crew_size()});
-    const loop::Buffer shared = code_.shared_buffer("sums", form_.left.dtype(), sums_per_thread * tiling_.threads());
-    const auto place = [&](const Expr& crew, const Expr& sum) { return flatten({crew, sum, member_.number}, shape); };
-    for (int64_t i = 0; i < sums_per_thread; ++i) code_.store(shared, place(member_.crew, i), sums_[i]);
-    code_.barrier();
-    std::vector<Expr> totals;
-    for (int64_t i = 0; i < count; ++i) {
-      const Expr number = member_.crew * count + i;
-      Expr total = shared[place(0, number)];
-      for (int64_t crew = 1; crew < tiling_.crews; ++crew) total = total + shared[place(crew, number)];
-      totals.push_back(code_.let("total", total));
-    }
-    return totals;
+  std::vector<Expr> new_sums() const {
+    std::vector<Expr> sums(tiling_.sums_per_thread());
+    for (Expr& sum : sums) sum = code_.local("sum", loop::constant(form_.left.dtype(), 0));
+    return sums;
   }
 
-  void multiply_slabs() {
-    code_.repeat("step", slab_depth, [&](const Expr& step) {
-      const std::vector<Expr> left = left_.read(step, row_);
-      const std::vector<Expr> right = right_.read(step, column_);
-      for (size_t i = 0; i < sums_.size(); ++i) {
-        code_.assign(sums_[i], loop::multiply_add(left[i / per_thread], right[i % per_thread], sums_[i]));
+  void multiply_slabs(const Expr& left_start, const Expr& right_start) const {
+    code_.repeat("read", tiling_.slice_depth / Slab::steps_per_read, [&](const Expr& read) {
+      const Expr first_step = slice_ * tiling_.slice_depth + read * Slab::steps_per_read;
+      const auto left = left_.read(shared_, left_start, row_, first_step);
+      const auto right = right_.read(shared_, right_start, column_, first_step);
+      for (int64_t step = 0; step < Slab::steps_per_read; ++step) {
+        for (int64_t i = 0; i < std::ssize(sums_); ++i) {
+          const auto [row, column] = std::div(i, tiling_.thread_columns);
+          code_.assign(sums_[i], loop::multiply_add(left[step][row], right[step][column], sums_[i]));
+        }
       }
     });
   }
 
-  void if_inside(const Lines& lines, const Expr& own_first, const Expr& number, loop::Builder::LoopBody body) const {
-    const Dim length = lines.axis.size();
-    const Expr line = lines.first + own_first + number * lines.spacing();
-    code_.when(loop::simplify(line < length), [&] { body(as_position(code_, "at", line, length)); });
+  /// Moves the sums into `carried`, as in Kahan's summation: what the addition rounds away stays behind.
+  void carry(const std::vector<Expr>& carried) const {
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      const Expr total = code_.let("total", carried[i] + sums_[i]);
+      code_.assign(sums_[i], loop::select(loop::abs(total) < INFINITY, sums_[i] - (total - carried[i]), 0.0));
+      code_.assign(carried[i], total);
+    }
   }
 
+  int64_t rows_in_round() const { return tiling_.rows / tiling_.rounds(); }
+
+  Expr sum_offset(const Expr& slice, const Expr& row, const Expr& column) const {
+    return (slice * rows_in_round() + row) * tiling_.columns + column;
+  }
+
+  void publish_sums(int64_t round) const {
+    const Lanes lanes(right_.lies_along_lines() ? Lanes::most : 1);
+    const int64_t own_rows = tiling_.thread_rows / tiling_.rounds();
+    for (int64_t i = 0; i < own_rows; ++i) {
+      for (int64_t j = 0; j < tiling_.thread_columns; j += lanes.count()) {
+        const Expr column = right_.line_of(column_, j) + lanes.position(int64_t{0});
+        lanes.store(code_, shared_, sum_offset(slice_, left_.line_of(row_, i), column),
+                    std::span(sums_).subspan((round * own_rows + i) * tiling_.thread_columns + j, lanes.count()));
+      }
+    }
+  }
+
+  /// Adds up the slices of one round's rows, and stores them to `partial` or else goes on to the result.
+  void finish(int64_t round, const Stored* partial) const {
+    const Lanes lanes = Lanes::dividing(form_.columns.size());
+    const int64_t count = rows_in_round() * tiling_.columns / lanes.count();
+    const int64_t at_once = std::clamp<int64_t>(count / tiling_.threads(), 1, vectors_at_once);
+    code_.range("first", 0, count, at_once * tiling_.threads(), [&](const Expr& first) {
+      code_.when(loop::simplify(first + thread_ < count), [&] {
+        std::vector<PendingStore> stores;
+        for (int64_t i = 0; i < at_once; ++i) {
+          stores.push_back(finish_vector(round, first + i * tiling_.threads() + thread_, lanes, partial));
+        }
+        for (const PendingStore& store : stores) store.write(code_, lanes);
+      });
+    });
+  }
+
+  PendingStore finish_vector(int64_t round, const Expr& number, const Lanes& lanes, const Stored* partial) const {
+    const int64_t across = tiling_.columns / lanes.count();
+    const Expr row = loop::floor_div(number, across);
+    const Expr vector = number % across;
+    const auto of_slice = [&](const Expr& slice) { return shared_[sum_offset(slice, row, lanes.position(vector))]; };
+    std::vector<Expr> values = lanes.values(code_, of_slice(int64_t{0}));
+    for (int64_t slice = 1; slice < tiling_.slices; ++slice) {
+      const std::vector<Expr> more = lanes.values(code_, of_slice(slice));
+      for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] + more[i];
+    }
+
+    // Results past the edge are worked out as the last ones are, which takes no branch.
+    Expr is_inside = true;
+    const auto clamped = [&](const Expr& position, const Dim& extent) {
+      is_inside = loop::simplify(is_inside && position < extent);
+      return as_position(code_, "at", loop::min(position, extent - 1), extent);
+    };
+    const Expr at_row = clamped(rows_.first + round * rows_in_round() + row, form_.rows.size());
+    const Expr at_column = lanes.position(
+        clamped(loop::floor_div(columns_.first, lanes.count()) + vector, lanes.vectors_in(form_.columns.size())));
+    const Index at =
+        partial != nullptr ? Index{part_, in_batch_, at_row, at_column} : form_.position(in_batch_, at_row, at_column);
+    if (partial == nullptr) values = epilogue(kernel_, lanes, at, values);
+    return {partial != nullptr ? *partial : kernel_.result, at, values, is_inside};
+  }
+
+  KernelWriter& kernel_;
   loop::Builder& code_;
   const ProductForm& form_;
   const Tiling& tiling_;
-  const Member member_;
+  const Expr thread_;
   const Expr part_;
   const Expr in_batch_;
   const Lines rows_;
   const Lines columns_;
+  const loop::Buffer shared_;
   const Slab left_;
   const Slab right_;
-  // This thread's first, within the tile.
-  const Expr row_;
-  const Expr column_;
-  std::vector<Expr> sums_;
+  const Expr slice_;
+  const std::vector<Expr> sums_;
+  // This thread's place among those of its slice.
+  Expr row_;
+  Expr column_;
 };
 
 }  // namespace
 
-void write_tiles(loop::Builder& code, const ProductForm& form, const Tiling& tiling, StoreSum store_sum) {
+void write_tiles(KernelWriter& kernel, const ProductForm& form, const Tiling& tiling, const Stored& partial) {
+  loop::Builder& code = kernel.code;
   Shape grid = tiling.grid(form);
   grid.insert(grid.begin(), tiling.parts);
   // The host works these out, once.
@@ -218,11 +208,9 @@ void write_tiles(loop::Builder& code, const ProductForm& form, const Tiling& til
     for (size_t i = 0; i < tile.size(); ++i) {
       if (!tile[i].constant()) tile[i] = as_position(code, "tile", tile[i], grid[i]);
     }
-    const Member member{loop::simplify(loop::floor_div(thread, tiling.crew_size())),
-                        loop::simplify(thread % tiling.crew_size())};
-    TileWriter writer(code, form, tiling, tile, member);
+    TileWriter writer(kernel, form, tiling, tile, thread);
     writer.sum_over_part(grid[0]);
-    writer.store(store_sum);
+    writer.store(loop::simplify(grid[0] > 1), partial);
   });
 }
 

@@ -4,10 +4,8 @@
 
 namespace ferrule::cuda {
 
-/// Takes a sum with its part of the depth, its place in the batch, its row and its column.
-using StoreSum = FunctionRef<void(const Index& at, const loop::Expr& sum)>;
-
-/// One launch, with a block for each part of each tile.
-void write_tiles(loop::Builder& code, const ProductForm& form, const Tiling& tiling, StoreSum store_sum);
+/// One launch, with a block for each part of each tile. In a run that has several parts, it leaves their sums in
+/// `partial`, by part, batch, row and column. Otherwise it writes the kernel's result.
+void write_tiles(KernelWriter& kernel, const ProductForm& form, const Tiling& tiling, const Stored& partial);
 
 }  // namespace ferrule::cuda

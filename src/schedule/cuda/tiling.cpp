@@ -6,99 +6,59 @@
 
 #include "loop/gpu.h"
 #include "loop/simplify.h"
+#include "schedule/cuda/tiling_cost.h"
 
 namespace ferrule::cuda {
 namespace {
 
-constexpr auto tile_sizes =
-    std::to_array<std::pair<int64_t, int64_t>>({{64, 64}, {32, 64}, {64, 32}, {32, 32}, {16, 64}, {16, 32}, {32, 16}});
-/// With more, a thread could not have all the registers that it wants.
-constexpr int64_t most_threads = 256;
-/// A thread keeps the position of each window that it fetches from, and with more it would run out of registers.
-constexpr int64_t most_windows = 8;
-constexpr int64_t most_parts = 32;
+constexpr auto tile_sizes = std::to_array<int64_t>({128, 64, 32, Tiling::least_rows});
+constexpr auto thread_tiles = std::to_array<std::pair<int64_t, int64_t>>({{8, 8}, {8, 4}, {4, 4}});
+constexpr auto slice_depths = std::to_array<int64_t>({32, 16, 8, 4});
+constexpr auto part_counts = std::to_array<int64_t>({1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 18, 24, 32, 64, 128});
+constexpr int64_t least_threads = 64;
+constexpr int64_t most_threads = 512;
+/// A line of a slab must be this long to be read from memory in whole sectors.
+constexpr int64_t least_slab_depth = 16;
 constexpr double growth_to_large = 256;
 
-// Counted in the machine code for sm_90. A window's element needs a position and a check for padding.
-constexpr double instructions_for_a_fetch = 4;
-constexpr double instructions_for_a_window_fetch = 12;
-
-// Round figures for recent GPUs, in cycles where they are times.
-constexpr double schedulers = 4;              // Each issues an instruction of one warp in a cycle.
-constexpr double cycles_to_read_factors = 2;  // For a warp, in the load and store unit.
-constexpr double cycles_to_move_an_element = 2.5;
-constexpr double memory_latency = 700;
-constexpr double launch_latency = 3000;
-constexpr double crews_latency = 200;
-constexpr double cached_elements_in_a_cycle = 500;
-
-/// A product at definite sizes.
-struct Workload {
-  double batch;
-  double rows;
-  double columns;
-  double slabs;
-  bool has_windows;
-  int64_t element_bytes;
-
-  Workload(const ProductForm& form, double growth)
-      : batch(grown(form.batch.size(), growth)),
-        rows(grown(form.rows.size(), growth)),
-        columns(grown(form.columns.size(), growth)),
-        slabs(grown(Tiling::slabs(form), 1)),
-        has_windows(form.has_windows),
-        element_bytes(bytes_of(form.left.dtype())) {}
-
-  static double grown(const Dim& size, double growth) {
-    const auto typical = static_cast<double>(loop::estimate(size));
-    return std::max(std::min(typical * growth, static_cast<double>(size->bounds.max)), 1.0);
-  }
-};
-
-double ceil_div(double total, int64_t share) { return std::ceil(total / static_cast<double>(share)); }
-
-bool fits_a_block(const Tiling& tiling, const Workload& work) {
-  const int64_t in_slabs = Tiling::slab_depth * (Tiling::pitch(tiling.rows) + Tiling::pitch(tiling.columns));
-  const int64_t in_sums = tiling.crews > 1 ? tiling.rows * tiling.columns : 0;
-  const int64_t windows = work.has_windows ? Tiling::slab_depth * tiling.rows / tiling.crew_size() : 0;
-  return tiling.threads() <= most_threads && windows <= most_windows &&
-         tiling.crews * (in_slabs + in_sums) * work.element_bytes <= loop::max_shared_bytes;
-}
-
-/// On a multiprocessor with this many warps. They wait for the schedulers, the load and store unit, or memory.
-double cycles_for_a_slab(const Tiling& tiling, double warps, const Workload& work) {
-  // What a thread fetches for each step of the slab.
-  const double of_rows = static_cast<double>(tiling.rows) / static_cast<double>(tiling.crew_size());
-  const double of_columns = static_cast<double>(tiling.columns) / static_cast<double>(tiling.crew_size());
-  const double instructions = Tiling::sums_per_thread + 2 + of_columns * instructions_for_a_fetch +
-                              of_rows * (work.has_windows ? instructions_for_a_window_fetch : instructions_for_a_fetch);
-  const double moving = 2 * cycles_to_read_factors + (of_rows + of_columns) * cycles_to_move_an_element;
-  const double step = std::max(instructions * std::max(warps / schedulers, 1.0), moving * warps);
-  return std::max(Tiling::slab_depth * step, memory_latency);
-}
-
-double cycles_for(const Tiling& tiling, int64_t parts, const Workload& work, const Target& target) {
-  const double tiles = work.batch * ceil_div(work.rows, tiling.rows) * ceil_div(work.columns, tiling.columns);
-  const double blocks = tiles * static_cast<double>(parts);
-  const double threads = ceil_div(blocks, target.multiprocessors) * static_cast<double>(tiling.threads());
-  const double turns = ceil_div(work.slabs, parts * tiling.crews) + 1;
-  const double cycles =
-      turns * cycles_for_a_slab(tiling, threads / loop::warp_size, work) + (tiling.crews > 1 ? crews_latency : 0);
-  if (parts == 1) return cycles;
-  const double partial_sums = blocks * static_cast<double>(tiling.rows * tiling.columns);
-  return cycles + launch_latency + 2 * partial_sums / cached_elements_in_a_cycle;
-}
-
-Tiling quickest(const Workload& work, const Target& target, int64_t parts_allowed) {
-  Tiling best;
-  double least_cycles = HUGE_VAL;
-  for (const auto& [rows, columns] : tile_sizes) {
-    for (Tiling tiling{rows, columns}; fits_a_block(tiling, work); tiling.crews *= 2) {
-      for (int64_t parts = 1; parts <= parts_allowed; ++parts) {
-        const double cycles = cycles_for(tiling, parts, work, target);
-        if (cycles < least_cycles)
-          std::tie(best, least_cycles) = std::pair(Tiling{rows, columns, tiling.crews, parts}, cycles);
+std::vector<Tiling> candidates(const ProductForm& form) {
+  const DType dtype = form.left.dtype();
+  const int64_t greatest_depth = form.depth.size()->bounds.max;
+  std::vector<Tiling> all;
+  const auto add_slicings = [&](Tiling tiling) {
+    for (; tiling.threads() <= most_threads; tiling.slices *= 2) {
+      for (const int64_t depth : slice_depths) {
+        tiling.slice_depth = depth;
+        if (tiling.threads() < least_threads || tiling.slab_depth() < least_slab_depth) continue;
+        const bool has_room = 2 * tiling.stage_elements() * bytes_of(dtype) <= loop::max_shared_bytes;
+        tiling.stages = has_room && greatest_depth > tiling.slab_depth() ? 2 : 1;
+        tiling.carries_sums = dtype == DType::F32 && greatest_depth > tiling.slices * Tiling::longest_sum;
+        all.push_back(tiling);
       }
+    }
+  };
+  for (const int64_t rows : tile_sizes) {
+    for (const int64_t columns : tile_sizes) {
+      for (const auto& [thread_rows, thread_columns] : thread_tiles) {
+        const Tiling tiling{rows, columns, thread_rows, thread_columns};
+        if (tiling.slice_threads() >= loop::warp_size / 2) add_slicings(tiling);
+      }
+    }
+  }
+  return all;
+}
+
+Tiling quickest(const ProductForm& form, const TilingCost& cost, std::span<const int64_t> choices_of_parts) {
+  Tiling best;
+  double least = HUGE_VAL;
+  for (const Tiling& tiling : candidates(form)) {
+    if (!cost.fits(tiling)) continue;
+    for (const int64_t parts : choices_of_parts) {
+      const double cycles = cost.cycles(tiling, parts);
+      if (cycles >= least) continue;
+      least = cycles;
+      best = tiling;
+      best.parts = parts;
     }
   }
   return best;
@@ -111,10 +71,12 @@ Shape Tiling::grid(const ProductForm& form) const {
       {form.batch.size(), loop::ceil_div(form.rows.size(), rows), loop::ceil_div(form.columns.size(), columns)});
 }
 
-Dim Tiling::slabs(const ProductForm& form) { return loop::simplify(loop::ceil_div(form.depth.size(), slab_depth)); }
+Dim Tiling::slabs(const ProductForm& form) const {
+  return loop::simplify(loop::ceil_div(form.depth.size(), slab_depth()));
+}
 
 Tiling Tiling::best_for(const ProductForm& form, const Target& target) {
-  Tiling best = quickest({form, 1}, target, most_parts);
+  Tiling best = quickest(form, {form, target, 1}, part_counts);
   if (best.parts.is(1)) return best;
   const Dim tiles = loop::max(product(best.grid(form)), 1);
   const Dim to_fill_as_many_blocks = loop::floor_div(best.parts * loop::estimate(tiles), tiles);
@@ -122,8 +84,12 @@ Tiling Tiling::best_for(const ProductForm& form, const Target& target) {
   return best;
 }
 
+Tiling Tiling::best_for_small(const ProductForm& form, const Target& target) {
+  return quickest(form, {form, target, 0}, part_counts);
+}
+
 Tiling Tiling::best_for_large(const ProductForm& form, const Target& target) {
-  return quickest({form, growth_to_large}, target, 1);
+  return quickest(form, {form, target, growth_to_large}, std::span(part_counts).first(1));
 }
 
 }  // namespace ferrule::cuda

@@ -7,32 +7,49 @@ namespace ferrule::cuda {
 
 /// How a product is cut up. A block has a tile of the result, and goes through its depth a slab at a time.
 struct Tiling {
-  /// A thread has this many rows of the tile, and as many columns: one 128-bit load of each feeds 16 multiply-adds.
-  static constexpr int64_t per_thread = 4;
-  static constexpr int64_t sums_per_thread = per_thread * per_thread;
-  static constexpr int64_t slab_depth = 16;
+  /// A float32 sum of this many products is within 1e-4 of the sum of their magnitudes, whatever they are.
+  static constexpr int64_t longest_sum = 1536;
+  static constexpr int64_t least_rows = 16;
 
   int64_t rows = 0;
   int64_t columns = 0;
-  /// A crew is the threads that cover the tile once. A small tile has several, which take the slabs in turn.
-  int64_t crews = 1;
-  /// Where that still leaves the GPU idle, several blocks take a part of the depth each, at the cost of a second
+  // A thread's own part of the tile. A larger one reads shared memory less often, and takes more registers.
+  int64_t thread_rows = 0;
+  int64_t thread_columns = 0;
+  /// Sliced-K: a small tile is covered by several sets of threads, which each take a slice of every slab.
+  int64_t slices = 1;
+  int64_t slice_depth = 0;
+  /// With room for two slabs, the next can be stored while some warps still read the last.
+  int64_t stages = 1;
+  /// Split-K: where the GPU would still be idle, several blocks take a part of the depth each, at the cost of a second
   /// launch. It is a constant, or falls to 1 as the sizes grow.
   Dim parts = int64_t{1};
+  /// Whether a thread may have more than `longest_sum` terms, and so needs a second set of sums.
+  bool carries_sums = false;
 
-  /// The one that is quickest at the typical sizes, by a rough count of cycles.
+  /// The one that is quickest at the typical sizes, by a count of cycles.
   static Tiling best_for(const ProductForm& form, const Target& target);
-  /// The same for a run whose rows, columns and batch are far larger, in so far as they can vary.
+  /// The same for a run whose sizes are as small as they can be, or far larger.
+  static Tiling best_for_small(const ProductForm& form, const Target& target);
   static Tiling best_for_large(const ProductForm& form, const Target& target);
 
-  /// The elements of one step of a slab. The padding spreads a line over the banks, and keeps 128-bit loads aligned.
-  static int64_t pitch(int64_t lines) { return lines + per_thread; }
-  static Dim slabs(const ProductForm& form);
-
-  int64_t crew_size() const { return rows * columns / sums_per_thread; }
-  int64_t threads() const { return crews * crew_size(); }
+  int64_t sums_per_thread() const { return thread_rows * thread_columns; }
+  int64_t slice_threads() const { return rows * columns / sums_per_thread(); }
+  int64_t threads() const { return slices * slice_threads(); }
+  int64_t slab_depth() const { return slices * slice_depth; }
+  Dim slabs(const ProductForm& form) const;
   /// The tiles along the batch, the rows and the columns.
   Shape grid(const ProductForm& form) const;
+
+  /// The room for one line of a slab. The padding spreads the lines over the banks, and keeps vectors aligned.
+  static int64_t pitch(int64_t steps) { return steps + Lanes::most; }
+  int64_t slab_elements(int64_t lines) const { return lines * pitch(slab_depth()); }
+  int64_t stage_elements() const { return slab_elements(rows) + slab_elements(columns); }
+  /// Sums that do not fit in shared memory together go through it half the rows at a time.
+  int64_t rounds() const { return thread_rows > Lanes::most && threads() * sums_per_thread() > 8192 ? 2 : 1; }
+  int64_t shared_elements() const {
+    return std::max(stages * stage_elements(), threads() * sums_per_thread() / rounds());
+  }
 };
 
 }  // namespace ferrule::cuda

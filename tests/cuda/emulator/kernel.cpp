@@ -50,9 +50,11 @@ void check_header(std::string_view header, size_t parameters, const Extents& blo
 
 }  // namespace
 
-Kernel::Kernel(std::string_view header, loop::Function function)
+Kernel::Kernel(std::string_view entry, loop::Function function)
     : function_(std::move(function)), buffers_(buffers_of(function_)), block_(loop::block_size_of(function_.body)) {
-  check_header(header, hidden_parameters + function_.parameters.size(), block_);
+  const size_t wait = entry.find("\tgriddepcontrol.wait;");
+  waits_for_earlier_launches_ = wait < std::min(entry.find("ld.global"), entry.find("st.global"));
+  check_header(entry.substr(0, entry.find('{')), hidden_parameters + function_.parameters.size(), block_);
   require(function_.parameters.size() <= abi::max_launch_arguments, Result::InvalidPtx, "the parameters pass 4 KB");
   int64_t shared_bytes = 0;
   int64_t local_bytes = 0;
@@ -102,6 +104,8 @@ std::vector<std::shared_ptr<Kernel>> read_ptx(std::string_view text, int64_t cap
   const std::optional<Extents> target = numbers_after(ptx, ".target sm_");
   require(target.has_value(), Result::InvalidPtx, "the module names no target");
   require((*target)[0] <= capability, Result::NoBinaryForGpu, "the module is for a newer GPU");
+  const bool needs_hopper = ptx.find("\tgriddepcontrol") != std::string::npos;
+  require(!needs_hopper || (*target)[0] >= 90, Result::InvalidPtx, "griddepcontrol needs sm_90");
 
   const loop::Module module = script::read_loops(loops);
   std::vector<std::shared_ptr<Kernel>> kernels;
@@ -109,7 +113,7 @@ std::vector<std::shared_ptr<Kernel>> read_ptx(std::string_view text, int64_t cap
     const std::string_view name = entry.substr(0, entry.find('('));
     const auto function = std::ranges::find(module.functions, name, &loop::Function::name);
     if (function == module.functions.end()) throw failure(Result::InvalidPtx, "no loop IR is given for {}", name);
-    kernels.push_back(std::make_shared<Kernel>(entry.substr(0, entry.find('{')), *function));
+    kernels.push_back(std::make_shared<Kernel>(entry, *function));
   }
   return kernels;
 }

@@ -19,13 +19,15 @@ inline constexpr size_t hidden_parameters = 2;
 /// An entry of a PTX module. What runs is not its instructions, but the loop IR in the module's comments.
 class Kernel {
  public:
-  /// `header` is the text from the entry's name up to its body.
-  Kernel(std::string_view header, loop::Function function);
+  /// `entry` is the PTX from the entry's name on.
+  Kernel(std::string_view entry, loop::Function function);
 
   const loop::Function& function() const { return function_; }
   const std::vector<NamedBuffer>& buffers() const { return buffers_; }
   /// Whether its threads wait for each other.
   bool synchronizes() const { return synchronizes_; }
+  /// Whether its PTX does so before it touches global memory, as it must if it is to overlap them.
+  bool waits_for_earlier_launches() const { return waits_for_earlier_launches_; }
 
   /// Throws if the driver would refuse this launch, or if the code is written for other blocks.
   void check_launch(const Extents& grid, const Extents& block) const;
@@ -37,6 +39,7 @@ class Kernel {
   std::vector<NamedBuffer> buffers_;
   Extents block_;
   bool synchronizes_ = false;
+  bool waits_for_earlier_launches_ = false;
   std::array<std::optional<runtime::LoadedCode>, 2> code_;
 };
 

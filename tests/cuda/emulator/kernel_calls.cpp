@@ -1,9 +1,11 @@
 // The driver's functions for modules and launches.
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 
+#include "base/cuda_driver.h"
 #include "gpu.h"
 #include "launch.h"
 
@@ -52,15 +54,20 @@ Result cuModuleGetFunction(Handle* function, Handle module, const char* name) {
   });
 }
 
-Result cuLaunchKernel(Handle function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
-                      unsigned threads_y, unsigned threads_z, unsigned shared_bytes, Handle stream, void** parameters,
-                      void** extra) {
+Result cuLaunchKernelEx(const cuda::LaunchConfig* config, Handle function, void** parameters, void** extra) {
   return serve(__func__, Needs::Context, [&](Gpu& gpu) {
+    const auto& [blocks, threads, shared_bytes, given_stream, attributes, attribute_count] = pointee(config);
     require(extra == nullptr && shared_bytes == 0, Result::NotSupported, "the emulator lacks that kind of launch");
     const std::shared_ptr<Kernel> kernel = gpu.kernels[function].lock();
     require(kernel != nullptr, Result::InvalidHandle, "the kernel's module has been unloaded");
-    const Extents grid = {blocks_x, blocks_y, blocks_z};
-    const Extents block = {threads_x, threads_y, threads_z};
+    for (const cuda::LaunchAttribute& attribute : std::span(attributes, attribute_count)) {
+      require(attribute.id == cuda::overlapping_launch, Result::NotSupported, "the emulator lacks that attribute");
+      require(kernel->waits_for_earlier_launches(), Result::LaunchFailed, "a launch overlaps, and never waits");
+      ++gpu.counters["overlapping_launches"];
+    }
+    const auto stream = std::bit_cast<Handle>(given_stream);
+    const Extents grid = {blocks[0], blocks[1], blocks[2]};
+    const Extents block = {threads[0], threads[1], threads[2]};
     kernel->check_launch(grid, block);
     std::vector<int64_t> arguments(hidden_parameters + kernel->function().parameters.size());
     for (size_t i = 0; i < arguments.size(); ++i)

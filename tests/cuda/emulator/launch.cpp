@@ -170,12 +170,12 @@ class Launch : abi::Context {
 
   static abi::Status on_access(Context* context, const int64_t* arguments, int64_t /*count*/, int64_t* /*result*/) {
     return static_cast<Launch*>(context)->access(arguments[0], arguments[1], arguments[2], arguments[3],
-                                                 arguments[4] != 0);
+                                                 arguments[4] != 0, arguments[5]);
   }
 
-  abi::Status access(int64_t buffer, int64_t address, int64_t size, int64_t count, bool is_write) {
+  abi::Status access(int64_t buffer, int64_t address, int64_t size, int64_t count, bool is_write, int64_t alignment) {
     accesses_ += count;
-    if ((address & (size - 1)) != 0) {
+    if ((address & (alignment - 1)) != 0) {
       return punish(failure(Result::MisalignedAddress, "{} at a misaligned address", access_to(buffer, is_write)));
     }
     const bool is_shared = kernel_.buffers()[buffer].is_shared;

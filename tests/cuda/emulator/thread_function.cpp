@@ -193,22 +193,23 @@ class Rewriter {
 
   void check_access(const Expr& pointer, const Expr& index, const Expr& mask, DType dtype, bool is_write) {
     if (!is_thorough_ && reach_of(pointer)[0].integer() >= std::ssize(kernel_.parameters)) return;
-    if (!mask.defined() && index.operation() == Operation::Ramp && index.operand(1).is(1)) {
-      return check_run(pointer, index.operand(0), index.lanes(), dtype, is_write);
-    }
-    for (int lane = 0; lane < index.lanes(); ++lane) {
+    const bool has_one_mask = !mask.defined() || mask.lanes() == 1 || mask.operation() == Operation::Splat;
+    const bool is_one_run = has_one_mask && index.operation() == Operation::Ramp && index.operand(1).is(1);
+    for (int lane = 0; lane < (is_one_run ? 1 : index.lanes()); ++lane) {
       code_.when(mask.defined() ? lane_of(mask, lane) : Expr(true),
-                 [&] { check_run(pointer, lane_of(index, lane), 1, dtype, is_write); });
+                 [&] { check_run(pointer, is_one_run ? index : lane_of(index, lane), dtype, is_write); });
     }
   }
 
-  void check_run(const Expr& pointer, const Expr& first, int64_t count, DType dtype, bool is_write) {
+  void check_run(const Expr& pointer, const Expr& index, DType dtype, bool is_write) {
+    const int64_t count = index.lanes();
     const auto [buffer, before, after] = reach_of(pointer);
     const int64_t size = bytes_of(dtype);
-    const Expr byte = code_.let("byte", word(first) * size);
+    const Expr byte = code_.let("byte", word(lane_of(index, 0)) * size);
     code_.check(byte >= -before && byte <= after - count * size, stray_access, "",
                 {buffer, before + byte, count * size, is_write});
-    if (is_thorough_) call(Callout::Access, {buffer, word(pointer) + byte, size, count, word(is_write)});
+    if (!is_thorough_) return;
+    call(Callout::Access, {buffer, word(pointer) + byte, size, count, word(is_write), alignment_of(dtype, index)});
   }
 
   const Function& kernel_;

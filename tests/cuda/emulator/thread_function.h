@@ -23,7 +23,7 @@ inline constexpr int words_before_windows = 6;
 enum class Callout : uint8_t {
   Barrier,  ///< (which one)
   Shuffle,  ///< (which one, value, lane) -> value
-  Access,   ///< (buffer, address, bytes of an element, elements, is_write)
+  Access,   ///< (buffer, address, bytes of an element, elements, is_write, alignment)
 };
 
 /// The kinds of the checks that the rewriting adds.
