@@ -15,7 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from bench.gpu.cases import MODELS
+from bench.gpu.cases import LARGE_MODELS, MODELS
 from bench.gpu.jobs import Check
 from bench.gpu.machine import MissingError, describe_gpu, prepare_environment
 from bench.gpu.stages import STAGES, Settings
@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     add = parser.add_argument
     add("--stages", nargs="+", choices=STAGES, help="default: all; export runs whenever a later stage does")
-    add("--models", nargs="+", choices=MODELS, default=MODELS)
+    add("--models", nargs="+", choices=MODELS + LARGE_MODELS, default=MODELS, help="default: the first three")
     add("--results", type=Path, default="gpu-results.json", help="default: %(default)s")
     add("--seconds", type=float, default=560, help="the time allowed for everything; default: %(default)s")
     add("--processes", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="at once; default: %(default)s")

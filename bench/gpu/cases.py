@@ -7,6 +7,8 @@ from pathlib import Path
 from bench.arrays import Array, Feed
 
 MODELS = ("resnet50", "mobilenet-v2", "minilm")
+# These fill the GPU. They are run only when they are named.
+LARGE_MODELS = ("resnet50-batch32", "bert-batch8")
 # The largest difference from the CPU, as a share of the largest output. Factors rounded or cut to TF32 move these
 # models' outputs by 8e-4 to 2e-2, so TF32 cannot pass for float32.
 TOLERANCES = {"float32": 1e-4, "tf32": 5e-2}

@@ -14,16 +14,21 @@ from bench.gpu.cases import ONNX_FILE, PYTORCH_FILE, TOLERANCES, Case, save_case
 from bench.gpu.networks import DEFINITIONS
 
 # The first two share a shape, so that a replayed graph must notice new values.
-SENTENCE_LENGTHS = ([128], [128], [16], [37, 5, 20], [1])
+SENTENCE_LENGTHS = {
+    "minilm": ([128], [128], [16], [37, 5, 20], [1]),
+    "bert-batch8": ([384] * 8, [384] * 8, [1]),
+}
 LEAST_CHANGE = 0.01
 
 
-def feeds_for(definition: Definition) -> list[Feed]:
+def feeds_for(model: str, definition: Definition) -> list[Feed]:
     random = np.random.default_rng(0)
     if "image" in definition.inputs:
         example, _ = definition.inputs["image"]
         return [{"image": random.standard_normal(example.shape, np.float32)} for _ in range(2)]
-    masks = [(np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64) for lengths in SENTENCE_LENGTHS]
+    masks = [
+        (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64) for lengths in SENTENCE_LENGTHS[model]
+    ]
     return [
         {
             "input_ids": mask * random.integers(1000, 30000, mask.shape),
@@ -53,7 +58,7 @@ def main() -> None:
     model = ferrule.load(folder / ONNX_FILE, cache=False)
     cases = [
         Case(feed, [network(*map(torch.from_numpy, feed.values())).numpy()], list(model.run(feed).values()))
-        for feed in feeds_for(definition)
+        for feed in feeds_for(arguments.model, definition)
     ]
     first, second = (case.from_pytorch[0] for case in cases[:2])
     change = np.abs(first - second).max() / np.abs(first).max()

@@ -1,9 +1,10 @@
-"""ResNet-50, MobileNetV2 and MiniLM in plain PyTorch, since torchvision and transformers may not be installed.
+"""ResNet-50, MobileNetV2, MiniLM and BERT in plain PyTorch, since torchvision and transformers may not be installed.
 
 Each also has a small form, with the same kinds of layer, for a rehearsal.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import nn
@@ -28,13 +29,13 @@ class Residual(nn.Module):
         return self.branch(x) + (x if self.shortcut is None else self.shortcut(x))
 
 
-def classifier(layers: list[nn.Module], width: int, size: int) -> Definition:
+def classifier(layers: list[nn.Module], width: int, size: int, batch: int = 1) -> Definition:
     network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000))
     calibrated(network, (size, size))
-    return Definition(network, network, {"image": (torch.randn(1, 3, size, size), {})}, {"logits": {}})
+    return Definition(network, network, {"image": (torch.randn(batch, 3, size, size), {})}, {"logits": {}})
 
 
-def resnet50(small: bool) -> Definition:
+def resnet50(small: bool, batch: int = 1) -> Definition:
     width, depths = (8, (2, 1)) if small else (64, (3, 4, 6, 3))
     layers = [convolution(3, width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
     inputs = width
@@ -52,7 +53,7 @@ def resnet50(small: bool) -> Definition:
             shortcut = convolution(inputs, 4 * inner, 1, stride) if block == 0 else None
             layers += [Residual(branch, shortcut), nn.ReLU(inplace=True)]
             inputs = 4 * inner
-    return classifier(layers, inputs, 32 if small else 224)
+    return classifier(layers, inputs, 32 if small else 224, batch)
 
 
 # The expansion, width, depth and first stride of each level.
@@ -86,18 +87,16 @@ def mobilenet_v2(small: bool) -> Definition:
 
 
 class EncoderLayer(nn.Module):
-    HEAD_SIZE = 32
-
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads = width // self.HEAD_SIZE
+        self.heads, self.head_size = heads, width // heads
         self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
         self.first_norm = nn.LayerNorm(width, eps=1e-12)
         self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
         self.second_norm = nn.LayerNorm(width, eps=1e-12)
 
     def forward(self, x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        split = (x.shape[0], x.shape[1], self.heads, self.HEAD_SIZE)
+        split = (x.shape[0], x.shape[1], self.heads, self.head_size)
         heads = (project(x).view(split).transpose(1, 2) for project in (self.query, self.key, self.value))
         attended = nn.functional.scaled_dot_product_attention(*heads, attn_mask=bias)
         x = self.first_norm(x + self.merge(attended.transpose(1, 2).flatten(2)))
@@ -105,11 +104,11 @@ class EncoderLayer(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, width: int, depth: int) -> None:
+    def __init__(self, width: int, heads: int, depth: int) -> None:
         super().__init__()
         self.words, self.positions, self.types = (nn.Embedding(count, width) for count in (30522, 512, 2))
         self.norm = nn.LayerNorm(width, eps=1e-12)
-        self.layers = nn.ModuleList(EncoderLayer(width) for _ in range(depth))
+        self.layers = nn.ModuleList(EncoderLayer(width, heads) for _ in range(depth))
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
         positions = torch.arange(ids.shape[1], device=ids.device)
@@ -120,8 +119,8 @@ class Encoder(nn.Module):
         return x
 
 
-def minilm(small: bool) -> Definition:
-    network = Encoder(64, 1) if small else Encoder(384, 6)
+def encoder(small: bool, width: int, depth: int) -> Definition:
+    network = Encoder(64, 2, 1) if small else Encoder(width, 12, depth)
     for module in network.modules():
         if isinstance(module, nn.Linear):  # the usual weights are so small that attention would be almost uniform
             nn.init.normal_(module.weight, std=module.in_features**-0.5)
@@ -134,5 +133,7 @@ def minilm(small: bool) -> Definition:
 DEFINITIONS: dict[str, Callable[[bool], Definition]] = {
     "resnet50": resnet50,
     "mobilenet-v2": mobilenet_v2,
-    "minilm": minilm,
+    "minilm": partial(encoder, width=384, depth=6),
+    "resnet50-batch32": partial(resnet50, batch=32),
+    "bert-batch8": partial(encoder, width=768, depth=12),
 }

@@ -1,4 +1,4 @@
-"""Batch-1 latency against PyTorch. As on the CPU, engines take turns, and a speed-up is the median of the rounds'."""
+"""Latency against PyTorch. As on the CPU, engines take turns, and a speed-up is the median of the rounds'."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
