@@ -213,6 +213,7 @@ std::optional<Tensor> from_dlpack_exchange(nb::handle object) {
   Versioned* managed = nullptr;
   if (!has_succeeded(exchange->share(object.ptr(), &managed))) return std::nullopt;
   const auto owner = owning(managed);
+  if (owner->major != 1) return std::nullopt;
   const auto [kind, device] = owner->array.device;
   void* stream = nullptr;
   if (DlpackDevice(kind, device) != dlpack_gpu || !has_succeeded(exchange->current_stream(kind, device, &stream)) ||

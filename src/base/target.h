@@ -60,4 +60,7 @@ bool can_run(const Target& target);
 /// throws an unsupported error that names what the machine lacks for each.
 size_t best_runnable(std::span<const Target> targets);
 
+/// In bytes. Each shared buffer, and each pointer that a launch is given, is aligned to it.
+inline constexpr int64_t widest_gpu_access = 16;
+
 }  // namespace ferrule

@@ -10,8 +10,13 @@ namespace {
 
 class Copier {
  public:
-  Copier(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule)
-      : program_(program), translation_(translation), graph_(program, rule), copies_(program.value_count()) {}
+  Copier(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule,
+         RegionChoice choose = {})
+      : program_(program),
+        translation_(translation),
+        choose_(std::move(choose)),
+        graph_(program, rule),
+        copies_(program.value_count()) {}
 
   Program copy(const Values& outputs, std::vector<std::string> names) {
     copy_nodes(program_.body());
@@ -25,6 +30,11 @@ class Copier {
   }
 
   void copy_node(const Node& node) {
+    if (const Region* chosen = choose_ ? choose_(node) : nullptr) {
+      copy_nodes(*chosen);
+      for (size_t i = 0; i < node.outputs.size(); ++i) record(node.outputs[i], copies_[chosen->results[i].id()]);
+      return;
+    }
     std::vector<Region> regions;
     for (const Region& inner : node.regions) {
       regions.push_back(graph_.build_region([&] {
@@ -60,6 +70,7 @@ class Copier {
 
   const Program& program_;
   const Translation& translation_;
+  const RegionChoice choose_;
   GraphBuilder graph_;
   Values copies_;
   int newest_id_ = -1;
@@ -82,6 +93,10 @@ Program rewrite(const Program& program, const GraphBuilder::Rule& rule) { return
 
 Program translate(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule) {
   return Copier(program, translation, rule).copy(program.outputs(), program.output_names());
+}
+
+Program inline_regions(const Program& program, const RegionChoice& choose) {
+  return Copier(program, {}, {}, choose).copy(program.outputs(), program.output_names());
 }
 
 Program with_outputs(const Program& program, std::span<const std::string> names) {

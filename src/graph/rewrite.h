@@ -19,6 +19,12 @@ using Translation = std::function<Values(GraphBuilder& graph, const Node& origin
 /// that is then added is offered to `rule`.
 Program translate(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule = {});
 
+/// Gives the region whose results are the node's outputs and which has no arguments, or null to keep the node.
+using RegionChoice = std::function<const Region*(const Node&)>;
+
+/// Puts the nodes of each chosen region in the place of the node that has it.
+Program inline_regions(const Program& program, const RegionChoice& choose);
+
 /// The part of a program that computes the values so named, which become its outputs. The inputs all stay.
 Program with_outputs(const Program& program, std::span<const std::string> names);
 

@@ -49,7 +49,7 @@ int64_t alignment_of(DType dtype, const Expr& index) {
   const int64_t lanes = index.lanes();
   const bool is_aligned = index.operation() == Operation::Ramp && index.operand(1).is(1) &&
                           std::has_single_bit<uint64_t>(lanes) && simplify(index.operand(0) % lanes).is(0);
-  return is_aligned ? std::min(lanes * bytes_of(dtype), widest_access) : bytes_of(dtype);
+  return is_aligned ? std::min(lanes * bytes_of(dtype), widest_gpu_access) : bytes_of(dtype);
 }
 
 }  // namespace ferrule::loop

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/target.h"
 #include "loop/stmt.h"
 
 /// Loops that are bound to a GPU's blocks and threads.
@@ -18,8 +19,6 @@ inline constexpr int64_t warp_size = 32;
 inline constexpr int64_t max_block_threads = 1024;
 /// The most that a block may allocate without asking the driver for more.
 inline constexpr int64_t max_shared_bytes = 48 << 10;
-/// The bytes of the widest access. Each shared buffer, and each pointer that a launch is given, is aligned to it.
-inline constexpr int64_t widest_access = 16;
 /// An innermost loop with up to this many trips is unrolled. A thread runs its instructions in order, so only in
 /// straight code can it wait for several loads at once.
 inline constexpr int64_t most_unrolled_trips = 16;

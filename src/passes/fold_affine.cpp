@@ -130,8 +130,8 @@ Value fold(Value x, const Step& step) {
   const bool has_bias = product.inputs.size() == 3;
   Values inputs = product.inputs;
   if (!features || (has_bias && is_narrow_float(x.dtype()))) return {};
-  // The bias of a product of integers takes off their zero point, and cancels only while the sums are exact.
-  if (has_bias && holds_integers(inputs[0])) return {};
+  // A quantised depthwise convolution's bias takes off the zero point, and cancels only while the sums are exact.
+  if (has_bias && made_by<Convolve>(x) && inputs[1].dim(1).is(1) && holds_integers(inputs[0])) return {};
   if (!step.is_shift() && !scale_weights(product, inputs, step)) return {};
 
   if (has_bias) {

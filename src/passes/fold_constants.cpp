@@ -2,6 +2,7 @@
 
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "ops/control_flow.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
@@ -131,11 +132,24 @@ Value fold_quickly(Value y) {
   return constant(y.builder(), result);
 }
 
+/// The branch that a constant condition takes, unless the node is still needed to bind or check a size.
+const Region* branch_taken(const Node& node) {
+  const auto* choice = node.op.as<If>();
+  if (choice == nullptr || !node.inputs[0].constant() || !choice->symbols.empty() || !node.requirements.empty())
+    return nullptr;
+  const Region& taken = node.regions[node.inputs[0].constant().at(0).bits() != 0 ? 0 : 1];
+  const auto are_alike = [](Value a, Value b) { return same(a.shape(), b.shape()); };
+  return std::ranges::equal(taken.results, node.outputs, are_alike) ? &taken : nullptr;
+}
+
 }  // namespace
 
 Program fold_constants(const Program& program, const Evaluator& evaluator) {
-  const Program folded = rewrite(program, first_of({fold_quickly}));
-  return evaluator ? fold_in_one_batch(folded, evaluator) : folded;
+  Program folded = rewrite(program, first_of({fold_quickly}));
+  if (evaluator) folded = fold_in_one_batch(folded, evaluator);
+  bool has_known_branch = false;
+  for_each_node(folded.body(), [&](const Node& node) { has_known_branch |= branch_taken(node) != nullptr; });
+  return has_known_branch ? fold_constants(inline_regions(folded, branch_taken), evaluator) : folded;
 }
 
 }  // namespace ferrule::passes

@@ -45,7 +45,7 @@ void add_blocks(Launch& launch, int axis, const Expr& count, const Syntax& call)
 
 void add_memory(Launch& launch, const loop::Allocate& buffer, Position position) {
   int64_t& total = buffer.is_shared ? launch.shared_bytes : launch.local_bytes;
-  total += (buffer.bytes + loop::widest_access - 1) / loop::widest_access * loop::widest_access;
+  total += (buffer.bytes + widest_gpu_access - 1) / widest_gpu_access * widest_gpu_access;
   if (const int64_t most = buffer.is_shared ? loop::max_shared_bytes : max_local_bytes; total > most) {
     throw error_at(position, fmt::format("this makes {} bytes of {} memory, and the most is {}", total,
                                          buffer.is_shared ? "shared" : "local", most));

@@ -52,3 +52,11 @@ def test_a_product_that_is_far_deeper_than_the_typical_one():
     x[0, 5], x[1, 5], x[1, -1] = np.inf, np.inf, -np.inf
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(run(source, "matmul", x=x, w=w), x.astype(np.float64) @ w, 1e-4)
+
+
+def test_a_reduce_that_is_tiled_as_a_product_keeps_the_bound_of_a_sum():
+    source = program("x: f32[a, 1, 1536], w: f32[1, b, 1536]", "reduce(mul(x, w), add, [2])")
+    x = np.full((16, 1, 1536), 0.99 * 2.0**-24, np.float32)
+    x[..., 0] = 1
+    y = run(with_typical(source, a=4096, b=4096), "matmul", x=x, w=np.ones((1, 16, 1536), np.float32))
+    np.testing.assert_allclose(y, x[0].sum(dtype=np.float64), 1e-5)

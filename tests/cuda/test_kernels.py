@@ -42,6 +42,14 @@ def test_elementwise_of_other_types(dtype):
     check(f"x: {dtype}[n], z: {dtype}[n]", body, "elementwise", make=whole_numbers, n=EDGES)
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u16", "i32", "i64", "f16", "bf16", "f64"])
+def test_whole_vectors_of_other_types_with_padding(dtype):
+    body = f"pad(max(x, z), {dtype}(1), [1, 0], [2, 0])"
+    check(f"x: {dtype}[300, 128], z: {dtype}[128]", body, "elementwise", make=whole_numbers)
+    check(f"x: {dtype}[300, 128]", f"pad(x, {dtype}(0), [1, 0], [2, 0])", "elementwise", make=whole_numbers)
+    check(f"x: {dtype}[37, 100]", "sub(x, reduce(x, max, [1]))", "rows", make=whole_numbers)
+
+
 def test_integer_division_by_zero_gives_zero():
     check("x: i64[n], z: i64[n]", "add(trunc_div(x, z), floor_mod(x, z))", "elementwise", n=[300])
 

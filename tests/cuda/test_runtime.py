@@ -90,6 +90,15 @@ def test_memory_limit_counts_the_gpu():
     check_layers(model, 10)
 
 
+def test_a_large_run_holds_no_room_for_the_partial_sums_of_a_small_one():
+    product = parse(
+        "g (float[1, n, 3072] x) => (float[1, n, 768] y) { y = MatMul(x, w) }", w=np.ones((3072, 768), np.float32)
+    )
+    model = load(product, memory_limit=8 << 20)
+    for count in 1, 256:
+        assert (model.run({"x": np.ones((1, count, 3072), np.float32)})["y"] == 3072).all()
+
+
 def test_more_than_any_gpu_has_is_a_clear_error():
     wide = load(parse("wide (float[n, 1] a, float[1, n] b) => (float[n, n] y) { y = Add(a, b) }"))
     side = 480_000

@@ -305,6 +305,17 @@ def test_transposed_convolution_spreads_an_infinity_over_its_taps_only(
         assert_within_bound(y, directly, x, weights, over_channels(bias, axes))
 
 
+@pytest.mark.parametrize("divisor", [0, 4])
+def test_transposed_convolution_checks_computed_weights_when_it_is_compiled(divisor):
+    d = np.ones((1, 1, 3000), np.float32)
+    d[..., 0] = divisor
+    model = load("w = Reciprocal(d) y = ConvTranspose(x, w)", {"x": (1, 1, 4)}, d=d)
+    with np.errstate(divide="ignore"):
+        expected = np.convolve(np.ones(4), 1 / d.ravel())
+    np.testing.assert_array_equal(model.run({"x": np.ones((1, 1, 4), np.float32)})["y"].ravel(), expected)
+    assert ("scatter" in kinds_of(model)) == (divisor == 0)
+
+
 @pytest.mark.parametrize(
     ("step", "factor", "input_size", "weight_size"),
     [("Mul", 1e-30, 1e28, 1e-12), ("Div", 3e30, 1e28, 1e-12), ("Mul", 1e30, 1e-28, 1e12), ("Mul", 0.01, 1e30, 1e-40)],

@@ -139,7 +139,7 @@ class DeviceEmitter : public StmtEmitter {
     Value memory = LLVMAddGlobalInAddressSpace(ir_.module(), bytes, "shared_memory", shared_address_space);
     LLVMSetInitializer(memory, LLVMGetUndef(bytes));
     LLVMSetLinkage(memory, LLVMInternalLinkage);
-    LLVMSetAlignment(memory, widest_access);
+    LLVMSetAlignment(memory, widest_gpu_access);
     expressions_.define(allocate.pointer, LLVMConstAddrSpaceCast(memory, ir_.type(DType::Handle)));
   }
 

@@ -1,11 +1,10 @@
 #include "codegen/llvm/memory.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "codegen/llvm/casts.h"
+#include "codegen/llvm/predicated.h"
 #include "loop/arithmetic.h"
 #include "loop/gpu.h"
 
@@ -46,7 +45,7 @@ class Access {
   }
 
   Value load() const {
-    if (can_be_predicated()) return predicated_load();
+    if (can_be_predicated()) return predicated_load(ir_, type_, first_address(), ir_.lane(mask_, 0));
     const bool has_masked_load = ir_.target().vector_bytes >= (bytes_of(type_.dtype) >= 4 ? 32 : 64);
     if (const int count = leading_lanes(); count > 1 && !has_masked_load) return load_leading(count);
     if (mask_ != nullptr && !type_.is_vector()) return ir_.lane(masked_load(mask_), 0);
@@ -58,7 +57,7 @@ class Access {
   }
 
   void store(Value value) const {
-    if (can_be_predicated()) return predicated_store(value);
+    if (can_be_predicated()) return predicated_store(ir_, type_, first_address(), ir_.lane(mask_, 0), value);
     // Before AVX-512, a masked store is either slow or missing.
     if (const int count = leading_lanes(); count > 1 && ir_.target().vector_bytes < 64) {
       Value part = ir_.shuffle(value, value, first_lanes(count, count));
@@ -91,50 +90,6 @@ class Access {
   int64_t bytes() const { return int64_t{type_.lanes} * bytes_of(type_.dtype); }
 
   bool can_be_predicated() const { return has_one_mask_ && is_global() && aligned_bytes() == bytes() && bytes() >= 2; }
-
-  /// The registers that hold the access's bytes on a GPU.
-  Type words() const { return bytes() == 2 ? Type(DType::U16) : Type(DType::U32, static_cast<int>(bytes() / 4)); }
-
-  // LLVM has no masked access for a GPU. It would branch around each lane, and move the work that feeds a store into
-  // the branch, where its loads wait one by one.
-  Value predicated_load() const {
-    const Type type = words();
-    std::vector<LLVMTypeRef> fields(type.lanes, ir_.type(type.dtype));
-    Value loaded = predicated(
-        type.is_vector() ? LLVMStructTypeInContext(ir_.context(), fields.data(), type.lanes, 0) : fields[0], {});
-    if (type.is_vector())
-      loaded = ir_.from_lanes(type, [&](int i) { return LLVMBuildExtractValue(ir_, loaded, i, ""); });
-    return ir_.convert(LLVMBitCast, loaded, type_);
-  }
-
-  void predicated_store(Value value) const {
-    const Type type = words();
-    value = ir_.convert(LLVMBitCast, value, type);
-    std::vector<Value> stored;
-    for (int i = 0; i < type.lanes; ++i) stored.push_back(type.is_vector() ? ir_.lane(value, i) : value);
-    predicated(LLVMVoidTypeInContext(ir_.context()), std::move(stored));
-  }
-
-  /// Stores `operands`, or loads if there are none. The words come first in the assembly either way.
-  Value predicated(LLVMTypeRef result, std::vector<Value> operands) const {
-    const bool is_load = operands.empty();
-    const int count = words().lanes;
-    const int bits = bits_of(words().dtype);
-    std::string text = fmt::format("{{ .reg .pred p; setp.ne.b32 p, ${}, 0; ", count);
-    std::string constraints;
-    std::vector<std::string> names;
-    for (int i = 0; i < count; ++i) {
-      if (is_load) text += fmt::format("mov.b{} ${}, 0; ", bits, i);
-      constraints += fmt::format("{}{},", is_load ? "=" : "", bits == 16 ? 'h' : 'r');
-      names.push_back(fmt::format("${}", i));
-    }
-    const std::string width = fmt::format("{}.b{}", count > 1 ? fmt::format(".v{}", count) : "", bits);
-    text += is_load ? fmt::format("@p ld.global{} {{{}}}, [${}]; }}", width, fmt::join(names, ", "), count + 1)
-                    : fmt::format("@p st.global{} [${}], {{{}}}; }}", width, count + 1, fmt::join(names, ", "));
-    operands.push_back(ir_.convert(LLVMZExt, ir_.lane(mask_, 0), DType::I32));
-    operands.push_back(LLVMBuildAddrSpaceCast(ir_, first_address(), LLVMPointerTypeInContext(ir_.context(), 1), ""));
-    return ir_.assembly(result, text, constraints + (is_load ? "r,l" : "r,l,~{memory}"), std::move(operands));
-  }
 
   /// If the access is contiguous and a constant mask keeps just its first lanes, how many. Otherwise 0.
   int leading_lanes() const {

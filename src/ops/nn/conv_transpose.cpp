@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/finite.h"
+#include "graph/match.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
 #include "ops/control_flow.h"
@@ -163,13 +164,14 @@ bool pads_input(const WindowAxis& window) {
   return !loop::simplify(axis.before()).is(0) || !loop::simplify(axis.after()).is(0);
 }
 
-/// Whether it comes from finite constants and integers alone, in a few steps.
-bool is_known_finite(Value value, int steps = 8) {
-  if (!is_float(value.dtype())) return true;
-  if (value.constant()) return is_finite(value.constant());
-  const Node* producer = value.producer();
-  return producer != nullptr && producer->regions.empty() && steps > 0 &&
-         std::ranges::all_of(producer->inputs, [&](Value input) { return is_known_finite(input, steps - 1); });
+/// Whether they are a finite constant, as it is or widened. Any others that are constant lose their check once they are
+/// folded.
+bool are_known_finite(Value weights) {
+  const auto widening = match<Cast>(weights);
+  const bool is_exact =
+      widening && bytes_of(widening[0].dtype()) < bytes_of(weights.dtype()) && weights.dtype() == DType::F32;
+  const Tensor& known = is_exact ? widening[0].constant() : weights.constant();
+  return known && is_finite(known);
 }
 
 /// The definition, term by term: slow, but with no term that it lacks. The result has channels last.
@@ -192,7 +194,7 @@ Value ConvTranspose::decompose(Value x, Value weights, Value bias) const {
   const std::vector<WindowAxis> windows = over(spatial_shape(x), spatial_shape(weights));
   if (bias) bias = with_shape(bias, {weights.dim(1) * groups}, "the bias");
   const DType dtype = x.dtype();
-  if (std::ranges::none_of(windows, pads_input) || is_known_finite(weights)) {
+  if (std::ranges::none_of(windows, pads_input) || are_known_finite(weights)) {
     return cast(channels_first(by_phases({channels_last(x), weights, bias, groups}, windows)), dtype);
   }
 

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
+#include "base/target.h"
 #include "runtime/cuda/tensors.h"
 #include "runtime/run.h"
 
 namespace ferrule::cuda {
 namespace {
-
-/// That of a GPU's widest load.
-constexpr Address input_alignment = 16;
 
 thread_local DeviceRun* current_run = nullptr;
 
@@ -62,7 +60,7 @@ const std::byte* DeviceRun::input_on_host(size_t argument) {
 
 const std::byte* DeviceRun::input_on_device(size_t argument) {
   const Tensor& given = input(argument);
-  if (given.side() == Side::Device && address_of(given.data()) % input_alignment == 0) return given.data();
+  if (given.side() == Side::Device && address_of(given.data()) % widest_gpu_access == 0) return given.data();
   std::byte*& copy = device_copies_[argument];
   if (copy != nullptr) return copy;
   copy = arena_.reserve(argument, given.bytes());

@@ -17,12 +17,16 @@ bool can_launches_overlap() {
   return version >= 12030 && find_gpu().compute_capability >= 90;
 }
 
-/// The same PTX for sm_90, with its marked lines at work.
+/// Only at the start of a line of code. The loop IR ahead of that holds the model's own text, which must stay a
+/// comment.
+std::string marked_line() { return fmt::format("\n\t{}", abi::overlap_mark); }
+
+/// The same PTX for sm_90, which is the latest target, with its marked lines at work.
 std::string with_overlap(std::string ptx) {
-  constexpr std::string_view target = "\n.target sm_";
-  if (const size_t at = ptx.find(target); at != std::string::npos) ptx.replace(at + target.size(), 2, "90");
-  // The loop IR ahead of the code holds the model's own text, which must stay a comment.
-  const std::string mark = fmt::format("\n\t{}", abi::overlap_mark);
+  if (const size_t line = ptx.find("\n.target "); line != std::string::npos) {
+    ptx.replace(line, ptx.find('\n', line + 1) - line, "\n.target sm_90");
+  }
+  const std::string mark = marked_line();
   for (size_t at = ptx.find(mark); at != std::string::npos; at = ptx.find(mark, at))
     ptx.replace(at, mark.size(), "\n\t");
   return ptx;
@@ -57,8 +61,8 @@ Owned<Module> module_of(const std::string& ptx) {
 }  // namespace
 
 Kernels::Entry Kernels::load(const runtime::DeviceKernel& source) try {
-  const std::string ptx = can_launches_overlap() ? with_overlap(source.ptx) : source.ptx;
-  Entry entry = {module_of(ptx), {.can_overlap = ptx.size() < source.ptx.size()}};
+  const bool can_overlap = can_launches_overlap() && source.ptx.find(marked_line()) != std::string::npos;
+  Entry entry = {module_of(can_overlap ? with_overlap(source.ptx) : source.ptx), {.can_overlap = can_overlap}};
   driver().get_kernel(&entry.kernel.function, entry.module.get(), source.name.c_str());
   return entry;
 } catch (const Error& error) {

@@ -10,11 +10,11 @@ namespace {
 using loop::Expr;
 
 /// Where the depth is cut into parts, a second launch adds them up in order. Atomic additions would give other bits on
-/// each run.
-void write_with(KernelWriter& kernel, const ProductForm& form, const Tiling& tiling) {
+/// each run. A run reserves room for the parts ahead of the kernel, and so must know if it `may_take` this tiling.
+void write_with(KernelWriter& kernel, const ProductForm& form, const Tiling& tiling, const Expr& may_take = true) {
   loop::Builder& code = kernel.code;
   const Shape results = {form.batch.size(), form.rows.size(), form.columns.size()};
-  const Dim kept_parts = loop::select(tiling.parts > 1, tiling.parts, 0);
+  const Dim kept_parts = loop::select(may_take && tiling.parts > 1, tiling.parts, 0);
   const Stored partial = kernel.temporary({form.left.dtype(), {kept_parts, results[0], results[1], results[2]}});
   write_tiles(kernel, form, tiling, partial);
   code.when(loop::simplify(tiling.parts > 1), [&] {
@@ -62,8 +62,9 @@ bool write_product(KernelWriter& kernel) {
   if (!form || !is_worth_tiling(*form)) return false;
   const Tiling typical = Tiling::best_for(*form, kernel.target);
   const Tiling large = Tiling::best_for_large(*form, kernel.target);
-  const auto write_small = [&] { write_with(kernel, *form, Tiling::best_for_small(*form, kernel.target)); };
-  kernel.code.when(has_few_rows(typical, *form), write_small, [&] {
+  const Expr is_small = has_few_rows(typical, *form);
+  const auto write_small = [&] { write_with(kernel, *form, Tiling::best_for_small(*form, kernel.target), is_small); };
+  kernel.code.when(is_small, write_small, [&] {
     kernel.code.when(
         has_outgrown(typical, large, *form, kernel.target), [&] { write_with(kernel, *form, large); },
         [&] { write_with(kernel, *form, typical); });

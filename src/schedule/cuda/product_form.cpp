@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loop/simplify.h"
+#include "ops/reduction.h"
 #include "ops/window.h"
 
 namespace ferrule::cuda {
@@ -46,6 +47,7 @@ std::optional<ProductForm> ProductForm::of(KernelWriter& kernel) {
 
   ProductForm form{.depth = depth, .left = term.operand(0), .right = term.operand(1), .at = at};
   form.has_windows = reads_windows(*kernel.group.anchor);
+  form.longest_sum = kernel.group.anchor->op.as<ops::Reduce>() != nullptr ? 96 : 1536;
   const JointAxis* innermost = nullptr;
   for (size_t i = 0; i < axes.variables.size(); ++i) {
     const bool in_left = loop::depends_on(form.left, axes.variables[i]);

@@ -18,6 +18,9 @@ struct ProductForm {
   loop::Expr right;
   Index at;                  ///< The position in the result.
   bool has_windows = false;  ///< Whether each row is a convolution's window, of more than one tap.
+  /// The most float32 terms that may be added in a row. It keeps the bound of a product, or the tighter one of a
+  /// `reduce`.
+  int64_t longest_sum = 0;
 
   /// None unless there are rows, columns and a depth.
   static std::optional<ProductForm> of(KernelWriter& kernel);

@@ -29,13 +29,12 @@ void store_row(KernelWriter& kernel, const Index& row, const Lanes& lanes, const
   loop::Builder& code = kernel.code;
   const Dim vectors = lanes.vectors_in(kernel.result.dim(-1));
   const Dim turns = loop::simplify(loop::ceil_div(vectors, team.size()));
-  const int64_t block_size = std::min(block_size_for(turns), least_dynamic_turns);
+  const int64_t block_size = std::min(block_size_for(turns), PendingStore::most);
   code.repeat("block", loop::simplify(loop::ceil_div(turns, block_size)), [&](const Expr& block) {
     std::vector<PendingStore> stores;
     for (int64_t turn = 0; turn < block_size; ++turn) {
       const Expr vector = (block * block_size + turn) * team.size() + team.member();
-      const Index at =
-          at_column(row, lanes.position(as_position(code, "vector", loop::min(vector, vectors - 1), vectors)));
+      const Index at = at_column(row, lanes.position(clamped_position(code, "vector", vector, vectors)));
       std::vector<Expr> values = lanes.values(code, kernel.operand(kernel.group.root().output())(at));
       for (Expr& value : values) value = code.let("result", value);
       stores.push_back({kernel.result, at, values, loop::simplify(team.is_needed() && vector < vectors)});

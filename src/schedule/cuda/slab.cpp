@@ -7,16 +7,16 @@ using loop::Expr;
 namespace {
 
 /// What lies under the casts and constant factors of `factor`.
-Expr bare(const Expr& factor) {
+Expr unscaled(const Expr& factor) {
   const bool is_scaled = factor.operation() == loop::Operation::Mul && factor.operand(1).constant();
-  return is_scaled || factor.operation() == loop::Operation::Cast ? bare(factor.operand(0)) : factor;
+  return is_scaled || factor.operation() == loop::Operation::Cast ? unscaled(factor.operand(0)) : factor;
 }
 
-/// `factor`, with `fetched` in place of its bare part.
-Expr dressed(const Expr& factor, const Expr& fetched) {
-  if (loop::same(factor, bare(factor))) return fetched;
+/// `factor`, with `fetched` in place of that part.
+Expr rescaled(const Expr& factor, const Expr& fetched) {
+  if (loop::same(factor, unscaled(factor))) return fetched;
   std::vector<Expr> operands(factor->operands.begin(), factor->operands.end());
-  operands[0] = dressed(operands[0], fetched);
+  operands[0] = rescaled(operands[0], fetched);
   return loop::rebuild(factor, std::move(operands));
 }
 
@@ -40,10 +40,9 @@ Slab::Slab(loop::Builder& code, const Lines& lines, const JointAxis& depth, cons
     Expr step = number % across;
     if (lies_along_lines_) std::swap(line, step);
     // Lines past the end repeat the last, and their results are dropped.
-    const Expr source = as_position(
-        code, "line", loop::min(loop::floor_div(lines.first, line_lanes.count()) + line, length - 1), length);
+    const Expr source = clamped_position(code, "line", loop::floor_div(lines.first, line_lanes.count()) + line, length);
     Vector vector{.is_own = loop::simplify(thread + first < count),
-                  .value = value_at(bare(lines.factor), lines.axis.at(line_lanes.position(source))),
+                  .value = value_at(unscaled(lines.factor), lines.axis.at(line_lanes.position(source))),
                   .step = loop::simplify(step),
                   .offset = offset_of(line_lanes.position(line), depth_lanes_.position(step))};
     for (int i = 0; i < lanes_.count(); ++i) {
@@ -66,7 +65,7 @@ void Slab::fetch(const Expr& slab) const {
   const Dim length = depth_lanes_.vectors_in(depth_.size());
   for (const Vector& vector : vectors_) {
     const auto [k, is_inside] = locate(slab, vector);
-    const Expr source = is_inside.is(1) ? k : as_position(code_, "k", loop::min(k, length - 1), length);
+    const Expr source = is_inside.is(1) ? k : clamped_position(code_, "k", k, length);
     const std::vector<Expr> values =
         lanes_.values(code_, loop::substitute(vector.value, depth_.at(depth_lanes_.position(source))));
     for (size_t i = 0; i < values.size(); ++i) code_.assign(vector.held[i], values[i]);
@@ -79,7 +78,7 @@ void Slab::publish(const Expr& slab, const loop::Buffer& shared, const Expr& sta
     const Expr is_inside = locate(slab, vector).second;
     std::vector<Expr> values;
     for (const Expr& held : vector.held) {
-      values.push_back(loop::select(is_inside, dressed(lines_.factor, held), loop::constant(shared.dtype, 0)));
+      values.push_back(loop::select(is_inside, rescaled(lines_.factor, held), loop::constant(shared.dtype, 0)));
     }
     code_.when(vector.is_own, [&] { lanes_.store(code_, shared, start + vector.offset, values); });
   }

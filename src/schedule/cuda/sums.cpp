@@ -44,7 +44,7 @@ std::vector<Expr> reduce_share(loop::Builder& code, Operation combine, const Lan
       // A turn past the end reads the last term again and drops it, which takes no branch.
       const Expr position = (block * block_size + turn) * stride + first;
       const Expr is_inside = loop::simplify(count % (block_size * stride) == 0 || position < count);
-      const Expr source = is_inside.is(1) ? position : as_position(code, "k", loop::min(position, count - 1), count);
+      const Expr source = is_inside.is(1) ? position : clamped_position(code, "k", position, count);
       const std::vector<Expr> terms = lanes.values(code, loop::substitute(term, {{k, source}}));
       for (size_t i = 0; i < terms.size(); ++i) {
         code.assign(of_block[i], loop::select(is_inside, combined(combine, of_block[i], terms[i]), of_block[i]));

@@ -51,6 +51,8 @@ std::vector<loop::Expr> epilogue(KernelWriter& kernel, const Lanes& lanes, const
 /// Results that are worked out, and whose store is yet to be written. No load may pass a store, so a thread has several
 /// loads under way only if it works out several results first.
 struct PendingStore {
+  static constexpr int64_t most = 4;
+
   const Stored& tensor;
   Index at;
   std::vector<loop::Expr> values;

@@ -33,6 +33,10 @@ Expr as_position(loop::Builder& code, std::string name, const Expr& value, const
   return position;
 }
 
+Expr clamped_position(loop::Builder& code, std::string name, const Expr& value, const Dim& extent) {
+  return as_position(code, std::move(name), loop::min(value, extent - 1), extent);
+}
+
 Lanes lanes_for(const Target& target, const Shape& shape) {
   const int64_t least_positions = target.multiprocessors * 2 * warp_size * Lanes::most;
   return loop::estimate(product(shape)) < least_positions ? Lanes() : Lanes::dividing(shape.back());

@@ -25,6 +25,10 @@ void spread(loop::Builder& code, const Shape& shape, const Lanes& lanes, Functio
 /// Names `value`, which must lie in [0, extent) where the code runs, so that indices can be simplified with that.
 loop::Expr as_position(loop::Builder& code, std::string name, const loop::Expr& value, const Dim& extent);
 
+/// The same for a `value` that may be past the end, and then becomes the last position. Work that is repeated there and
+/// dropped takes no branch.
+loop::Expr clamped_position(loop::Builder& code, std::string name, const loop::Expr& value, const Dim& extent);
+
 /// Where the members of a team are in their block. Both numbers are powers of two.
 struct TeamLayout {
   int64_t size = 1;

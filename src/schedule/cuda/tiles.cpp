@@ -13,9 +13,6 @@ namespace {
 
 using loop::Expr;
 
-/// A thread finishes this many vectors of results at a time, so that their loads are under way together.
-constexpr int64_t vectors_at_once = 4;
-
 class TileWriter {
  public:
   /// `tile` has the part, the place in the batch, and the numbers of the tile's rows and columns.
@@ -71,7 +68,7 @@ class TileWriter {
       multiply_slabs(left_start, right_start);
       if (tiling_.stages == 1) code_.barrier();
       if (carried.empty()) return;
-      code_.when((turn + 1) % (Tiling::longest_sum / tiling_.slice_depth) == 0, [&] { carry(carried); });
+      code_.when((turn + 1) % (form_.longest_sum / tiling_.slice_depth) == 0, [&] { carry(carried); });
     });
     if (tiling_.stages > 1) code_.barrier();
     for (size_t i = 0; i < carried.size(); ++i) code_.assign(sums_[i], sums_[i] + carried[i]);
@@ -138,7 +135,7 @@ class TileWriter {
   void finish(int64_t round, const Stored* partial) const {
     const Lanes lanes = Lanes::dividing(form_.columns.size());
     const int64_t count = rows_in_round() * tiling_.columns / lanes.count();
-    const int64_t at_once = std::clamp<int64_t>(count / tiling_.threads(), 1, vectors_at_once);
+    const int64_t at_once = std::clamp<int64_t>(count / tiling_.threads(), 1, PendingStore::most);
     code_.range("first", 0, count, at_once * tiling_.threads(), [&](const Expr& first) {
       code_.when(loop::simplify(first + thread_ < count), [&] {
         std::vector<PendingStore> stores;
@@ -165,7 +162,7 @@ class TileWriter {
     Expr is_inside = true;
     const auto clamped = [&](const Expr& position, const Dim& extent) {
       is_inside = loop::simplify(is_inside && position < extent);
-      return as_position(code_, "at", loop::min(position, extent - 1), extent);
+      return clamped_position(code_, "at", position, extent);
     };
     const Expr at_row = clamped(rows_.first + round * rows_in_round() + row, form_.rows.size());
     const Expr at_column = lanes.position(

@@ -32,7 +32,7 @@ std::vector<Tiling> candidates(const ProductForm& form) {
         if (tiling.threads() < least_threads || tiling.slab_depth() < least_slab_depth) continue;
         const bool has_room = 2 * tiling.stage_elements() * bytes_of(dtype) <= loop::max_shared_bytes;
         tiling.stages = has_room && greatest_depth > tiling.slab_depth() ? 2 : 1;
-        tiling.carries_sums = dtype == DType::F32 && greatest_depth > tiling.slices * Tiling::longest_sum;
+        tiling.carries_sums = dtype == DType::F32 && greatest_depth > tiling.slices * form.longest_sum;
         all.push_back(tiling);
       }
     }

@@ -7,9 +7,9 @@ namespace ferrule::cuda {
 
 /// How a product is cut up. A block has a tile of the result, and goes through its depth a slab at a time.
 struct Tiling {
-  /// A float32 sum of this many products is within 1e-4 of the sum of their magnitudes, whatever they are.
-  static constexpr int64_t longest_sum = 1536;
   static constexpr int64_t least_rows = 16;
+  /// The largest power of two of float32 that fits in shared memory.
+  static constexpr int64_t most_shared_sums = 8192;
 
   int64_t rows = 0;
   int64_t columns = 0;
@@ -24,7 +24,7 @@ struct Tiling {
   /// Split-K: where the GPU would still be idle, several blocks take a part of the depth each, at the cost of a second
   /// launch. It is a constant, or falls to 1 as the sizes grow.
   Dim parts = int64_t{1};
-  /// Whether a thread may have more than `longest_sum` terms, and so needs a second set of sums.
+  /// Whether a thread may have more terms than the form's `longest_sum`, and so needs a second set of sums.
   bool carries_sums = false;
 
   /// The one that is quickest at the typical sizes, by a count of cycles.
@@ -46,7 +46,9 @@ struct Tiling {
   int64_t slab_elements(int64_t lines) const { return lines * pitch(slab_depth()); }
   int64_t stage_elements() const { return slab_elements(rows) + slab_elements(columns); }
   /// Sums that do not fit in shared memory together go through it half the rows at a time.
-  int64_t rounds() const { return thread_rows > Lanes::most && threads() * sums_per_thread() > 8192 ? 2 : 1; }
+  int64_t rounds() const {
+    return thread_rows > Lanes::most && threads() * sums_per_thread() > most_shared_sums ? 2 : 1;
+  }
   int64_t shared_elements() const {
     return std::max(stages * stage_elements(), threads() * sums_per_thread() / rounds());
   }
