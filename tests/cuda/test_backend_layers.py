@@ -164,7 +164,7 @@ def one_nan(shape, dtype):
 def test_relu_keeps_nan(precision):
     check(dense(), "MatMul Add Add Relu", precision=precision, make=one_nan, n=[4])
     model = load(conv_and_relu(), precision=precision)
-    # Winograd may spread it further.
+    # In half precision, Winograd may spread it further.
     assert np.isnan(model.run(feed_for(model, one_nan))["y"][0, :, :2, :2]).all()
 
 
@@ -173,6 +173,7 @@ def test_relu_keeps_nan(precision):
     [
         ("loses-nan", ["conv add", "relu"]),
         ("no-fusion", ["conv", "add", "relu"]),
+        ("fusion-reads-result", ["conv", "add", "relu"]),
     ],
 )
 def test_what_the_library_cannot_fuse_gets_its_own_kernel(libraries, quirk, kernels):
@@ -188,6 +189,11 @@ def test_float32_uses_every_bit_of_its_factors(source):
     """TF32 drops the last 13 bits, and would be out by about 3e-4."""
     model = load(source)
     assert_agrees(model, source, feed_for(model))
+
+
+def test_float32_passes_over_the_librarys_winograd(libraries):
+    libraries.behave("winograd-first")
+    check(conv_and_relu(), "Conv Relu")
 
 
 def test_tf32_is_used_when_it_is_asked_for_and_not_where_it_is_kept_out(libraries):

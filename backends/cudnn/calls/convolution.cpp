@@ -16,8 +16,9 @@ std::vector<cudnnBackendNumericalNote_t> unwanted_in(Precision precision) {
   std::vector notes{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
                     CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_FFT,
                     CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13};
-  // On float32 tensors, tensor cores mean TF32.
-  if (precision == Precision::Float32) notes.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  // On float32 tensors, tensor cores mean TF32. And cuDNN's Winograd has no check of its input's range.
+  if (precision == Precision::Float32)
+    notes.insert(notes.end(), {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_WINOGRAD});
   return notes;
 }
 

@@ -54,21 +54,13 @@ bool is_nan(uint16_t upper, Precision precision) {
   return (upper & 0x7FFF) > (precision == Precision::Float16 ? 0x7C00 : 0x7F80);
 }
 
-}  // namespace
-
-CUstream trial_stream() {
-  static CUstream stream = nullptr;
-  if (stream == nullptr) check(driver().create_stream(&stream, CU_STREAM_NON_BLOCKING));
-  return stream;
-}
-
-Trial try_out(const Call& call, const Layer& layer) {
-  constexpr unsigned char nan_in_every_type = 0xFF;
+/// Runs the call with every byte of its operands set to `given`, and of its result and workspace to `stale`.
+bool gives_nan(const Call& call, const Layer& layer, unsigned char given, unsigned char stale) {
   size_t most_bytes = 0;
   for (const Role role : {Left, Right, Values, Bias, Residual}) most_bytes = std::max(most_bytes, layer.bytes(role));
-  const std::shared_ptr<void> operands = filled(most_bytes, nan_in_every_type);
-  const std::shared_ptr<void> result = filled(layer.bytes(Result), 0);
-  const std::shared_ptr<void> workspace = filled(call.workspace_bytes, 0);
+  const std::shared_ptr<void> operands = filled(most_bytes, given);
+  const std::shared_ptr<void> result = filled(layer.bytes(Result), stale);
+  const std::shared_ptr<void> workspace = filled(call.workspace_bytes, stale);
 
   Launch launch{.workspace = workspace.get(), .stream = trial_stream()};
   launch.tensors.fill(operands.get());
@@ -83,8 +75,24 @@ Trial try_out(const Call& call, const Layer& layer) {
   check(
       driver().download(halves.data(), reinterpret_cast<CUdeviceptr>(result.get()), halves.size() * 2, trial_stream()));
   check(driver().wait(trial_stream()));
-  const bool has_nan = std::ranges::any_of(halves, [&](uint16_t half) { return is_nan(half, layer.precision); });
-  return has_nan || !layer.relu ? Trial::Passed : Trial::LostNan;
+  return std::ranges::any_of(halves, [&](uint16_t half) { return is_nan(half, layer.precision); });
+}
+
+}  // namespace
+
+CUstream trial_stream() {
+  static CUstream stream = nullptr;
+  if (stream == nullptr) check(driver().create_stream(&stream, CU_STREAM_NON_BLOCKING));
+  return stream;
+}
+
+Trial try_out(const Call& call, const Layer& layer) {
+  constexpr unsigned char nan_in_every_type = 0xFF;
+  // Some of cuDNN's convolutions read memory that nothing has written, which is harmless only if they drop it.
+  if (std::holds_alternative<Convolution>(layer.operation) && gives_nan(call, layer, 0, nan_in_every_type)) {
+    refuse("the kernel's result depends on what its buffers held before");
+  }
+  return gives_nan(call, layer, nan_in_every_type, 0) || !layer.relu ? Trial::Passed : Trial::LostNan;
 }
 
 Call first_to_pass(const Candidates& candidates, const Layer& layer, const std::string& if_none) {

@@ -8,9 +8,9 @@ namespace ferrule::cudnn {
 
 enum class Trial : uint8_t { Passed, LostNan };
 
-/// Runs a call once, on operands that are all NaN, and waits for it. So a kernel that cannot be launched refuses now,
+/// Runs a call on operands that are all NaN, and waits for it. So a kernel that cannot be launched refuses now,
 /// whatever the library sets up on first use is set up outside a capture, and it shows whether a ReLU keeps NaN, which
-/// neither library promises.
+/// neither library promises. A convolution also runs on zeros, into buffers of NaN, and is refused if that shows.
 Trial try_out(const Call& call, const Layer& layer);
 
 /// Ways to make a layer's call, the best first.

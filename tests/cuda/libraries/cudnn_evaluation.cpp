@@ -82,10 +82,13 @@ class Evaluation {
   void write(const Descriptor& tensor, const std::function<float(const Dims&)>& element) {
     Dense& dense = values_[id_of(tensor)] = {shape_of(tensor), 0};
     // An engine that must not be chosen shows that it was.
-    const float error = has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) ? 1 : 0;
+    const float error = has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ? 1 : 0;
     for_each_index(dense.shape, [&](const Dims& at) { dense[at] = element(at) + error; });
     if (tensor.flag(CUDNN_ATTR_TENSOR_IS_VIRTUAL)) return;
-    for_each_stored(tensor, [&](const Dims& at, const Array& array, int64_t i) { array.set(i, dense[at]); });
+    const bool blends = is_fused_ && has_quirk("fusion-reads-result");
+    for_each_stored(tensor, [&](const Dims& at, const Array& array, int64_t i) {
+      array.set(i, blends ? dense[at] + 0 * array[i] : dense[at]);
+    });
   }
 
   void convolve(const Descriptor& operation) {
@@ -100,10 +103,15 @@ class Evaluation {
     const bool is_tf32 = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     Dims taps = w.shape;
     taps[0] = 1;
+    // This and the test for NaN keep the backend's trials short.
+    const auto is_zero = [](float element) { return element == 0; };
+    if (std::ranges::all_of(w.elements, is_zero) && std::ranges::all_of(x.elements, is_zero)) {
+      return write(y, [](const Dims&) { return 0.F; });
+    }
     write(y, [&](const Dims& at) {
       float sum = 0;
       int64_t next_weight = at[1] * (std::ssize(w.elements) / w.shape[0]);
-      if (std::isnan(w.elements[next_weight])) return NAN;  // Which keeps the backend's trials short.
+      if (std::isnan(w.elements[next_weight])) return NAN;
       Dims source = at;
       for_each_index(taps, [&](const Dims& tap) {
         const float weight = w.elements[next_weight++];
@@ -153,6 +161,7 @@ class Evaluation {
         {CUDNN_POINTWISE_RELU_FWD, [](float a, float) { return fused_relu(a); }}};
     const auto function =
         functions.at(operation.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR).one<int>(CUDNN_ATTR_POINTWISE_MODE));
+    is_fused_ = true;
     Dense& a = read(operation.part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC));
     const bool is_binary = operation.attributes.contains(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
     Dense& b = is_binary ? read(operation.part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC)) : a;
@@ -160,6 +169,7 @@ class Evaluation {
   }
 
   Notes notes_;
+  bool is_fused_ = false;
   std::map<int64_t, void*> addresses_;
   std::map<int64_t, Dense> values_;
 };

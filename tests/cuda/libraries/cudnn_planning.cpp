@@ -143,6 +143,7 @@ std::vector<Engine> engines_for(const Held& graph, cudnnBackendHeurMode_t mode) 
   if (has_quirk("real-plans")) return real_engines_for(graph, mode);
   const size_t operations = graph->operations().size();
   if (has_quirk("no-engines") || (has_quirk("no-fusion") && operations > 1)) return {};
+  if (has_quirk("winograd-first")) return {{graph, {CUDNN_NUMERICAL_NOTE_WINOGRAD}}, {graph, {}}};
   return {{graph, {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}}, {graph, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}}, {graph, {}}};
 }
 
