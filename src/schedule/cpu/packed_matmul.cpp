@@ -107,16 +107,23 @@ class PackedWriter {
     const Expr position = code_.let("position", row * weights_.runs + run);
     const Buffer inputs{code_.let("inputs", thin_rows_.advanced(position * weights_.run_length).pointer)};
 
-    std::vector<Expr> zero_points(tile_.vectors);
-    for (int v = 0; v < tile_.vectors; ++v) zero_points[v] = weights_.zero_point(panel, run, v);
+    // Beside the base, a zero point would lose its fraction.
+    const bool joins_base = weights_.has_whole_zero_points();
+    // These are named here, since LLVM hoists nothing out of a loop that is short of registers.
+    std::vector<Expr> offsets;
+    for (int v = 0; v < tile_.vectors; ++v) {
+      const Expr zero_point = weights_.zero_point(panel, run, v);
+      for (int place = 0; place < places; ++place) {
+        offsets.push_back(joins_base ? code_.let("offset", zero_point + base_of(place)) : zero_point);
+      }
+    }
     const auto centred = [&](const Expr& word, int v, int place) {
       const float base = base_of(place);
       const auto exponent = std::bit_cast<int32_t>(base);
       const int32_t mask = ((1 << bits) - 1) << (place * bits);
       const Expr raised = loop::bitcast(
           DType::F32, fuses_logic ? (word & mask) | exponent : (word | float32_exponent_mask) & (exponent | mask));
-      // Beside the base, a zero point would lose its fraction.
-      return weights_.has_whole_zero_points() ? raised - (zero_points[v] + base) : raised - base - zero_points[v];
+      return (joins_base ? raised : raised - base) - offsets[v * places + place];
     };
 
     code_.repeat("word", weights_.words_per_run(), [&](const Expr& number) {
@@ -126,7 +133,12 @@ class PackedWriter {
         const int place = i % places;
         const Expr x = code_.let("x", loop::splat(inputs[number * weights_.codes_per_word + i], tile_.lanes));
         for (int v = 0; v < tile_.vectors; ++v) {
-          if (place == 0) shifted[v] = code_.let("word", loaded[v] >> (i * bits));
+          // Without AVX-512, registers are too few to keep the words, and reading them again also spares the shift.
+          if (place == 0) {
+            shifted[v] =
+                code_.let("word", fuses_logic || i == 0 ? loaded[v] >> (i * bits)
+                                                        : weights_.load_from_byte(words, number, v, i * bits / 8));
+          }
           const Expr& sum = sums[v * sums_per_vector + i % sums_per_vector];
           code_.assign(sum, loop::multiply_add(x, centred(shifted[v], v, place), sum));
         }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/multiples.h"
+#include "loop/packed.h"
 #include "loop/simplify.h"
 #include "ops/packed_matmul.h"
 
@@ -17,6 +18,7 @@ using loop::Expr;
 constexpr int64_t run_multiple = PackedPanels::run_multiple;
 // An input that is rounded to bytes has one scale for each run, which fits a longer run less well.
 constexpr int64_t longest_run = 128;
+constexpr int word_bytes = sizeof(int32_t);
 constexpr int64_t cache_line_words = 16;
 constexpr int64_t words_to_fetch_ahead = 512;
 
@@ -43,7 +45,8 @@ template <typename Copy>
 Weight in_panels(const Tensor& source, std::string layout, int64_t width, int64_t items, int64_t item_bytes,
                  Copy copy) {
   const int64_t columns = source.shape()[0];
-  const int64_t bytes = round_up(columns, width) * items * item_bytes;
+  // A spare word follows, into which `load_from_byte` reads.
+  const int64_t bytes = round_up(columns, width) * items * item_bytes + word_bytes;
   const auto pack = [=](const Tensor& from, std::byte* to) {
     for (int64_t first = 0; first < columns; first += width, to += width * items * item_bytes) {
       std::memset(to, 0, width * items * item_bytes);
@@ -53,6 +56,7 @@ Weight in_panels(const Tensor& source, std::string layout, int64_t width, int64_
         }
       }
     }
+    std::memset(to, 0, word_bytes);
   };
   return {source, fmt::format("{} {} in panels of {}", items, layout, width), bytes, pack};
 }
@@ -85,7 +89,6 @@ PackedPanels::PackedPanels(KernelWriter& kernel)
 }
 
 loop::Buffer PackedPanels::place_codes(const Tensor& codes) const {
-  constexpr int64_t word_bytes = sizeof(int32_t);
   const auto copy = [length = codes.shape()[1]](const Tensor& from, int64_t column, int64_t word, std::byte* to) {
     const int64_t first = word * word_bytes;
     if (first + word_bytes <= length) {
@@ -130,6 +133,12 @@ std::vector<Expr> PackedPanels::load_words(const loop::Buffer& words, const Expr
     vectors[v] = kernel_.code.let("word", words[loop::ramp(loop::simplify(first + v * tile.lanes), 1, tile.lanes)]);
   }
   return vectors;
+}
+
+Expr PackedPanels::load_from_byte(const loop::Buffer& words, const Expr& number, int vector, int byte) const {
+  const Expr first = loop::simplify((number * tile.columns() + vector * tile.lanes) * word_bytes + byte);
+  return loop::repack(DType::I32,
+                      loop::Buffer{words.pointer, DType::U8}[loop::ramp(first, 1, tile.lanes * word_bytes)]);
 }
 
 Expr PackedPanels::load_parameter(const loop::Buffer& parameter, const Expr& panel, const Expr& run,

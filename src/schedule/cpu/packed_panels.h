@@ -33,6 +33,8 @@ class PackedPanels {
   loop::Buffer words(const loop::Expr& panel, const loop::Expr& run) const;
   /// Each vector of one of those words. The words further on are fetched meanwhile.
   std::vector<loop::Expr> load_words(const loop::Buffer& words, const loop::Expr& number) const;
+  /// One of those vectors, shifted down by whole bytes. What comes in at the top is not zero.
+  loop::Expr load_from_byte(const loop::Buffer& words, const loop::Expr& number, int vector, int byte) const;
   /// These give float32, for one vector of the panel's columns.
   loop::Expr scale(const loop::Expr& panel, const loop::Expr& run, const loop::Expr& vector) const;
   loop::Expr zero_point(const loop::Expr& panel, const loop::Expr& run, const loop::Expr& vector) const;
