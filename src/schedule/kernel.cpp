@@ -36,8 +36,9 @@ std::string write(KernelWriter& kernel) {
     return std::string(root.op.name());
   }
   for (const cpu::Generator& generator : cpu::generators()) {
-    if (!generator.accepts(kernel)) continue;
-    generator.write(kernel);
+    const cpu::Generator::Write planned = generator.plan(kernel);
+    if (!planned) continue;
+    planned(kernel);
     return std::string(generator.name);
   }
   throw internal_error("no generator accepts {}", root.op.name());

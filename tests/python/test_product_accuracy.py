@@ -177,6 +177,7 @@ def test_a_convolution_keeps_the_bound_with_any_weights(weights, space, make):
         ((64, 67, 3, 1), (30, 14), 1),
         ((64, 96, 3), (385,), 3),
         ((64, 64, 7), (300,), 1),
+        pytest.param((256, 40, 2), (2000,), 1, id="too few inputs for the fastest patch"),
     ],
     ids=str,
 )

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -9,9 +10,19 @@ namespace ferrule::cpu {
 
 /// Writes one family of kernels as explicit vector code.
 struct Generator {
+  using Write = std::function<void(KernelWriter& kernel)>;
+  /// Gives what writes the kernel, or null if its group is not of this family.
+  using Plan = std::function<Write(const KernelWriter& kernel)>;
+
+  Generator(std::string_view name, Plan plan) : name(name), plan(std::move(plan)) {}
+  /// For a family that learns nothing worth keeping from its look at a group.
+  Generator(std::string_view name, bool (*accepts)(const KernelWriter&), void (*write)(KernelWriter&))
+      : Generator(name, [=](const KernelWriter& kernel) { return accepts(kernel) ? write : nullptr; }) {}
+
+  bool accepts(const KernelWriter& kernel) const { return plan(kernel) != nullptr; }
+
   std::string_view name;
-  bool (*accepts)(const KernelWriter& kernel);
-  void (*write)(KernelWriter& kernel);
+  Plan plan;
 };
 
 // One file each, but for the integer forms.

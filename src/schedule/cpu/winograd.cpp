@@ -66,19 +66,20 @@ TileShape tile_for(const Target& target, const Dim& patches, const WinogradPlan&
 
 class WinogradWriter {
  public:
-  WinogradWriter(KernelWriter& kernel, const WinogradPlan& plan)
+  WinogradWriter(KernelWriter& kernel, const CheckedPlan& checked)
       : kernel_(kernel),
         code_(kernel.code),
-        plan_(plan),
-        down_(plan.axes[0]),
-        across_(plan.axes[1]),
+        checked_(checked),
+        plan_(checked.plan),
+        down_(plan_.axes[0]),
+        across_(plan_.axes[1]),
         lanes_(kernel.lanes()),
         x_(with_channels_last(kernel, kernel.operand(kernel.group.anchor->inputs[0]))),
         epilogue_(kernel),
-        patches_(product(plan.patch_grid())),
-        tile_(tile_for(kernel.target, patches_, plan)),
-        inputs_(plan.points(), round_up(plan.channels, lanes_)),
-        sums_(plan.points(), round_up(plan.features, tile_.columns())) {}
+        patches_(product(plan_.patch_grid())),
+        tile_(tile_for(kernel.target, patches_, plan_)),
+        inputs_(plan_.points(), round_up(plan_.channels, lanes_)),
+        sums_(plan_.points(), round_up(plan_.features, tile_.columns())) {}
 
   void write() {
     const int64_t patch_size = inputs_.stride + sums_.stride;
@@ -192,7 +193,7 @@ class WinogradWriter {
   void transform_input(const Expr& patch, const Index& corner) {
     const Expr zeros = kernel_.zeros(plan_.channels);
     const Expr row_stride = pixel_rank() == 2 ? Expr(int64_t{0}) : x_.strides[1];
-    RangeCheck check(kernel_, plan_);
+    RangeCheck check(kernel_, checked_);
 
     code_.repeat("row", down_.points(), [&](const Expr& row) {
       const Expr y = code_.let("y", down_.window.source(corner[1], row));
@@ -264,6 +265,7 @@ class WinogradWriter {
 
   KernelWriter& kernel_;
   loop::Builder& code_;
+  const CheckedPlan& checked_;
   const WinogradPlan& plan_;
   const PatchAxis& down_;
   const PatchAxis& across_;
@@ -278,22 +280,19 @@ class WinogradWriter {
   Buffer failed_pixels_;
 };
 
-bool accepts(const KernelWriter& kernel) {
-  if (!kernel.options.winograd || !convolution_generator.accepts(kernel)) return false;
+Generator::Write plan_winograd(const KernelWriter& kernel) {
+  if (!kernel.options.winograd || !convolution_generator.accepts(kernel)) return nullptr;
   const Node& node = *kernel.group.anchor;
   const Tensor weights = kernel.constant_behind(node.inputs[1]);
   // Factors are rounded to bfloat16 only where the direct product in that type is the faster.
-  if (!weights || Arithmetic::best_for(kernel, node.inputs[0], node.inputs[1], 1)->left != DType::F32) return false;
-  const std::optional<WinogradPlan> plan = WinogradPlan::choose(node, kernel.target);
-  return plan && suit_winograd(*plan, weights);
-}
-
-void write_winograd(KernelWriter& kernel) {
-  WinogradWriter(kernel, *WinogradPlan::choose(*kernel.group.anchor, kernel.target)).write();
+  if (!weights || Arithmetic::best_for(kernel, node.inputs[0], node.inputs[1], 1)->left != DType::F32) return nullptr;
+  const std::optional<CheckedPlan> checked = first_to_suit(WinogradPlan::candidates(node, kernel.target), weights);
+  if (!checked) return nullptr;
+  return [checked](KernelWriter& writer) { WinogradWriter(writer, *checked).write(); };
 }
 
 }  // namespace
 
-const Generator winograd_generator{"winograd", accepts, write_winograd};
+const Generator winograd_generator{"winograd", plan_winograd};
 
 }  // namespace ferrule::cpu

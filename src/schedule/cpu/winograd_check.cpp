@@ -4,7 +4,6 @@
 
 #include "schedule/cpu/toom_cook.h"
 #include "schedule/cpu/vectorise.h"
-#include "schedule/cpu/winograd_weights.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -45,26 +44,26 @@ Expr sum_each(loop::Builder& code, std::vector<Expr> vectors) {
 
 }  // namespace
 
-RangeCheck::RangeCheck(KernelWriter& kernel, const WinogradPlan& plan)
+RangeCheck::RangeCheck(KernelWriter& kernel, const CheckedPlan& checked)
     : code_(kernel.code),
-      plan_(plan),
+      plan_(checked.plan),
       lanes_(kernel.target.vector_bytes / bytes_of(F32)),
-      scales_{kernel.weight(RangeScales::packed(plan, kernel.constant_behind(kernel.group.anchor->inputs[1])))},
-      pixel_masses_(code_.stack_buffer("pixel_masses", F32, int64_t{plan.axes[0].points()} * row_lanes)),
+      scales_{kernel.weight(checked.scales.packed(plan_, kernel.constant_behind(kernel.group.anchor->inputs[1])))},
+      pixel_masses_(code_.stack_buffer("pixel_masses", F32, int64_t{plan_.axes[0].points()} * row_lanes)),
       energy_(code_.local("energy", loop::constant({F32, lanes_}, 0))) {}
 
 void RangeCheck::measure_row(const Expr& row, std::span<const loop::Buffer> pixels) {
   std::vector<Expr> masses(pixels.size());
   for (Expr& mass : masses) mass = code_.local("mass", loop::constant({F32, lanes_}, 0));
   for_each_vector(code_, 0, plan_.channels, lanes_, [&](const Lanes& lanes) {
-    const Expr mass_scale = code_.let("mass_scale", scales_.load(lanes.positions(RangeScales::masses_at), lanes.mask));
+    const Expr mass_scale = code_.let("mass_scale", scales_.load(lanes.positions(), lanes.mask));
     Expr squares;
     for (size_t i = 0; i < pixels.size(); ++i) {
       const Expr x = code_.let("x", loop::abs(pixels[i].load(lanes.positions(), lanes.mask)));
       code_.assign(masses[i], loop::multiply_add(x, mass_scale, masses[i]));
       squares = code_.let("squares", i == 0 ? x * x : loop::multiply_add(x, x, squares));
     }
-    const Expr energy_scale = scales_.load(lanes.positions(RangeScales::energies_at(plan_)), lanes.mask);
+    const Expr energy_scale = scales_.load(lanes.positions(plan_.channels), lanes.mask);
     code_.assign(energy_, loop::multiply_add(squares, energy_scale, energy_));
   });
   code_.store(pixel_masses_, loop::ramp(row * row_lanes, 1, row_lanes), sum_each(code_, masses));
@@ -82,8 +81,8 @@ Expr RangeCheck::failures(const loop::Buffer& transformed, int64_t length) {
   }
   const Expr energy = code_.let("energy", loop::combine_lanes(Operation::SumLanes, energy_));
   // Where the products of a window have one sign, their errors grow with its mass and not with its energy.
-  const Expr error = loop::bitcast(F32, loop::combine_lanes(Operation::MaxLanes, heaviest)) *
-                     scales_[RangeScales::least_share_at(plan_)];
+  const Expr error =
+      loop::bitcast(F32, loop::combine_lanes(Operation::MaxLanes, heaviest)) * scales_[2 * plan_.channels];
   const Expr needed = code_.let("needed", loop::bitcast(F32, loop::max(bits_of(loop::apply(Operation::Sqrt, {energy})),
                                                                        bits_of(error + least_mass))));
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/cpu/winograd_plan.h"
+#include "schedule/cpu/winograd_weights.h"
 #include "schedule/kernel_writer.h"
 
 namespace ferrule::cpu {
@@ -14,7 +14,7 @@ namespace ferrule::cpu {
 class RangeCheck {
  public:
   /// For the group's anchor.
-  RangeCheck(KernelWriter& kernel, const WinogradPlan& plan);
+  RangeCheck(KernelWriter& kernel, const CheckedPlan& checked);
 
   /// `pixels` are the channels of each point in one row of the patch.
   void measure_row(const loop::Expr& row, std::span<const loop::Buffer> pixels);

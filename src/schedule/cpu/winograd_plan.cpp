@@ -92,7 +92,7 @@ loop::Expr PatchAxis::results_from(const loop::Expr& first) const {
   return loop::min(loop::ceil_div(window.output() - first, window.dilation), results);
 }
 
-std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const Target& target) {
+std::vector<WinogradPlan> WinogradPlan::candidates(const Node& convolution, const Target& target) {
   const ops::Convolve& op = *convolution.op.as<ops::Convolve>();
   const Value x = convolution.inputs[0];
   const Value weights = convolution.inputs[1];
@@ -101,8 +101,7 @@ std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const 
     return window.stride == 1 && *window.taps.integer() < ToomCook::max_points;
   };
   const bool fills_vectors = *weights.dim(0).integer() * bytes_of(DType::F32) >= target.vector_bytes;
-  if (op.groups != 1 || !fills_vectors || windows.size() > 2 || !std::ranges::all_of(windows, suits))
-    return std::nullopt;
+  if (op.groups != 1 || !fills_vectors || windows.size() > 2 || !std::ranges::all_of(windows, suits)) return {};
   if (windows.size() == 1) windows.insert(windows.begin(), identity_window(loop::simplify(1)));
 
   WinogradPlan plan{
@@ -110,33 +109,31 @@ std::optional<WinogradPlan> WinogradPlan::choose(const Node& convolution, const 
   auto& [down, across] = plan.axes;
   const int64_t positions = loop::estimate(product(plan.patch_grid()));
   // A narrow win is not worth the larger weights and errors.
-  double fewest_cycles = 0.9 * product_cycles(target, positions, plan.points() * plan.channels, plan.features);
+  const double most_cycles = 0.9 * product_cycles(target, positions, plan.points() * plan.channels, plan.features);
   const int max_points = down.taps() > 1 && across.taps() > 1 ? max_points_of_two : ToomCook::max_points;
   const auto most_results = [&](const PatchAxis& axis) { return axis.taps() == 1 ? 1 : max_points + 1 - axis.taps(); };
 
-  std::optional<WinogradPlan> best;
+  std::vector<WinogradPlan> plans;
   for (down.results = std::min(down.taps(), 2); down.results <= most_results(down); ++down.results) {
     for (across.results = std::min(across.taps(), 2); across.results <= most_results(across); ++across.results) {
-      const double cycles = cycles_of(plan, target);
-      if (cycles >= fewest_cycles) continue;
-      fewest_cycles = cycles;
-      best = plan;
+      if (cycles_of(plan, target) < most_cycles) plans.push_back(plan);
     }
   }
-  return best;
+  std::ranges::stable_sort(plans, {}, [&](const WinogradPlan& each) { return cycles_of(each, target); });
+  return plans;
 }
 
 bool winograd_beats_bfloat16(const Node& node, const Target& target) {
   if (node.op.as<ops::Convolve>() == nullptr) return false;
-  const std::optional<WinogradPlan> plan = WinogradPlan::choose(node, target);
-  if (!plan) return false;
+  const std::vector<WinogradPlan> plans = WinogradPlan::candidates(node, target);
+  if (plans.empty()) return false;
+  const WinogradPlan& plan = plans.front();
   // A step takes two channels, from weights of the size of one float32. The input must be rounded first.
-  const int64_t positions = loop::estimate(product(node.output().shape())) / plan->features;
-  const int64_t steps = (plan->channels + 1) / 2 * plan->axes[0].taps() * plan->axes[1].taps();
-  const double vectors = static_cast<double>(positions * plan->channels * bytes_of(DType::F32)) / target.vector_bytes;
+  const int64_t positions = loop::estimate(product(node.output().shape())) / plan.features;
+  const int64_t steps = (plan.channels + 1) / 2 * plan.axes[0].taps() * plan.axes[1].taps();
+  const double vectors = static_cast<double>(positions * plan.channels * bytes_of(DType::F32)) / target.vector_bytes;
   constexpr double cycles_to_round = 3;
-  return cycles_of(*plan, target) <
-         product_cycles(target, positions, steps, plan->features) + vectors * cycles_to_round;
+  return cycles_of(plan, target) < product_cycles(target, positions, steps, plan.features) + vectors * cycles_to_round;
 }
 
 Weight WinogradPlan::packed(const Tensor& weights, int width) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <array>
-#include <optional>
+#include <vector>
 
 #include "ops/window.h"
 #include "schedule/cpu/register_tile.h"
@@ -36,8 +36,8 @@ struct WinogradPlan {
   int points() const { return axes[0].points() * axes[1].points(); }
   Shape patch_grid() const { return {batch, axes[0].patches(), axes[1].patches()}; }
 
-  /// The fastest plan, if one beats direct convolution once its transforms and larger weights are counted.
-  static std::optional<WinogradPlan> choose(const Node& convolution, const Target& target);
+  /// The plans that beat direct convolution once their transforms and larger weights are counted, the fastest first.
+  static std::vector<WinogradPlan> candidates(const Node& convolution, const Target& target);
   /// The weights, transformed, as panels for one matrix product at each point.
   Weight packed(const Tensor& weights, int width) const;
 };

@@ -182,66 +182,68 @@ double error_share(const WinogradPlan& plan, double repeats) {
   return share;
 }
 
-struct Scales {
-  std::vector<float> masses;    ///< For each channel, what turns the magnitude of an input into mass.
-  std::vector<float> energies;  ///< For each channel, what turns the square of an input into energy.
-  double least_share;           ///< Of the heaviest window's mass, which every window of a patch must have.
-  bool may_overflow;
-
-  Scales(const WinogradPlan& plan, Features& features) {
-    const Magnitudes magnitudes(features);
-    may_overflow = magnitudes.may_overflow;
-    const double share = error_share(plan, magnitudes.repeats);
-    // A window's inputs may all lie under one tap. On a mask every window is such a case, so some go far past three
-    // standard deviations.
-    least_share = 2.5 * share / magnitudes.weakest_tap;
-    const double share_of_square = share / std::min(unlucky_weight, magnitudes.weakest_tap);
-    for (const Magnitudes::Channel& channel : magnitudes.channels) {
-      const bool adds_mass = channel.mean >= least_scale && channel.least > ignored_channel * channel.mean;
-      masses.push_back(adds_mass ? static_cast<float>(channel.mean) : 0.0F);
-    }
-    // The mass of n inputs is at most sqrt(n) times their Euclidean norm, so a larger mass must come from more of them.
-    // Inputs that meet the same weight count as one.
-    const double gaps = most_gaps(features, magnitudes.feature_means, masses);
-    const double spread = std::sqrt(gaps + fewest_inputs * magnitudes.repeats);
-    for (int64_t c = 0; c < features.channels; ++c) {
-      const double scale = std::max({spread * masses[c], share_of_square * magnitudes.channels[c].most, least_scale});
-      energies.push_back(static_cast<float>(scale * scale));
-    }
+std::vector<float> mass_scales(const Magnitudes& magnitudes) {
+  std::vector<float> scales;
+  for (const Magnitudes::Channel& channel : magnitudes.channels) {
+    const bool adds_mass = channel.mean >= least_scale && channel.least > ignored_channel * channel.mean;
+    scales.push_back(adds_mass ? static_cast<float>(channel.mean) : 0.0F);
   }
+  return scales;
+}
 
-  /// Whether most windows would pass, if the input were noise that has been through a ReLU.
-  bool pass_ordinary_input(const WinogradPlan& plan) const {
-    constexpr double mean_input = 0.4;
-    constexpr double mean_square = 0.5;
-    constexpr double faint_window = 0.75;  // As a share of the mean mass.
-    const double taps = plan.axes[0].taps() * plan.axes[1].taps();
-    const double mass = mean_input * taps * std::reduce(masses.begin(), masses.end(), 0.0);
-    const double energy = mean_square * plan.points() * std::reduce(energies.begin(), energies.end(), 0.0);
-    return faint_window * mass > std::max(std::sqrt(energy), least_share * mass);
+RangeScales scales_for(const WinogradPlan& plan, const Magnitudes& magnitudes, const std::vector<float>& masses,
+                       double gaps) {
+  const double share = error_share(plan, magnitudes.repeats);
+  // A window's inputs may all lie under one tap. On a mask every window is such a case, so some go far past three
+  // standard deviations.
+  RangeScales scales{.masses = masses, .least_share = static_cast<float>(2.5 * share / magnitudes.weakest_tap)};
+  const double share_of_square = share / std::min(unlucky_weight, magnitudes.weakest_tap);
+  // The mass of n inputs is at most sqrt(n) times their Euclidean norm, so a larger mass must come from more of them.
+  // Inputs that meet the same weight count as one.
+  const double spread = std::sqrt(gaps + fewest_inputs * magnitudes.repeats);
+  for (int64_t c = 0; c < plan.channels; ++c) {
+    const double scale = std::max({spread * masses[c], share_of_square * magnitudes.channels[c].most, least_scale});
+    scales.energies.push_back(static_cast<float>(scale * scale));
   }
-};
+  return scales;
+}
+
+/// Whether most windows would pass, if the input were noise that has been through a ReLU.
+bool passes_ordinary_input(const WinogradPlan& plan, const RangeScales& scales) {
+  constexpr double mean_input = 0.4;
+  constexpr double mean_square = 0.5;
+  constexpr double faint_window = 0.75;  // As a share of the mean mass.
+  const double taps = plan.axes[0].taps() * plan.axes[1].taps();
+  const double mass = mean_input * taps * std::reduce(scales.masses.begin(), scales.masses.end(), 0.0);
+  const double energy = mean_square * plan.points() * std::reduce(scales.energies.begin(), scales.energies.end(), 0.0);
+  return faint_window * mass > std::max(std::sqrt(energy), scales.least_share * mass);
+}
 
 }  // namespace
 
-bool suit_winograd(const WinogradPlan& plan, const Tensor& weights) {
+std::optional<CheckedPlan> first_to_suit(std::span<const WinogradPlan> plans, const Tensor& weights) {
+  if (plans.empty()) return std::nullopt;
   Features features(weights);
   const auto is_trained = [&](int64_t f) { return looks_trained(features.read(f), features.taps); };
-  if (std::ranges::none_of(std::views::iota(int64_t{0}, features.count), is_trained)) return false;
-  const Scales scales(plan, features);
-  return !scales.may_overflow && scales.pass_ordinary_input(plan);
+  if (std::ranges::none_of(std::views::iota(int64_t{0}, features.count), is_trained)) return std::nullopt;
+  const Magnitudes magnitudes(features);
+  if (magnitudes.may_overflow) return std::nullopt;
+  const std::vector<float> masses = mass_scales(magnitudes);
+  const double gaps = most_gaps(features, magnitudes.feature_means, masses);
+  for (const WinogradPlan& plan : plans) {
+    RangeScales scales = scales_for(plan, magnitudes, masses, gaps);
+    if (passes_ordinary_input(plan, scales)) return CheckedPlan{plan, std::move(scales)};
+  }
+  return std::nullopt;
 }
 
-Weight RangeScales::packed(const WinogradPlan& plan, const Tensor& weights) {
+Weight RangeScales::packed(const WinogradPlan& plan, const Tensor& weights) const {
+  std::vector<float> all = masses;
+  all.insert(all.end(), energies.begin(), energies.end());
+  all.push_back(least_share);
   return {weights, fmt::format("range check of winograd {}x{}", plan.axes[0].results, plan.axes[1].results),
-          (least_share_at(plan) + 1) * bytes_of(DType::F32), [plan](const Tensor& source, std::byte* bytes) {
-            Features features(source);
-            const Scales scales(plan, features);
-            auto* to = reinterpret_cast<float*>(bytes);
-            std::ranges::copy(scales.masses, to + masses_at);
-            std::ranges::copy(scales.energies, to + energies_at(plan));
-            to[least_share_at(plan)] = static_cast<float>(scales.least_share);
-          }};
+          std::ssize(all) * bytes_of(DType::F32),
+          [all](const Tensor&, std::byte* to) { std::ranges::copy(all, reinterpret_cast<float*>(to)); }};
 }
 
 }  // namespace ferrule::cpu

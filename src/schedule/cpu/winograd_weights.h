@@ -1,22 +1,31 @@
 #pragma once
 
+#include <optional>
+#include <span>
+
 #include "schedule/cpu/winograd_plan.h"
 
 /// What a layer's weights say about the rounding errors of Winograd convolution.
 namespace ferrule::cpu {
 
-/// False of masks, counts and fixed filters, whose direct sums are exact or whose errors all lean one way, and of
-/// weights with which ordinary activations would fail the range check and be summed twice.
-bool suit_winograd(const WinogradPlan& plan, const Tensor& weights);
-
-/// The scales of the range check in winograd_check.h, as float32.
+/// The scales of the range check in winograd_check.h.
 struct RangeScales {
-  /// Where each part starts. There is a mass and an energy for each channel.
-  static constexpr int64_t masses_at = 0;
-  static int64_t energies_at(const WinogradPlan& plan) { return plan.channels; }
-  static int64_t least_share_at(const WinogradPlan& plan) { return 2 * plan.channels; }
+  std::vector<float> masses;    ///< For each channel, what turns the magnitude of an input into mass.
+  std::vector<float> energies;  ///< For each channel, what turns the square of an input into energy.
+  float least_share;            ///< Of the heaviest window's mass, which every window of a patch must have.
 
-  static Weight packed(const WinogradPlan& plan, const Tensor& weights);
+  /// All three, in that order.
+  Weight packed(const WinogradPlan& plan, const Tensor& weights) const;
 };
+
+struct CheckedPlan {
+  WinogradPlan plan;
+  RangeScales scales;
+};
+
+/// The first plan with which ordinary activations would pass the range check, and not be summed twice. Smaller patches
+/// pass more easily. There is none for masks, counts and fixed filters, whose direct sums are exact or whose errors all
+/// lean one way.
+std::optional<CheckedPlan> first_to_suit(std::span<const WinogradPlan> plans, const Tensor& weights);
 
 }  // namespace ferrule::cpu
