@@ -34,9 +34,16 @@ void Block::grow(size_t bytes) {
   const size_t headroom = memory_ ? bytes / 8 : 0;
   const size_t capacity = (bytes + headroom + spare_bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
   memory_.reset();
-  memory_.reset(static_cast<std::byte*>(std::aligned_alloc(buffer_alignment, capacity)), std::free);
-  capacity_ = memory_ ? capacity : 0;
-  if (!memory_) throw resource_error("could not allocate {} bytes", bytes);
+  capacity_ = 0;
+  // Faulting in small pages would take as long as the rest of a first run.
+  constexpr size_t least_for_own_pages = 1 << 20;
+  if (capacity >= least_for_own_pages) {
+    memory_ = allocate_pages(capacity);
+  } else {
+    memory_.reset(static_cast<std::byte*>(std::aligned_alloc(buffer_alignment, capacity)), std::free);
+    if (!memory_) throw resource_error("could not allocate {} bytes", bytes);
+  }
+  capacity_ = capacity;
 }
 
 void Arena::settle() {
