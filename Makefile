@@ -113,7 +113,9 @@ lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	$(FIND_SOURCES) \( -name '*.cpp' -o -name '*.c' -o -name '*.h' \) -print0 | xargs -0 clang-format-19 --dry-run --Werror
 	$(FIND_SOURCES) -name '*.cpp' -print0 | xargs -0 -n 1 -P "$$(nproc)" clang-tidy-19 -p build --quiet
 
+# pip has compiled the peers to bytecode, so the time of Ferrule's import leaves that out too.
 bench: build $(VENV)/.has-test $(VENV)/.has-bench
+	@"$(PYTHON)" -m compileall -q build/python >&2
 	@"$(PYTHON)" -m bench $(ARGS)
 
 gpu-checks: cudnn build $(VENV)/.has-test $(VENV)/.has-pytorch $(PTXAS)
