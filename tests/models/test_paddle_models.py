@@ -1,6 +1,7 @@
 """Real Paddle models against Paddle Inference."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -25,11 +26,10 @@ PAGES = [
 TEXT_LINES = [pixels([page([line], w, 48) for line in LINES[:n]]) for n, w in ((1, 320), (3, 777), (1, 100))]
 
 
-def shared_model(name, file):
-    path = REPOSITORY.parent / "shared" / "paddle-models" / name / file
-    if not path.exists():
-        pytest.skip(f"{path} is absent")
-    return path
+def local_model(name, file):
+    if "FERRULE_PADDLE_MODELS" not in os.environ:
+        pytest.skip("FERRULE_PADDLE_MODELS is not set")
+    return Path(os.environ["FERRULE_PADDLE_MODELS"], name, file)
 
 
 def check_against_paddle(path, images, compiles=1):
@@ -45,11 +45,11 @@ def check_against_paddle(path, images, compiles=1):
 def test_the_direction_classifier_runs_at_sizes_that_it_does_not_declare():
     sizes = (1, 100, 32), (1, 192, 48), (3, 250, 48), (2, 90, 64)
     images = [pixels([page([line[:12]], w, h) for line in LINES[:n]]) for n, w, h in sizes]
-    check_against_paddle(shared_model("ch_ppocr_mobile_v2.0_cls", "inference.pdmodel"), images, compiles=2)
+    check_against_paddle(local_model("ch_ppocr_mobile_v2.0_cls", "inference.pdmodel"), images, compiles=2)
 
 
 def test_v3_detection():
-    check_against_paddle(shared_model("en_PP-OCRv3_det", "inference.pdmodel"), PAGES, compiles=2)
+    check_against_paddle(local_model("en_PP-OCRv3_det", "inference.pdmodel"), PAGES, compiles=2)
 
 
 def test_v4_detection():
@@ -71,7 +71,7 @@ def generated_weight(name, shape, random):
 
 @pytest.mark.parametrize(("task", "images"), [("det", PAGES), ("rec", TEXT_LINES)], ids=["det", "rec"])
 def test_v5_with_generated_weights(task, images, tmp_path):
-    path = Path(shutil.copy(shared_model(f"PP-OCRv5_mobile_{task}_graph_only", "inference.json"), tmp_path))
+    path = Path(shutil.copy(local_model(f"PP-OCRv5_mobile_{task}_graph_only", "inference.json"), tmp_path))
     operations = json.loads(path.read_text())["program"]["regions"][0]["blocks"][0]["ops"]
     shapes = {op["A"][3]: op["O"]["TT"]["D"][1] for op in operations if op["#"] == "p"}
     random = np.random.default_rng(0)

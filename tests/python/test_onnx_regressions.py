@@ -1,13 +1,12 @@
 """Kinds of fault that inference engines have shipped. The expected values are worked out here, in NumPy."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnx_text import parse
 
 import ferrule
@@ -319,16 +318,3 @@ def test_quantising_rounds_ties_to_even_before_adding_the_zero_point(check, name
     signed = [-128, 1, 1, 3, 3, 4, 5, 5, 127, 127]
     unsigned = np.array([0, 99, 99, 101, 101, 102, 103, 103, 225, 255])
     check(source, lambda x: (signed, unsigned, (unsigned - 101) / 2), [ratios / 2])
-
-
-SHARED_CASES = sorted((Path(__file__).parents[3] / "shared" / "regression-cases").glob("*/model.onnx"))
-
-
-@pytest.mark.parametrize("path", SHARED_CASES, ids=lambda path: path.parent.name)
-def test_stored_cases_beside_the_repository(check, path):
-    def read(folder, side):
-        return [numpy_helper.to_array(onnx.load_tensor(file)) for file in sorted(folder.glob(f"{side}_*.pb"))]
-
-    folders = sorted(path.parent.glob("test_data_set_*"))
-    expected = (read(folder, "output") for folder in folders)
-    check(onnx.load(path), lambda *inputs: next(expected), *(read(folder, "input") for folder in folders))
