@@ -43,7 +43,7 @@ for name in ("resnet50", "mobilenet_v2"):
 sizes = dict(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
 bert = transformers.BertModel(transformers.BertConfig(**sizes), add_pooling_layer=False)
 ids, mask = torch.randint(1000, 2000, (2, 5)), torch.tensor([[1, 1, 1, 1, 1], [1, 1, 0, 0, 0]])
-compare(networks.minilm(small=False), bert, lambda *inputs: bert(*inputs)[0], ids, mask, ids % 2)
+compare(networks.DEFINITIONS["minilm"](False), bert, lambda *inputs: bert(*inputs)[0], ids, mask, ids % 2)
 """
 
 
