@@ -2,7 +2,7 @@
 #include "bindings.h"
 #include "cli/program.h"
 #include "device_array.h"
-#include "driver/limits.h"
+#include "driver/roofline.h"
 
 NB_MODULE(_core, module) {
   using namespace ferrule::python;

@@ -39,7 +39,7 @@ class OwnedConstants {
 struct Progress {
   const OffloadOptions& options;
   KeepNative keep_native;
-  Ledger ledger;
+  PlacementLog placement_log;
   OwnedConstants constants;
   std::map<std::string, std::shared_ptr<Group>> groups;
   bool has_formed_layers = false;
@@ -91,7 +91,7 @@ class Turn {
   std::optional<std::string> refusal_of(const Node& node) {
     if (progress_.keep_native.holds(node)) return "it is named in keep_native";
     if (std::optional<std::string> reason = why_never_offered(node)) return reason;
-    if (progress_.ledger.is_barred(node.origin)) return "a group that has failed to build stays native";
+    if (progress_.placement_log.is_barred(node.origin)) return "a group that has failed to build stays native";
     try {
       backends_.front()->backend.try_converting(program_, node, backends_.front()->settings);
       return std::nullopt;
@@ -122,7 +122,7 @@ class Turn {
     call.flops = workload.flops;
     call.bytes = workload.bytes;
     progress_.groups.emplace(call.function, group);
-    progress_.ledger.take(group->sources(), backend, workload);
+    progress_.placement_log.take(group->sources(), backend, workload);
     graph_.set_origin(group->sources());
     record(cut.outputs, ops::call_engine(graph_, std::move(call), copies_of(cut.inputs)));
     return true;
@@ -146,7 +146,7 @@ class Turn {
     }
     if (!verdict.winner) {
       refuse(sources, verdict.reason);
-      progress_.ledger.excuse(sources);
+      progress_.placement_log.excuse(sources);
     }
     return verdict.winner;
   }
@@ -155,8 +155,8 @@ class Turn {
     const std::string& backend = group.assignment().backend.name();
     announce_fallback(fmt::format("the backend \"{}\" cannot run {}: {}", backend, group.describe(), reason),
                       progress_.options.strict);
-    progress_.ledger.refuse(group.sources(), backend, reason);
-    progress_.ledger.bar(group.sources());
+    progress_.placement_log.refuse(group.sources(), backend, reason);
+    progress_.placement_log.bar(group.sources());
   }
 
   void copy_node(const Node& node) {
@@ -166,7 +166,9 @@ class Turn {
     record(node.outputs, graph_.add_like(node, copies_of(node.inputs), std::move(regions)));
   }
 
-  void refuse(const Origin& origin, const std::string& reason) { progress_.ledger.refuse(origin, name_, reason); }
+  void refuse(const Origin& origin, const std::string& reason) {
+    progress_.placement_log.refuse(origin, name_, reason);
+  }
 
   void record(const Values& originals, const Values& copies) {
     for (size_t i = 0; i < originals.size(); ++i) {
@@ -191,10 +193,10 @@ class Turn {
 
 Program with_layers(const Program& program, const Assignment& assignment, Progress& progress) {
   const auto is_offered = [&](const Node& node) {
-    return !progress.keep_native.holds(node) && !progress.ledger.is_barred(node.origin);
+    return !progress.keep_native.holds(node) && !progress.placement_log.is_barred(node.origin);
   };
   const auto refuse = [&](const Origin& origin, const std::string& reason) {
-    progress.ledger.refuse(origin, assignment.backend.name(), reason);
+    progress.placement_log.refuse(origin, assignment.backend.name(), reason);
   };
   progress.has_formed_layers = true;
   return form_layers(program, {assignment, is_offered, progress.options.precision_of, refuse});
@@ -205,14 +207,14 @@ void require_no_fallback(const Program& offloaded, const Progress& progress) {
   for_each_node(offloaded.body(), [&](const Node& node) {
     if (node.op.as<ops::EngineCall>() != nullptr || is_bookkeeping(node)) return;
     if (progress.has_formed_layers && node.origin.empty()) return;  // It only fits a layer's operands to it.
-    if (!progress.keep_native.holds(node) && !progress.ledger.is_excused(node.origin)) native.push_back(&node);
+    if (!progress.keep_native.holds(node) && !progress.placement_log.is_excused(node.origin)) native.push_back(&node);
   });
   if (native.empty()) return;
   const Node& first = *native.front();
   const int others = size_in_model(native) - 1;
   throw unsupported_error("{}{} would fall back to native code: {}", describe(offloaded, first),
                           others > 0 ? fmt::format(" (and {} more)", others) : "",
-                          progress.ledger.reasons(first.origin))
+                          progress.placement_log.reasons(first.origin))
       .with_help(strict_help);
 }
 
@@ -224,14 +226,14 @@ void announce_fallback(const std::string& what_happened, bool strict) {
 }
 
 Offloaded offload(const Program& program, const OffloadOptions& options) {
-  Progress progress{options, KeepNative(program, options.keep_native), Ledger(program.info())};
+  Progress progress{options, KeepNative(program, options.keep_native), PlacementLog(program.info())};
   Program rest = fold_batch_norm(program, [&](const Node& node) { return progress.keep_native.holds(node); });
   for (Backends waiting = options.backends; !waiting.empty(); waiting = waiting.subspan(1)) {
     if (waiting.front()->backend.side() == Side::Device) rest = with_layers(rest, *waiting.front(), progress);
     rest = Turn(rest, waiting, progress).take();
   }
   if (options.strict) require_no_fallback(rest, progress);
-  std::vector<Placement> placements = progress.ledger.placements(rest);
+  std::vector<Placement> placements = progress.placement_log.placements(rest);
   return {std::move(rest), std::move(progress.groups), std::move(placements)};
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bridges/group.h"
-#include "bridges/ledger.h"
+#include "bridges/placement_log.h"
 
 /// Hands parts of a program to backends: docs/backends.md.
 namespace ferrule::bridges {

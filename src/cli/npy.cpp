@@ -6,7 +6,7 @@
 #include <array>
 #include <charconv>
 
-#include "base/lookalike.h"
+#include "base/wrong_format.h"
 #include "cli/utf8.h"
 #include "runtime/port.h"
 
@@ -72,7 +72,7 @@ std::vector<int64_t> parse_sizes(std::string_view text) {
 
 Header take_header(std::string_view& contents) {
   if (!contents.starts_with(magic)) {
-    refuse_lookalike(contents, "a .npy file", ErrorKind::Input);
+    refuse_wrong_format(contents, "a .npy file", ErrorKind::Input);
     throw input_error("it is not a .npy file");
   }
   const char major_version = take(contents, magic.size() + 2)[magic.size()];

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <cstring>
 
-#include "base/lookalike.h"
-#include "base/replacement.h"
+#include "base/atomic_file.h"
+#include "base/wrong_format.h"
 #include "cli/npy.h"
 
 namespace ferrule::cli {
@@ -72,7 +72,7 @@ bool add_member(zipFile archive, const std::string& name, std::string_view conte
 }  // namespace
 
 NamedTensors parse_npz(std::string_view contents) {
-  if (!contents.starts_with("PK")) refuse_lookalike(contents, "a .npz file", ErrorKind::Input);
+  if (!contents.starts_with("PK")) refuse_wrong_format(contents, "a .npz file", ErrorKind::Input);
   if (contents.starts_with("PK\5\6")) return {};  // minizip refuses an archive with no members.
   const Reader archive = open_in_memory(contents);
   if (!archive) throw input_error("it is not a .npz file, or it is cut short");
@@ -104,7 +104,7 @@ void write_npz(const std::string& path, const NamedTensors& tensors) {
                                      longest_name - member_suffix.size()));
     }
   }
-  Replacement file(path);
+  AtomicFile file(path);
   zipFile archive = zipOpen64(file.temporary().c_str(), APPEND_STATUS_CREATE);
   if (archive == nullptr) throw cannot_write(std::strerror(errno));
   const bool has_all = std::ranges::all_of(

@@ -10,7 +10,7 @@
 #include "cli/timing.h"
 #include "cli/trace.h"
 #include "cli/utf8.h"
-#include "driver/limits.h"
+#include "driver/roofline.h"
 
 namespace ferrule::cli {
 namespace {

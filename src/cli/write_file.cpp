@@ -2,8 +2,8 @@
 
 #include <fstream>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
-#include "base/replacement.h"
 
 namespace ferrule::cli {
 
@@ -12,7 +12,7 @@ void write_file(const std::filesystem::path& path, std::string_view contents) {
     if (std::ofstream(path) << contents << std::flush) return;
     throw resource_error("cannot write \"{}\": {}", path.native(), system_failure());
   }
-  Replacement file(path);
+  AtomicFile file(path);
   file.append(contents);
   file.finish(/*is_durable=*/false);
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/lookalike.h"
+#include "base/wrong_format.h"
 #include "driver/builtins.h"
 #include "driver/kernels.h"
 #include "graph/text/text.h"
@@ -24,7 +24,7 @@ bool is_program_text(std::string_view bytes) {
 
 std::string importer_for(const ModelSource& source) {
   try {
-    refuse_lookalike(source.bytes, "a model that Ferrule can read");
+    refuse_wrong_format(source.bytes, "a model that Ferrule can read");
   } catch (const Error& error) {
     throw source.path.empty() ? error : error.at(source.path.string());
   }

@@ -100,7 +100,7 @@ class Connector {
 void add_boxes(Inspection& inspection, const Program& program, const Schedule& loops) {
   Connector connector(program, inspection.boxes);
   for (int64_t i = 0; i < std::ssize(loops.steps); ++i) {
-    const Step& step = loops.steps[i];
+    const EntryStep& step = loops.steps[i];
     if (step.kind.empty()) continue;
     inspection.boxes.push_back({.step = i, .kernel = step.kernel});
     if (step.root != nullptr) connector.add(*step.root);

@@ -48,7 +48,8 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
                                    .device_weights = loops.weights.device_positions()};
   for (const Value input : program.inputs()) description.arguments.push_back(find_input(ports, input.name()));
   for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
-  for (const Step& step : loops.steps) description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});
+  for (const EntryStep& step : loops.steps)
+    description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});
   return description;
 }
 

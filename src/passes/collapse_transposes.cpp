@@ -7,8 +7,8 @@
 #include "ops/indexing.h"
 #include "passes/builtin.h"
 #include "passes/shared_rules.h"
+#include "passes/transposes/analysis.h"
 #include "passes/transposes/matmul.h"
-#include "passes/transposes/outlook.h"
 #include "passes/transposes/sink.h"
 
 namespace ferrule::passes {
@@ -49,10 +49,10 @@ double cost_of(Value value) {
 /// Visits each node once, in order, and moves a transpose from its inputs to its result where that is no worse.
 class Sinker {
  public:
-  explicit Sinker(const Program& program) : outlook_(program) {}
+  explicit Sinker(const Program& program) : analysis_(program) {}
 
   Values operator()(GraphBuilder& /*graph*/, const Node& node, const Values& inputs) const {
-    if (!outlook_.is_open(node) || outlook_.is_constant(node.output())) return {};
+    if (!analysis_.is_open(node) || analysis_.is_constant(node.output())) return {};
     const Value leader = leading_input(node, inputs);
     if (!leader) return {};
 
@@ -71,7 +71,7 @@ class Sinker {
     for (size_t i = 0; i < permutable_inputs(node); ++i) {
       const Value x = inputs[i];
       if (!made_by<Transpose>(x) || x.rank() < 2) continue;
-      if (!x.builder().is_local(x) || outlook_.is_constant(node.inputs[i])) continue;
+      if (!x.builder().is_local(x) || analysis_.is_constant(node.inputs[i])) continue;
       if ((keeps_rank && x.rank() != node.output().rank()) || would_multiply(node.inputs[i], node.output())) continue;
       if (!leader || typical_size(x) > typical_size(leader)) leader = x;
     }
@@ -80,27 +80,27 @@ class Sinker {
 
   /// Past a fork whose branches never join, one transpose would become several.
   bool would_multiply(Value x, Value y) const {
-    return x.uses() > 1 && outlook_.prospect(x).rests_at == Prospect::several_places &&
-           !outlook_.prospect(y).may_cancel;
+    return x.uses() > 1 && analysis_.destination(x).rests_at == Destination::several_places &&
+           !analysis_.destination(y).may_cancel;
   }
 
   bool is_no_worse(const Node& node, const Values& inputs, const Values& untransposed, Value result) const {
     double removed = 0;
     double added = 0;
     for (size_t i = 0; i < permutable_inputs(node); ++i) {
-      if (outlook_.is_constant(node.inputs[i])) continue;
+      if (analysis_.is_constant(node.inputs[i])) continue;
       removed += cost_of(inputs[i]);
       added += cost_of(untransposed[i]);
     }
     const bool only_moves = added == 0;
-    const Prospect& prospect = outlook_.prospect(node.output());
-    if (prospect.may_cancel) removed += cost_of(result);
-    if (prospect.rests_at != Prospect::nowhere) added += cost_of(result);
+    const Destination& destination = analysis_.destination(node.output());
+    if (destination.may_cancel) removed += cost_of(result);
+    if (destination.rests_at != Destination::nowhere) added += cost_of(result);
     // At no gain, a transpose still moves out from between a convolution and the work that fuses with it.
     return added < removed || (added == removed && only_moves);
   }
 
-  Outlook outlook_;
+  TransposeAnalysis analysis_;
 };
 
 }  // namespace

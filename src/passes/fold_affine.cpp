@@ -20,7 +20,7 @@ using namespace ops;
 using enum loop::Operation;
 
 /// One of + - * /, with a constant on the right: a scalar, or a vector along the last axis.
-struct Step {
+struct AffineOp {
   loop::Operation function;
   Tensor operand;
 
@@ -66,7 +66,7 @@ bool scale_runs(const Tensor& scaled, const Tensor& weights, const Tensor& facto
 
 /// A copy of the weights with the step applied along `axis`, or a false tensor if that would harm one.
 template <typename T>
-Tensor scaled(const Tensor& weights, size_t axis, const Step& step) {
+Tensor scaled(const Tensor& weights, size_t axis, const AffineOp& step) {
   const Tensor result = Tensor::allocate(weights.dtype(), weights.shape());
   const int64_t run = step.operand.size() == 1 ? weights.size() : strides_of(weights.shape())[axis];
   const bool is_safe = step.function == Mul ? scale_runs<T>(result, weights, step.operand, run, std::multiplies<T>())
@@ -83,7 +83,7 @@ size_t feature_axis(const Node& product, size_t operand) {
 }
 
 /// Replaces the weights among `inputs`, if they can take the step.
-bool scale_weights(const Node& product, Values& inputs, const Step& step) {
+bool scale_weights(const Node& product, Values& inputs, const AffineOp& step) {
   // Narrow weights would be rounded a second time.
   const DType dtype = step.operand.dtype();
   if ((dtype != DType::F32 && dtype != DType::F64) || !is_finite(step.operand)) return false;
@@ -103,7 +103,7 @@ bool scale_weights(const Node& product, Values& inputs, const Step& step) {
 }
 
 /// The step's operand with one element for each of the features.
-Value per_feature(GraphBuilder& graph, const Step& step, int64_t features) {
+Value per_feature(GraphBuilder& graph, const AffineOp& step, int64_t features) {
   const Tensor& c = step.operand;
   return constant(graph, c.size() == features ? c.reshaped({features}) : Tensor::filled({features}, c.at(0)));
 }
@@ -115,7 +115,7 @@ bool holds_integers(Value x) {
 }
 
 /// Does the step inside the product that makes `x`.
-Value fold(Value x, const Step& step) {
+Value fold(Value x, const AffineOp& step) {
   if (x.rank() == 0 || !can_absorb(x)) return {};
   if (const auto reshaped = match<Reshape>(x)) {
     if (reshaped[0].rank() == 0 || !loop::same(reshaped[0].dim(-1), x.dim(-1))) return {};

@@ -45,14 +45,14 @@ Variant Model::add_variant_stoppably(std::span<const ffi::Any> inputs, RunOption
 }
 
 Variant Model::add_variant_for(std::span<const ffi::Any> inputs) const {
-  const Builds* shelved = shelf_.find(inputs);
+  const Builds* evicted = evicted_.find(inputs);
   // The compiler may read any input's value.
   const auto compile = [&] {
     return compile_for(cuda::on_host(ffi::Any::list({inputs.begin(), inputs.end()})).items());
   };
-  Variant variant = variants_.add(shelved != nullptr ? *shelved : compile());
-  shelf_.remove(shelved);
-  if (std::optional<Builds> excess = variants_.unload_excess()) shelf_.put(std::move(*excess), variants_.loaded());
+  Variant variant = variants_.add(evicted != nullptr ? *evicted : compile());
+  evicted_.remove(evicted);
+  if (std::optional<Builds> excess = variants_.unload_excess()) evicted_.put(std::move(*excess), variants_.loaded());
   return variant;
 }
 
@@ -70,8 +70,8 @@ Bundle Model::loaded_bundle() const {
 Bundle Model::bundle() const {
   std::unique_lock lock(adding_mutex_);
   Bundle bundle = loaded_bundle();
-  bundle.variants.insert(bundle.variants.end(), shelf_.variants().begin(), shelf_.variants().end());
-  const size_t forgotten_count = shelf_.forgotten_count();
+  bundle.variants.insert(bundle.variants.end(), evicted_.variants().begin(), evicted_.variants().end());
+  const size_t forgotten_count = evicted_.forgotten_count();
   lock.unlock();
 
   if (forgotten_count > 0) {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "base/compile_mutex.h"
-#include "runtime/shelf.h"
+#include "runtime/evicted_variants.h"
 #include "runtime/variants.h"
 
 namespace ferrule::runtime {
@@ -55,7 +55,7 @@ class Model {
 
   /// Held while a variant is added, so that threads which miss together compile once. It guards what follows.
   mutable CompileMutex adding_mutex_;
-  mutable Shelf shelf_;
+  mutable EvictedVariants evicted_;
   /// How long the last compile had run, if its timeout stopped it.
   mutable Deadline::duration timed_out_after_ = {};
 };

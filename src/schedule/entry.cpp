@@ -171,7 +171,7 @@ std::string EntryWriter::add_kernel(loop::Function function) {
   return known->second;
 }
 
-void EntryWriter::enter_step(Step step) {
+void EntryWriter::enter_step(EntryStep step) {
   code_.call_service("enter_step", {std::ssize(steps_)});
   steps_.push_back(std::move(step));
 }

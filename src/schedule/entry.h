@@ -33,7 +33,7 @@ class EntryWriter {
 
   /// Adds a kernel to the module, unless the same is there, and returns its name.
   std::string add_kernel(loop::Function function);
-  void enter_step(Step step);
+  void enter_step(EntryStep step);
   void check_requirements(const Node& node);
   /// Unless the condition holds, fails the run with an input error that is blamed on `origin`. The values are sizes
   /// or code.
@@ -65,7 +65,7 @@ class EntryWriter {
   loop::Builder& code_ = frame_.code;
   WeightTable weights_;
   Storage storage_;
-  std::vector<Step> steps_;
+  std::vector<EntryStep> steps_;
   std::vector<std::string> functions_;
   std::vector<loop::Function> kernels_;
   std::unordered_map<std::string, std::string> kernel_names_;  ///< By the kernel's text.

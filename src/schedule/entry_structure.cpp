@@ -12,7 +12,7 @@
 #include "ops/require.h"
 #include "ops/script_call.h"
 #include "ops/sources.h"
-#include "schedule/cuda/limits.h"
+#include "schedule/cuda/support.h"
 #include "schedule/entry.h"
 #include "schedule/stop_checks.h"
 

@@ -13,7 +13,7 @@
 #include "ops/require.h"
 #include "ops/window.h"
 #include "schedule/access.h"
-#include "schedule/cuda/limits.h"
+#include "schedule/cuda/support.h"
 
 // Nodes are visited from last to first, so a node's readers all have their groups when its turn comes. It then joins
 // them, or becomes the root of a new group.

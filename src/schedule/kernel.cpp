@@ -5,7 +5,7 @@
 #include "loop/simplify.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cuda/generators.h"
-#include "schedule/cuda/limits.h"
+#include "schedule/cuda/support.h"
 #include "schedule/kernel_writer.h"
 #include "schedule/simple_sizes.h"
 #include "schedule/stop_checks.h"

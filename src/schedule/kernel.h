@@ -16,7 +16,7 @@ struct Kernel {
   std::vector<Weight> weights;
   std::vector<TensorType> temporaries;
   std::vector<Dim> sizes;  ///< Expressions of the program's symbols.
-  Step step;
+  EntryStep step;
   Side side = Side::Host;  ///< Of all its pointers.
 };
 

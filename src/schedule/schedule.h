@@ -23,7 +23,7 @@ struct ScheduleOptions {
 };
 
 /// What the entry function announces through the service "enter_step".
-struct Step {
+struct EntryStep {
   std::string kind;  ///< "matmul", "elementwise", ...; empty for a step that runs no kernel.
   Origin origin;
   // At the typical sizes.
@@ -38,7 +38,7 @@ struct Step {
 struct Schedule {
   loop::Module module;
   WeightTable weights;  ///< Best packed once the program is gone, which frees the constants that passes made.
-  std::vector<Step> steps;
+  std::vector<EntryStep> steps;
   std::vector<std::string> functions;  ///< The packed functions that the service "call" knows by position.
   int64_t planned_bytes = 0;           ///< For the values between the steps, at the typical sizes.
 };

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/lookalike.h"
+#include "base/wrong_format.h"
 #include "importers/onnx/model.h"
 #include "importers/wire.h"
 

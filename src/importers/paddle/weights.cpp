@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "base/lookalike.h"
 #include "base/mapped_file.h"
+#include "base/wrong_format.h"
 #include "importers/wire.h"
 
 namespace ferrule::paddle {

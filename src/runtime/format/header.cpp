@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "base/lookalike.h"
+#include "base/wrong_format.h"
 #include "runtime/format/checksum.h"
 #include "runtime/format/format.h"
 
@@ -33,7 +33,7 @@ uint64_t Header::own_checksum() const { return checksum(bytes().substr(0, offset
 Header Header::of(std::string_view file) {
   Header header;
   if (file.empty() || !header.bytes().starts_with(file.substr(0, frl::magic.size()))) {
-    refuse_lookalike(file, "a .frl file");
+    refuse_wrong_format(file, "a .frl file");
     throw model_error("this is not a .frl file, or its first bytes are damaged")
         .with_help("make a .frl file from a model with `ferrule compile`");
   }

@@ -130,7 +130,7 @@ Expr RegisterTile::load_right(const loop::Buffer& panel, const Expr& row, int ve
                     loop::repack(panel.dtype == arithmetic.word() ? arithmetic.right : DType::I8, items));
 }
 
-void RegisterTile::take(const Step& step, std::span<const Expr> sums) {
+void RegisterTile::take(const Factors& step, std::span<const Expr> sums) {
   std::vector<Expr> right;
   for (const loop::Buffer& panel : step.panels) {
     for (int v = 0; v < shape_.vectors; ++v) right.push_back(code_.let("right", load_right(panel, step.panel_row, v)));
@@ -157,7 +157,8 @@ void RegisterTile::take_extra_steps(std::span<const loop::Buffer> rows, const Ex
     };
     const Expr begin = start_of(first);
     code_.range("extra", begin, start_of(first + steps), 1, [&](const Expr& row) {
-      const Step step{rows, code_.let("word", loop::cast(DType::I64, extra.steps[row]) - first), {&extra.rows, 1}, row};
+      const Factors step{
+          rows, code_.let("word", loop::cast(DType::I64, extra.steps[row]) - first), {&extra.rows, 1}, row};
       take(step, std::span(sums_).subspan(p * shape_.vectors));
     });
   }

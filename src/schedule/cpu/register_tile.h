@@ -68,7 +68,7 @@ class RegisterTile {
 
  private:
   /// Where the factors of one step lie.
-  struct Step {
+  struct Factors {
     std::span<const loop::Buffer> rows;
     loop::Expr word;
     std::span<const loop::Buffer> panels;
@@ -81,7 +81,7 @@ class RegisterTile {
   loop::Expr load_right(const loop::Buffer& panel, const loop::Expr& row, int vector) const;
   loop::Expr short_constant(int value) const;
   /// `sums` are laid out as the tile's own, and start at the step's first vector.
-  void take(const Step& step, std::span<const loop::Expr> sums);
+  void take(const Factors& step, std::span<const loop::Expr> sums);
   void take_extra_steps(std::span<const loop::Buffer> rows, const loop::Expr& first, const loop::Expr& steps);
 
   loop::Builder& code_;

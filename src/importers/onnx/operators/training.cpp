@@ -26,7 +26,7 @@ Values convert_dropout(const NodeContext& node) {
 }
 
 /// What an optimiser knows of one tensor.
-struct Step {
+struct OptimiserInputs {
   Value rate;
   Value count;  ///< Of the steps before this one.
   Value x;
@@ -36,7 +36,7 @@ struct Step {
 
 /// An optimiser takes the rate and the count, all the tensors, all their gradients, and then all of each part of their
 /// state. It gives the tensors and their state in the same order.
-Converter optimiser(size_t state_parts, Values (*update)(const NodeContext&, const Step&)) {
+Converter optimiser(size_t state_parts, Values (*update)(const NodeContext&, const OptimiserInputs&)) {
   return [=](const NodeContext& node) {
     const size_t tensors = node.output_count() / (1 + state_parts);
     if (node.input_count() != 2 + tensors * (2 + state_parts)) {
@@ -46,38 +46,38 @@ Converter optimiser(size_t state_parts, Values (*update)(const NodeContext&, con
     for (size_t i = 0; i < tensors; ++i) {
       const auto input = [&](size_t part) { return node.input(2 + part * tensors + i); };
       const auto number = [&](size_t position) { return ops::cast(as_scalar(node.input(position)), input(0).dtype()); };
-      Step step{number(0), number(1), input(0), node.real("norm_coefficient", 0) * input(0) + input(1)};
-      for (size_t part = 0; part < state_parts; ++part) step.state.push_back(input(2 + part));
-      const Values updated = update(node, step);
+      OptimiserInputs given{number(0), number(1), input(0), node.real("norm_coefficient", 0) * input(0) + input(1)};
+      for (size_t part = 0; part < state_parts; ++part) given.state.push_back(input(2 + part));
+      const Values updated = update(node, given);
       for (size_t part = 0; part < updated.size(); ++part) outputs[part * tensors + i] = updated[part];
     }
     return outputs;
   };
 }
 
-Values adagrad(const NodeContext& node, const Step& step) {
-  const Value rate = step.rate / (1 + step.count * node.real("decay_factor", 0));
-  const Value squares = step.state[0] + step.gradient * step.gradient;
-  return {step.x - rate * step.gradient / (ops::sqrt(squares) + node.real("epsilon", 1e-6)), squares};
+Values adagrad(const NodeContext& node, const OptimiserInputs& given) {
+  const Value rate = given.rate / (1 + given.count * node.real("decay_factor", 0));
+  const Value squares = given.state[0] + given.gradient * given.gradient;
+  return {given.x - rate * given.gradient / (ops::sqrt(squares) + node.real("epsilon", 1e-6)), squares};
 }
 
-Values adam(const NodeContext& node, const Step& step) {
+Values adam(const NodeContext& node, const OptimiserInputs& given) {
   const double alpha = node.real("alpha", 0.9);
   const double beta = node.real("beta", 0.999);
-  const Value mean = alpha * step.state[0] + (1 - alpha) * step.gradient;
-  const Value squares = beta * step.state[1] + (1 - beta) * step.gradient * step.gradient;
-  const Value correction = ops::sqrt(1 - ops::pow(beta, step.count)) / (1 - ops::pow(alpha, step.count));
-  const Value rate = step.rate * ops::select(step.count > 0, correction, 1);
-  const Value x = step.x - rate * mean / (ops::sqrt(squares) + node.real("epsilon", 1e-6));
+  const Value mean = alpha * given.state[0] + (1 - alpha) * given.gradient;
+  const Value squares = beta * given.state[1] + (1 - beta) * given.gradient * given.gradient;
+  const Value correction = ops::sqrt(1 - ops::pow(beta, given.count)) / (1 - ops::pow(alpha, given.count));
+  const Value rate = given.rate * ops::select(given.count > 0, correction, 1);
+  const Value x = given.x - rate * mean / (ops::sqrt(squares) + node.real("epsilon", 1e-6));
   return {(1 - node.real("norm_coefficient_post", 0)) * x, mean, squares};
 }
 
-Values momentum(const NodeContext& node, const Step& step) {
+Values momentum(const NodeContext& node, const OptimiserInputs& given) {
   const double alpha = node.real("alpha");
-  const Value push = ops::select(step.count > 0, node.real("beta") * step.gradient, step.gradient);
-  const Value velocity = alpha * step.state[0] + push;
+  const Value push = ops::select(given.count > 0, node.real("beta") * given.gradient, given.gradient);
+  const Value velocity = alpha * given.state[0] + push;
   const bool looks_ahead = node.choice("mode", {"standard", "nesterov"}) == "nesterov";
-  return {step.x - step.rate * (looks_ahead ? step.gradient + alpha * velocity : velocity), velocity};
+  return {given.x - given.rate * (looks_ahead ? given.gradient + alpha * velocity : velocity), velocity};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "base/lookalike.h"
+#include "base/wrong_format.h"
 
 #include <algorithm>
 #include <array>
@@ -96,7 +96,7 @@ void refuse_placeholder(std::string_view bytes, std::string_view expected, Error
   }
 }
 
-void refuse_lookalike(std::string_view bytes, std::string_view expected, ErrorKind kind) {
+void refuse_wrong_format(std::string_view bytes, std::string_view expected, ErrorKind kind) {
   if (is_openvino_graph(bytes)) {
     throw mistaken("a model in OpenVINO's own format (IR)", expected, kind)
         .with_help("use the ONNX or Paddle file that it was converted from");

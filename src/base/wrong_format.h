@@ -11,6 +11,6 @@ namespace ferrule {
 void refuse_placeholder(std::string_view bytes, std::string_view expected, ErrorKind kind = ErrorKind::Model);
 
 /// Also throws if they are empty, or an archive, or another framework's checkpoint.
-void refuse_lookalike(std::string_view bytes, std::string_view expected, ErrorKind kind = ErrorKind::Model);
+void refuse_wrong_format(std::string_view bytes, std::string_view expected, ErrorKind kind = ErrorKind::Model);
 
 }  // namespace ferrule

@@ -8,7 +8,7 @@ namespace ferrule::runtime {
 
 /// The variants that a model has unloaded, kept as plain data so that they can be saved or loaded again. They hold no
 /// buffers, and share most of their weights with the loaded ones.
-class Shelf {
+class EvictedVariants {
  public:
   /// Past either limit, those that were unloaded first are forgotten. The bytes leave out what loaded variants share.
   static constexpr size_t most_variants = 128;

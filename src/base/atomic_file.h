@@ -11,11 +11,11 @@
 namespace ferrule {
 
 /// A new file that takes the place of `path` once it is whole, and otherwise leaves nothing behind.
-class Replacement {
+class AtomicFile {
  public:
   /// `permissions` are for a file that replaces none, less the umask.
-  explicit Replacement(const std::filesystem::path& path, mode_t permissions = 0666);
-  ~Replacement();
+  explicit AtomicFile(const std::filesystem::path& path, mode_t permissions = 0666);
+  ~AtomicFile();
 
   void append(std::string_view bytes);
   /// For a library that writes the file by its name.

@@ -1,4 +1,4 @@
-#include "base/replacement.h"
+#include "base/atomic_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -34,7 +34,7 @@ fs::path file_behind(const fs::path& path) {
 
 }  // namespace
 
-Replacement::Replacement(const fs::path& path, mode_t permissions)
+AtomicFile::AtomicFile(const fs::path& path, mode_t permissions)
     : path_(file_behind(path)),
       temporary_(temporary_beside(path_)),
       file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
@@ -44,9 +44,9 @@ Replacement::Replacement(const fs::path& path, mode_t permissions)
   if (::stat(path_.c_str(), &old) == 0) ::fchmod(file_.number(), old.st_mode & ACCESSPERMS);
 }
 
-Replacement::~Replacement() { ::unlink(temporary_.c_str()); }
+AtomicFile::~AtomicFile() { ::unlink(temporary_.c_str()); }
 
-void Replacement::append(std::string_view bytes) {
+void AtomicFile::append(std::string_view bytes) {
   while (!bytes.empty()) {
     const std::string_view taken = bytes.substr(0, write_bytes - pending_.size());
     pending_ += taken;
@@ -55,13 +55,13 @@ void Replacement::append(std::string_view bytes) {
   }
 }
 
-void Replacement::finish(bool is_durable) {
+void AtomicFile::finish(bool is_durable) {
   flush();
   require(!is_durable || ::fsync(file_.number()) == 0);
   require(::rename(temporary_.c_str(), path_.c_str()) == 0);
 }
 
-void Replacement::flush() {
+void AtomicFile::flush() {
   cancellation_point();
   for (std::string_view left = pending_; !left.empty();) {
     const ssize_t written = ::write(file_.number(), left.data(), left.size());
@@ -71,7 +71,7 @@ void Replacement::flush() {
   pending_.clear();
 }
 
-void Replacement::require(bool has_worked) const {
+void AtomicFile::require(bool has_worked) const {
   if (has_worked) return;
   const bool is_paths_fault = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ENAMETOOLONG;
   throw(is_paths_fault ? input_error : resource_error)("cannot write \"{}\": {}", path_.native(), system_failure());

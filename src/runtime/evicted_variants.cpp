@@ -1,4 +1,4 @@
-#include "runtime/shelf.h"
+#include "runtime/evicted_variants.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -38,7 +38,7 @@ class Tally {
 
 }  // namespace
 
-void Shelf::put(Builds builds, std::span<const Variant> loaded) {
+void EvictedVariants::put(Builds builds, std::span<const Variant> loaded) {
   if (!can_be_saved(builds.front())) {
     ++forgotten_count_;
     return;
@@ -56,12 +56,12 @@ void Shelf::put(Builds builds, std::span<const Variant> loaded) {
   variants_.resize(kept);
 }
 
-const Builds* Shelf::find(std::span<const ffi::Any> inputs) const {
+const Builds* EvictedVariants::find(std::span<const ffi::Any> inputs) const {
   const auto found = std::ranges::find_if(variants_, [&](const Builds& each) { return serves(each.front(), inputs); });
   return found == variants_.end() ? nullptr : &*found;
 }
 
-void Shelf::remove(const Builds* builds) {
+void EvictedVariants::remove(const Builds* builds) {
   const ForkDelay delay;
   variants_.remove_if([&](const Builds& each) { return &each == builds; });
 }

@@ -1,4 +1,4 @@
-#include "bridges/ledger.h"
+#include "bridges/placement_log.h"
 
 #include <algorithm>
 
@@ -42,14 +42,14 @@ int64_t flops_of(const Program& program, const std::vector<const Node*>& nodes) 
 
 }  // namespace
 
-void Ledger::refuse(const Origin& origin, const std::string& backend, const std::string& reason) {
+void PlacementLog::refuse(const Origin& origin, const std::string& backend, const std::string& reason) {
   for (const int source : origin) {
     auto& refusals = entries_[source].refusals;
     if (refusals.empty() || refusals.back().first != backend) refusals.emplace_back(backend, reason);
   }
 }
 
-void Ledger::take(const Origin& origin, const std::string& backend, const Workload& workload) {
+void PlacementLog::take(const Origin& origin, const std::string& backend, const Workload& workload) {
   for (const int source : origin) {
     const auto flops = workload.flops_by_source.find(source);
     int64_t& most = entries_[source].flops_by_backend[backend];
@@ -57,23 +57,23 @@ void Ledger::take(const Origin& origin, const std::string& backend, const Worklo
   }
 }
 
-void Ledger::bar(const Origin& origin) {
+void PlacementLog::bar(const Origin& origin) {
   for (const int source : origin) entries_[source].is_barred = true;
 }
 
-bool Ledger::is_barred(const Origin& origin) const {
+bool PlacementLog::is_barred(const Origin& origin) const {
   return std::ranges::any_of(origin, [&](int source) { return entries_[source].is_barred; });
 }
 
-void Ledger::excuse(const Origin& origin) {
+void PlacementLog::excuse(const Origin& origin) {
   for (const int source : origin) entries_[source].is_excused = true;
 }
 
-bool Ledger::is_excused(const Origin& origin) const {
+bool PlacementLog::is_excused(const Origin& origin) const {
   return std::ranges::any_of(origin, [&](int source) { return entries_[source].is_excused; });
 }
 
-std::string Ledger::reasons(const Origin& origin) const {
+std::string PlacementLog::reasons(const Origin& origin) const {
   std::string text;
   if (origin.empty()) return "no backend took it";
   for (const auto& [backend, reason] : entries_[origin.front()].refusals) {
@@ -82,7 +82,7 @@ std::string Ledger::reasons(const Origin& origin) const {
   return text.empty() ? "no backend is installed" : text;
 }
 
-std::vector<Placement> Ledger::placements(const Program& offloaded) const {
+std::vector<Placement> PlacementLog::placements(const Program& offloaded) const {
   const std::vector<Remainder> remainders = remainders_in(offloaded);
   std::vector<Placement> placements(entries_.size());
   for (int source = 0; source < std::ssize(entries_); ++source) {

@@ -13,9 +13,9 @@ struct Placement {
 };
 
 /// What becomes of each node of the user's file, as the backends are asked in turn.
-class Ledger {
+class PlacementLog {
  public:
-  explicit Ledger(const ProgramInfo& info) : entries_(info.sources.size()) {}
+  explicit PlacementLog(const ProgramInfo& info) : entries_(info.sources.size()) {}
 
   /// The first reason that a backend gives for a source is the one that is kept.
   void refuse(const Origin& origin, const std::string& backend, const std::string& reason);

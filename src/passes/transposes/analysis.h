@@ -7,7 +7,7 @@
 namespace ferrule::passes {
 
 /// What would become of a transpose on a value if it were pushed down as far as it goes, along every path.
-struct Prospect {
+struct Destination {
   static constexpr int nowhere = -1;
   static constexpr int several_places = -2;
 
@@ -18,11 +18,11 @@ struct Prospect {
 };
 
 /// What the choice of layouts needs to know of a whole program.
-class Outlook {
+class TransposeAnalysis {
  public:
-  explicit Outlook(const Program& program);
+  explicit TransposeAnalysis(const Program& program);
 
-  const Prospect& prospect(Value value) const { return facts_[value.id()].prospect; }
+  const Destination& destination(Value value) const { return facts_[value.id()].destination; }
   /// Whether it follows from constants alone, so that transposing it costs nothing at run time.
   bool is_constant(Value value) const { return facts_[value.id()].is_constant; }
   /// Whether a transpose may pass through the node.
@@ -33,12 +33,12 @@ class Outlook {
     bool is_constant = false;
     /// One number for each row, from a reduction along it: the maximum in a softmax, the mean in a norm.
     bool is_row_statistic = false;
-    Prospect prospect;
+    Destination destination;
   };
 
   void look_back(const Node& node);
   void look_ahead(const Node& node);
-  void add_path(Value value, const Prospect& path);
+  void add_path(Value value, const Destination& path);
 
   std::vector<Facts> facts_;
 };

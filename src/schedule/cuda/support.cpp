@@ -1,4 +1,4 @@
-#include "schedule/cuda/limits.h"
+#include "schedule/cuda/support.h"
 
 #include "loop/maths/expand.h"
 #include "loop/traverse.h"

@@ -1,4 +1,4 @@
-#include "passes/transposes/outlook.h"
+#include "passes/transposes/analysis.h"
 
 #include <algorithm>
 #include <ranges>
@@ -14,7 +14,7 @@ namespace ferrule::passes {
 
 using namespace ops;
 
-Outlook::Outlook(const Program& program) : facts_(program.value_count()) {
+TransposeAnalysis::TransposeAnalysis(const Program& program) : facts_(program.value_count()) {
   std::vector<const Node*> nodes;
   for_each_node(program.body(), [&](const Node& node) { nodes.push_back(&node); });
   for (const Node* node : nodes) look_back(*node);
@@ -28,13 +28,13 @@ Outlook::Outlook(const Program& program) : facts_(program.value_count()) {
 }
 
 /// Softmax and the norms keep their rows contiguous from the reduction to where its result is applied.
-bool Outlook::is_open(const Node& node) const {
+bool TransposeAnalysis::is_open(const Node& node) const {
   const auto is_row_statistic = [&](Value value) { return facts_[value.id()].is_row_statistic; };
   return permutable_inputs(node) > 0 && !is_row_statistic(node.output()) &&
          std::ranges::none_of(node.inputs, is_row_statistic);
 }
 
-void Outlook::look_back(const Node& node) {
+void TransposeAnalysis::look_back(const Node& node) {
   if (node.outputs.size() != 1) return;
   const Value y = node.output();
   Facts& facts = facts_[y.id()];
@@ -48,26 +48,26 @@ void Outlook::look_back(const Node& node) {
   }
 }
 
-void Outlook::look_ahead(const Node& node) {
+void TransposeAnalysis::look_ahead(const Node& node) {
   const size_t open_inputs = is_open(node) ? permutable_inputs(node) : 0;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value x = node.inputs[i];
     if (i < open_inputs) {
-      add_path(x, prospect(node.output()));
+      add_path(x, destination(node.output()));
     } else if (node.op.as<Transpose>()) {
-      const Prospect& beyond = prospect(node.output());
-      add_path(x, {.may_cancel = beyond.rests_at != Prospect::nowhere || beyond.may_cancel});
+      const Destination& beyond = destination(node.output());
+      add_path(x, {.may_cancel = beyond.rests_at != Destination::nowhere || beyond.may_cancel});
     } else if (!node.op.as<MatMul>()) {
       add_path(x, {.rests_at = x.id()});
     }
   }
 }
 
-void Outlook::add_path(Value value, const Prospect& path) {
-  Prospect& all = facts_[value.id()].prospect;
+void TransposeAnalysis::add_path(Value value, const Destination& path) {
+  Destination& all = facts_[value.id()].destination;
   all.may_cancel |= path.may_cancel;
-  if (path.rests_at == Prospect::nowhere || path.rests_at == all.rests_at) return;
-  all.rests_at = all.rests_at == Prospect::nowhere ? path.rests_at : Prospect::several_places;
+  if (path.rests_at == Destination::nowhere || path.rests_at == all.rests_at) return;
+  all.rests_at = all.rests_at == Destination::nowhere ? path.rests_at : Destination::several_places;
 }
 
 }  // namespace ferrule::passes
