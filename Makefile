@@ -21,8 +21,8 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 PYTHON := $(abspath $(VENV))/bin/python
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev libpolly-19-dev libprotozero-dev libfmt-dev \
-  libcli11-dev nlohmann-json3-dev libxxhash-dev libminizip-dev zlib1g-dev libzstd-dev libgtest-dev libgmock-dev \
-  python3-venv python3-dev
+  libcli11-dev nlohmann-json3-dev libxxhash-dev libminizip-dev zlib1g-dev libzstd-dev libutfcpp-dev libgtest-dev \
+  libgmock-dev python3-venv python3-dev
 SANITIZER_PACKAGES := clang-19 libclang-rt-19-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 # chromium opens inspect's page, espeak-ng speaks for the sound models, and the rest is for OpenCV, which rapidocr uses.

@@ -8,7 +8,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ferrule)
 
 # The notices of the libraries whose code is inside Ferrule's binaries, from where Debian keeps them.
 set(notices ${PROJECT_BINARY_DIR}/licenses)
-set(packages libfmt-dev libxxhash-dev libprotozero-dev)
+set(packages libfmt-dev libxxhash-dev libprotozero-dev libutfcpp-dev)
 if(FERRULE_COMPILER)
   list(APPEND packages llvm-19-dev libzstd-dev libminizip-dev libcli11-dev nlohmann-json3-dev)
 endif()

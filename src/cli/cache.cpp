@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "cli/utf8.h"
+#include "cli/printable.h"
 #include "driver/cache/folder.h"
 
 namespace ferrule::cli {

@@ -8,8 +8,8 @@
 #include "base/regular_file.h"
 #include "cli/npy.h"
 #include "cli/pb.h"
+#include "cli/printable.h"
 #include "cli/test_data.h"
-#include "cli/utf8.h"
 
 namespace ferrule::cli {
 namespace {

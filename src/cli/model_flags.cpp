@@ -8,7 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "cli/utf8.h"
+#include "cli/printable.h"
 #include "driver/builtins.h"
 #include "driver/kernels.h"
 #include "driver/source_files.h"

@@ -1,13 +1,13 @@
 #include "cli/npy.h"
 
 #include <fmt/format.h>
+#include <utf8cpp/utf8.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 
 #include "base/wrong_format.h"
-#include "cli/utf8.h"
 #include "runtime/port.h"
 
 namespace ferrule::cli {
@@ -111,7 +111,12 @@ Tensor read_strings(std::string_view contents, const Header& header) {
   const Tensor units = read_numbers(contents, is_text ? DType::U32 : DType::U8, shape, header.is_big_endian);
   std::vector<std::string> strings(units.size() / width[0]);
   for (int64_t i = 0; i < units.size(); ++i) {
-    strings[i / width[0]] += is_text ? encode_utf8(units.get<char32_t>(i)) : std::string(1, units.get<char>(i));
+    std::string& string = strings[i / width[0]];
+    if (is_text) {
+      utf8::unchecked::append(units.get<char32_t>(i), std::back_inserter(string));
+    } else {
+      string += units.get<char>(i);
+    }
   }
   for (std::string& string : strings) string.erase(string.find_last_not_of('\0') + 1);
   return Tensor::of_strings(header.shape, std::move(strings));
@@ -141,7 +146,7 @@ std::string format_strings(const Tensor& tensor) {
   std::vector<std::u32string> rows;
   size_t width = 1;
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    width = std::max(width, rows.emplace_back(decode_utf8(tensor.string_at(i))).size());
+    width = std::max(width, rows.emplace_back(utf8::utf8to32(utf8::replace_invalid(tensor.string_at(i)))).size());
   }
   std::u32string padded;
   for (const std::u32string& row : rows) padded.append(row).append(width - row.size(), 0);

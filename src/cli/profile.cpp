@@ -7,9 +7,9 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/printable.h"
 #include "cli/timing.h"
 #include "cli/trace.h"
-#include "cli/utf8.h"
 #include "driver/roofline.h"
 
 namespace ferrule::cli {

@@ -5,7 +5,7 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/utf8.h"
+#include "cli/printable.h"
 #include "ffi/function.h"
 
 namespace ferrule::cli {

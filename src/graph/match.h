@@ -32,6 +32,11 @@ Match<Definition> match(Value value) {
   return value ? Match<Definition>{made_by<Definition>(value), value.producer()} : Match<Definition>{};
 }
 
+template <typename... Definitions>
+bool is_any(const Node& node) {
+  return (... || (node.op.as<Definitions>() != nullptr));
+}
+
 /// Whether a rule that reads `value` may build its producer anew, and not have it run twice or moved into a loop.
 inline bool can_absorb(Value value) { return value.uses() == 1 && value.builder().is_local(value); }
 

@@ -1,7 +1,9 @@
 #include "loop/printer.h"
 
 #include <fmt/format.h>
+#include <utf8cpp/utf8.h>
 
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <unordered_map>
@@ -133,16 +135,9 @@ class ExprPrinter {
 
 /// The length of the multi-byte UTF-8 character that `text` starts with, or 0, as also for a C1 control code.
 size_t utf8_length(std::string_view text) {
-  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
-  const int lead = byte(0);
-  const size_t length = lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0;
-  const int lowest = lead == 0xe0 || lead == 0xc2 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-  const int highest = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-  if (byte(1) < lowest || byte(1) > highest) return 0;
-  for (size_t i = 2; i < length; ++i) {
-    if ((byte(i) & 0xc0) != 0x80) return 0;
-  }
-  return length;
+  const size_t length = std::countl_one(static_cast<uint8_t>(text[0]));
+  const std::string_view character = text.substr(0, length);
+  return length > 1 && utf8::is_valid(character) && utf8::unchecked::peek_next(character.begin()) >= 0xa0 ? length : 0;
 }
 
 }  // namespace

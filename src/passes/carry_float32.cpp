@@ -2,6 +2,7 @@
 #include <limits>
 #include <unordered_set>
 
+#include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
@@ -29,11 +30,6 @@ namespace ferrule::passes {
 namespace {
 
 using namespace ops;
-
-template <typename... Definitions>
-bool is_any(const Node& node) {
-  return (... || (node.op.as<Definitions>() != nullptr));
-}
 
 bool is_wide(Value value) { return value.dtype() == DType::F32 || value.dtype() == DType::F64; }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/program.h"
+#include "graph/match.h"
 
 /// What fusion needs to know about each operator.
 namespace ferrule {
@@ -15,11 +15,6 @@ enum class Access : uint8_t {
 
 /// How a kernel comes to need `input`, given how it needs the result of `reader`.
 Access access_to(Value input, const Node& reader, Access access);
-
-template <typename... Definitions>
-bool is_any(const Node& node) {
-  return (... || (node.op.as<Definitions>() != nullptr));
-}
 
 /// Strings and handles point into the host's memory.
 inline bool can_be_on_device(DType dtype) { return dtype != DType::String && dtype != DType::Handle; }

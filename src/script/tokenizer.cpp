@@ -1,5 +1,7 @@
 #include "script/tokenizer.h"
 
+#include <utf8cpp/utf8.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -34,14 +36,6 @@ bool is_line_break(char c) { return c == '\n' || c == '\r'; }
 /// Any character outside ASCII counts as a letter.
 bool is_word_part(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c) || (c & 0x80) != 0;
-}
-
-std::string utf8_of(uint32_t code) {
-  if (code < 0x80) return {static_cast<char>(code)};
-  const int followers = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  std::string bytes(1, static_cast<char>(0xff80 >> followers | code >> 6 * followers));
-  for (int i = followers - 1; i >= 0; --i) bytes += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
-  return bytes;
 }
 
 class Tokenizer {
@@ -168,7 +162,10 @@ class Tokenizer {
       throw error_at(start, fmt::format("\\{} needs the {} hexadecimal digits of a character", letter, digits));
     }
     skip(digits);
-    return letter == 'x' ? std::string{static_cast<char>(code)} : utf8_of(code);
+    if (letter == 'x') return {static_cast<char>(code)};
+    std::string character;
+    utf8::unchecked::append(code, std::back_inserter(character));
+    return character;
   }
 
   std::string_view read_punctuation() {

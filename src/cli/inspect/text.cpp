@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/inspect/report.h"
-#include "cli/utf8.h"
+#include "cli/printable.h"
 
 namespace ferrule::cli {
 namespace {

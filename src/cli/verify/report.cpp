@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/json.h"
-#include "cli/utf8.h"
+#include "cli/printable.h"
 
 namespace ferrule::cli {
 namespace {

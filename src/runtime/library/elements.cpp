@@ -1,5 +1,7 @@
 #include "runtime/library/elements.h"
 
+#include <utf8cpp/utf8.h>
+
 #include <algorithm>
 #include <bit>
 #include <unordered_map>
@@ -81,31 +83,15 @@ std::vector<int64_t> find_in(const Tensor& keys, const Tensor& x) {
 }
 
 std::wstring decode_utf8(std::string_view text) {
+  if (!utf8::is_valid(text)) throw input_error("a string is not valid UTF-8");
   std::wstring decoded;
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<uint8_t>(text[at++]);
-    const int ones = std::countl_one(lead);
-    uint32_t point = lead & (0x7fU >> ones);
-    bool is_valid = ones != 1 && ones <= 4;
-    for (int i = 1; i < ones && is_valid; ++i, ++at) {
-      is_valid = at < text.size() && std::countl_one(static_cast<uint8_t>(text[at])) == 1;
-      if (is_valid) point = point << 6 | (static_cast<uint8_t>(text[at]) & 0x3fU);
-    }
-    if (!is_valid) throw input_error("a string is not valid UTF-8");
-    decoded.push_back(static_cast<wchar_t>(point));
-  }
+  utf8::unchecked::utf8to32(text.begin(), text.end(), std::back_inserter(decoded));
   return decoded;
 }
 
 std::string encode_utf8(std::wstring_view text) {
   std::string encoded;
-  for (const wchar_t character : text) {
-    const auto point = std::char_traits<wchar_t>::to_int_type(character);
-    const int following = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    const uint32_t lead_marks = following == 0 ? 0 : 0xff80U >> following;
-    encoded.push_back(static_cast<char>(lead_marks | point >> (6 * following)));
-    for (int i = following - 1; i >= 0; --i) encoded.push_back(static_cast<char>(0x80 | (point >> (6 * i) & 0x3f)));
-  }
+  utf8::unchecked::utf32to8(text.begin(), text.end(), std::back_inserter(encoded));
   return encoded;
 }
 

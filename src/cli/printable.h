@@ -7,10 +7,6 @@
 
 namespace ferrule::cli {
 
-std::string encode_utf8(char32_t code_point);
-/// A byte that starts no whole sequence becomes U+FFFD.
-std::u32string decode_utf8(std::string_view text);
-
 /// Text that a terminal shows and does not obey: control characters, and bytes that are not UTF-8, become escapes.
 std::string printable(std::string_view text);
 /// The same, but line breaks stay.
