@@ -25,8 +25,8 @@ ferrule_layer(runtime_api USES runtime)
 set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 
 # These work while a model loads or spend their time in the CUDA driver, and the library must stay under 1 MB.
-set_property(SOURCE src/base/cgroups.cpp src/base/cuda_driver.cpp src/base/gpu.cpp src/base/mapped_file.cpp
-                    src/base/mapping.cpp src/base/regular_file.cpp
+set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp src/os/mapped_file.cpp
+                    src/os/mapping.cpp src/os/memory_file.cpp src/os/regular_file.cpp
                     src/runtime/cuda/context.cpp src/runtime/cuda/device_arena.cpp src/runtime/cuda/device_code.cpp
                     src/runtime/cuda/fault_record.cpp src/runtime/cuda/functions.cpp src/runtime/cuda/graphs.cpp
                     src/runtime/cuda/kernels.cpp src/runtime/cuda/memory.cpp src/runtime/cuda/output_pool.cpp
@@ -35,6 +35,7 @@ set_property(SOURCE src/base/cgroups.cpp src/base/cuda_driver.cpp src/base/gpu.c
                     src/runtime/format/write.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
-set(runtime_objects $<TARGET_OBJECTS:ferrule_base> $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_runtime>)
+set(runtime_objects $<TARGET_OBJECTS:ferrule_base> $<TARGET_OBJECTS:ferrule_os> $<TARGET_OBJECTS:ferrule_target>
+                    $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_runtime>)
 ferrule_library(ferrule_runtime_shared SHARED ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)
 ferrule_library(ferrule_runtime_static STATIC ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)

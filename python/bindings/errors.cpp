@@ -1,7 +1,7 @@
 #include "arrays.h"
-#include "base/log.h"
 #include "bindings.h"
 #include "gil.h"
+#include "os/log.h"
 
 namespace ferrule::python {
 namespace {

@@ -4,10 +4,10 @@
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
-#include "base/float_mode.h"
 #include "bindings.h"
 #include "gil.h"
 #include "loop/printer.h"
+#include "os/float_mode.h"
 #include "script/script.h"
 #include "stopping.h"
 

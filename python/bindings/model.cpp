@@ -6,11 +6,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "base/float_mode.h"
-#include "base/pages.h"
 #include "bindings.h"
 #include "dlpack.h"
 #include "gil.h"
+#include "os/float_mode.h"
+#include "os/pages.h"
 #include "precision.h"
 #include "runtime/format/format.h"
 #include "stopping.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/log.h"
 #include "base/near_matches.h"
+#include "os/log.h"
 
 namespace ferrule::bridges {
 namespace {

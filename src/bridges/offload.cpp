@@ -1,12 +1,12 @@
 #include "bridges/offload.h"
 
-#include "base/log.h"
-#include "base/pages.h"
 #include "bridges/fold_batch_norm.h"
 #include "bridges/keep_native.h"
 #include "bridges/layers/forming.h"
 #include "bridges/partition.h"
 #include "bridges/roles.h"
+#include "os/log.h"
+#include "os/pages.h"
 
 namespace ferrule::bridges {
 namespace {

@@ -5,11 +5,11 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/regular_file.h"
 #include "cli/npy.h"
 #include "cli/pb.h"
 #include "cli/printable.h"
 #include "cli/test_data.h"
+#include "os/regular_file.h"
 
 namespace ferrule::cli {
 namespace {

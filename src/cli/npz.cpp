@@ -9,9 +9,9 @@
 #include <cstdio>
 #include <cstring>
 
-#include "base/atomic_file.h"
 #include "base/wrong_format.h"
 #include "cli/npy.h"
+#include "os/atomic_file.h"
 
 namespace ferrule::cli {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
@@ -11,6 +10,7 @@
 #include "cli/timing.h"
 #include "cli/trace.h"
 #include "driver/roofline.h"
+#include "os/log.h"
 
 namespace ferrule::cli {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <cstdio>
 
-#include "base/descriptor.h"
-#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/printable.h"
 #include "ffi/function.h"
+#include "os/descriptor.h"
+#include "os/log.h"
 
 namespace ferrule::cli {
 

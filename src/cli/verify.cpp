@@ -2,7 +2,6 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/one_target.h"
@@ -13,6 +12,7 @@
 #include "driver/interface.h"
 #include "driver/precompiled.h"
 #include "driver/tuning/choice.h"
+#include "os/log.h"
 
 namespace ferrule::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
+#include "os/atomic_file.h"
 
 namespace ferrule::cli {
 

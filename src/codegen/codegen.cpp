@@ -1,11 +1,9 @@
 #include "codegen/codegen.h"
 
-#include <dlfcn.h>
-
-#include "base/binary_folder.h"
-#include "base/cancellation.h"
-#include "base/fork.h"
 #include "codegen/library.h"
+#include "os/cancellation.h"
+#include "os/fork.h"
+#include "os/shared_library.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -23,10 +21,10 @@ void delaying_forks(FunctionRef<void()> work) {
 constexpr Host host{cancellation_point, delaying_forks};
 
 Library load_library() {
-  void* handle = dlopen((binary_folder() / "libferrule_codegen.so").c_str(), RTLD_LAZY | RTLD_LOCAL);
+  const auto file = SharedLibrary::open(binary_folder() / "libferrule_codegen.so", SharedLibrary::Binding::OnFirstCall);
   const auto find = [&](const char* name) {
-    if (void* function = handle == nullptr ? nullptr : dlsym(handle, name)) return function;
-    throw resource_error("cannot load the code generator: {}", dlerror())
+    if (void* function = file.find(name)) return function;
+    throw resource_error("cannot load the code generator: {}", SharedLibrary::failure())
         .with_help("reinstall Ferrule, or load a .frl file that was compiled elsewhere");
   };
   return {reinterpret_cast<decltype(&ferrule_generate_code)>(find("ferrule_generate_code")),

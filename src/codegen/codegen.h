@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/target.h"
 #include "loop/stmt.h"
+#include "target/target.h"
 
 /// Turns loop IR into machine code. The work is done by libferrule_codegen.so (the folder llvm/), which the first call
 /// loads from beside the calling binary, so a process that compiles nothing never loads LLVM.

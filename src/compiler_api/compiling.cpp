@@ -1,12 +1,12 @@
 #include <ferrule/compiler.h>
 
-#include "base/log.h"
 #include "compiler_api/named_options.h"
 #include "driver/builtins.h"
 #include "driver/compiler.h"
 #include "driver/model.h"
 #include "driver/source_files.h"
 #include "driver/tuning/tuning.h"
+#include "os/log.h"
 #include "runtime/format/format.h"
 #include "runtime_api/boundary.h"
 #include "runtime_api/model_handle.h"

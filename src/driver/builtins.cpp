@@ -1,11 +1,11 @@
 #include "driver/builtins.h"
 
-#include "base/fork.h"
 #include "driver/formats.h"
 #include "driver/pipeline.h"
 #include "driver/plugins/plugins.h"
 #include "importers/onnx/import.h"
 #include "importers/paddle/import.h"
+#include "os/fork.h"
 #include "runtime/library/library.h"
 
 namespace ferrule::driver {

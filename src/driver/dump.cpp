@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "base/descriptor.h"
 #include "base/error.h"
 #include "graph/text/text.h"
+#include "os/descriptor.h"
 
 namespace ferrule::driver {
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/float_mode.h"
-#include "base/regular_file.h"
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "loop/builder.h"
 #include "loop/printer.h"
 #include "ops/script_call.h"
+#include "os/float_mode.h"
+#include "os/regular_file.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::driver {

@@ -1,6 +1,5 @@
 #include "driver/model.h"
 
-#include "base/mapped_file.h"
 #include "driver/cache/caching_compiler.h"
 #include "driver/cache/keys.h"
 #include "driver/compiler.h"
@@ -9,6 +8,7 @@
 #include "driver/source_files.h"
 #include "driver/tuning/tuning.h"
 #include "importers/paddle/import.h"
+#include "os/mapped_file.h"
 
 namespace ferrule::driver {
 

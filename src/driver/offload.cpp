@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fork.h"
 #include "base/near_matches.h"
 #include "bridges/layers/operators.h"
 #include "bridges/offload.h"
@@ -12,6 +11,7 @@
 #include "driver/interface.h"
 #include "driver/pipeline.h"
 #include "driver/precision.h"
+#include "os/fork.h"
 #include "runtime/calling_run.h"
 #include "runtime/executable.h"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <future>
 
-#include "base/pages.h"
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "driver/interface.h"
@@ -11,6 +10,7 @@
 #include "driver/offload.h"
 #include "driver/plugins/plugins.h"
 #include "driver/precision.h"
+#include "os/pages.h"
 #include "runtime/executable.h"
 #include "schedule/schedule.h"
 

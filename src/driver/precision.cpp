@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "base/log.h"
 #include "base/near_matches.h"
 #include "driver/compiler.h"
 #include "driver/tuning/layers.h"
 #include "graph/text/text.h"
 #include "importers/onnx/import.h"
+#include "os/log.h"
 #include "passes/bfloat16.h"
 #include "schedule/cpu/winograd_plan.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/pages.h"
 #include "codegen/codegen.h"
 #include "loop/builder.h"
+#include "os/pages.h"
 #include "runtime/executable.h"
 
 namespace ferrule::driver {

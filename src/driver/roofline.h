@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/target.h"
+#include "target/target.h"
 
 /// How fast this machine can go, found by timing generated code. The target must be one that it can run.
 namespace ferrule::driver {

@@ -1,7 +1,7 @@
 #include "driver/source_files.h"
 
 #include "base/error.h"
-#include "base/float_mode.h"
+#include "os/float_mode.h"
 
 namespace ferrule::driver {
 

@@ -1,14 +1,14 @@
 #include "ffi/plugin.h"
 
-#include <dlfcn.h>
 #include <ferrule/plugin.h>
 
 #include <filesystem>
 
-#include "base/compile_mutex.h"
-#include "base/fork.h"
 #include "base/temporarily.h"
 #include "ffi/registry.h"
+#include "os/compile_mutex.h"
+#include "os/fork.h"
+#include "os/shared_library.h"
 
 namespace ferrule::ffi {
 namespace {
@@ -17,21 +17,13 @@ bool is_shared_library(std::string_view name) {
   return name.substr(0, name.find_last_not_of("0123456789.") + 1).ends_with(".so");
 }
 
-/// Python loads its extension modules privately, which would hide the C interface from plugins.
-void publish_c_interface() {
-  Dl_info host;
-  if (dladdr(reinterpret_cast<void*>(&ferrule_retain), &host) != 0) {
-    dlopen(host.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
-  }
-}
-
 template <typename Signature>
-Signature* entry_point(void* library, const char* name) {
-  if (void* address = dlsym(library, name)) return reinterpret_cast<Signature*>(address);
+Signature* entry_point(SharedLibrary library, const char* name) {
+  if (auto* function = library.find<Signature>(name)) return function;
   throw input_error("it has no function {}", name).with_help("define it with FERRULE_PLUGIN from <ferrule/plugin.h>");
 }
 
-void start(void* library) {
+void start(SharedLibrary library) {
   const int32_t version = entry_point<int32_t()>(library, "ferrule_plugin_abi_version")();
   if (version < 1 || version > FERRULE_ABI_VERSION) {
     throw unsupported_error("it was built for ABI version {}, and this Ferrule has version {}", version,
@@ -45,11 +37,11 @@ void start(void* library) {
   Function(call, reinterpret_cast<void*>(entry_point<Start>(library, "ferrule_plugin_start")), nullptr).call();
 }
 
-/// By their handles. A plugin that is rebuilt leaves the old code in the process, and the old file mapped here.
-std::map<const void*, std::shared_ptr<const MappedFile>> plugin_files;
+/// A plugin that is rebuilt leaves the old code in the process, and the old file mapped here.
+std::map<SharedLibrary, std::shared_ptr<const MappedFile>> plugin_files;
 std::mutex plugin_files_mutex;
 
-void remember_file(const void* library, const std::filesystem::path& path) {
+void remember_file(SharedLibrary library, const std::filesystem::path& path) {
   const ForkSafeLock lock(plugin_files_mutex);
   plugin_files.emplace(library, MappedFile::open(path));
 }
@@ -63,17 +55,18 @@ struct StartState {
 void load_library(const std::filesystem::path& path) {
   // A start may wait for Python's lock, so forks cannot wait for it. It may also load another plugin.
   static CompileMutex mutex;
-  static std::map<void*, StartState> starts;
+  static std::map<SharedLibrary, StartState> starts;
   thread_local bool is_nested = false;
   std::unique_lock lock(mutex, std::defer_lock);
   if (!is_nested) lock.lock();
   const Temporarily nested(is_nested, true);
 
   std::optional<ForkDelay> delay(std::in_place);
-  publish_c_interface();
+  // Python loads its extension modules privately, which would hide the C interface from plugins.
+  SharedLibrary::publish(reinterpret_cast<void*>(&ferrule_retain));
   // Never closed, as its functions may be held anywhere. A bare name would be looked for among the system's libraries.
-  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw input_error("{}", dlerror());
+  const SharedLibrary library = SharedLibrary::open(std::filesystem::absolute(path));
+  if (!library) throw input_error("{}", SharedLibrary::failure());
   const auto [entry, is_new] = starts.try_emplace(library, StartState{fork_generation()});
   delay.reset();
 
@@ -97,9 +90,7 @@ void load_library(const std::filesystem::path& path) {
 }  // namespace
 
 std::shared_ptr<const MappedFile> plugin_file_with(FerruleCallback code) {
-  Dl_info ignored;
-  void* library = nullptr;  // A library's link map is its handle.
-  if (dladdr1(reinterpret_cast<void*>(code), &ignored, &library, RTLD_DL_LINKMAP) == 0) return nullptr;
+  const SharedLibrary library = SharedLibrary::holding(reinterpret_cast<void*>(code));
   const ForkSafeLock lock(plugin_files_mutex);
   const auto found = plugin_files.find(library);
   return found == plugin_files.end() ? nullptr : found->second;

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "base/mapped_file.h"
 #include "ffi/function.h"
+#include "os/mapped_file.h"
 
 namespace ferrule::ffi {
 

@@ -1,7 +1,7 @@
 #include "ffi/registry.h"
 
-#include "base/fork.h"
 #include "base/near_matches.h"
+#include "os/fork.h"
 
 namespace ferrule::ffi {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/cancellation.h"
 #include "graph/contents.h"
 #include "graph/liveness.h"
 #include "graph/transform_dims.h"
 #include "loop/simplify.h"
+#include "os/cancellation.h"
 
 namespace ferrule {
 namespace {

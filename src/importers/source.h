@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "base/model_files.h"
+#include "os/model_files.h"
 
 /// What a user hands to an importer. It stands apart from import.h for those who never see a Program.
 namespace ferrule {

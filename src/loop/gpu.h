@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "base/target.h"
 #include "loop/stmt.h"
+#include "target/target.h"
 
 /// Loops that are bound to a GPU's blocks and threads.
 ///

@@ -1,7 +1,7 @@
 #include "ops/ops.h"
 
-#include "base/fork.h"
 #include "graph/op_table.h"
+#include "os/fork.h"
 
 namespace ferrule::ops {
 

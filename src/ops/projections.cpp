@@ -4,11 +4,11 @@
 #include <map>
 #include <utility>
 
-#include "base/pages.h"
 #include "graph/rewrite.h"
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
 #include "ops/sources.h"
+#include "os/pages.h"
 
 namespace ferrule::ops {
 namespace {

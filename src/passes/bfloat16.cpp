@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "base/half_bits.h"
-#include "base/pages.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/broadcast.h"
@@ -15,6 +14,7 @@
 #include "ops/reduction.h"
 #include "ops/sources.h"
 #include "ops/window.h"
+#include "os/pages.h"
 #include "passes/builtin.h"
 #include "passes/product_operands.h"
 

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "base/finite.h"
-#include "base/pages.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
@@ -11,6 +10,7 @@
 #include "ops/matmul.h"
 #include "ops/sources.h"
 #include "ops/window.h"
+#include "os/pages.h"
 #include "passes/builtin.h"
 
 namespace ferrule::passes {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/multiples.h"
-#include "base/pages.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
@@ -11,6 +10,7 @@
 #include "ops/packed_matmul.h"
 #include "ops/quantization.h"
 #include "ops/sources.h"
+#include "os/pages.h"
 #include "passes/builtin.h"
 
 namespace ferrule::passes {

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "base/target.h"
 #include "ffi/registry.h"
 #include "graph/program.h"
+#include "target/target.h"
 
 /// A pass is the packed function "pass.<name>". It takes a Program, the names of the values to fetch and a Target, and
 /// returns a Program that has those values as its outputs. It keeps no state between calls.

@@ -4,9 +4,9 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/guard_pages.h"
-#include "base/pages.h"
 #include "base/tensor.h"
+#include "os/guard_pages.h"
+#include "os/pages.h"
 
 namespace ferrule::runtime {
 

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "base/target.h"
 #include "base/tensor.h"
 #include "ffi/function.h"
 #include "runtime/guard.h"
+#include "target/target.h"
 
 namespace ferrule::runtime {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "base/fork.h"
+#include "os/fork.h"
 
 namespace ferrule::runtime {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/float_mode.h"
-#include "base/guard_pages.h"
 #include "ffi/registry.h"
+#include "os/float_mode.h"
+#include "os/guard_pages.h"
 #include "runtime/cuda/device_code.h"
 #include "runtime/cuda/tensors.h"
 #include "runtime/run_pool.h"

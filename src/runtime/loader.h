@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "os/shared_library.h"
 #include "runtime/abi.h"
 
 namespace ferrule::runtime {
@@ -19,7 +20,7 @@ class LoadedCode {
   abi::Entry entry() const { return entry_; }
 
  private:
-  void* library_ = nullptr;
+  SharedLibrary library_;
   abi::Entry entry_ = nullptr;
 };
 

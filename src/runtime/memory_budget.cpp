@@ -1,8 +1,8 @@
 #include "runtime/memory_budget.h"
 
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/machine_memory.h"
+#include "os/fork.h"
+#include "os/machine_memory.h"
 
 namespace ferrule::runtime {
 

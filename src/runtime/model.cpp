@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/float_mode.h"
-#include "base/log.h"
+#include "os/float_mode.h"
+#include "os/log.h"
 #include "runtime/cuda/tensors.h"
 #include "runtime/format/format.h"
 #include "runtime/stopping.h"

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "base/compile_mutex.h"
+#include "os/compile_mutex.h"
 #include "runtime/evicted_variants.h"
 #include "runtime/variants.h"
 

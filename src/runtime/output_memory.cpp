@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "base/guard_pages.h"
+#include "os/guard_pages.h"
 #include "runtime/arena.h"
 
 namespace ferrule::runtime {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/pages.h"
+#include "os/pages.h"
 
 namespace ferrule::runtime {
 namespace {

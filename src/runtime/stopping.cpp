@@ -2,8 +2,8 @@
 
 #include <ctime>
 
-#include "base/cancellation.h"
 #include "base/error.h"
+#include "os/cancellation.h"
 
 namespace ferrule::runtime {
 namespace {

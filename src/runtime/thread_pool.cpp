@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/processors.h"
+#include "os/fork.h"
+#include "os/processors.h"
 #include "runtime/worker.h"
 
 namespace ferrule::runtime {

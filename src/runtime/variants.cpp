@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fork.h"
+#include "os/fork.h"
 #include "runtime/distinct_weights.h"
 #include "runtime/library/library.h"
 

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "base/float_mode.h"
+#include "os/float_mode.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::runtime {

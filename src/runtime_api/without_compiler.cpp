@@ -1,5 +1,5 @@
-#include "base/fork.h"
 #include "ffi/plugin.h"
+#include "os/fork.h"
 #include "runtime/library/library.h"
 #include "runtime_api/boundary.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <iterator>
 
-#include "base/cancellation.h"
 #include "loop/printer.h"
 #include "ops/control_flow.h"
+#include "os/cancellation.h"
 #include "schedule/access.h"
 #include "schedule/lifetimes.h"
 

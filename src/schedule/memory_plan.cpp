@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/guard_pages.h"
 #include "base/tensor.h"
 #include "loop/simplify.h"
+#include "os/guard_pages.h"
 
 namespace ferrule {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "base/target.h"
 #include "graph/program.h"
 #include "loop/stmt.h"
 #include "schedule/weight_table.h"
+#include "target/target.h"
 
 namespace ferrule {
 

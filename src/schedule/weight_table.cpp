@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include "base/cancellation.h"
-#include "base/pages.h"
+#include "os/cancellation.h"
+#include "os/pages.h"
 
 namespace ferrule {
 namespace {

@@ -17,7 +17,7 @@ PRELUDE = """
 #include <string_view>
 #include <type_traits>
 
-#include "base/cuda_driver.h"
+#include "os/cuda_driver.h"
 
 using namespace ferrule::cuda;
 

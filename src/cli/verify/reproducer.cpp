@@ -1,18 +1,18 @@
 #include "cli/verify/reproducer.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstring>
 #include <fstream>
 
-#include "base/descriptor.h"
-#include "base/log.h"
 #include "cli/npz.h"
 #include "cli/write_file.h"
 #include "graph/text/text.h"
+#include "os/descriptor.h"
+#include "os/log.h"
 
 namespace ferrule::cli {
 namespace {
@@ -72,8 +72,10 @@ fs::path claim_folder(const fs::path& folder) {
     std::error_code ignored;
     fs::create_directories(place, ignored);
     if (fs::exists(place / inputs_name, ignored) || (number > 1 && fs::is_regular_file(place, ignored))) continue;
-    const Descriptor file(::open((place / program_name).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (file) return place;
+    if (std::FILE* file = std::fopen((place / program_name).c_str(), "wx")) {
+      std::fclose(file);
+      return place;
+    }
     if (errno != EEXIST) throw input_error("cannot write to \"{}\": {}", place.native(), system_failure());
   }
 }

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "base/target.h"
 #include "loop/expr.h"
+#include "target/target.h"
 
 namespace ferrule::codegen {
 

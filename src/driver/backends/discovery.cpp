@@ -4,11 +4,11 @@
 #include <set>
 #include <sstream>
 
-#include "base/binary_folder.h"
 #include "base/near_matches.h"
 #include "driver/backends/registration.h"
 #include "driver/builtins.h"
 #include "ffi/plugin.h"
+#include "os/shared_library.h"
 
 namespace ferrule::driver {
 namespace {

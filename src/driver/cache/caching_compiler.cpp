@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fork.h"
 #include "driver/cache/digest.h"
 #include "driver/cache/entry.h"
 #include "driver/cache/extensions.h"
@@ -11,6 +10,7 @@
 #include "driver/dump.h"
 #include "driver/precompiled.h"
 #include "importers/paddle/import.h"
+#include "os/fork.h"
 #include "runtime/variants.h"
 
 namespace ferrule::driver {

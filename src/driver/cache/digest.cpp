@@ -4,9 +4,9 @@
 #include <fmt/core.h>
 #include <xxhash.h>
 
-#include "base/cancellation.h"
-#include "base/mapped_file.h"
-#include "base/pages.h"
+#include "os/cancellation.h"
+#include "os/mapped_file.h"
+#include "os/pages.h"
 
 namespace ferrule::driver {
 

@@ -1,7 +1,5 @@
 #include "driver/cache/entry.h"
 
-#include <sys/stat.h>
-
 #include "base/error.h"
 
 namespace ferrule::driver {
@@ -31,7 +29,7 @@ void write_entry(const CacheFolder& folder, const std::string& key, runtime::Bun
   folder.remove(file_name(key));
   if (!folder.make_room(runtime::frl_size(bundle))) return;
   // After a power cut the checksums show what did not reach the disk.
-  runtime::save_frl(bundle, folder.path_of(file_name(key)), {.permissions = S_IRUSR | S_IWUSR, .is_durable = false});
+  runtime::save_frl(bundle, folder.path_of(file_name(key)), {.is_private = true, .is_durable = false});
   folder.mark_used(file_name(key));
   folder.make_room(0);    // Others may have been writing too.
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next load only has to compile again.

@@ -1,17 +1,14 @@
 #include "driver/cache/folder.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/regular_file.h"
 #include "driver/cache/digest.h"
 #include "driver/options.h"
+#include "os/atomic_file.h"
+#include "os/regular_file.h"
 
 namespace ferrule::driver {
 namespace {
@@ -35,21 +32,6 @@ fs::path usual_folder() {
   throw resource_error("there is no cache folder").with_help("set FERRULE_CACHE_DIR, XDG_CACHE_HOME or HOME");
 }
 
-/// Returns a descriptor, or -1. The folders that it has to make are private.
-int open_folder(const fs::path& path) {
-  fs::path above;
-  for (const fs::path& part : path) ::mkdir((above /= part).c_str(), S_IRWXU);
-  return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-}
-
-/// Writing past the process's own limit would raise a signal, and filling the disk would hurt others.
-bool can_write(const fs::path& folder, int64_t bytes) {
-  rlimit file_size = {};
-  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && std::cmp_greater(bytes, file_size.rlim_cur)) return false;
-  std::error_code ignored;
-  return ::access(folder.c_str(), W_OK) == 0 && std::cmp_less(2 * bytes, fs::space(folder, ignored).available);
-}
-
 std::string seal_of(const std::string& key, std::string_view text) { return Digest().add(key, text).text(); }
 
 }  // namespace
@@ -57,7 +39,7 @@ std::string seal_of(const std::string& key, std::string_view text) { return Dige
 fs::path CacheFolder::location(const fs::path& chosen) {
   if (chosen.native().find('\0') != std::string::npos) throw input_error("a path cannot hold a null character");
   // Several users may be given the same folder.
-  return (chosen.empty() ? usual_folder() : chosen) / fmt::format("user-{}", ::geteuid());
+  return (chosen.empty() ? usual_folder() : chosen) / fmt::format("user-{}", user_id());
 }
 
 int64_t CacheFolder::size_limit() {
@@ -73,27 +55,13 @@ int64_t CacheFolder::size_limit() {
   return std::min(count, INT64_MAX >> shift) << shift;
 }
 
-CacheFolder::CacheFolder(const fs::path& location) : folder_(open_folder(location)), size_limit_(0) {
-  struct stat status = {};
-  if (!folder_ || ::fstat(folder_.number(), &status) != 0) {
-    throw resource_error("cannot use the cache folder \"{}\": {}", location.native(), system_failure());
-  }
-  if (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    throw resource_error("the cache folder \"{}\" is not used, since others can write to it", location.native())
-        .with_help("remove it");
-  }
-  size_limit_ = size_limit();
-}
+CacheFolder::CacheFolder(const fs::path& location) : folder_(location, "the cache folder"), size_limit_(size_limit()) {}
 
 std::unique_ptr<CacheFolder> CacheFolder::open(const Options& options) try {
   return options.cache ? std::make_unique<CacheFolder>(location(options.cache_folder)) : nullptr;
 } catch (const Error& error) {
   if (error.kind() == ErrorKind::Input) throw;
   return nullptr;
-}
-
-fs::path CacheFolder::path_of(const std::string& name) const {
-  return fmt::format("/proc/self/fd/{}/{}", folder_.number(), name);
 }
 
 void CacheFolder::mark_used(const std::string& name) const {
@@ -111,10 +79,11 @@ bool CacheFolder::make_room(int64_t bytes) const {
     const bool is_abandoned =
         file.name.ends_with(".tmp") && fs::file_time_type::clock::now() - file.last_use > longest_write;
     if (total <= size_limit_ && !is_abandoned) continue;
-    ::unlinkat(folder_.number(), file.name.c_str(), 0);
+    std::error_code ignored;
+    fs::remove(path_of(file.name), ignored);
     total -= file.bytes;
   }
-  return may_fit && can_write(path_of(""), bytes);
+  return may_fit && folder_.can_take(bytes);
 }
 
 std::vector<CacheFolder::File> CacheFolder::files() const {
@@ -130,13 +99,14 @@ std::vector<CacheFolder::File> CacheFolder::files() const {
 }
 
 void CacheFolder::remove(const std::string& name) const {
-  if (::unlinkat(folder_.number(), name.c_str(), 0) == 0 || errno == ENOENT) return;
-  throw resource_error("cannot remove \"{}\" from the cache: {}", name, system_failure());
+  std::error_code failure;
+  fs::remove(path_of(name), failure);
+  if (failure) throw resource_error("cannot remove \"{}\" from the cache: {}", name, failure.message());
 }
 
 std::optional<std::string> CacheFolder::read_record(const std::string& key) const {
   const std::string name = key + ".record";
-  if (::faccessat(folder_.number(), name.c_str(), F_OK, 0) != 0) return std::nullopt;
+  if (std::error_code ignored; !fs::exists(path_of(name), ignored)) return std::nullopt;
   try {
     const std::string file = read_file(path_of(name));
     const std::string_view contents = file;
@@ -150,15 +120,15 @@ std::optional<std::string> CacheFolder::read_record(const std::string& key) cons
   }
 }
 
-void CacheFolder::write_record(const std::string& key, std::string_view text) const {
+void CacheFolder::write_record(const std::string& key, std::string_view text) const try {
+  const std::string name = key + ".record";
   const std::string contents = fmt::format("{}\n{}", seal_of(key, text), text);
+  remove(name);
   if (!make_room(std::ssize(contents))) return;
-  constexpr std::string_view suffix = ".tmp";
-  std::string temporary = path_of(fmt::format(".record-XXXXXX{}", suffix));
-  const Descriptor file(::mkostemps(temporary.data(), suffix.size(), O_CLOEXEC));
-  if (!file) return;
-  const bool is_whole = ::write(file.number(), contents.data(), contents.size()) == std::ssize(contents);
-  if (!is_whole || ::rename(temporary.c_str(), path_of(key + ".record").c_str()) != 0) ::unlink(temporary.c_str());
+  AtomicFile file(path_of(name), /*is_private=*/true);
+  file.append(contents);
+  file.finish(/*is_durable=*/false);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next load only has to work it out again.
 }
 
 }  // namespace ferrule::driver

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/descriptor.h"
+#include "os/private_folder.h"
 
 namespace ferrule::driver {
 
@@ -33,8 +33,7 @@ class CacheFolder {
   /// Null if the options turn the cache off or it cannot be used.
   static std::unique_ptr<CacheFolder> open(const Options& options);
 
-  /// It leads to the folder that was checked, whatever has been renamed since.
-  std::filesystem::path path_of(const std::string& name) const;
+  std::filesystem::path path_of(const std::string& name) const { return folder_.path_of(name); }
   void mark_used(const std::string& name) const;
   /// Removes the files that have gone unused the longest until `bytes` more fit. Returns false if they never will.
   bool make_room(int64_t bytes) const;
@@ -49,7 +48,7 @@ class CacheFolder {
   void write_record(const std::string& key, std::string_view text) const;
 
  private:
-  Descriptor folder_;
+  PrivateFolder folder_;
   int64_t size_limit_;
 };
 

@@ -3,10 +3,10 @@
 #include <bit>
 
 #include "base/error.h"
-#include "base/guard_pages.h"
 #include "driver/cache/digest.h"
 #include "driver/compiler.h"
 #include "driver/tuning/choice.h"
+#include "os/guard_pages.h"
 
 namespace ferrule::driver {
 namespace {

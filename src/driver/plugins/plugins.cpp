@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fork.h"
 #include "base/near_matches.h"
 #include "driver/backends/profile.h"
 #include "driver/backends/registration.h"
@@ -13,6 +12,7 @@
 #include "ffi/plugin.h"
 #include "graph/rewrite.h"
 #include "graph/verify.h"
+#include "os/fork.h"
 #include "passes/passes.h"
 
 namespace ferrule::driver {

@@ -3,13 +3,13 @@
 #include <array>
 
 #include "base/near_matches.h"
-#include "base/target.h"
 #include "driver/plugins/handles.h"
 #include "graph/op_table.h"
 #include "graph/text/literals.h"
 #include "graph/text/text.h"
 #include "loop/printer.h"
 #include "ops/ops.h"
+#include "target/target.h"
 
 namespace ferrule::driver {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "base/target.h"
 #include "driver/tuning/choice.h"
 #include "passes/quantizer/products.h"
 #include "passes/quantizer/weights.h"
+#include "target/target.h"
 
 /// Between a choice and the nodes of a program that has been through the passes.
 namespace ferrule::driver {

@@ -1,6 +1,6 @@
 #include "importers/onnx/converter_table.h"
 
-#include "base/fork.h"
+#include "os/fork.h"
 
 namespace ferrule::onnx {
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "base/fork.h"
+#include "os/fork.h"
 
 namespace ferrule::paddle {
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "base/mapped_file.h"
 #include "base/wrong_format.h"
 #include "importers/wire.h"
+#include "os/mapped_file.h"
 
 namespace ferrule::paddle {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "base/model_files.h"
 #include "importers/paddle/model.h"
+#include "os/model_files.h"
 
 namespace ferrule::paddle {
 

@@ -3,9 +3,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/target.h"
 #include "graph/program.h"
 #include "passes/quantizer/coding.h"
+#include "target/target.h"
 
 /// Turns float32 products into products of bytes. These are for a program that has been through the passes, in which
 /// batch norms are folded and weights have their final values.

@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "base/cuda_driver.h"
 #include "ffi/function.h"
+#include "os/cuda_driver.h"
 
 namespace ferrule::cuda {
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "base/gpu.h"
+#include "target/gpu.h"
 
 namespace ferrule::cuda {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "base/cuda_driver.h"
 #include "base/function_ref.h"
+#include "os/cuda_driver.h"
 
 namespace ferrule::cuda {
 

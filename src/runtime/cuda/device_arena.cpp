@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/guard_pages.h"
+#include "os/guard_pages.h"
 
 namespace ferrule::cuda {
 namespace {

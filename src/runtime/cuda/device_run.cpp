@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/target.h"
 #include "runtime/cuda/tensors.h"
 #include "runtime/run.h"
+#include "target/target.h"
 
 namespace ferrule::cuda {
 namespace {

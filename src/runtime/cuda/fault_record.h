@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/cuda_driver.h"
+#include "os/cuda_driver.h"
 #include "runtime/abi.h"
 
 namespace ferrule::cuda {

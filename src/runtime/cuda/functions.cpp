@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "base/gpu.h"
 #include "runtime/cuda/device_run.h"
 #include "runtime/cuda/tensors.h"
+#include "target/gpu.h"
 
 namespace ferrule::cuda {
 namespace {

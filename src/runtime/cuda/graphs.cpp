@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/log.h"
+#include "os/log.h"
 
 namespace ferrule::cuda {
 namespace {

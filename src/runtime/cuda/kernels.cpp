@@ -4,8 +4,8 @@
 #include <bit>
 #include <map>
 
-#include "base/gpu.h"
 #include "runtime/abi.h"
+#include "target/gpu.h"
 
 namespace ferrule::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "base/cuda_driver.h"
+#include "os/cuda_driver.h"
 
 /// Allocating needs the context to be current. Any thread may drop the memory.
 namespace ferrule::cuda {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/guard_pages.h"
+#include "os/guard_pages.h"
 #include "runtime/cuda/context.h"
 #include "runtime/memory_budget.h"
 

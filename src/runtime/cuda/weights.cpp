@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/guard_pages.h"
+#include "os/guard_pages.h"
 
 namespace ferrule::cuda {
 namespace {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <filesystem>
 #include <memory>
 #include <string_view>
@@ -22,8 +20,8 @@ std::string frl_bytes(const Bundle& bundle);
 int64_t frl_size(const Bundle& bundle);
 
 struct SaveOptions {
-  mode_t permissions = 0666;  ///< For a new file, less the umask.
-  bool is_durable = true;     ///< Whether to wait until the disk has it.
+  bool is_private = false;  ///< Whether a new file is closed to other users.
+  bool is_durable = true;   ///< Whether to wait until the disk has it.
 };
 
 /// The path leads to the old file or the whole new one at every moment, and models loaded from the old one carry on.

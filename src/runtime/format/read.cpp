@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/cancellation.h"
-#include "base/pages.h"
+#include "os/cancellation.h"
+#include "os/pages.h"
 #include "runtime/format/checksum.h"
 #include "runtime/format/format.h"
 #include "runtime/format/header.h"

@@ -1,18 +1,15 @@
 #include "runtime/format/shared_file.h"
 
-#include <sys/mman.h>
-
 #include <optional>
 
 #include "runtime/format/header.h"
 
 namespace ferrule::runtime::frl {
 
-SharedFile::SharedFile(const RegularFile& file) : stamp_(file.stamp()), mapping_(file, stamp_.size, PROT_READ) {
+SharedFile::SharedFile(const RegularFile& file) : stamp_(file.stamp()), mapping_(file, stamp_.size) {
   std::error_code ignored;
   path_ = std::filesystem::canonical(file.path(), ignored);
-  // What is not in the page cache yet is then read in huge pages, where the file system has them.
-  ::madvise(mapping_.bytes().data(), stamp_.size, MADV_HUGEPAGE);
+  mapping_.prefer_huge_pages();
   header_ = bytes().substr(0, sizeof(Header));
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/mapping.h"
+#include "os/mapping.h"
 
 namespace ferrule::runtime::frl {
 

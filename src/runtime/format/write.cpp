@@ -2,7 +2,7 @@
 #include <fstream>
 #include <unordered_map>
 
-#include "base/atomic_file.h"
+#include "os/atomic_file.h"
 #include "runtime/distinct_weights.h"
 #include "runtime/format/checksum.h"
 #include "runtime/format/format.h"
@@ -137,7 +137,7 @@ std::string frl_bytes(const Bundle& bundle) {
 
 void save_frl(const Bundle& bundle, const std::filesystem::path& path, const SaveOptions& options) {
   refuse_other_contents(path);
-  AtomicFile file(path, options.permissions);
+  AtomicFile file(path, options.is_private);
   write_frl(bundle, [&](std::string_view piece) { file.append(piece); });
   file.finish(options.is_durable);
 }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/fork.h"
+#include "os/fork.h"
 #include "runtime/cuda/functions.h"
 #include "runtime/cuda/tensors.h"
 #include "runtime/library/library.h"

@@ -5,8 +5,8 @@
 #include <cwctype>
 #include <unordered_set>
 
-#include "base/fork.h"
 #include "ffi/registry.h"
+#include "os/fork.h"
 #include "runtime/calling_run.h"
 #include "runtime/library/elements.h"
 

@@ -1,7 +1,7 @@
 #include "schedule/cpu/panels.h"
 
-#include "base/pages.h"
 #include "loop/simplify.h"
+#include "os/pages.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/short_sums.h"
 #include "schedule/cpu/vectorise.h"

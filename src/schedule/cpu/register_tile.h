@@ -3,11 +3,11 @@
 #include <span>
 #include <vector>
 
-#include "base/target.h"
 #include "graph/type.h"
 #include "loop/builder.h"
 #include "schedule/cpu/arithmetic.h"
 #include "schedule/cpu/blocked_sums.h"
+#include "target/target.h"
 
 namespace ferrule::cpu {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/target.h"
 #include "schedule/cuda/lanes.h"
+#include "target/target.h"
 
 /// Ways to share out the positions of a shape. Each call is one launch.
 namespace ferrule::cuda {

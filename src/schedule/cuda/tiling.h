@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/target.h"
 #include "schedule/cuda/product_form.h"
+#include "target/target.h"
 
 namespace ferrule::cuda {
 

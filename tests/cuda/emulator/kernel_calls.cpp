@@ -5,9 +5,9 @@
 #include <cstdio>
 #include <cstring>
 
-#include "base/cuda_driver.h"
 #include "gpu.h"
 #include "launch.h"
+#include "os/cuda_driver.h"
 
 namespace ferrule::emulator {
 namespace {

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 namespace ferrule {
@@ -14,12 +13,14 @@ class Descriptor {
   explicit Descriptor(int number) : number_(number) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
+  ~Descriptor();
 
   explicit operator bool() const { return number_ >= 0; }
   int number() const { return number_; }
+  /// It leads to what is open, whatever has been renamed since.
+  std::string path() const { return "/proc/self/fd/" + std::to_string(number_); }
+  /// Returns false if the system fails.
+  [[nodiscard]] bool write_all(std::string_view bytes) const;
 
  private:
   int number_;

@@ -1,10 +1,10 @@
-#include "base/model_files.h"
+#include "os/model_files.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/mapping.h"
+#include "os/fork.h"
+#include "os/mapping.h"
 
 namespace ferrule {
 namespace {

@@ -1,7 +1,8 @@
-#include "base/regular_file.h"
+#include "os/regular_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
 

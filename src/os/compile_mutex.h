@@ -4,8 +4,8 @@
 #include <chrono>
 #include <thread>
 
-#include "base/cancellation.h"
-#include "base/fork.h"
+#include "os/cancellation.h"
+#include "os/fork.h"
 
 namespace ferrule {
 

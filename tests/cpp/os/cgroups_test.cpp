@@ -1,4 +1,4 @@
-#include "base/cgroups.h"
+#include "os/cgroups.h"
 
 #include <gmock/gmock.h>
 

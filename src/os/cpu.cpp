@@ -1,4 +1,4 @@
-#include "base/cpu.h"
+#include "os/cpu.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -14,7 +14,7 @@
 #include <fstream>
 #include <string>
 
-#include "base/fork.h"
+#include "os/fork.h"
 
 namespace ferrule {
 namespace {

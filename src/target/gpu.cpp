@@ -1,8 +1,8 @@
-#include "base/gpu.h"
+#include "target/gpu.h"
 
 #include <array>
 
-#include "base/cuda_driver.h"
+#include "os/cuda_driver.h"
 
 namespace ferrule::cuda {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "base/descriptor.h"
+#include "os/descriptor.h"
 
 namespace ferrule {
 

@@ -1,12 +1,13 @@
-#include "base/atomic_file.h"
+#include "os/atomic_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <random>
 
-#include "base/cancellation.h"
 #include "base/error.h"
+#include "os/cancellation.h"
 
 namespace ferrule {
 namespace {
@@ -34,10 +35,10 @@ fs::path file_behind(const fs::path& path) {
 
 }  // namespace
 
-AtomicFile::AtomicFile(const fs::path& path, mode_t permissions)
+AtomicFile::AtomicFile(const fs::path& path, bool is_private)
     : path_(file_behind(path)),
       temporary_(temporary_beside(path_)),
-      file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)) {
+      file_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, is_private ? 0600 : 0666)) {
   require(static_cast<bool>(file_));
   // At once, so that what is left of a killed process is as private as the file that it was to replace.
   struct stat old = {};
@@ -63,11 +64,7 @@ void AtomicFile::finish(bool is_durable) {
 
 void AtomicFile::flush() {
   cancellation_point();
-  for (std::string_view left = pending_; !left.empty();) {
-    const ssize_t written = ::write(file_.number(), left.data(), left.size());
-    require(written >= 0 || errno == EINTR);
-    if (written > 0) left.remove_prefix(written);
-  }
+  require(file_.write_all(pending_));
   pending_.clear();
 }
 

@@ -1,4 +1,4 @@
-#include "base/cancellation.h"
+#include "os/cancellation.h"
 
 #include <optional>
 #include <utility>

@@ -1,11 +1,11 @@
-#include "base/machine_memory.h"
+#include "os/machine_memory.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 
-#include "base/cgroups.h"
+#include "os/cgroups.h"
 
 namespace ferrule {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "base/mapped_file.h"
+#include "os/mapped_file.h"
 
 namespace ferrule {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/regular_file.h"
+#include "os/regular_file.h"
 
 /// Mapping a file that someone else may truncate, as `cp` does to the file that it replaces. Touching a page past the
 /// new end raises SIGBUS.
@@ -13,13 +13,14 @@ namespace ferrule {
 /// The first bytes of a file, mapped privately.
 class Mapping {
  public:
-  /// `protection` is as for mmap.
-  Mapping(const RegularFile& file, size_t size, int protection);
+  Mapping(const RegularFile& file, size_t size, bool is_writable = false);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();
 
   std::span<std::byte> bytes() const { return bytes_; }
+  /// What is not in the page cache yet is then read in huge pages, where the file system has them.
+  void prefer_huge_pages() const;
   /// Whether a BusErrorTrap has caught a fault in it. It then holds zeros for good.
   bool has_faulted() const { return has_faulted_; }
 

@@ -1,4 +1,4 @@
-#include "base/pages.h"
+#include "os/pages.h"
 
 #include <malloc.h>
 #include <sys/mman.h>
@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/cancellation.h"
-#include "base/descriptor.h"
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "os/cancellation.h"
+#include "os/descriptor.h"
+#include "os/mapped_file.h"
 
 namespace ferrule {
 namespace {

@@ -1,9 +1,9 @@
-#include "base/log.h"
+#include "os/log.h"
 
 #include <mutex>
 #include <utility>
 
-#include "base/fork.h"
+#include "os/fork.h"
 
 namespace ferrule {
 namespace {

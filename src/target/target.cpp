@@ -1,4 +1,4 @@
-#include "base/target.h"
+#include "target/target.h"
 
 #include <fmt/format.h>
 
@@ -9,10 +9,10 @@
 #include <optional>
 #include <tuple>
 
-#include "base/cpu.h"
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/gpu.h"
+#include "os/cpu.h"
+#include "os/fork.h"
+#include "target/gpu.h"
 
 namespace ferrule {
 namespace {

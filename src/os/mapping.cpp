@@ -1,4 +1,4 @@
-#include "base/mapping.h"
+#include "os/mapping.h"
 
 #include <sys/mman.h>
 
@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/fork.h"
+#include "os/fork.h"
 
 namespace ferrule {
 namespace {
@@ -52,14 +52,16 @@ bool block_bus_errors(bool is_blocked) {
 
 }  // namespace
 
-Mapping::Mapping(const RegularFile& file, size_t size, int protection) {
+Mapping::Mapping(const RegularFile& file, size_t size, bool is_writable) {
   if (size == 0) return;
-  void* address = ::mmap(nullptr, size, protection, MAP_PRIVATE, file.descriptor(), 0);
+  void* address = ::mmap(nullptr, size, PROT_READ | (is_writable ? PROT_WRITE : 0), MAP_PRIVATE, file.descriptor(), 0);
   if (address == MAP_FAILED) throw resource_error("cannot map \"{}\": {}", file.path().native(), system_failure());
   bytes_ = {static_cast<std::byte*>(address), size};
   const ForkSafeLock lock(mutex);
   mappings().emplace(bytes_.data() + size, this);
 }
+
+void Mapping::prefer_huge_pages() const { ::madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE); }
 
 Mapping::~Mapping() {
   if (bytes_.empty()) return;

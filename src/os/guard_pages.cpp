@@ -1,4 +1,4 @@
-#include "base/guard_pages.h"
+#include "os/guard_pages.h"
 
 #include <sys/mman.h>
 
@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "os/descriptor.h"
 
 namespace ferrule {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/processors.h"
+#include "os/processors.h"
 
 #include <sched.h>
 
@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "base/cgroups.h"
+#include "os/cgroups.h"
 
 namespace ferrule {
 namespace {

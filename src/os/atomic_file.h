@@ -1,20 +1,18 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <filesystem>
 #include <string>
 #include <string_view>
 
-#include "base/descriptor.h"
+#include "os/descriptor.h"
 
 namespace ferrule {
 
 /// A new file that takes the place of `path` once it is whole, and otherwise leaves nothing behind.
 class AtomicFile {
  public:
-  /// `permissions` are for a file that replaces none, less the umask.
-  explicit AtomicFile(const std::filesystem::path& path, mode_t permissions = 0666);
+  /// `is_private` keeps other users out of a file that replaces none.
+  explicit AtomicFile(const std::filesystem::path& path, bool is_private = false);
   ~AtomicFile();
 
   void append(std::string_view bytes);

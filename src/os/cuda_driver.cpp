@@ -1,9 +1,10 @@
-#include "base/cuda_driver.h"
+#include "os/cuda_driver.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <variant>
+
+#include "os/shared_library.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -15,11 +16,11 @@ constexpr std::string_view update_driver = "update NVIDIA's driver to release 52
 constexpr std::string_view avoid_fork =
     "start the process afresh (\"spawn\" in Python's multiprocessing), or fork before anything uses the GPU";
 
-void* library = nullptr;
+SharedLibrary library;
 bool is_child = false;
 
 void* find_function(const char* name) {
-  if (void* function = dlsym(library, name)) return function;
+  if (void* function = library.find(name)) return function;
   throw unsupported_error("the CUDA driver is too old: it lacks {}", name).with_help(update_driver);
 }
 
@@ -40,9 +41,9 @@ Error start_error(Result result, const Driver& functions) {
 }
 
 std::variant<Driver, Error> start() try {
-  library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    return unsupported_error("there is no CUDA driver ({})", dlerror())
+  library = SharedLibrary::open("libcuda.so.1");
+  if (!library) {
+    return unsupported_error("there is no CUDA driver ({})", SharedLibrary::failure())
         .with_help("install NVIDIA's driver, or give the container access to the GPU");
   }
   const Driver functions{find_function};

@@ -1,11 +1,9 @@
-#include "base/mapped_file.h"
-
-#include <sys/mman.h>
+#include "os/mapped_file.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "base/mapping.h"
+#include "os/mapping.h"
 
 namespace ferrule {
 namespace {
@@ -20,7 +18,7 @@ struct Close {
 class TruncationCanary {
  public:
   explicit TruncationCanary(const RegularFile& file)
-      : page_(file, file.stamp().size == 0 ? 0 : sizeof mark, PROT_READ | PROT_WRITE) {
+      : page_(file, file.stamp().size == 0 ? 0 : sizeof mark, /*is_writable=*/true) {
     const BusErrorTrap trap;
     std::copy_n(reinterpret_cast<const std::byte*>(&mark), page_.bytes().size(), page_.bytes().data());
   }
@@ -42,7 +40,7 @@ class TruncationCanary {
 
 struct MappedFile::State {
   explicit State(const RegularFile& file)
-      : path(file.path()), stamp(file.stamp()), canary(file), contents(file, stamp.size, PROT_READ) {}
+      : path(file.path()), stamp(file.stamp()), canary(file), contents(file, stamp.size) {}
 
   std::filesystem::path path;
   FileStamp stamp;
