@@ -44,6 +44,7 @@ NVIDIA_PACKAGES := $(abspath $(VENV))/nvidia
 export PATH := $(PATH):$(NVIDIA_PACKAGES)/cu13/bin
 PTXAS := $(if $(shell command -v ptxas 2>/dev/null),,$(VENV)/.has-ptxas $(VENV)/nvidia)
 CUDNN := $(if $(wildcard /usr/local/cuda/include/cudnn_graph.h),,$(VENV)/.has-cudnn $(VENV)/nvidia)
+CUDNN_PATHS := -DCMAKE_PREFIX_PATH="$(NVIDIA_PACKAGES)/cu13;$(NVIDIA_PACKAGES)/cudnn"
 
 .PHONY: run build backends test test-all sanitize guard-pages fuzz wheel deb lint bench gpu-checks gpu-bundle cudnn \
   build-packages
@@ -66,7 +67,7 @@ backends: cudnn $(VENV)/.has-openvino
 	@cmake --build build --target installables ferrule_python ferrule_onednn >&2
 
 cudnn: build/build.ninja $(CUDNN)
-	@cmake build -DCMAKE_PREFIX_PATH="$(NVIDIA_PACKAGES)/cu13;$(NVIDIA_PACKAGES)/cudnn" >&2
+	@cmake build $(CUDNN_PATHS) >&2
 	@cmake --build build --target ferrule_cudnn cuda_emulator cuda_libraries >&2
 
 test: build/build.ninja $(VENV)/.has-test $(PTXAS)
@@ -105,13 +106,15 @@ deb: build/build.ninja
 	@cmake --build build --target installables >&2
 	cpack --config build/CPackConfig.cmake -B dist
 
+# clang-tidy reads each source alone, so it also finds the includes that a batch of sources supplies by luck.
 lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	@scripts/install-debian-packages $(LINT_PACKAGES)
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m ruff format --check
 	"$(PYTHON)" -m mypy
 	$(FIND_SOURCES) \( -name '*.cpp' -o -name '*.c' -o -name '*.h' \) -print0 | xargs -0 clang-format-19 --dry-run --Werror
-	$(FIND_SOURCES) -name '*.cpp' -print0 | xargs -0 -n 1 -P "$$(nproc)" clang-tidy-19 -p build --quiet
+	@cmake -S . -B build/lint -G Ninja -DPython_EXECUTABLE="$(PYTHON)" -DCMAKE_UNITY_BUILD=OFF $(CUDNN_PATHS) >&2
+	$(FIND_SOURCES) -name '*.cpp' -print0 | xargs -0 -n 1 -P "$$(nproc)" clang-tidy-19 -p build/lint --quiet
 
 # pip has compiled the peers to bytecode, so the time of Ferrule's import leaves that out too.
 bench: build $(VENV)/.has-test $(VENV)/.has-bench

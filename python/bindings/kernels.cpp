@@ -17,7 +17,7 @@ namespace {
 using driver::CompiledKernel;
 using driver::KernelFile;
 
-void run(const CompiledKernel& kernel, const nb::list& objects) {
+void run_kernel(const CompiledKernel& kernel, const nb::list& objects) {
   const DefaultFloatMode float_mode;  // Converting an argument may round it.
   std::vector<Tensor> arguments;
   for (const nb::handle object : objects) {
@@ -57,7 +57,7 @@ void bind_kernels(nb::module_& module) {
                rows.append(nb::make_tuple(text_from(parameter.name), parameter.is_written));
              return rows;
            })
-      .def("run", run);
+      .def("run", run_kernel);
   // For the tests of the printer.
   module.def("reprint_loops", [](const nb::str& text) {
     std::string printed;

@@ -11,8 +11,6 @@ namespace {
 using runtime::Axis;
 using runtime::Port;
 
-bool is_symbol(const Dim& dim) { return dim.operation() == loop::Operation::Variable; }
-
 Axis axis_of(const Dim& dim) {
   if (const std::optional<int64_t> size = dim.integer()) return Axis::fixed(*size);
   if (!is_symbol(dim)) return {.name = loop::to_string(dim), .typical = loop::estimate(dim)};

@@ -33,8 +33,6 @@ std::shared_ptr<Record> record_of(const runtime::Artifact& artifact) {
   return found == artifact.own_functions.end() ? nullptr : found->second.call<std::shared_ptr<Record>>();
 }
 
-bool contains(std::span<const std::string> names, std::string_view name) { return std::ranges::count(names, name) > 0; }
-
 /// The option `backends` as far as "native", after which nothing is left to take.
 Names asked_for(const Options& options) {
   return {options.backends.begin(), std::ranges::find(options.backends, bridges::native_name)};
@@ -59,7 +57,7 @@ std::vector<bridges::Backend> chosen_backends(const Options& options, const Targ
 Names tidying_passes(std::span<const std::string> later) {
   Names names = {"remove-identities", "collapse-casts", "simplify-algebra", "fold-constants",
                  "merge-common-subexpressions"};
-  std::erase_if(names, [&](const std::string& name) { return !contains(later, name); });
+  std::erase_if(names, [&](const std::string& name) { return !is_listed(later, name); });
   return names;
 }
 
@@ -106,7 +104,7 @@ void require_backends(const Options& options) {
   for (const Target& target : targets_of(options)) chosen_backends(options, target);
   const Names known = backend_names();
   for (const auto& entry : options.backend_options) {
-    if (contains(known, entry.first)) continue;
+    if (is_listed(known, entry.first)) continue;
     throw input_error("backend_options: there is no backend named \"{}\"{}", entry.first,
                       did_you_mean(entry.first, known));
   }
@@ -132,7 +130,7 @@ Program Offloading::apply_passes(const Program& program, std::span<const std::st
                                                                      native_compiler(options_, later, threads_),
                                                                      fallback_announcer(options_), engine_builds_));
   }
-  if (contains(asked_for(options_), "auto")) offload.judge = fastest_wins(options_);
+  if (is_listed(asked_for(options_), "auto")) offload.judge = fastest_wins(options_);
   offload.precision_of = [&](const Origin& origin) { return precision_on_gpu(origin, program.info(), options_); };
 
   const Program whole = driver::apply_passes(program, {names.begin(), split}, options_, dump);

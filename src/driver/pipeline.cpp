@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "base/near_matches.h"
 #include "codegen/codegen.h"
 #include "driver/builtins.h"
 #include "driver/interface.h"
@@ -17,10 +18,6 @@
 namespace ferrule::driver {
 namespace {
 
-bool contains(std::span<const std::string> names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 bool is_plain(const Options& options) { return options.passes && options.passes->empty(); }
 
 std::vector<std::string> passes_for_compiling(Options options) {
@@ -28,14 +25,14 @@ std::vector<std::string> passes_for_compiling(Options options) {
   if (is_plain(options)) options.passes = passes::plain_pipeline();
   std::vector<std::string> names = chosen_passes(options);
   // Whatever the user chose, the schedule must be given primitives.
-  if (is_users_list || !contains(names, "decompose")) names.emplace_back("decompose");
+  if (is_users_list || !is_listed(names, "decompose")) names.emplace_back("decompose");
   return names;
 }
 
 ScheduleOptions schedule_options(const Options& options) {
   return {.optimise = !is_plain(options),
-          .fuse = !is_plain(options) && !contains(options.disable_passes, fusion_name),
-          .winograd = !contains(options.disable_passes, winograd_name)};
+          .fuse = !is_plain(options) && !is_listed(options.disable_passes, fusion_name),
+          .winograd = !is_listed(options.disable_passes, winograd_name)};
 }
 
 runtime::Description describe(const ImportedModel& model, std::span<const runtime::Port> ports, const Program& program,

@@ -33,6 +33,8 @@ Shape simplified(Shape shape);
 /// The number of elements.
 Dim product(std::span<const Dim> shape);
 
+inline bool is_symbol(const Dim& dim) { return dim.operation() == loop::Operation::Variable; }
+
 bool same(const Shape& a, const Shape& b);
 bool same(const TensorType& a, const TensorType& b);
 

@@ -11,8 +11,6 @@
 namespace ferrule::ops {
 namespace {
 
-bool is_symbol(const Dim& dim) { return dim.operation() == loop::Operation::Variable; }
-
 void require_scalar(Inference& inference, const TensorType& type, DType dtype, std::string_view what) {
   inference.require_dtype(type, dtype, what);
   inference.require_rank(type, 0, what);

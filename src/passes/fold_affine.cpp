@@ -17,14 +17,14 @@ namespace ferrule::passes {
 namespace {
 
 using namespace ops;
-using enum loop::Operation;
+using loop::Operation;
 
 /// One of + - * /, with a constant on the right: a scalar, or a vector along the last axis.
 struct AffineOp {
   loop::Operation function;
   Tensor operand;
 
-  bool is_shift() const { return function == Add || function == Sub; }
+  bool is_shift() const { return function == Operation::Add || function == Operation::Sub; }
 };
 
 // Products that cancel could overflow on their own if a larger factor moved into them.
@@ -69,8 +69,9 @@ template <typename T>
 Tensor scaled(const Tensor& weights, size_t axis, const AffineOp& step) {
   const Tensor result = Tensor::allocate(weights.dtype(), weights.shape());
   const int64_t run = step.operand.size() == 1 ? weights.size() : strides_of(weights.shape())[axis];
-  const bool is_safe = step.function == Mul ? scale_runs<T>(result, weights, step.operand, run, std::multiplies<T>())
-                                            : scale_runs<T>(result, weights, step.operand, run, std::divides<T>());
+  const bool is_safe = step.function == Operation::Mul
+                           ? scale_runs<T>(result, weights, step.operand, run, std::multiplies<T>())
+                           : scale_runs<T>(result, weights, step.operand, run, std::divides<T>());
   return is_safe ? result : Tensor();
 }
 
@@ -138,7 +139,7 @@ Value fold(Value x, const AffineOp& step) {
     inputs[2] = elementwise(step.function, {inputs[2], per_feature(graph, step, *features)});
   } else if (step.is_shift()) {
     const Value shift = per_feature(graph, step, *features);
-    inputs.push_back(step.function == Add ? shift : -shift);
+    inputs.push_back(step.function == Operation::Add ? shift : -shift);
   }
   graph.absorb_origin(product);
   return graph.add(product.op, inputs).front();
@@ -148,8 +149,10 @@ bool runs_along_last_axis(const Tensor& c) { return c && (c.shape().empty() || c
 
 Value fold_into_product(Value y) {
   const auto f = match<Elementwise>(y);
-  if (!f || (f->function != Add && f->function != Sub && f->function != Mul && f->function != Div)) return {};
-  const bool is_swapped = (f->function == Add || f->function == Mul) && !f[1].constant();
+  if (!f || (f->function != Operation::Add && f->function != Operation::Sub && f->function != Operation::Mul &&
+             f->function != Operation::Div))
+    return {};
+  const bool is_swapped = (f->function == Operation::Add || f->function == Operation::Mul) && !f[1].constant();
   const Value x = f[is_swapped ? 1 : 0];
   const Tensor& c = f[is_swapped ? 0 : 1].constant();
   if (!runs_along_last_axis(c) || !same(x.shape(), y.shape())) return {};

@@ -9,7 +9,7 @@ namespace ferrule::passes {
 namespace {
 
 using namespace ops;
-using enum loop::Operation;
+using loop::Operation;
 
 Match<Elementwise> match_function(loop::Operation function, Value y) {
   const auto f = match<Elementwise>(y);
@@ -25,24 +25,24 @@ std::optional<int64_t> reduced_axis(Value total, loop::Operation combine, Value 
 
 /// `form(x, axis)`, if `powers` is exp(x - max(x)) and `total` is their sum, both along that axis.
 Value raise(Value (*form)(Value, int64_t), Value powers, Value total) {
-  const auto shifted = match_function(Sub, match_function(Exp, powers)[0]);
+  const auto shifted = match_function(Operation::Sub, match_function(Operation::Exp, powers)[0]);
   if (!shifted) return {};
-  const std::optional<int64_t> axis = reduced_axis(shifted[1], Max, shifted[0]);
-  return axis && axis == reduced_axis(total, Add, powers) ? form(shifted[0], *axis) : Value();
+  const std::optional<int64_t> axis = reduced_axis(shifted[1], Operation::Max, shifted[0]);
+  return axis && axis == reduced_axis(total, Operation::Add, powers) ? form(shifted[0], *axis) : Value();
 }
 
 /// e / sum(e)
 Value written_out_softmax(Value y) {
-  const auto quotient = match_function(Div, y);
+  const auto quotient = match_function(Operation::Div, y);
   return raise(softmax, quotient[0], quotient[1]);
 }
 
 /// s - log(sum(exp(s)))
 Value written_out_log_softmax(Value y) {
-  const auto difference = match_function(Sub, y);
-  const Value total = match_function(Log, difference[1])[0];
+  const auto difference = match_function(Operation::Sub, y);
+  const Value total = match_function(Operation::Log, difference[1])[0];
   const Value powers = match<Reduce>(total)[0];
-  return match_function(Exp, powers)[0] == difference[0] ? raise(log_softmax, powers, total) : Value();
+  return match_function(Operation::Exp, powers)[0] == difference[0] ? raise(log_softmax, powers, total) : Value();
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ namespace ferrule::passes {
 namespace {
 
 using namespace ops;
-using enum loop::Operation;
+using loop::Operation;
 
 /// The one number that a constant holds throughout.
 std::optional<double> number_in(Value x) {
@@ -36,18 +36,21 @@ bool has_exact_reciprocal(double c, DType dtype) {
 /// f(x, c), but for broadcasting.
 Value with_number(loop::Operation f, Value x, double c) {
   const bool has_signed_zero = is_float(x.dtype());  // Then x + 0 is not x, since -0 + 0 is 0.
-  if (f == Add && c == 0 && (!has_signed_zero || std::signbit(c))) return x;
-  if (f == Sub && c == 0 && !std::signbit(c)) return x;
-  if ((f == Mul || f == Div || f == TruncDiv || f == FloorDiv || f == Pow) && c == 1) return x;
-  if (f == Div && has_exact_reciprocal(c, x.dtype())) return x * (1 / c);
-  if (f == Pow && c == 2) return x * x;
+  if (f == Operation::Add && c == 0 && (!has_signed_zero || std::signbit(c))) return x;
+  if (f == Operation::Sub && c == 0 && !std::signbit(c)) return x;
+  if ((f == Operation::Mul || f == Operation::Div || f == Operation::TruncDiv || f == Operation::FloorDiv ||
+       f == Operation::Pow) &&
+      c == 1)
+    return x;
+  if (f == Operation::Div && has_exact_reciprocal(c, x.dtype())) return x * (1 / c);
+  if (f == Operation::Pow && c == 2) return x * x;
   return {};
 }
 
 Value number_operand(Value y) {
   const auto f = match<Elementwise>(y);
   if (!f.is_unconditional() || arity_of(f->function) != 2) return {};
-  const bool is_swapped = (f->function == Add || f->function == Mul) && !f[1].constant();
+  const bool is_swapped = (f->function == Operation::Add || f->function == Operation::Mul) && !f[1].constant();
   const std::optional<double> c = number_in(f[is_swapped ? 0 : 1]);
   const Value simpler = c ? with_number(f->function, f[is_swapped ? 1 : 0], *c) : Value();
   return simpler ? broadcast(simpler, y.shape()) : Value();
@@ -56,7 +59,7 @@ Value number_operand(Value y) {
 /// select(true, a, b) = a, and select(false, a, b) = b
 Value known_choice(Value y) {
   const auto f = match<Elementwise>(y);
-  if (!f.is_unconditional() || f->function != Select) return {};
+  if (!f.is_unconditional() || f->function != Operation::Select) return {};
   const std::optional<double> condition = number_in(f[0]);
   return condition ? broadcast(f[*condition != 0 ? 1 : 2], y.shape()) : Value();
 }

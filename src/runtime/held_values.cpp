@@ -8,10 +8,10 @@
 namespace ferrule::runtime {
 namespace {
 
-uintptr_t address_of(const void* object) { return reinterpret_cast<uintptr_t>(object); }
+uintptr_t identity_of(const void* object) { return reinterpret_cast<uintptr_t>(object); }
 
 /// Adds up the memory of values. Sequences share their tensors, so each is counted once.
-class Tally {
+class HeldBytes {
  public:
   void add(const ffi::Any& value) {
     if (value.tag() == FERRULE_TENSOR) {
@@ -33,7 +33,7 @@ class Tally {
 
 HeldValues::Held& HeldValues::add_handle(ffi::Any value) {
   auto held = std::make_unique<Held>(std::move(value));
-  const uintptr_t address = held->first_address = address_of(held->handle);
+  const uintptr_t address = held->first_address = identity_of(held->handle);
   return *by_last_address_.emplace(address, std::move(held)).first->second;
 }
 
@@ -52,8 +52,8 @@ const Tensor& HeldValues::hold_strings(const Tensor& strings) {
   auto held = std::make_unique<Held>(strings.copy());
   const Tensor& copy = held->value.tensor();
   const bool is_empty = copy.size() == 0;
-  held->first_address = is_empty ? address_of(held->handle) : address_of(&copy.string_at(0));
-  const uintptr_t last_address = is_empty ? held->first_address : address_of(&copy.string_at(copy.size() - 1));
+  held->first_address = is_empty ? identity_of(held->handle) : identity_of(&copy.string_at(0));
+  const uintptr_t last_address = is_empty ? held->first_address : identity_of(&copy.string_at(copy.size() - 1));
   by_last_address_.emplace(last_address, std::move(held));
   return copy;
 }
@@ -75,7 +75,7 @@ int64_t HeldValues::collect(std::span<const std::span<const std::byte>> roots) {
   for (const std::span<const std::byte> memory : roots) mark(memory);
   std::erase_if(by_last_address_,
                 [](const auto& entry) { return !entry.second->is_marked && !entry.second->is_input; });
-  Tally tally;
+  HeldBytes tally;
   for (const auto& [address, held] : by_last_address_) {
     held->is_marked = false;
     if (!held->is_input) tally.add(held->value);

@@ -22,7 +22,7 @@ int lanes_for(const Group& group, const Target& target) {
   return has_addresses ? 1 : target.vector_bytes / bytes_of(DType::F32);
 }
 
-int64_t bytes_in(const TensorType& type) { return loop::estimate(product(type.shape)) * bytes_of(type.dtype); }
+int64_t estimated_bytes(const TensorType& type) { return loop::estimate(product(type.shape)) * bytes_of(type.dtype); }
 
 Origin origin_of(const Group& group) {
   Origin origin = group.anchor != nullptr ? group.anchor->origin : group.root().origin;
@@ -116,7 +116,7 @@ loop::Buffer KernelWriter::scratch(DType dtype, const Dim& elements) {
 
 Kernel KernelWriter::finish(std::string kind) {
   Kernel kernel{.function = {.parameters = {result.pointer}, .body = code.finish()},
-                .step = {.kind = std::move(kind), .origin = origin_of(group), .bytes = bytes_in(result)}};
+                .step = {.kind = std::move(kind), .origin = origin_of(group), .bytes = estimated_bytes(result)}};
 
   // Generators look at formulas that they do not always go on to use, so only what the code mentions is passed.
   std::vector<Expr> needed = loop::free_variables(kernel.function.body);
@@ -142,7 +142,7 @@ Kernel KernelWriter::finish(std::string kind) {
   const auto count_read = [&](int64_t bytes, DType dtype) {
     kernel.step.bytes += std::min(bytes / bytes_of(dtype), most_read / bytes_of(result.dtype)) * bytes_of(dtype);
   };
-  for (const Value input : kernel.inputs) count_read(bytes_in(input.type()), input.dtype());
+  for (const Value input : kernel.inputs) count_read(estimated_bytes(input.type()), input.dtype());
   for (const Weight& weight : kernel.weights) count_read(weight.bytes, weight.source.dtype());
   return kernel;
 }

@@ -10,8 +10,6 @@
 namespace ferrule::script {
 namespace {
 
-using enum Token::Kind;
-
 constexpr size_t max_block_depth = 100;
 constexpr size_t tab_width = 8;
 
@@ -39,6 +37,8 @@ bool is_word_part(char c) {
 }
 
 class Tokenizer {
+  using enum Token::Kind;
+
  public:
   explicit Tokenizer(std::string_view source) : rest_(source) {
     if (rest_.starts_with("\xef\xbb\xbf")) rest_.remove_prefix(3);

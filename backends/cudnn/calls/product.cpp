@@ -17,13 +17,13 @@ constexpr uint64_t most_workspace_bytes = uint64_t{32} << 20;
 /// The heuristic is not told that a residual lies apart from the result, which not every kernel allows.
 constexpr int most_candidates = 8;
 
-void check(cublasStatus_t status) {
+void check_cublas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) refuse(std::string("cuBLASLt gave ") + cublasLtGetStatusName(status));
 }
 
 cublasLtHandle_t handle() {
   static cublasLtHandle_t shared = nullptr;
-  if (shared == nullptr) check(cublasLtCreate(&shared));
+  if (shared == nullptr) check_cublas(cublasLtCreate(&shared));
   return shared;
 }
 
@@ -36,25 +36,26 @@ cudaDataType type_of(Precision precision) {
 Owner<cublasLtMatrixLayout_t> layout_of(const Layer& layer, Product::Factor factor, int64_t down, int64_t across) {
   if (factor.is_transposed) std::swap(down, across);
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, type_of(layer.precision), across, down, across));
+  check_cublas(cublasLtMatrixLayoutCreate(&layout, type_of(layer.precision), across, down, across));
   const Owner<cublasLtMatrixLayout_t> owner(layout, cublasLtMatrixLayoutDestroy);
   const auto count = static_cast<int32_t>(std::get<Product>(layer.operation).batch);
   const int64_t stride = factor.is_batched ? down * across : 0;
   if (count == 1) return owner;
-  check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
-  check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
+  check_cublas(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
+  check_cublas(
+      cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
   return owner;
 }
 
 template <typename Type>
 void set(const Owner<cublasLtMatmulDesc_t>& operation, cublasLtMatmulDescAttributes_t attribute, Type value) {
-  check(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(Type)));
+  check_cublas(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(Type)));
 }
 
 Owner<cublasLtMatmulDesc_t> operation_of(const Layer& layer, const Product& product) {
   const bool may_use_tf32 = layer.precision == Precision::Tf32;
   cublasLtMatmulDesc_t created = nullptr;
-  check(
+  check_cublas(
       cublasLtMatmulDescCreate(&created, may_use_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
   const Owner<cublasLtMatmulDesc_t> operation(created, cublasLtMatmulDescDestroy);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, product.right.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -69,10 +70,10 @@ Owner<cublasLtMatmulDesc_t> operation_of(const Layer& layer, const Product& prod
 
 Owner<cublasLtMatmulPreference_t> preference(Precision precision) {
   cublasLtMatmulPreference_t created = nullptr;
-  check(cublasLtMatmulPreferenceCreate(&created));
+  check_cublas(cublasLtMatmulPreferenceCreate(&created));
   const Owner<cublasLtMatmulPreference_t> owner(created, cublasLtMatmulPreferenceDestroy);
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    check(cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value));
+    check_cublas(cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value));
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes);
   // The other ways to finish a sum that is split keep its parts in the result's type.
@@ -97,8 +98,9 @@ Call cublas_product(const Layer& layer) {
 
   std::vector<cublasLtMatmulHeuristicResult_t> kernels(most_candidates);
   int count = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(handle(), operation.get(), a.get(), b.get(), d.get(), d.get(),
-                                       preference(layer.precision).get(), most_candidates, kernels.data(), &count));
+  check_cublas(cublasLtMatmulAlgoGetHeuristic(handle(), operation.get(), a.get(), b.get(), d.get(), d.get(),
+                                              preference(layer.precision).get(), most_candidates, kernels.data(),
+                                              &count));
   kernels.resize(count);
 
   Candidates candidates;
@@ -109,9 +111,10 @@ Call cublas_product(const Layer& layer) {
       const float alpha = 1;
       const float beta = layer.has(Residual) ? 1 : 0;
       if (layer.has(Bias)) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, at[Bias]);
-      check(cublasLtMatmul(handle(), operation.get(), &alpha, at[Right], a.get(), at[Left], b.get(), &beta,
-                           at[layer.has(Residual) ? Residual : Result], d.get(), at[Result], d.get(), &kernel.algo,
-                           launch.workspace, kernel.workspaceSize, static_cast<cudaStream_t>(launch.stream)));
+      check_cublas(cublasLtMatmul(handle(), operation.get(), &alpha, at[Right], a.get(), at[Left], b.get(), &beta,
+                                  at[layer.has(Residual) ? Residual : Result], d.get(), at[Result], d.get(),
+                                  &kernel.algo, launch.workspace, kernel.workspaceSize,
+                                  static_cast<cudaStream_t>(launch.stream)));
     };
     candidates.emplace_back([=] { return Call{multiply, kernel.workspaceSize}; });
   }

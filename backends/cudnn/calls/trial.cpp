@@ -33,7 +33,7 @@ const Driver& driver() {
   return functions;
 }
 
-void check(CUresult result) {
+void check_driver(CUresult result) {
   if (result == CUDA_SUCCESS) return;
   if (result == CUDA_ERROR_OUT_OF_MEMORY) throw api::Error(FERRULE_RESOURCE_ERROR, "the GPU is out of memory");
   throw api::Error(FERRULE_INTERNAL_ERROR, "the trial of a kernel ended with CUDA error " + std::to_string(result));
@@ -42,10 +42,10 @@ void check(CUresult result) {
 std::shared_ptr<void> filled(size_t bytes, unsigned char byte) {
   if (bytes == 0) return nullptr;
   CUdeviceptr address = 0;
-  check(driver().allocate(&address, bytes));
+  check_driver(driver().allocate(&address, bytes));
   const std::shared_ptr<void> memory(reinterpret_cast<void*>(address), [address](void*) { driver().free(address); });
-  check(driver().fill(address, byte, bytes, trial_stream()));
-  check(driver().wait(trial_stream()));
+  check_driver(driver().fill(address, byte, bytes, trial_stream()));
+  check_driver(driver().wait(trial_stream()));
   return memory;
 }
 
@@ -72,9 +72,9 @@ bool gives_nan(const Call& call, const Layer& layer, unsigned char given, unsign
     throw;
   }
   std::vector<uint16_t> halves(std::min<size_t>(layer.bytes(Result), 1 << 16) / 2);
-  check(
+  check_driver(
       driver().download(halves.data(), reinterpret_cast<CUdeviceptr>(result.get()), halves.size() * 2, trial_stream()));
-  check(driver().wait(trial_stream()));
+  check_driver(driver().wait(trial_stream()));
   return std::ranges::any_of(halves, [&](uint16_t half) { return is_nan(half, layer.precision); });
 }
 
@@ -82,7 +82,7 @@ bool gives_nan(const Call& call, const Layer& layer, unsigned char given, unsign
 
 CUstream trial_stream() {
   static CUstream stream = nullptr;
-  if (stream == nullptr) check(driver().create_stream(&stream, CU_STREAM_NON_BLOCKING));
+  if (stream == nullptr) check_driver(driver().create_stream(&stream, CU_STREAM_NON_BLOCKING));
   return stream;
 }
 

@@ -21,7 +21,7 @@ struct LayerInput {
 };
 
 /// The input of a layer, as an output of the program.
-struct Tap {
+struct TappedInput {
   const Node* reader;
   int64_t channel_axis;
   size_t input;
@@ -34,11 +34,11 @@ LayerChoice describe(const Layer& layer, const ProgramInfo& info) {
   return {layer.key, source.name, source.op};
 }
 
-Program with_taps(const Program& program, std::span<const Tap> taps) {
+Program with_taps(const Program& program, std::span<const TappedInput> taps) {
   std::vector<std::string> names;
   for (size_t i = 0; i < taps.size(); ++i) names.push_back(fmt::format("{}{}", own_prefix, i));
   const auto name_input = [&](GraphBuilder& graph, const Node& node, Values inputs) -> Values {
-    const auto tap = std::ranges::find(taps, &node, &Tap::reader);
+    const auto tap = std::ranges::find(taps, &node, &TappedInput::reader);
     if (tap == taps.end()) return {};
     inputs[0] = ops::identity(inputs[0]);
     GraphBuilder::set_name(inputs[0], names[tap - taps.begin()]);
@@ -65,7 +65,7 @@ class Calibration {
   }
 
  private:
-  std::vector<Tap> add_layers(const Program& program) {
+  std::vector<TappedInput> add_layers(const Program& program) {
     const std::vector<Layer> layers = layers_of(program);
     std::unordered_set<const Node*> products;
     for (const Layer& layer : layers) {
@@ -73,7 +73,7 @@ class Calibration {
     }
     const std::unordered_set<int> residuals = passes::residuals_among(program, products);
 
-    std::vector<Tap> taps;
+    std::vector<TappedInput> taps;
     std::map<std::pair<int, int64_t>, size_t> input_at;
     for (const Layer& layer : layers) {
       if (std::ranges::count(layers_, layer.key, &LayerChoice::key) == 0)
@@ -104,7 +104,7 @@ class Calibration {
     for (const Testbed::Sample& sample : testbed_.samples()) {
       if (sample.is_held_aside) continue;
       const std::vector<ffi::Any> values = Testbed::run(tapped, sample);
-      const std::vector<Tap>& taps = taps_[sample.variant];
+      const std::vector<TappedInput>& taps = taps_[sample.variant];
       for (size_t i = 0; i < taps.size(); ++i)
         inputs_[taps[i].input].statistics.add(values[i].tensor(), taps[i].channel_axis);
     }
@@ -113,8 +113,8 @@ class Calibration {
   const Testbed& testbed_;
   std::vector<LayerChoice> layers_;
   std::vector<LayerInput> inputs_;
-  std::map<std::string, size_t> input_of_;  ///< By a layer's key.
-  std::vector<std::vector<Tap>> taps_;      ///< For each variant.
+  std::map<std::string, size_t> input_of_;      ///< By a layer's key.
+  std::vector<std::vector<TappedInput>> taps_;  ///< For each variant.
 };
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace {
 
 constexpr double unrelated = 1;
 
-double number_at(const Tensor& tensor, int64_t i) {
+double real_at(const Tensor& tensor, int64_t i) {
   return tensor.dtype() == DType::F32 ? tensor.get<float>(i) : tensor.at(i).cast(DType::F64).real();
 }
 
@@ -19,8 +19,8 @@ double tensor_error(const Tensor& ours, const Tensor& exact) {
   double our_squares = 0;
   double exact_squares = 0;
   for (int64_t i = 0; i < exact.size(); ++i) {
-    const double a = number_at(ours, i);
-    const double b = number_at(exact, i);
+    const double a = real_at(ours, i);
+    const double b = real_at(exact, i);
     if (std::isfinite(a) && std::isfinite(b)) {
       dot += a * b;
       our_squares += a * a;

@@ -1,4 +1,5 @@
 #include "driver/tuning/testbed.h"
+#include "driver/verify/compare.h"
 
 #include <algorithm>
 #include <cmath>
@@ -15,16 +16,6 @@ namespace {
 constexpr size_t one_held_aside_in = 4;
 
 /// An infinity may be meant, as in a mask.
-bool has_nan(const ffi::Any& value) {
-  if (value.tag() == FERRULE_LIST) return std::ranges::any_of(value.items(), has_nan);
-  if (value.tag() != FERRULE_TENSOR || !is_float(value.tensor().dtype())) return false;
-  const Tensor& tensor = value.tensor();
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (std::isnan(tensor.dtype() == DType::F32 ? tensor.get<float>(i) : tensor.at(i).real())) return true;
-  }
-  return false;
-}
-
 std::vector<ffi::Any> arranged(const NamedInputs& given, std::span<const runtime::Port> ports) {
   std::vector<ffi::Any> inputs(ports.size());
   for (const auto& [name, value] : given) {

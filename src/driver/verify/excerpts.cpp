@@ -11,7 +11,6 @@
 namespace ferrule::driver {
 namespace {
 
-bool is_symbol(const Dim& dim) { return dim.operation() == loop::Operation::Variable; }
 bool is_handle(Value value) { return value.dtype() == DType::Handle; }
 
 void add_symbols(std::vector<Dim>& symbols, const Dim& dim) {

@@ -74,7 +74,7 @@ ItemType outside(ItemType type, const ops::LocalSymbols& locals) {
 }
 
 bool same(const ItemType& a, const ItemType& b) {
-  const auto same_shape = [](const Shape& x, const Shape& y) { return ferrule::same(x, y); };
+  const auto same_shape = [](const Shape& x, const Shape& y) { return same(x, y); };
   return a.dtype == b.dtype && a.is_sequence == b.is_sequence && a.is_optional == b.is_optional &&
          std::ranges::equal(a.shapes, b.shapes, same_shape);
 }

@@ -14,6 +14,7 @@ ItemType declared_type(const DeclaredPort& port);
 ItemType either(ItemType a, const ItemType& b);
 /// Forgets the sizes that mean nothing outside a region.
 ItemType outside(ItemType type, const ops::LocalSymbols& locals);
+using ferrule::same;
 bool same(const ItemType& a, const ItemType& b);
 
 /// A handle on any item.

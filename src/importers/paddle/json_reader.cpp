@@ -74,7 +74,7 @@ bool is_persistable(const Json& operation) {
   return !flags.numbers.empty() && flags.numbers.front().integer() != 0;
 }
 
-class Reader {
+class JsonReader {
  public:
   Model read(const Json& file) && {
     if (!file.contains("base_code") || file.at("base_code").at("magic") != "pir") {
@@ -198,7 +198,7 @@ Model read_json(std::string_view text) {
     check_node_count(++operations);
   }
   try {
-    return Reader().read(Json::parse(text));
+    return JsonReader().read(Json::parse(text));
   } catch (const Json::exception& error) {
     throw model_error("it is cut short, or is not a Paddle program: {}", error.what());
   }

@@ -77,9 +77,9 @@ int64_t index_in(const Operation& operation, const std::string& attribute) {
   throw model_error("a {} operator has no attribute \"{}\"", operation.op, attribute);
 }
 
-class Reader {
+class PdmodelReader {
  public:
-  explicit Reader(std::string_view program) {
+  explicit PdmodelReader(std::string_view program) {
     int64_t operations = 0;
     for (Fields field(program); field.next();) {
       if (field.number() != 1) continue;
@@ -198,7 +198,7 @@ Variable read_tensor_description(std::string_view message) {
 
 Model read_pdmodel(std::string_view bytes) {
   try {
-    return Reader(bytes).read();
+    return PdmodelReader(bytes).read();
   } catch (const protozero::exception&) {
     throw model_error("it is cut short, or is not a Paddle program");
   }

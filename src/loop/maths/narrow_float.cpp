@@ -11,7 +11,7 @@ namespace {
 using enum FloatFormat::Specials;
 
 // The layout of float32.
-constexpr int mantissa_bits = 23;
+constexpr int single_mantissa_bits = 23;
 constexpr int bias = 127;
 constexpr int infinity_bits = 0x7f800000;
 constexpr int nan_bits = 0x7fc00000;
@@ -21,27 +21,27 @@ constexpr int magnitude_mask = 0x7fffffff;
 DType container_of(DType dtype) { return bytes_of(dtype) == 1 ? DType::U8 : DType::U16; }
 Expr reinterpret(DType dtype, const Expr& x) { return make_node(Operation::Bitcast, x.type().with(dtype), {x}); }
 
-Expr bit_pattern(const Expr& x) { return bitcast(DType::I32, x); }
+Expr single_bits(const Expr& x) { return bitcast(DType::I32, x); }
 int sign_position(const FloatFormat& format) { return format.exponent_bits + format.mantissa_bits; }
 
 Expr decode_power_of_two(const FloatFormat& format, const Expr& code) {
-  const int smallest = 1 << (mantissa_bits - 1);  // 2^-127 is subnormal in float32.
-  return select(code == format.nan_bits(), nan_bits, max(code << mantissa_bits, smallest));
+  const int smallest = 1 << (single_mantissa_bits - 1);  // 2^-127 is subnormal in float32.
+  return select(code == format.nan_bits(), nan_bits, max(code << single_mantissa_bits, smallest));
 }
 
 Expr encode_power_of_two(const FloatFormat& format, const Expr& x) {
-  const int half = 1 << (mantissa_bits - 1);
-  const Expr nearest = select(bit_pattern(x) < half + half / 2, 0, (bit_pattern(x) + half) >> mantissa_bits);
+  const int half = 1 << (single_mantissa_bits - 1);
+  const Expr nearest = select(single_bits(x) < half + half / 2, 0, (single_bits(x) + half) >> single_mantissa_bits);
   return select(x > 0.0, nearest, format.nan_bits());
 }
 
 Expr decode(const FloatFormat& format, const Expr& code) {
-  const int shift = mantissa_bits - format.mantissa_bits;
+  const int shift = single_mantissa_bits - format.mantissa_bits;
   if (format.bias == bias) return code << shift;
 
   const Expr magnitude = code & (format.sign_bit() - 1);
-  const Expr normal = (magnitude << shift) + ((bias - format.bias) << mantissa_bits);
-  const Expr subnormal = bit_pattern(cast(DType::F32, magnitude) * format.decode(1));
+  const Expr normal = (magnitude << shift) + ((bias - format.bias) << single_mantissa_bits);
+  const Expr subnormal = single_bits(cast(DType::F32, magnitude) * format.decode(1));
   Expr bits = select(magnitude < (1 << format.mantissa_bits), subnormal, normal);
   if (format.specials == Ieee) bits = select(magnitude > format.largest_bits(), bits | infinity_bits, bits);
   if (format.specials == NanOnly) bits = select(magnitude == format.nan_bits(), nan_bits, bits);
@@ -57,23 +57,24 @@ Expr round_off(const Expr& bits, int shift) {
 
 /// With float32's own exponent only the last bits go, and the sign can stay where it is.
 Expr encode_bfloat16(const FloatFormat& format, const Expr& x) {
-  const Expr quiet = (bit_pattern(x) & ~magnitude_mask) | nan_bits;
+  const Expr quiet = (single_bits(x) & ~magnitude_mask) | nan_bits;
   const Expr is_nan = x != x;  // NOLINT(misc-redundant-expression)
-  return round_off(select(is_nan, quiet, bit_pattern(x)), mantissa_bits - format.mantissa_bits);
+  return round_off(select(is_nan, quiet, single_bits(x)), single_mantissa_bits - format.mantissa_bits);
 }
 
 Expr encode(const FloatFormat& format, const Expr& x) {
   if (format.bias == bias) return encode_bfloat16(format, x);
-  const Expr magnitude = bit_pattern(x) & magnitude_mask;
-  Expr code = round_off(magnitude - ((bias - format.bias) << mantissa_bits), mantissa_bits - format.mantissa_bits);
+  const Expr magnitude = single_bits(x) & magnitude_mask;
+  Expr code = round_off(magnitude - ((bias - format.bias) << single_mantissa_bits),
+                        single_mantissa_bits - format.mantissa_bits);
 
   // Adding a number whose last place is the smallest subnormal value makes the hardware do the rounding.
-  const Expr anchor = constant(x.type(), std::ldexp(format.decode(1), mantissa_bits));
-  const Expr subnormal = bit_pattern(abs(x) + anchor) - bit_pattern(anchor);
+  const Expr anchor = constant(x.type(), std::ldexp(format.decode(1), single_mantissa_bits));
+  const Expr subnormal = single_bits(abs(x) + anchor) - single_bits(anchor);
   code = select(abs(x) < std::ldexp(1.0, 1 - format.bias), subnormal, min(code, format.overflow_bits()));
   code = select(magnitude > infinity_bits, format.nan_bits(), code);
 
-  const Expr with_sign = code | ((bit_pattern(x) >> 31) & format.sign_bit());
+  const Expr with_sign = code | ((single_bits(x) >> 31) & format.sign_bit());
   return format.specials == UnsignedZero ? select(code == 0, code, with_sign) : with_sign;
 }
 
@@ -94,7 +95,7 @@ Expr narrow_from_float32(DType dtype, const Expr& x) {
 Expr round_to_odd_float32(const Expr& x) {
   const Expr nearest = cast(DType::F32, x);
   const Expr back = cast(DType::F64, nearest);
-  const Expr truncated = bit_pattern(nearest) - cast(DType::I32, abs(back) > abs(x));
+  const Expr truncated = single_bits(nearest) - cast(DType::I32, abs(back) > abs(x));
   return bitcast(DType::F32, truncated | cast(DType::I32, back != x));
 }
 

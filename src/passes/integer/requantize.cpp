@@ -11,12 +11,15 @@ namespace ferrule::passes {
 namespace {
 
 using namespace ops;
-using enum loop::Operation;
+using loop::Operation;
 
 /// Bounds the recursion, whatever the model.
 constexpr int max_depth = 8;
 
-bool is_plain_arithmetic(loop::Operation f) { return f == Add || f == Sub || f == Mul || f == Min || f == Max; }
+bool is_plain_arithmetic(loop::Operation f) {
+  return f == Operation::Add || f == Operation::Sub || f == Operation::Mul || f == Operation::Min ||
+         f == Operation::Max;
+}
 
 /// Whether `x` can be divided by a scale at no cost when the model runs.
 bool takes_division(Value x, int depth = 0) {
@@ -27,7 +30,7 @@ bool takes_division(Value x, int depth = 0) {
   const auto f = match<Elementwise>(x);
   if (!f || is_shared || !is_plain_arithmetic(f->function)) return false;
   const auto takes = [&](Value operand) { return takes_division(operand, depth + 1); };
-  if (f->function == Mul) return takes(f[0]);
+  if (f->function == Operation::Mul) return takes(f[0]);
   const auto is_constant = [](Value operand) {
     const auto reshaped = match<Reshape>(operand);
     return static_cast<bool>((reshaped ? reshaped[0] : operand).constant());
@@ -60,14 +63,14 @@ Value divided(Value x, Value scale, Value addend = {}) {
         cast(is_zero_constant(wide[2]) ? wide[0] : cast(wide[0], exact) - cast(spread(wide[2]), exact), DType::F32);
     const Value factor = spread(cast(wide[1], DType::F32) / scale);
     // One instruction either way. As a plain product it would be folded into a depthwise convolution's whole weights.
-    return elementwise(MultiplyAdd, {steps, factor, addend ? addend : scalar_like(x, 0)});
+    return elementwise(Operation::MultiplyAdd, {steps, factor, addend ? addend : scalar_like(x, 0)});
   }
   if (addend) return divided(x, scale) + addend;
   if (!takes_division(x)) return x / scale;
   const auto f = match<Elementwise>(x);
   x.builder().absorb_origin(*f.node);
-  if (f->function == Mul) return divided(f[0], scale) * f[1];
-  if (f->function == Add) return divided(f[0], scale, divided(f[1], scale));
+  if (f->function == Operation::Mul) return divided(f[0], scale) * f[1];
+  if (f->function == Operation::Add) return divided(f[0], scale, divided(f[1], scale));
   const Value first = divided(f[0], scale);
   return elementwise(f->function, {first, divided(f[1], scale)});
 }

@@ -20,7 +20,7 @@ namespace {
 
 using namespace ops;
 using enum DType;
-using enum loop::Operation;
+using loop::Operation;
 
 /// A constant that broadcasts along one axis of `x`, with `function` of each channel's scale.
 Value per_channel(Value x, int64_t axis, const InputCoding& coding, FunctionRef<float(float)> function) {
@@ -34,7 +34,7 @@ Value per_channel(Value x, int64_t axis, const InputCoding& coding, FunctionRef<
 /// What `x` is the ReLU of, if it is one.
 Value before_relu(Value x) {
   const auto f = match<Elementwise>(x);
-  if (!f || f->function != Max) return {};
+  if (!f || f->function != Operation::Max) return {};
   const Value floor = match<Broadcast>(f[1])[0];
   return is_zero_constant(floor ? floor : f[1]) ? f[0] : Value();
 }
@@ -42,8 +42,8 @@ Value before_relu(Value x) {
 /// Whether `x` takes maxima within each channel, which are the same before rounding and after.
 bool is_max_pool(Value x, int64_t axis) {
   const auto pool = match<ReduceWindow>(x);
-  return pool && pool->combine == Max && pool[0].uses() == 1 && pool->window[axis] == 1 && pool->strides[axis] == 1 &&
-         pool->before[axis].is(0) && pool->after[axis].is(0);
+  return pool && pool->combine == Operation::Max && pool[0].uses() == 1 && pool->window[axis] == 1 &&
+         pool->strides[axis] == 1 && pool->before[axis].is(0) && pool->after[axis].is(0);
 }
 
 class ByteWriter {
@@ -79,8 +79,8 @@ class ByteWriter {
     // The scaling may join another product's kernel, which should not be taken for this one's.
     graph.set_origin({});
     const Value bias = inputs.size() > 2 ? inputs[2] : Value();
-    const Value result =
-        elementwise(MultiplyAdd, {cast(sums, F32), constant(graph, weights.scales), shifts(graph, weights, bias)});
+    const Value result = elementwise(Operation::MultiplyAdd,
+                                     {cast(sums, F32), constant(graph, weights.scales), shifts(graph, weights, bias)});
     graph.set_origin(node.origin);
     return result;
   }
@@ -141,7 +141,7 @@ class ByteWriter {
     constexpr float anchor = 0x1.8p23F;
     const Value factors = per_channel(x, axis, coding, [](float scale) { return 1 / scale; });
     const Value shift = scalar(graph, F32, static_cast<double>(anchor) + zero_point_of(coding));
-    const Value bits = bitcast(elementwise(MultiplyAdd, {unclamped ? unclamped : x, factors, shift}), I32);
+    const Value bits = bitcast(elementwise(Operation::MultiplyAdd, {unclamped ? unclamped : x, factors, shift}), I32);
     const auto origin = static_cast<double>(std::bit_cast<int32_t>(anchor));
     const double lowest = origin + static_cast<double>(lowest_integer(byte_));
     return cast(clamp(bits, lowest, lowest + UINT8_MAX) - origin, byte_);
@@ -154,7 +154,7 @@ class ByteWriter {
 
 bool is_addition(const Node& node) {
   const auto* f = node.op.as<Elementwise>();
-  return f != nullptr && f->function == Add;
+  return f != nullptr && f->function == Operation::Add;
 }
 
 /// How many of `products` read each value, by its id.

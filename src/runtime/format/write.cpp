@@ -27,7 +27,7 @@ void refuse_other_contents(const std::filesystem::path& path) {
 }
 
 /// The weights section. Each weight is there once, in the order of its first use.
-class WeightSection {
+class WeightWriter {
  public:
   WeightPlace place(const Tensor& weight) {
     if (weight.dtype() == DType::String) return {.strings = weight};
@@ -73,7 +73,7 @@ size_t services_for(const Target& target) {
   return std::ranges::find(abi::service_names, "input_on_host") - abi::service_names.begin();
 }
 
-Contents contents_of(const Bundle& bundle, WeightSection& weights) {
+Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
   if (bundle.variants.empty()) {
     throw input_error("the model cannot be saved, since nothing has been compiled yet: {}", bundle.waiting_for)
         .with_help("give sample inputs to `ferrule compile` with -i, or run the model on them before `save`");
@@ -118,7 +118,7 @@ struct Layout {
 
   Header header;
   std::string description;  ///< With zeros after it, up to the weights.
-  WeightSection weights;
+  WeightWriter weights;
 };
 
 }  // namespace

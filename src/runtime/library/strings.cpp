@@ -59,7 +59,7 @@ Strings split_one(std::string_view text, std::string_view delimiter, int64_t max
 }
 
 /// The parts along a new last axis, padded with empty strings, and how many each string has.
-std::vector<Tensor> split(const Tensor& x, const Tensor& delimiter, int64_t max_splits) {
+std::vector<Tensor> split_strings(const Tensor& x, const Tensor& delimiter, int64_t max_splits) {
   std::vector<Strings> rows;
   std::vector<int64_t> counts;
   for (const std::string_view text : strings_of(x)) {
@@ -168,7 +168,7 @@ Tensor parse(const Tensor& texts, const Tensor& like) {
 void add_string_functions(ffi::Registry& registry) {
   registry.add("library.string.equal", equal);
   registry.add("library.string.join", join);
-  registry.add("library.string.split", split);
+  registry.add("library.string.split", split_strings);
   registry.add("library.string.normalise", normalise);
   registry.add("library.string.format", format);
   registry.add("library.string.parse", parse);

@@ -30,7 +30,7 @@ std::optional<Arithmetic> best_arithmetic(const KernelWriter& kernel) {
 }
 
 template <DType Sum>
-bool accepts(const KernelWriter& kernel) {
+bool accepts_convolution(const KernelWriter& kernel) {
   const Node* node = kernel.group.anchor;
   if (node == nullptr || node->op.as<ops::Convolve>() == nullptr) return false;
   const Value weights = node->inputs[1];
@@ -57,7 +57,7 @@ Stored write_padded(KernelWriter& kernel, const Operand& x, std::vector<WindowAx
   return padded;
 }
 
-std::vector<WindowAxis> windows_of(const Node& node) {
+std::vector<WindowAxis> convolution_windows(const Node& node) {
   return node.op.as<ops::Convolve>()->windows(node.inputs[0].type(), node.inputs[1].type());
 }
 
@@ -223,7 +223,7 @@ Strided place_input(KernelWriter& kernel, std::vector<WindowAxis>& windows) {
 }
 
 void write_convolution(KernelWriter& kernel) {
-  std::vector<WindowAxis> windows = windows_of(*kernel.group.anchor);
+  std::vector<WindowAxis> windows = convolution_windows(*kernel.group.anchor);
   const Strided x = place_input(kernel, windows);
   ConvolutionWriter(kernel, x, windows).write(Epilogue(kernel));
 }
@@ -231,10 +231,11 @@ void write_convolution(KernelWriter& kernel) {
 }  // namespace
 
 void convolve_pixels(KernelWriter& kernel, const Strided& x, const Epilogue& epilogue, const PixelList& pixels) {
-  ConvolutionWriter(kernel, x, windows_of(*kernel.group.anchor)).write(epilogue, &pixels);
+  ConvolutionWriter(kernel, x, convolution_windows(*kernel.group.anchor)).write(epilogue, &pixels);
 }
 
-const Generator convolution_generator{"convolution", accepts<DType::F32>, write_convolution};
-const Generator integer_convolution_generator{"integer_convolution", accepts<DType::I32>, write_convolution};
+const Generator convolution_generator{"convolution", accepts_convolution<DType::F32>, write_convolution};
+const Generator integer_convolution_generator{"integer_convolution", accepts_convolution<DType::I32>,
+                                              write_convolution};
 
 }  // namespace ferrule::cpu

@@ -55,7 +55,7 @@ void write_matmul(KernelWriter& kernel) {
 }
 
 template <DType Sum>
-bool accepts(const KernelWriter& kernel) {
+bool accepts_matmul(const KernelWriter& kernel) {
   const Node* node = kernel.group.anchor;
   return node != nullptr && node->output().dtype() == Sum && Matrices::suit(*node) &&
          Matrices(*node).best_arithmetic(kernel);
@@ -63,7 +63,7 @@ bool accepts(const KernelWriter& kernel) {
 
 }  // namespace
 
-const Generator matmul_generator{"matmul", accepts<DType::F32>, write_matmul};
-const Generator integer_matmul_generator{"integer_matmul", accepts<DType::I32>, write_matmul};
+const Generator matmul_generator{"matmul", accepts_matmul<DType::F32>, write_matmul};
+const Generator integer_matmul_generator{"integer_matmul", accepts_matmul<DType::I32>, write_matmul};
 
 }  // namespace ferrule::cpu

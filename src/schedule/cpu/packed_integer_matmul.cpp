@@ -10,6 +10,7 @@
 #include "schedule/cpu/blocked_sums.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/packed_rows.h"
+#include "schedule/cpu/register_tile.h"
 #include "schedule/cpu/threads.h"
 
 namespace ferrule::cpu {
@@ -20,7 +21,6 @@ using loop::Expr;
 using enum DType;
 
 constexpr int tile_rows = 4;
-constexpr int word_bytes = 4;
 // With no dot product of bytes, this many words of 4-bit codes can be summed in 16 bits: 4 * 4 * 15 * 128 < 2^15.
 constexpr int64_t words_in_short_sum = 4;
 
@@ -180,7 +180,7 @@ class PackedIntegerWriter {
   const Buffer run_facts_;
 };
 
-bool accepts(const KernelWriter& kernel) {
+bool accepts_packed_integers(const KernelWriter& kernel) {
   if (!packed_matmul_generator.accepts(kernel)) return false;
   const auto& format = *kernel.group.anchor->op.as<ops::PackedMatMul>();
   const Target& target = kernel.target;
@@ -191,7 +191,7 @@ bool accepts(const KernelWriter& kernel) {
 
 }  // namespace
 
-const Generator packed_integer_matmul_generator{"packed_integer_matmul", accepts,
+const Generator packed_integer_matmul_generator{"packed_integer_matmul", accepts_packed_integers,
                                                 [](KernelWriter& kernel) { PackedIntegerWriter(kernel).write(); }};
 
 }  // namespace ferrule::cpu

@@ -19,7 +19,7 @@ using loop::Buffer;
 using loop::Expr;
 
 // Up to here, converting the codes again for each row costs less than writing them out for a whole tile.
-constexpr int64_t max_thin_rows = 5;
+constexpr int64_t max_unpacking_rows = 5;
 constexpr int float32_fraction_bits = 23;
 constexpr int32_t float32_exponent_mask = 0x7F800000;
 // Each vector of columns has this many sums, so that a multiply-add need not wait for the one before it.
@@ -33,9 +33,9 @@ class PackedWriter {
       : kernel_(kernel), code_(kernel.code), rows_(kernel), weights_(kernel), tile_(weights_.tile) {}
 
   void write() {
-    const Expr are_few = loop::simplify(rows_.count() <= max_thin_rows);
+    const Expr are_few = loop::simplify(rows_.count() <= max_unpacking_rows);
     if (are_few.is(0)) return write_tiled();
-    thin_rows_ = kernel_.temporary({DType::F32, {Dim(max_thin_rows * weights_.padded_depth())}}).buffer();
+    thin_rows_ = kernel_.temporary({DType::F32, {Dim(max_unpacking_rows * weights_.padded_depth())}}).buffer();
     const Expr is_thin = code_.local("is_thin", false);
     code_.when(are_few, [&] { code_.assign(is_thin, copy_rows() < largest_thin_input); });
     code_.when(is_thin, [&] { write_thin(); }, [&] { write_tiled(); });
@@ -166,13 +166,13 @@ class PackedWriter {
   Buffer thin_rows_;
 };
 
-bool accepts(const KernelWriter& kernel) {
+bool accepts_packed(const KernelWriter& kernel) {
   return kernel.group.anchor != nullptr && PackedPanels::suit(*kernel.group.anchor);
 }
 
 }  // namespace
 
-const Generator packed_matmul_generator{"packed_matmul", accepts,
+const Generator packed_matmul_generator{"packed_matmul", accepts_packed,
                                         [](KernelWriter& kernel) { PackedWriter(kernel).write(); }};
 
 }  // namespace ferrule::cpu

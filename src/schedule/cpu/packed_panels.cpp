@@ -18,8 +18,6 @@ using loop::Expr;
 constexpr int64_t run_multiple = PackedPanels::run_multiple;
 // An input that is rounded to bytes has one scale for each run, which fits a longer run less well.
 constexpr int64_t longest_run = 128;
-constexpr int word_bytes = sizeof(int32_t);
-constexpr int64_t cache_line_words = 16;
 constexpr int64_t words_to_fetch_ahead = 512;
 
 /// A panel is as wide as leaves room in the registers for four sums of each vector, and for unpacking.

@@ -11,8 +11,6 @@ namespace {
 using loop::Expr;
 using loop::simplify;
 
-constexpr int64_t word_bytes = 4;
-constexpr int64_t cache_line_words = 16;
 constexpr int64_t max_thin_rows = 2;
 // Reading from more places at once gains nothing, and the sums must fit in sixteen registers.
 constexpr int64_t max_thin_panels = 4;

@@ -11,6 +11,10 @@
 
 namespace ferrule::cpu {
 
+/// Each step of a product reads one word of each factor, whatever the type of its elements.
+inline constexpr int64_t word_bytes = 4;
+inline constexpr int64_t cache_line_words = 16;
+
 /// A block of a matrix product that fits in the vector registers.
 struct TileShape {
   int rows = 1;

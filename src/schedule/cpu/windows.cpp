@@ -206,7 +206,7 @@ class WindowWriter {
   bool skips_rows_of_padding_ = true;  // Unless a weight may not be finite, which makes NaN of a zero.
 };
 
-bool accepts(const KernelWriter& kernel) {
+bool accepts_windows(const KernelWriter& kernel) {
   const Node* node = kernel.group.anchor;
   if (node == nullptr) return false;
   const DType dtype = node->output().dtype();
@@ -221,6 +221,7 @@ bool accepts(const KernelWriter& kernel) {
 
 }  // namespace
 
-const Generator windows_generator{"windows", accepts, [](KernelWriter& kernel) { WindowWriter(kernel).write(); }};
+const Generator windows_generator{"windows", accepts_windows,
+                                  [](KernelWriter& kernel) { WindowWriter(kernel).write(); }};
 
 }  // namespace ferrule::cpu

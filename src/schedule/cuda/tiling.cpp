@@ -16,7 +16,7 @@ constexpr auto thread_tiles = std::to_array<std::pair<int64_t, int64_t>>({{8, 8}
 constexpr auto slice_depths = std::to_array<int64_t>({32, 16, 8, 4});
 constexpr auto part_counts = std::to_array<int64_t>({1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 18, 24, 32, 64, 128});
 constexpr int64_t least_threads = 64;
-constexpr int64_t most_threads = 512;
+constexpr int64_t most_tile_threads = 512;
 /// A line of a slab must be this long to be read from memory in whole sectors.
 constexpr int64_t least_slab_depth = 16;
 constexpr double growth_to_large = 256;
@@ -26,7 +26,7 @@ std::vector<Tiling> candidates(const ProductForm& form) {
   const int64_t greatest_depth = form.depth.size()->bounds.max;
   std::vector<Tiling> all;
   const auto add_slicings = [&](Tiling tiling) {
-    for (; tiling.threads() <= most_threads; tiling.slices *= 2) {
+    for (; tiling.threads() <= most_tile_threads; tiling.slices *= 2) {
       for (const int64_t depth : slice_depths) {
         tiling.slice_depth = depth;
         if (tiling.threads() < least_threads || tiling.slab_depth() < least_slab_depth) continue;

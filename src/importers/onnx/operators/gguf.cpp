@@ -27,7 +27,7 @@ Value shifted_right(Value x, ops::Term count) {
 Value low_bits(Value x, int count) { return x & ops::scalar_like(x, (1 << count) - 1); }
 
 /// The bytes of the blocks.
-struct Blocks {
+struct PackedBlocks {
   Value all;
 
   Value bytes(int64_t first, int64_t count) const { return ops::slice_axis(all, 1, first, count); }
@@ -78,23 +78,23 @@ Value doubled_float4(Value codes) {
   return looked_up(codes, {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12});
 }
 
-Value five_bit_codes(const Blocks& b, int64_t first) {
+Value five_bit_codes(const PackedBlocks& b, int64_t first) {
   return b.codes(first + 4, 16, 4, 16) + b.codes(first, 4, 1, 1) * 16;
 }
 
-Value q2_k(const Blocks& b) {
+Value q2_k(const PackedBlocks& b) {
   const Value parts = b.bytes(0, 16);
   return scaled(b.half(80) * real(low_bits(parts, 4)), b.codes(16, 64, 2, 32)) -
          over_parts(b.half(82) * real(shifted_right(parts, 4)), 256);
 }
 
-Value q3_k(const Blocks& b) {
+Value q3_k(const PackedBlocks& b) {
   const Value scales = b.codes(96, 8, 4, 8) + b.codes(104, 4, 2, 4) * 16 - 32;
   return scaled(b.half(108) * real(scales), b.codes(32, 64, 2, 32) + b.codes(0, 32, 1, 32) * 4 - 4);
 }
 
 /// Q4_K and Q5_K keep eight scales and eight minima, of six bits each, in twelve bytes.
-Value with_six_bit_scales(const Blocks& b, Value codes) {
+Value with_six_bit_scales(const PackedBlocks& b, Value codes) {
   const auto eight = [&](int64_t first, Value nibbles) {
     return real(ops::concat({low_bits(b.bytes(first, 4), 6), nibbles + shifted_right(b.bytes(first, 4), 6) * 16}, 1));
   };
@@ -102,29 +102,29 @@ Value with_six_bit_scales(const Blocks& b, Value codes) {
          over_parts(b.half(2) * eight(8, shifted_right(b.bytes(12, 4), 4)), 256);
 }
 
-Value q6_k(const Blocks& b) {
+Value q6_k(const PackedBlocks& b) {
   return scaled(b.half(208) * real(b.signed_bytes(192, 16)),
                 b.codes(0, 128, 4, 64) + b.codes(128, 64, 2, 32) * 16 - 32);
 }
 
-Value iq4_xs(const Blocks& b) {
+Value iq4_xs(const PackedBlocks& b) {
   const Value scales = b.codes(4, 4, 4, 1) + b.codes(2, 2, 2, 1) * 16 - 32;
   return scaled(b.half(0) * real(scales), nonlinear(b.codes(8, 128, 4, 16)));
 }
 
-Value tq1_0(const Blocks& b) {
+Value tq1_0(const PackedBlocks& b) {
   return scaled(b.half(52), ops::concat({b.trits(0, 32, 5), b.trits(32, 16, 5), b.trits(48, 4, 4)}, 1) - 1);
 }
 
 /// The scale is 2 to the power of its byte less 128, which is subnormal for the bytes 0 and 1.
-Value mxfp4(const Blocks& b) {
+Value mxfp4(const PackedBlocks& b) {
   const Value exponent = b.bytes(0, 1);
   const Value bits = ops::select(exponent < 2, (exponent + 1) * (1 << 21), (exponent - 1) * (1 << 23));
   return scaled(ops::bitcast(bits, DType::F32), doubled_float4(b.codes(1, 16, 4, 16)));
 }
 
 /// The scales are unsigned 8-bit floats with no NaN: its code stands for zero, and with the top bit set for 480.
-Value nvfp4(const Blocks& b) {
+Value nvfp4(const PackedBlocks& b) {
   const Value code = b.bytes(0, 4);
   const Value scales = real(ops::bitcast(cast(low_bits(code, 7), DType::U8), DType::F8E4M3FN));
   const Value special = real(ops::select(ops::equal(code, 0xFF), 480, ops::scalar_like(code, 0)));
@@ -135,30 +135,30 @@ struct Format {
   std::string_view name;
   int64_t elements;
   int64_t bytes;
-  Value (*decode)(const Blocks&);
+  Value (*decode)(const PackedBlocks&);
 };
 
 // clang-format off
 constexpr auto formats = std::to_array<Format>({
-    {"gguf:q1_0", 128, 18, [](const Blocks& b) { return scaled(b.half(0), b.codes(2, 16, 1, 1) * 2 - 1); }},
-    {"gguf:q2_0", 64, 18, [](const Blocks& b) { return scaled(b.half(0), b.codes(2, 16, 2, 1) - 1); }},
-    {"gguf:q4_0", 32, 18, [](const Blocks& b) { return scaled(b.half(0), b.codes(2, 16, 4, 16) - 8); }},
-    {"gguf:q4_1", 32, 20, [](const Blocks& b) { return scaled(b.half(0), b.codes(4, 16, 4, 16)) + b.half(2); }},
-    {"gguf:q5_0", 32, 22, [](const Blocks& b) { return scaled(b.half(0), five_bit_codes(b, 2) - 16); }},
-    {"gguf:q5_1", 32, 24, [](const Blocks& b) { return scaled(b.half(0), five_bit_codes(b, 4)) + b.half(2); }},
-    {"gguf:q8_0", 32, 34, [](const Blocks& b) { return scaled(b.half(0), b.signed_bytes(2, 32)); }},
-    {"gguf:q8_1", 32, 36, [](const Blocks& b) { return scaled(b.half(0), b.signed_bytes(4, 32)); }},
+    {"gguf:q1_0", 128, 18, [](const PackedBlocks& b) { return scaled(b.half(0), b.codes(2, 16, 1, 1) * 2 - 1); }},
+    {"gguf:q2_0", 64, 18, [](const PackedBlocks& b) { return scaled(b.half(0), b.codes(2, 16, 2, 1) - 1); }},
+    {"gguf:q4_0", 32, 18, [](const PackedBlocks& b) { return scaled(b.half(0), b.codes(2, 16, 4, 16) - 8); }},
+    {"gguf:q4_1", 32, 20, [](const PackedBlocks& b) { return scaled(b.half(0), b.codes(4, 16, 4, 16)) + b.half(2); }},
+    {"gguf:q5_0", 32, 22, [](const PackedBlocks& b) { return scaled(b.half(0), five_bit_codes(b, 2) - 16); }},
+    {"gguf:q5_1", 32, 24, [](const PackedBlocks& b) { return scaled(b.half(0), five_bit_codes(b, 4)) + b.half(2); }},
+    {"gguf:q8_0", 32, 34, [](const PackedBlocks& b) { return scaled(b.half(0), b.signed_bytes(2, 32)); }},
+    {"gguf:q8_1", 32, 36, [](const PackedBlocks& b) { return scaled(b.half(0), b.signed_bytes(4, 32)); }},
     {"gguf:q2_k", 256, 84, q2_k},
     {"gguf:q3_k", 256, 110, q3_k},
-    {"gguf:q4_k", 256, 144, [](const Blocks& b) { return with_six_bit_scales(b, b.codes(16, 128, 4, 32)); }},
-    {"gguf:q5_k", 256, 176, [](const Blocks& b) {
+    {"gguf:q4_k", 256, 144, [](const PackedBlocks& b) { return with_six_bit_scales(b, b.codes(16, 128, 4, 32)); }},
+    {"gguf:q5_k", 256, 176, [](const PackedBlocks& b) {
        return with_six_bit_scales(b, b.codes(48, 128, 4, 32) + b.codes(16, 32, 1, 32) * 16); }},
     {"gguf:q6_k", 256, 210, q6_k},
-    {"gguf:q8_k", 256, 292, [](const Blocks& b) { return scaled(b.single(0), b.signed_bytes(4, 256)); }},
-    {"gguf:iq4_nl", 32, 18, [](const Blocks& b) { return scaled(b.half(0), nonlinear(b.codes(2, 16, 4, 16))); }},
+    {"gguf:q8_k", 256, 292, [](const PackedBlocks& b) { return scaled(b.single(0), b.signed_bytes(4, 256)); }},
+    {"gguf:iq4_nl", 32, 18, [](const PackedBlocks& b) { return scaled(b.half(0), nonlinear(b.codes(2, 16, 4, 16))); }},
     {"gguf:iq4_xs", 256, 136, iq4_xs},
     {"gguf:tq1_0", 256, 54, tq1_0},
-    {"gguf:tq2_0", 256, 66, [](const Blocks& b) { return scaled(b.half(64), b.codes(0, 64, 2, 32) - 1); }},
+    {"gguf:tq2_0", 256, 66, [](const PackedBlocks& b) { return scaled(b.half(64), b.codes(0, 64, 2, 32) - 1); }},
     {"gguf:mxfp4", 32, 17, mxfp4},
     {"gguf:nvfp4", 64, 36, nvfp4},
 });

@@ -74,7 +74,7 @@ Value scatter_mean(Value x, Value indices, Value updates, int64_t axis) {
   return cast(sum_of_shares(floor_div) + floor_div(sum_of_shares(floor_mod), count), x.dtype());
 }
 
-Value scatter(const NodeContext& node, Value x, Value indices, Value updates, int64_t axis) {
+Value scatter_reducing(const NodeContext& node, Value x, Value indices, Value updates, int64_t axis) {
   std::string reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (reduction == "mean") return scatter_mean(x, indices, updates, axis);
   if (x.dtype() == DType::Bool && reduction == "add") reduction = "max";
@@ -85,7 +85,7 @@ Value scatter(const NodeContext& node, Value x, Value indices, Value updates, in
 Value convert_scatter_elements(const NodeContext& node) {
   const Value x = node.input(0);
   const int64_t axis = node.integer("axis", 0);
-  return scatter(node, x, ops::check_indices(node.input(1), x.dim(axis)), node.input(2), axis);
+  return scatter_reducing(node, x, ops::check_indices(node.input(1), x.dim(axis)), node.input(2), axis);
 }
 
 Value convert_scatter_nd(const NodeContext& node) {
@@ -97,7 +97,7 @@ Value convert_scatter_nd(const NodeContext& node) {
   updates = reshape(updates, ops::joined({{count}, row}));
   const Value indices =
       ops::broadcast(ops::along_axis(reshape(rows.chosen, {count}), 0, updates.rank()), updates.shape());
-  return reshape(scatter(node, rows.all, indices, updates, 0), x.shape());
+  return reshape(scatter_reducing(node, rows.all, indices, updates, 0), x.shape());
 }
 
 Value convert_tensor_scatter(const NodeContext& node) {

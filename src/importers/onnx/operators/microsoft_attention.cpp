@@ -33,7 +33,7 @@ Value angles_at(Value table, Value positions, const Dim& pairs) {
   return gather(slice_axis(table, 1, 0, pairs), check_indices(positions, table.dim(0)), 0);
 }
 
-Value convert_rotary_embedding(const NodeContext& node) {
+Value convert_cached_rotary_embedding(const NodeContext& node) {
   refuse_if(node.flag("is_packed_batching"), "packed batching");
   const Value input = node.input(0);
   const int64_t features = node.integer("rotary_embedding_dim", 0);
@@ -105,7 +105,7 @@ Values attend_to_self(const NodeContext& node, Value packed, Value mask, Value p
   return {y, concat({unsqueeze(heads.keys, {0}), unsqueeze(heads.values, {0})}, 0)};
 }
 
-Values convert_attention(const NodeContext& node) {
+Values convert_bert_attention(const NodeContext& node) {
   const Value packed = contract("bsi,io->bso", node.input(0), node.input(1), node.optional_input(2));
   return attend_to_self(node, packed, node.optional_input(3), node.optional_input(4), node.optional_input(5));
 }
@@ -309,11 +309,11 @@ Values convert_group_query_attention(const NodeContext& node) {
 
 void add_microsoft_attention_converters(ConverterTable& table) {
   const char* const microsoft = "com.microsoft";
-  table.add(microsoft, "Attention", 1, convert_attention);
+  table.add(microsoft, "Attention", 1, convert_bert_attention);
   table.add(microsoft, "GroupQueryAttention", 1, convert_group_query_attention);
   table.add(microsoft, "MultiHeadAttention", 1, convert_multi_head_attention);
   table.add(microsoft, "QAttention", 1, convert_quantized_attention);
-  table.add(microsoft, "RotaryEmbedding", 1, convert_rotary_embedding);
+  table.add(microsoft, "RotaryEmbedding", 1, convert_cached_rotary_embedding);
 }
 
 }  // namespace ferrule::onnx

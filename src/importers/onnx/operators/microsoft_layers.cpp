@@ -13,7 +13,7 @@ namespace {
 
 using namespace ops;
 
-double epsilon(const NodeContext& node) { return node.real("epsilon", 1e-12F); }
+double bert_epsilon(const NodeContext& node) { return node.real("epsilon", 1e-12F); }
 
 Value plus_optional(Value x, Value term) { return term ? x + cast(term, x.dtype()) : x; }
 
@@ -24,17 +24,17 @@ Value skip_sum(const NodeContext& node, size_t bias_position) {
 Values convert_skip_layer_normalization(const NodeContext& node) {
   const DType dtype = node.input(0).dtype();
   const Value sum = skip_sum(node, 4);
-  const Value y = layer_norm({-1, epsilon(node)}, sum, node.input(2), node.optional_input(3));
+  const Value y = layer_norm({-1, bert_epsilon(node)}, sum, node.input(2), node.optional_input(3));
   const Moments rows = moments(sum, {-1});
-  return {cast(y, dtype), cast(rows.mean, DType::F32), cast(1 / sqrt(rows.variance + epsilon(node)), DType::F32),
+  return {cast(y, dtype), cast(rows.mean, DType::F32), cast(1 / sqrt(rows.variance + bert_epsilon(node)), DType::F32),
           cast(sum, dtype)};
 }
 
 Values convert_skip_simplified_layer_normalization(const NodeContext& node) {
   const DType dtype = node.input(0).dtype();
   const Value sum = skip_sum(node, 3);
-  const Value y = rms_norm({-1, epsilon(node)}, sum, node.input(2));
-  const Value inverse = cast(1 / sqrt(reduce_mean(sum * sum, {-1}) + epsilon(node)), DType::F32);
+  const Value y = rms_norm({-1, bert_epsilon(node)}, sum, node.input(2));
+  const Value inverse = cast(1 / sqrt(reduce_mean(sum * sum, {-1}) + bert_epsilon(node)), DType::F32);
   return {cast(y, dtype), broadcast(scalar_like(inverse, 0), inverse.shape()), inverse, cast(sum, dtype)};
 }
 
@@ -53,7 +53,8 @@ Values convert_embed_layer_normalization(const NodeContext& node) {
   const Value lengths = mask ? squeeze(reduce_sum(cast(equal(mask, 1), DType::I32), {1}), {1})
                              : broadcast(scalar(node.graph(), DType::I32, 0), {words.dim(0)});
   const DType dtype = node.input(2).dtype();
-  return {cast(layer_norm({-1, epsilon(node)}, sum, node.input(5), node.input(6)), dtype), lengths, cast(sum, dtype)};
+  return {cast(layer_norm({-1, bert_epsilon(node)}, sum, node.input(5), node.input(6)), dtype), lengths,
+          cast(sum, dtype)};
 }
 
 Value convert_fused_matmul(const NodeContext& node) {

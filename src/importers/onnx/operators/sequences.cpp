@@ -32,7 +32,7 @@ Item convert_erase(const NodeContext& node) {
                         node.optional_input(1) ? node.size(node.input(1)) : Dim(int64_t{-1}));
 }
 
-Item convert_concat(const NodeContext& node) {
+Item convert_concat_from_sequence(const NodeContext& node) {
   const Item sequence = node.item(0);
   const int64_t axis = node.integer("axis");
   const bool is_new_axis = node.flag("new_axis");
@@ -70,7 +70,7 @@ Value part_lengths(const NodeContext& node, const Dim& total) {
   return ops::min(ops::size_value(graph, total) - starts, ops::size_value(graph, length));
 }
 
-Item convert_split(const NodeContext& node) {
+Item convert_split_to_sequence(const NodeContext& node) {
   Value x = node.input(0);
   const int64_t axis = normalise_axis(node.integer("axis", 0), x.rank());
   const bool keeps_axis = node.optional_input(1) || node.flag("keepdims", true);
@@ -144,7 +144,7 @@ Item convert_get_element(const NodeContext& node) {
 }  // namespace
 
 void add_sequence_converters(ConverterTable& table) {
-  table.add("ConcatFromSequence", 11, convert_concat);
+  table.add("ConcatFromSequence", 11, convert_concat_from_sequence);
   table.add("Optional", 15, convert_optional);
   table.add("OptionalGetElement", 15, convert_get_element);
   table.add("OptionalHasElement", 15, convert_has_element);
@@ -155,7 +155,7 @@ void add_sequence_converters(ConverterTable& table) {
   table.add("SequenceInsert", 11, convert_insert);
   table.add("SequenceLength", 11, convert_length);
   table.add("SequenceMap", 17, convert_map);
-  table.add("SplitToSequence", 11, convert_split);
+  table.add("SplitToSequence", 11, convert_split_to_sequence);
 }
 
 }  // namespace ferrule::onnx

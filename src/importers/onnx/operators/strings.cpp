@@ -23,11 +23,11 @@ Value pairwise(const char* function, Value a, Value b, DType result) {
                            {result, shape});
 }
 
-Value convert_concat(const NodeContext& node) {
+Value convert_string_concat(const NodeContext& node) {
   return pairwise("library.string.join", node.input(0), node.input(1), DType::String);
 }
 
-Values convert_split(const NodeContext& node) {
+Values convert_string_split(const NodeContext& node) {
   const Value x = require_strings(node.input(0));
   const ops::LibraryCall call{"library.string.split",
                               {node.integer("maxsplit", -1)},
@@ -77,9 +77,9 @@ Value find_positions(Value keys, Value x) {
 
 void add_string_converters(ConverterTable& table) {
   table.add("RegexFullMatch", 20, convert_full_match);
-  table.add("StringConcat", 20, convert_concat);
+  table.add("StringConcat", 20, convert_string_concat);
   table.add("StringNormalizer", 10, convert_normalizer);
-  table.add("StringSplit", 20, convert_split);
+  table.add("StringSplit", 20, convert_string_split);
 }
 
 }  // namespace ferrule::onnx
