@@ -10,7 +10,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
   endforeach()
   string(SHA256 digest ${digests})
   file(WRITE ${output} "#include <string_view>\n"
-       "namespace ferrule::driver {\nstd::string_view build_digest() { return \"${digest}\"; }\n}\n")
+       "namespace ferrule::cache {\nstd::string_view build_digest() { return \"${digest}\"; }\n}\n")
   return()
 endif()
 
@@ -23,4 +23,4 @@ add_custom_command(
           -P ${CMAKE_CURRENT_LIST_FILE}
   DEPENDS ${sources}
   VERBATIM)
-target_sources(ferrule_driver PRIVATE ${output})
+target_sources(ferrule_cache PRIVATE ${output})

@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 # Statically, so that the wheel does not need it.
 find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip REQUIRED)
 
-ferrule_layer(cli USES driver LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json ${MINIZIP_LIBRARY} z)
+ferrule_layer(cli USES tuning LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json ${MINIZIP_LIBRARY} z)
 set_property(SOURCE src/cli/parser.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 get_target_property(cli_sources ferrule_cli SOURCES)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")

@@ -40,83 +40,62 @@ class Size {
   std::vector<int64_t> bounds_;
 };
 
-/// The options of Python's `load`, which docs/python.md describes. One that is not set has its default.
+/// A member for each row of options.def. One that is not set has its default.
 struct CompileOptions {
   using Names = std::vector<std::string>;
+  using ValueNames = std::optional<Names>;
+  using PassNames = std::optional<Names>;
+  using Plugins = Names;  ///< Paths of shared libraries.
+  using Kernels = Names;  ///< Paths of kernel scripts.
+  using Text = std::optional<std::string>;
+  using PrecisionName = Text;
+  using CacheLocation = Text;
+  using Flag = std::optional<bool>;
+  using CacheSwitch = Flag;
+  using Count = std::optional<int>;
+  using OptionalCount = Count;
+  using Integer = std::optional<int64_t>;
+  using Bytes = Integer;
+  using Real = std::optional<double>;
+  using Shapes = std::map<std::string, std::vector<Size>>;
+  using Samples = std::vector<std::map<std::string, Value>>;
+  using BackendOptions = std::map<std::string, std::map<std::string, std::string>>;
 
-  std::map<std::string, std::vector<Size>> shapes = {};
-  std::optional<Names> fetch = {};
-  std::optional<std::string> target = {};
-  std::optional<Names> passes = {};
-  Names disable_passes = {};
-  Names plugins = {};  ///< Paths of shared libraries.
-  Names kernels = {};  ///< Paths of kernel scripts.
-  std::optional<int> threads = {};
-  std::optional<bool> recompile = {};
-  std::optional<int64_t> seed = {};
-  std::optional<std::string> precision = {};
-  Names keep_float32 = {};
-  std::vector<std::map<std::string, Value>> samples = {};
-  std::optional<double> tolerance = {};
-  Names backends = {};
-  std::optional<int> min_subgraph_size = {};
-  Names keep_native = {};
-  std::optional<bool> strict = {};
-  std::map<std::string, std::map<std::string, std::string>> backend_options = {};
-  std::optional<bool> cache = {};
-  std::optional<std::string> cache_folder = {};
-  std::optional<int64_t> memory_limit = {};
-  std::optional<bool> map_weights = {};
+#define FERRULE_OPTION(name, Kind, ...) Kind name = {};
+#include <ferrule/options.def>
+#undef FERRULE_OPTION
 };
 
 namespace detail {
 
-inline Value pair(const std::string& name, const Value& value) { return std::vector<Value>{name, value}; }
+template <typename T>
+Value packed(const T& value) {
+  return value;
+}
+inline Value packed(const Size& size) { return size.bounds(); }
+template <typename T>
+Value packed(const std::map<std::string, T>& map);
+
+template <typename T>
+Value packed(const std::vector<T>& list) {
+  std::vector<Value> items;
+  for (const T& item : list) items.push_back(packed(item));
+  return items;
+}
+
+template <typename T>
+Value packed(const std::map<std::string, T>& map) {
+  std::vector<Value> pairs;
+  for (const auto& [name, item] : map) pairs.emplace_back(std::vector<Value>{name, packed(item)});
+  return pairs;
+}
 
 inline Value packed(const CompileOptions& options) {
-  std::vector<Value> shapes;
-  for (const auto& [input, sizes] : options.shapes) {
-    std::vector<std::vector<int64_t>> axes;
-    for (const Size& size : sizes) axes.push_back(size.bounds());
-    shapes.push_back(pair(input, axes));
-  }
-  std::vector<Value> samples;
-  for (const auto& sample : options.samples) {
-    std::vector<Value> pairs;
-    for (const auto& [input, value] : sample) pairs.push_back(pair(input, value));
-    samples.emplace_back(pairs);
-  }
-  std::vector<Value> backend_options;
-  for (const auto& [backend, own] : options.backend_options) {
-    std::vector<Value> pairs;
-    for (const auto& [name, value] : own) pairs.push_back(pair(name, value));
-    backend_options.push_back(pair(backend, pairs));
-  }
-  return std::vector<Value>{
-      pair("shapes", shapes),
-      pair("fetch", options.fetch),
-      pair("target", options.target),
-      pair("passes", options.passes),
-      pair("disable_passes", options.disable_passes),
-      pair("plugins", options.plugins),
-      pair("kernels", options.kernels),
-      pair("threads", options.threads),
-      pair("recompile", options.recompile),
-      pair("seed", options.seed),
-      pair("precision", options.precision),
-      pair("keep_float32", options.keep_float32),
-      pair("samples", samples),
-      pair("tolerance", options.tolerance),
-      pair("backends", options.backends),
-      pair("min_subgraph_size", options.min_subgraph_size),
-      pair("keep_native", options.keep_native),
-      pair("strict", options.strict),
-      pair("backend_options", backend_options),
-      pair("cache", options.cache),
-      pair("cache_folder", options.cache_folder),
-      pair("memory_limit", options.memory_limit),
-      pair("map_weights", options.map_weights),
-  };
+  std::map<std::string, Value> named;
+#define FERRULE_OPTION(name, ...) named.emplace(#name, packed(options.name));
+#include <ferrule/options.def>
+#undef FERRULE_OPTION
+  return packed(named);
 }
 
 }  // namespace detail

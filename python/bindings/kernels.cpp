@@ -1,4 +1,4 @@
-#include "driver/kernels.h"
+#include "driver/compiled_kernel.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -43,7 +43,7 @@ void bind_kernels(nb::module_& module) {
   nb::class_<KernelFile>(module, "KernelFile")
       .def_prop_ro("name", [](const KernelFile& file) { return text_from(file.name); })
       .def_prop_ro("text", [](const KernelFile& file) { return text_from(file.text); })
-      .def_static("from_file", [](const nb::bytes& path) { return driver::read_kernel_file(bytes_from(path)); })
+      .def_static("from_file", [](const nb::bytes& path) { return plugin_api::read_kernel_file(bytes_from(path)); })
       .def_static("from_text", [](const nb::str& name, const nb::str& text) {
         return KernelFile{bytes_from(name), bytes_from(text)};
       });

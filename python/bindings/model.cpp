@@ -1,6 +1,5 @@
 #include "driver/model.h"
 
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -11,9 +10,10 @@
 #include "gil.h"
 #include "os/float_mode.h"
 #include "os/pages.h"
-#include "precision.h"
+#include "precision/choice.h"
 #include "runtime/format/format.h"
 #include "stopping.h"
+#include "tuning/tuning.h"
 
 namespace ferrule::python {
 namespace {
@@ -25,7 +25,8 @@ using runtime::Port;
 class BoundModel {
  public:
   BoundModel(const ModelSource& source, const driver::Options& options) {
-    work_interruptibly([&] { model_ = std::make_shared<Model>(source, options); });
+    work_interruptibly(
+        [&] { model_ = std::make_shared<Model>(source, tuning::with_chosen_precision(source, options)); });
     for (size_t i = 0; i < model_->inputs().size(); ++i) input_places[text_from(model_->inputs()[i].name)] = i;
     for (const Port& output : model_->outputs()) output_names.push_back(text_from(output.name));
   }
@@ -149,6 +150,26 @@ nb::dict metadata(const BoundModel& bound) {
   return pairs;
 }
 
+nb::dict report_of(const precision::PrecisionChoice& choice) {
+  nb::list layers;
+  for (const precision::LayerChoice& layer : choice.layers) {
+    nb::dict row;
+    row["name"] = text_from(layer.name);
+    row["op"] = text_from(layer.op);
+    row["precision"] = text_from(name_of(layer.format));
+    layers.append(row);
+  }
+  nb::dict report;
+  report["layers"] = layers;
+  report["tolerance"] = choice.tolerance;
+  report["held_aside_error"] = choice.held_aside_error;
+  report["held_aside_samples"] = choice.held_aside_samples;
+  report["calibration_error"] = choice.calibration_error;
+  report["calibration_samples"] = choice.calibration_samples;
+  report["speedup"] = choice.speedup;
+  return report;
+}
+
 nb::dict report(const BoundModel& bound) {
   using namespace nb::literals;
   const nb::handle dict(reinterpret_cast<PyObject*>(&PyDict_Type));
@@ -200,33 +221,6 @@ ModelSource source_from_bytes(const nb::bytes& bytes) { return {{bytes.c_str(), 
 
 void bind_model(nb::module_& module) {
   using driver::Options;
-  nb::class_<SizeRange>(module, "SizeRange")
-      .def(nb::init<int64_t, int64_t, std::optional<int64_t>>(), nb::arg(), nb::arg(), nb::arg().none());
-  nb::class_<Options> options(module, "Options");
-  bind_precision_options(options);
-  options.def(nb::init<>())
-      .def_rw("shapes", &Options::shapes)
-      .def_rw("fetch", &Options::fetch)
-      .def_rw("target", &Options::target)
-      .def_rw("passes", &Options::passes)
-      .def_rw("disable_passes", &Options::disable_passes)
-      .def_rw("threads", &Options::threads)
-      .def_rw("recompile", &Options::recompile)
-      .def_rw("kernels", &Options::kernels)
-      .def_rw("seed", &Options::seed)
-      .def_rw("precision", &Options::precision)
-      .def_rw("keep_float32", &Options::keep_float32)
-      .def_rw("backends", &Options::backends)
-      .def_rw("min_subgraph_size", &Options::min_subgraph_size)
-      .def_rw("keep_native", &Options::keep_native)
-      .def_rw("strict", &Options::strict)
-      .def_rw("backend_options", &Options::backend_options)
-      .def_rw("cache", &Options::cache)
-      .def_prop_rw(
-          "cache_folder", [](const Options& options) { return nb::bytes(options.cache_folder.c_str()); },
-          [](Options& options, const nb::bytes& path) { options.cache_folder = bytes_from(path); })
-      .def_rw("memory_limit", &Options::memory_limit)
-      .def_rw("map_weights", &Options::map_weights);
   nb::class_<ModelSource>(module, "Source")
       .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })
       .def_static("from_bytes", source_from_bytes);

@@ -1,8 +1,8 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "cli/program.h"
+#include "cli/roofline.h"
 #include "device_array.h"
-#include "driver/roofline.h"
 
 NB_MODULE(_core, module) {
   using namespace ferrule::python;
@@ -13,10 +13,11 @@ NB_MODULE(_core, module) {
   bind_device_array(module);
   bind_functions(module);
   bind_kernels(module);
+  bind_options(module);
   bind_model(module);
   // For the benchmark, which has already loaded a model for this target.
   module.def("measure_arithmetic_limit", [](const char* target, int threads) {
-    return ferrule::driver::measure_arithmetic_limit(ferrule::target_named(target), threads);
+    return ferrule::cli::measure_arithmetic_limit(ferrule::target_named(target), threads);
   });
   module.def("run_program", [](const nb::list& words) {
     std::vector<const char*> arguments;

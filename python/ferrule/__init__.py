@@ -13,7 +13,7 @@ from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelEr
 from ferrule._functions import get_func, list_funcs, register_func, remove_func
 from ferrule._kernels import compile_kernel
 from ferrule._model import Model, Port, load
-from ferrule._plugins import get_include, register_kernels, register_op, register_pass
+from ferrule._plugins import get_include, register_importer, register_kernels, register_op, register_pass
 
 if _typing.TYPE_CHECKING:
     from ferrule import graph, script
@@ -52,6 +52,7 @@ __all__ = [
     "list_funcs",
     "load",
     "register_func",
+    "register_importer",
     "register_kernels",
     "register_op",
     "register_pass",

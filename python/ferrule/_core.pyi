@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 
 version: str
+OPTIONS: dict[str, tuple[str, bool]]
 
 _PortRow = tuple[str, np.dtype[Any], tuple[int | str | None, ...] | None, bool, bool, bool]
 
@@ -25,28 +26,7 @@ class Kernel:
     def run(self, arguments: list[Any], /) -> None: ...
 
 class Options:
-    shapes: dict[str, list[SizeRange | None]]
-    fetch: list[str] | None
-    target: str
-    passes: list[str] | None
-    disable_passes: list[str]
-    threads: int | None
-    recompile: bool
-    seed: int | None
-    kernels: list[KernelFile]
-    precision: str
-    keep_float32: list[str]
-    tolerance: float | None
-    backends: list[str]
-    min_subgraph_size: int
-    keep_native: list[str]
-    strict: bool
-    backend_options: dict[str, dict[str, str]]
-    cache: bool
-    cache_folder: bytes
-    memory_limit: int | None
-    map_weights: bool
-    def add_sample(self, inputs: dict[str, Any], /) -> None: ...
+    def set(self, name: str, value: object, /) -> bool: ...
     def set_progress(self, show: Callable[[str], None], /) -> None: ...
 
 class Source:

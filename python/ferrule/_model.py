@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -9,7 +9,7 @@ from ferrule import _core, _pickling, _precision
 from ferrule._errors import InputError
 from ferrule._kernels import KernelSource, kernel_file
 from ferrule._numbers import as_float
-from ferrule._plugins import Plugin, load_plugins
+from ferrule._plugins import load_plugins
 
 
 class Serializable(Protocol):
@@ -116,106 +116,42 @@ class Model:
         return f"<ferrule.Model ({inputs}) -> ({outputs})>"
 
 
-def load(
-    model: ModelSource,
-    *,
-    shapes: Mapping[str, Sequence[SizeConstraint]] | None = None,
-    fetch: Sequence[str] | None = None,
-    target: str = "host",
-    passes: Sequence[str] | None = None,
-    disable_passes: Sequence[str] = (),
-    plugins: Sequence[Plugin] = (),
-    kernels: Sequence[KernelSource] = (),
-    threads: int | None = None,
-    recompile: bool = True,
-    seed: int | None = None,
-    precision: str = "float32",
-    keep_float32: Sequence[str] = (),
-    samples: Iterable[Mapping[str, Any]] | None = None,
-    tolerance: float | None = None,
-    backends: Sequence[str] = (),
-    min_subgraph_size: int = 3,
-    keep_native: Sequence[str] = (),
-    strict: bool = False,
-    backend_options: Mapping[str, Mapping[str, str]] | None = None,
-    cache: bool | str | os.PathLike[str] = True,
-    memory_limit: int | None = None,
-    map_weights: bool = False,
-) -> Model:
+def load(model: ModelSource, **options: Any) -> Model:
     """Compiles an ONNX model or program text, given as a path, as bytes or as a ModelProto.
 
-    A Paddle model is given as the path of its .json or .pdmodel file, or of its folder.
-    A .frl file, or its bytes, is loaded with no compile and takes only threads, memory_limit, map_weights, recompile
-    and plugins.
+    A Paddle model is given as the path of its .json or .pdmodel file, or of its folder. A .frl file, or its bytes, is
+    loaded with no compile.
 
-    Args:
-        shapes: For an input, a constraint on each axis: a size, (min, max), (min, typical, max), or None for any.
-        fetch: The values to return in place of the model's outputs. Intermediate values may be named.
-        target: The CPU to generate code for, or "cuda" for an NVIDIA GPU.
-        passes: The passes to run in place of the usual ones. With `[]` the code is plain and slow.
-        disable_passes: Passes to leave out.
-        plugins: Shared libraries (.so), Python files (.py) or module names to load first. They stay in the process.
-        kernels: Custom operators in the kernel script: paths, texts, or functions decorated by `ferrule.script`.
-        threads: The most threads that one run uses. By default FERRULE_THREADS, or else every usable processor.
-        recompile: Whether `run` may compile again for inputs that break an assumption. If not, it raises InputError.
-        seed: For random operators that have no seed of their own.
-        precision: "float32", "bf16" for matrix products and convolutions in bfloat16, or "auto" to give each of them
-            the fastest of int8, bf16 and float32 that the tolerance allows. It prints what it finds to stderr.
-            On a GPU, the backend "cudnn" takes "tf32", "float16" and "bf16".
-        keep_float32: Operator types and node names that a lower precision leaves alone.
-        samples: For "auto": real inputs, each as `run` takes them. Some tens are best, and 2 are the fewest.
-        tolerance: For "auto": the most that one minus the cosine similarity to float32 may average. By default 0.01.
-        backends: Vendor libraries to offload to, in order of preference, or ["auto"] to keep whichever is faster.
-        min_subgraph_size: The fewest nodes that are worth offloading as a group.
-        keep_native: Operator types and node names that are never offloaded.
-        strict: Whether a fallback from a backend to native code is an error.
-        backend_options: For a backend, its own options, such as {"openvino": {"device": "GPU"}}.
-        cache: Whether to keep compiled models on disk, or the folder to keep them in.
-        memory_limit: The most bytes that the model's runs may hold at once. Past it a run raises ResourceError.
-        map_weights: Whether to map the weights of a .frl file or of an entry of the cache instead of copying them.
-            Processes then share them, and the file must not be overwritten in place while the model is loaded.
+    An axis of `shapes` is a size, (min, max), (min, typical, max) or None, as in `shapes={"x": (1, (1, 512))}`.
+    `kernels` are paths, texts, or functions decorated by `ferrule.script`. Each of `samples` is a dict, as `run` takes.
+
+    Options:
     """
-    samples = _precision.sample_list(samples)
-    arguments = {name: value for name, value in locals().items() if name != "model"}
-    if not isinstance(cache, bool | str | os.PathLike):
-        raise InputError(f"the option cache must be True, False or a folder, not {cache!r}")
-    load_plugins(plugins)
-    options = _core.Options()
-    settings = {
-        "shapes": _size_ranges(shapes or {}),
-        "fetch": fetch,
-        "target": target,
-        "passes": passes,
-        "disable_passes": disable_passes,
-        "kernels": _kernel_files(kernels),
-        "threads": threads,
-        "recompile": bool(recompile),
-        "seed": seed,
-        "precision": precision,
-        "keep_float32": keep_float32,
-        "tolerance": _precision.as_tolerance(tolerance),
-        "backends": backends,
-        "min_subgraph_size": min_subgraph_size,
-        "keep_native": keep_native,
-        "strict": bool(strict),
-        "backend_options": backend_options,
-        "cache": bool(cache),
-        "cache_folder": os.fsencode(cache) if isinstance(cache, str | os.PathLike) else None,
-        "memory_limit": memory_limit,
-        "map_weights": bool(map_weights),
-    }
-    for name, value in settings.items():
-        try:
-            if value is not None:
-                setattr(options, name, value)
-        except TypeError:
-            raise InputError(f"the option {name} cannot be {value!r}\n help: see help(ferrule.load)") from None
-    for sample in samples:
-        options.add_sample(sample)
-    options.set_progress(_precision.show)
-    loaded = Model(_core.Model(_source(model), options))
-    loaded._origin = _pickling.Origin.of(model, arguments)
+    if unknown := sorted(options.keys() - _core.OPTIONS.keys()):
+        raise TypeError(f"load() got an unexpected keyword argument {unknown[0]!r}")
+    options["samples"] = _precision.sample_list(options.get("samples"))
+    load_plugins(options.get("plugins", ()))
+    loaded = Model(_core.Model(_source(model), _native_options(options)))
+    loaded._origin = _pickling.Origin.of(model, options)
     return loaded
+
+
+if load.__doc__ is not None:
+    load.__doc__ += "".join(f"    {name}: {text}.\n    " for name, (text, _) in _core.OPTIONS.items())
+
+
+def _native_options(given: Mapping[str, Any]) -> _core.Options:
+    settings = {name: _CONVERTERS[name](value) if name in _CONVERTERS else value for name, value in given.items()}
+    if isinstance(cache := given.get("cache", True), str | os.PathLike):
+        settings["cache_folder"] = os.fsencode(cache)
+    elif not isinstance(cache, bool):
+        raise InputError(f"the option cache must be True, False or a folder, not {cache!r}")
+    options = _core.Options()
+    for name, value in settings.items():
+        if not options.set(name, value):
+            raise InputError(f"the option {name} cannot be {value!r}\n help: see help(ferrule.load)")
+    options.set_progress(_precision.show)
+    return options
 
 
 def _port(name: str, dtype: np.dtype[Any], shape: tuple[int | str | None, ...] | None, *flags: bool) -> Port:
@@ -239,9 +175,9 @@ def _kernel_files(kernels: Sequence[KernelSource]) -> list[_core.KernelFile]:
     return [kernel_file(source) for source in kernels]
 
 
-def _size_ranges(shapes: Mapping[str, Sequence[SizeConstraint]]) -> dict[str, list[_core.SizeRange | None]]:
+def _size_ranges(shapes: Mapping[str, Sequence[SizeConstraint]] | None) -> dict[str, list[_core.SizeRange | None]]:
     try:
-        return {name: [_size_range(constraint) for constraint in shape] for name, shape in shapes.items()}
+        return {name: [_size_range(constraint) for constraint in shape] for name, shape in (shapes or {}).items()}
     except (TypeError, AttributeError):
         raise InputError(
             f"the option shapes cannot be {shapes!r}\n"
@@ -259,3 +195,11 @@ def _size_range(constraint: Any) -> _core.SizeRange | None:
             return _core.SizeRange(low, high, typical)
         case size:
             return _core.SizeRange(size, size, None)
+
+
+# For the options whose values in Python are not those of the native ones.
+_CONVERTERS: dict[str, Callable[[Any], object]] = {
+    "shapes": _size_ranges,
+    "kernels": _kernel_files,
+    "tolerance": _precision.as_tolerance,
+}

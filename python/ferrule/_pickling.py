@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ferrule import _core
 from ferrule._errors import Error, UnsupportedError
 from ferrule._kernels import KernelSource, ScriptFunction
 from ferrule._plugins import Plugin
@@ -18,7 +19,7 @@ from ferrule._plugins import Plugin
 if TYPE_CHECKING:
     from ferrule._model import Model
 
-RUN_TIME_OPTIONS = ("threads", "memory_limit", "recompile", "plugins")
+RUN_TIME_OPTIONS = {name for name, (_, is_for_runs) in _core.OPTIONS.items() if is_for_runs}
 # In place of the digest of files that were written to after the model was loaded. No source matches it.
 OVERWRITTEN = "overwritten"
 
@@ -37,10 +38,10 @@ class Origin:
     def of(model: object, options: Mapping[str, Any]) -> "Origin":
         path = str(Path(model).absolute()) if isinstance(model, str | os.PathLike) else None
         portable = {
-            "shapes": {name: list(shape) for name, shape in (options["shapes"] or {}).items()},
-            "backend_options": {name: dict(own) for name, own in (options["backend_options"] or {}).items()},
-            "plugins": [_portable_plugin(plugin) for plugin in options["plugins"]],
-            "kernels": [_portable_kernels(source) for source in options["kernels"]],
+            "shapes": {name: list(shape) for name, shape in (options.get("shapes") or {}).items()},
+            "backend_options": {name: dict(own) for name, own in (options.get("backend_options") or {}).items()},
+            "plugins": [_portable_plugin(plugin) for plugin in options.get("plugins", ())],
+            "kernels": [_portable_kernels(source) for source in options.get("kernels", ())],
         }
         return Origin(path, copy.deepcopy({**options, **portable}))
 
@@ -61,7 +62,7 @@ def restore(artifact: bytes, origin: Origin) -> "Model":
     from ferrule._model import load  # It imports this module.
 
     try:
-        model = load(artifact, **{name: origin.options[name] for name in RUN_TIME_OPTIONS})
+        model = load(artifact, **{name: origin.options[name] for name in RUN_TIME_OPTIONS & origin.options.keys()})
     except UnsupportedError as refusal:
         model = _compile_again(origin, refusal)
     model._origin = origin

@@ -1,4 +1,4 @@
-"""Loading plugins, and what a Python plugin registers its passes and operators with."""
+"""Loading plugins, and what a Python plugin registers its passes, operators and importers with."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +20,7 @@ from ferrule._functions import call, register_func
 from ferrule._kernels import KernelSource, kernel_file
 
 if TYPE_CHECKING:
-    from ferrule.graph import Builder, Program, Target, _Result
+    from ferrule.graph import Builder, ModelBuilder, Program, Target, Value, _Result
 
 Plugin = str | os.PathLike[str] | ModuleType
 
@@ -86,6 +86,35 @@ def register_op(
 
     _require_callable(convert)
     call("plugin.add_op", name, _versioned(packed, version), bool(override))
+
+
+def register_importer(
+    name: str,
+    probe: Callable[[str, bytes], bool],
+    read: Callable[[ModelBuilder], Mapping[str, Value]],
+    *,
+    override: bool = False,
+    version: str | int | None = None,
+) -> None:
+    """Adds a file format. `probe(file_name, first_bytes)` recognises it, and `read(builder)` returns its outputs.
+
+    Change `version` whenever `read` changes. Without one, the disk cache is off while the importer is registered.
+    """
+    from ferrule.graph import ModelBuilder, _unwrap
+
+    def packed_probe(file_name: str, first_bytes: Any) -> bool:
+        return bool(probe(file_name, bytes(first_bytes)))
+
+    def packed_read(builder: object, file_name: str) -> None:
+        outputs = read(ModelBuilder(builder, file_name))
+        if not isinstance(outputs, Mapping):
+            raise InputError(f'the importer "{name}" must return a dict of outputs, not {type(outputs).__name__}')
+        for output, value in outputs.items():
+            call("importing.add_output", builder, output, _unwrap(value))
+
+    _require_callable(probe)
+    _require_callable(read)
+    call("plugin.add_importer", name, packed_probe, _versioned(packed_read, version), bool(override))
 
 
 def register_kernels(source: KernelSource, *, override: bool = False) -> None:

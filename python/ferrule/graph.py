@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule._functions import call as _call
 
-__all__ = ["Builder", "Group", "Node", "Program", "Size", "Target", "Value"]
+__all__ = ["Builder", "Group", "ModelBuilder", "Node", "Program", "Size", "Target", "Value"]
 
 _Result: TypeAlias = "Value | Sequence[Value] | None"
 _Profile: TypeAlias = tuple[int, int, int | None]
@@ -154,6 +154,29 @@ class Builder(_Handle):
         """Returns the result, or a list if the node has none or several. Arrays and numbers become constants."""
         results = _call("graph.add", self._native, op, _unwrap(inputs), _unwrap(list(fields.items())))
         return Value(results[0]) if len(results) == 1 else [Value(result) for result in results]
+
+
+class ModelBuilder(Builder):
+    """What an importer reads a model's files with, and builds its program with."""
+
+    file_name: str
+    """That of the model's own file, without its folder. It is "" for a model that was given as bytes."""
+
+    def __init__(self, native: object, file_name: str) -> None:
+        super().__init__(native)
+        self.file_name = file_name
+
+    def read_file(self, name: str | None = None) -> bytes:
+        """The model's own file, or another in its folder. Only files read this way count in the disk cache's key."""
+        return bytes(_call("importing.read_file", self._native, name))
+
+    def add_input(self, name: str, dtype: str, shape: Sequence[int | str]) -> Value:
+        """An axis that is given by a name may have any size, the same wherever that name is used."""
+        return Value(_call("importing.add_input", self._native, name, dtype, list(shape)))
+
+    def start_node(self, name: str, op: str) -> None:
+        """Errors, reports and profiles give this name and type to the nodes that are added from now on."""
+        _call("importing.start_node", self._native, name, op)
 
 
 class Program(_Computation):

@@ -61,6 +61,11 @@ std::optional<DType> dtype_named(std::string_view name) {
 
 int64_t lowest_integer(DType dtype) { return is_signed(dtype) ? -highest_integer(dtype) - 1 : 0; }
 
+bool holds_all_of(DType wide, DType narrow) {
+  return wide == narrow || (is_integer(wide) && is_integer(narrow) && lowest_integer(wide) <= lowest_integer(narrow) &&
+                            highest_integer(narrow) <= highest_integer(wide));
+}
+
 int64_t highest_integer(DType dtype) {
   const int value_bits = bits_of(dtype) - (is_signed(dtype) ? 1 : 0);
   return value_bits >= 63 ? std::numeric_limits<int64_t>::max() : (int64_t{1} << value_bits) - 1;

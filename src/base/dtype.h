@@ -39,6 +39,8 @@ constexpr bool is_narrow_float(DType dtype) { return dtype >= DType::F4E2M1 && d
 
 /// The range of an integer or bool type. That of uint64 is cut to what int64 holds.
 int64_t lowest_integer(DType dtype);
+/// Whether the types are the same, or are integers of which `wide` has the whole range of `narrow`.
+bool holds_all_of(DType wide, DType narrow);
 int64_t highest_integer(DType dtype);
 
 }  // namespace ferrule

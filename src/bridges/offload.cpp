@@ -1,7 +1,5 @@
 #include "bridges/offload.h"
 
-#include "bridges/fold_batch_norm.h"
-#include "bridges/keep_native.h"
 #include "bridges/layers/forming.h"
 #include "bridges/partition.h"
 #include "bridges/roles.h"
@@ -38,7 +36,7 @@ class OwnedConstants {
 /// What lasts from one backend's turn to the next.
 struct Progress {
   const OffloadOptions& options;
-  KeepNative keep_native;
+  const KeepNative& keep_native;
   PlacementLog placement_log;
   OwnedConstants constants;
   std::map<std::string, std::shared_ptr<Group>> groups;
@@ -226,8 +224,8 @@ void announce_fallback(const std::string& what_happened, bool strict) {
 }
 
 Offloaded offload(const Program& program, const OffloadOptions& options) {
-  Progress progress{options, KeepNative(program, options.keep_native), PlacementLog(program.info())};
-  Program rest = fold_batch_norm(program, [&](const Node& node) { return progress.keep_native.holds(node); });
+  Progress progress{options, options.keep_native, PlacementLog(program.info())};
+  Program rest = program;
   for (Backends waiting = options.backends; !waiting.empty(); waiting = waiting.subspan(1)) {
     if (waiting.front()->backend.side() == Side::Device) rest = with_layers(rest, *waiting.front(), progress);
     rest = Turn(rest, waiting, progress).take();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bridges/group.h"
+#include "bridges/keep_native.h"
 #include "bridges/placement_log.h"
 
 /// Hands parts of a program to backends: docs/backends.md.
@@ -18,7 +19,7 @@ struct OffloadOptions {
   /// In order of preference.
   std::vector<std::shared_ptr<const Assignment>> backends;
   int min_subgraph_size = 3;
-  std::vector<std::string> keep_native;
+  const KeepNative& keep_native;
   bool strict = false;
   /// Without one, a group goes to the backend that it was gathered for.
   Judge judge;

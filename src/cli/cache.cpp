@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
+#include "cache/folder.h"
 #include "cli/commands.h"
 #include "cli/printable.h"
-#include "driver/cache/folder.h"
 
 namespace ferrule::cli {
 namespace {
 
-using driver::CacheFolder;
+using cache::CacheFolder;
 using Files = std::vector<CacheFolder::File>;
 
 int64_t count_models(const Files& files) {

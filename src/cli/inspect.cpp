@@ -1,20 +1,17 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/inspect/report.h"
-#include "cli/one_target.h"
+#include "cli/model_flags.h"
 #include "cli/printable.h"
 #include "cli/timing.h"
 #include "cli/write_file.h"
 #include "driver/compiler.h"
-#include "driver/formats.h"
 #include "driver/interface.h"
-#include "driver/precompiled.h"
-#include "driver/verify/trial.h"
+#include "driver/source_files.h"
+#include "verify/trial.h"
 
 namespace ferrule::cli {
 namespace {
-
-using driver::Inspection;
 
 constexpr int timed_runs = 5;
 
@@ -30,27 +27,27 @@ Inspection inspect_for(const ModelSource& source, driver::Options options, const
   const auto inputs_for = [&](const std::vector<runtime::Port>& ports) {
     return arrange_inputs(ports, given, options);
   };
-  driver::Trial trial = driver::import_trial(source, options, inputs_for);
-  if (make_typical(options, trial.ports, trial.inputs)) trial = driver::import_trial(source, options, inputs_for);
-  return driver::inspect_compiling(trial.model, trial.ports, options);
+  verify::Trial trial = verify::import_trial(source, options, inputs_for);
+  if (make_typical(options, trial.ports, trial.inputs)) trial = verify::import_trial(source, options, inputs_for);
+  return inspect_compiling(trial.model, trial.ports, options);
 }
 
 Inspection inspect_unsupported(const ModelSource& source, const driver::Options& options, const Error& error) {
   try {
-    return driver::inspect_file(source, options, error.what());
+    return inspect_file(source, options, error.what());
   } catch (const Error&) {
     throw error;  // Not even the file can be read, and the first error says why.
   }
 }
 
 Inspection inspect_source(const ModelSource& source, const driver::Options& options, const GivenInputs& given) {
-  if (driver::is_precompiled(source)) return driver::inspect_bundle(driver::read_precompiled(source, options));
+  if (driver::is_precompiled(source)) return inspect_bundle(driver::read_precompiled(source, options));
   driver::check(options);
   try {
     if (given.are_given) return inspect_for(source, options, given);
     const ImportedModel model = driver::import_model(source, options);
-    if (model.program) return driver::inspect_compiling(model, driver::input_ports(model, options), options);
-    return driver::inspect_file(source, options, model.waiting_for + "\n help: give inputs with -i");
+    if (model.program) return inspect_compiling(model, driver::input_ports(model, options), options);
+    return inspect_file(source, options, model.waiting_for + "\n help: give inputs with -i");
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported) throw;
     return inspect_unsupported(source, options, error);
@@ -91,7 +88,7 @@ void inspect(const InspectFlags& flags) {
   Inspection inspection = inspect_source(source, flags.model.options, given);
   if (flags.page_path) flags.model.refuse_overwriting(*flags.page_path);
   const BoxTimes times = flags.page_path ? times_of(inspection, flags.model.options, given) : BoxTimes();
-  if (!times.seconds.empty()) driver::update_placement(inspection);
+  if (!times.seconds.empty()) update_placement(inspection);
   flags.json ? print_as_json(inspection) : print_as_text(inspection);
   if (flags.page_path) write_file(*flags.page_path, as_page(inspection, source.path.filename(), times));
 }

@@ -1,13 +1,13 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "driver/backends/discovery.h"
 #include "driver/builtins.h"
 #include "graph/op_table.h"
-#include "importers/onnx/import.h"
-#include "importers/paddle/import.h"
+#include "importers/importer.h"
 #include "ops/ops.h"
-#include "passes/passes.h"
+#include "plugin_api/backend_discovery.h"
+#include "plugin_api/plugins.h"
+#include "target/target.h"
 
 namespace ferrule::cli {
 namespace {
@@ -15,12 +15,8 @@ namespace {
 /// Those of each format, then Ferrule's own with their fields.
 std::vector<std::string> operator_lines() {
   std::vector<std::string> lines;
-  for (const onnx::SupportedOperator& op : onnx::supported_operators()) {
-    lines.push_back(
-        fmt::format("{:14} {} (from opset {})", op.domain.empty() ? "ai.onnx" : op.domain, op.name, op.first_opset));
-  }
-  for (const paddle::SupportedOperator& op : paddle::supported_operators()) {
-    lines.push_back(fmt::format("{:14} {}", "paddle." + op.format, op.name));
+  for (const SupportedOperator& op : supported_operators(driver::registry())) {
+    lines.push_back(fmt::format("{:14} {}{}", op.family, op.name, op.remark));
   }
   for (const std::string& name : driver::registry().names("op."))
     lines.push_back(fmt::format("{:14} {}", "plugin", name));
@@ -36,9 +32,9 @@ std::vector<std::string> operator_lines() {
 /// Each with its library's version, or with why it cannot be used.
 std::vector<std::string> backend_lines() {
   std::vector<std::string> lines = {fmt::format("{:14} built in", "native")};
-  for (const std::string& name : driver::backend_names()) {
+  for (const std::string& name : plugin_api::backend_names(driver::registry())) {
     try {
-      lines.push_back(fmt::format("{:14} {}", name, driver::backend_named(name).version()));
+      lines.push_back(fmt::format("{:14} {}", name, plugin_api::backend_named(driver::registry(), name).version()));
     } catch (const Error& error) {
       lines.push_back(fmt::format("{:14} unavailable: {}", name, error.what()));
     }
@@ -50,7 +46,7 @@ std::vector<std::string> lines_for(std::string_view subject) {
   if (subject == "ops") return operator_lines();
   if (subject == "backends") return backend_lines();
   if (subject == "targets") return target_names();
-  return driver::registry().names(subject == "passes" ? passes::prefix : "");
+  return driver::registry().names(subject == "passes" ? plugin_api::pass_prefix : "");
 }
 
 }  // namespace

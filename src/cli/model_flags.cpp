@@ -10,14 +10,14 @@
 #include "cli/inputs.h"
 #include "cli/printable.h"
 #include "driver/builtins.h"
-#include "driver/kernels.h"
 #include "driver/source_files.h"
-#include "driver/tuning/tuning.h"
+#include "tuning/tuning.h"
 
 namespace ferrule::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace driver::kinds;
 
 constexpr auto options_that_read =
     std::to_array<std::string_view>({"--input", "--expected", "--samples", "--kernels", "--plugins"});
@@ -38,13 +38,13 @@ std::optional<SizeRange> parse_range(const std::string& text) {
   return SizeRange{sizes.front(), sizes.back(), sizes.size() == 3 ? std::optional(sizes[1]) : std::nullopt};
 }
 
-void add_shapes(driver::Options& options, const std::string& text) {
+void add_shapes(Shapes::Type& shapes, const std::string& text) {
   for (const std::string& entry : split(text, ',')) {
     const size_t equals = entry.rfind('=');
     if (equals == std::string::npos) throw UsageError("expected a form like x=1x3x224x224, got \"" + entry + "\"");
     std::vector<std::optional<SizeRange>> shape;
     for (const std::string& axis : split(entry.substr(equals + 1), 'x')) shape.push_back(parse_range(axis));
-    options.shapes[entry.substr(0, equals)] = std::move(shape);
+    shapes[entry.substr(0, equals)] = std::move(shape);
   }
 }
 
@@ -87,91 +87,95 @@ driver::NamedInputs read_sample(const std::string& argument) {
   return {tensors.begin(), tensors.end()};
 }
 
-void add_backend_option(driver::Options& options, const std::string& text) {
+void add_backend_option(BackendOptions::Type& options, const std::string& text) {
   const size_t dot = text.find('.');
   const size_t equals = text.find('=');
   if (equals == text.npos || dot > equals) {
     throw UsageError("expected a form like openvino.device=GPU, got \"" + text + "\"");
   }
-  options.backend_options[text.substr(0, dot)][text.substr(dot + 1, equals - dot - 1)] = text.substr(equals + 1);
+  options[text.substr(0, dot)][text.substr(dot + 1, equals - dot - 1)] = text.substr(equals + 1);
 }
 
-using Text = const std::string&;
+/// Declares the flag of one option, as its kind spells values on a command line.
+class FlagDeclarer {
+ public:
+  FlagDeclarer(Command& command, driver::Options& options, const driver::OptionRow& row)
+      : command_(command), options_(options), flag_("--" + std::string(row.name)), help_(row.help) {
+    std::ranges::replace(flag_, '_', '-');
+  }
 
-void declare_names(Command& command, const std::string& flag, std::vector<std::string>& names, Text help) {
-  command.option(flag, "A,B", [&names](Text text) { add_names(names, text); }, help);
-}
+  void declare(Flag, bool& value) {
+    // One that is on by default needs a value to turn it off.
+    value ? parsed("true|false", value, parse_boolean) : command_.flag(flag_, value, help_);
+  }
+  void declare(Count, int& value) { parsed("N", value, parse_count); }
+  void declare(OptionalCount, std::optional<int>& value) { parsed("N", value, parse_count); }
+  void declare(Integer, std::optional<int64_t>& value) {
+    parsed("N", value, [](Word text) { return parse_integer(text); });
+  }
+  void declare(Bytes, std::optional<int64_t>& value) { parsed("N[K|M|G|T]", value, parse_bytes); }
+  void declare(Real, std::optional<double>& value) { parsed("X", value, parse_real); }
+  void declare(Text, std::string& value) { parsed("NAME", value, std::identity()); }
+  void declare(PrecisionName, Precision& value) { parsed("float32|tf32|float16|bf16|auto", value, precision_named); }
+  void declare(Names, Names::Type& value) {
+    option("A,B", [&](Word text) { add_names(value, text); });
+  }
+  void declare(PassNames, PassNames::Type& value) {
+    option("A,B", [&](Word text) { add_names(started(value), text); });
+  }
+  void declare(ValueNames, ValueNames::Type& value) {
+    repeated("NAME", [&](Word text) { started(value).push_back(text); });
+  }
+  void declare(Shapes, Shapes::Type& value) {
+    help_ += ", as SIZE, MIN:MAX, MIN:TYPICAL:MAX or ?";
+    option("NAME=AxB", [&](Word text) { add_shapes(value, text); });
+  }
+  void declare(Samples, Samples::Type& value) {
+    repeated("FILE.npz", [&](Word text) { value.push_back(read_sample(text)); });
+  }
+  void declare(Kernels, Kernels::Type& value) {
+    repeated("FILE", [&](Word text) { value.push_back(plugin_api::read_kernel_file(text)); });
+  }
+  void declare(BackendOptions, BackendOptions::Type& value) {
+    repeated("BACKEND.NAME=VALUE", [&](Word text) { add_backend_option(value, text); });
+  }
+  void declare(Plugins, std::monostate) { declare_plugins(command_); }
+  void declare(CacheSwitch, bool& value) {
+    option("true|false|FOLDER", [&, &folder = options_.cache_folder](Word text) {
+      value = text != "false";
+      folder = text == "true" || text == "false" ? "" : text;
+    });
+  }
+  void declare(CacheLocation, const std::string&) {}
 
-void declare_compiling(Command& command, driver::Options& options) {
-  command.option(
-      "--shapes", "NAME=AxB", [&](Text text) { add_shapes(options, text); },
-      "Constrain an input; each axis is SIZE, MIN:MAX, MIN:TYPICAL:MAX or ?");
-  command.option(
-      "--fetch", "NAME", [&](Text text) { started(options.fetch).push_back(text); },
-      "A value to return in place of the model's outputs; may be repeated");
-  command.option("--target", "CPU", [&](Text text) { options.target = text; }, "The CPU to generate code for");
-  command.option(
-      "--passes", "A,B", [&](Text text) { add_names(started(options.passes), text); },
-      "The passes to run; \"\" gives the plain reference pipeline");
-  declare_names(command, "--disable-passes", options.disable_passes, "Passes to leave out");
-  declare_plugins(command);
-  command.option(
-      "--kernels", "FILE", [&](Text text) { options.kernels.push_back(driver::read_kernel_file(text)); },
-      "A kernel script with custom operators; may be repeated");
-  command.option(
-      "--seed", "N", [&](Text text) { options.seed = parse_integer(text); }, "For random operators and sample inputs");
-  command.option(
-      "--cache", "true|false|FOLDER",
-      [&](Text text) {
-        options.cache = text != "false";
-        options.cache_folder = text == "true" || text == "false" ? "" : text;
-      },
-      "Whether to keep compiled models on disk, or where");
-}
+ private:
+  using Word = const std::string&;
 
-void declare_precision(Command& command, driver::Options& options) {
-  command.option(
-      "--precision", "float32|tf32|float16|bf16|auto", [&](Text text) { options.precision = text; },
-      "The arithmetic of matrix products and convolutions");
-  declare_names(command, "--keep-float32", options.keep_float32, "Operator types and nodes that stay in float32");
-  command.option(
-      "--samples", "FILE.npz", [&](Text text) { options.samples.push_back(read_sample(text)); },
-      "The inputs of one run, for --precision auto to measure with; repeat it for each sample");
-  command.option(
-      "--tolerance", "X", [&](Text text) { options.tolerance = parse_real(text); },
-      "The output error that --precision auto may cause, as one minus the cosine similarity; by default 0.01");
-  options.progress = [](Text line) { std::fprintf(stderr, "precision: %s\n", printable(line).c_str()); };
-}
+  void option(Word placeholder, Command::Setter set) { command_.option(flag_, placeholder, std::move(set), help_); }
+  void repeated(Word placeholder, Command::Setter set) {
+    command_.option(flag_, placeholder, std::move(set), help_ + "; may be repeated");
+  }
+  void parsed(Word placeholder, auto& value, auto parse) {
+    option(placeholder, [&value, parse](Word text) { value = parse(text); });
+  }
 
-void declare_offloading(Command& command, driver::Options& options) {
-  declare_names(command, "--backends", options.backends, "Vendor libraries in order of preference, or auto");
-  command.option(
-      "--min-subgraph-size", "N", [&](Text text) { options.min_subgraph_size = parse_count(text); },
-      "The fewest nodes to offload as a group");
-  declare_names(command, "--keep-native", options.keep_native, "Operator types and nodes that are never offloaded");
-  command.flag("--strict", options.strict, "Make any fallback from a backend an error");
-  command.option(
-      "--backend-options", "BACKEND.NAME=VALUE", [&](Text text) { add_backend_option(options, text); },
-      "An option of a backend; may be repeated");
-}
-
-void declare_running(Command& command, driver::Options& options) {
-  command.option("--threads", "N", [&](Text text) { options.threads = parse_count(text); }, "The most threads to use");
-  command.option(
-      "--memory-limit", "BYTES", [&](Text text) { options.memory_limit = parse_bytes(text); },
-      "The most memory that runs may hold; K, M, G or T may follow the number");
-  command.flag("--map-weights", options.map_weights,
-               "Map the weights of a .frl file or cache entry instead of copying them");
-  command.option(
-      "--recompile", "true|false", [&](Text text) { options.recompile = parse_boolean(text); },
-      "Whether inputs that break an assumption may cause another compile");
-}
+  Command& command_;
+  driver::Options& options_;
+  std::string flag_;
+  std::string help_;
+};
 
 }  // namespace
 
 void declare_plugins(Command& command) {
   const auto load = [](const std::string& name) { driver::registry().get("plugin.load").call(name); };
   command.option("--plugins", "FILE", load, "A shared library or Python module to load first; may be repeated");
+}
+
+void keep_one_target(driver::Options& options) {
+  if (options.target.find(',') == std::string::npos) return;
+  const std::vector<Target> targets = driver::targets_of(options);
+  options.target = targets[std::ranges::any_of(targets, can_run) ? best_runnable(targets) : 0].name;
 }
 
 const ModelSource& ModelFlags::source() const {
@@ -181,7 +185,9 @@ const ModelSource& ModelFlags::source() const {
 
 void ModelFlags::reading(FunctionRef<void()> work) const { driver::read_source(source(), work); }
 
-void ModelFlags::choose_precision() { options = driver::with_chosen_precision(source(), std::move(options)); }
+void ModelFlags::choose_precision() { options = tuning::with_chosen_precision(source(), std::move(options)); }
+
+driver::Model ModelFlags::load() const { return {source(), tuning::with_chosen_precision(source(), options)}; }
 
 void ModelFlags::refuse_overwriting(const fs::path& output) const {
   driver::refuse_overwriting(source(), options, output);
@@ -196,10 +202,10 @@ void ModelFlags::declare(Command& command) {
   command_ = command;
   command.positional("MODEL", path,
                      "An ONNX file or test folder, a Paddle model's file or folder, a .frl file, or program text");
-  declare_compiling(command, options);
-  declare_precision(command, options);
-  declare_offloading(command, options);
-  declare_running(command, options);
+  for_each_option(options, [&](const driver::OptionRow& row, auto kind, auto& value) {
+    FlagDeclarer(command, options, row).declare(kind, value);
+  });
+  options.progress = [](const std::string& line) { std::fprintf(stderr, "precision: %s\n", printable(line).c_str()); };
 }
 
 }  // namespace ferrule::cli

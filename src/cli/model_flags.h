@@ -20,7 +20,7 @@ class ModelFlags {
   void reading(FunctionRef<void()> work) const;
   /// For a command that compiles more than once, or not through `load`: settles precision "auto" now.
   void choose_precision();
-  driver::Model load() const { return {source(), options}; }
+  driver::Model load() const;
   /// Throws if `output` is a file that the command reads. Files of weights are known once the model has been loaded.
   void refuse_overwriting(const std::filesystem::path& output) const;
 
@@ -28,5 +28,8 @@ class ModelFlags {
   std::optional<Command> command_;
   mutable std::optional<ModelSource> source_;
 };
+
+/// For a command that looks at one build. Of several targets it keeps the one that a load would run, or else the first.
+void keep_one_target(driver::Options& options);
 
 }  // namespace ferrule::cli

@@ -1,8 +1,7 @@
 #include "cli/commands.h"
 #include "cli/model_flags.h"
-#include "cli/one_target.h"
 #include "cli/timing.h"
-#include "driver/formats.h"
+#include "driver/compiler.h"
 #include "driver/pipeline.h"
 #include "graph/text/text.h"
 

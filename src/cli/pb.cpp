@@ -1,8 +1,8 @@
 #include "cli/pb.h"
 
 #include "driver/source_files.h"
+#include "importers/common/wire.h"
 #include "importers/onnx/tensor_reader.h"
-#include "importers/wire.h"
 
 namespace ferrule::cli {
 namespace {

@@ -7,9 +7,9 @@
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/printable.h"
+#include "cli/roofline.h"
 #include "cli/timing.h"
 #include "cli/trace.h"
-#include "driver/roofline.h"
 #include "os/log.h"
 
 namespace ferrule::cli {
@@ -108,14 +108,14 @@ Measurement measure(const ProfileFlags& flags) {
   const Target target = target_named(variant->artifact().target.name);
   Measurement measurement{.kernels = kernels_of(description, profile, seconds), .threads = model.threads()};
   if (!has_gpu(target)) {
-    measurement.limits = {driver::measure_arithmetic_limit(target, model.threads()) * 1e-9,
-                          driver::measure_memory_limit(target, model.threads()) * 1e-9};
+    measurement.limits = {measure_arithmetic_limit(target, model.threads()) * 1e-9,
+                          measure_memory_limit(target, model.threads()) * 1e-9};
   }
   for (const Kernel& kernel : measurement.kernels) measurement.total += kernel.cost;
   return measurement;
 }
 
-void print_as_json(const Measurement& measurement) {
+void print_profile_as_json(const Measurement& measurement) {
   const std::optional<Limits>& limits = measurement.limits;
   Json rows = Json::array();
   for (const auto& [kind, nodes, cost] : measurement.kernels) {
@@ -195,7 +195,7 @@ void add_profile(Command& program) {
   flags->model.declare(command);
   command.action([flags] {
     flags->model.choose_precision();
-    (flags->timing.json ? print_as_json : print_as_table)(measure(*flags));
+    (flags->timing.json ? print_profile_as_json : print_as_table)(measure(*flags));
   });
 }
 

@@ -4,15 +4,15 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "cli/one_target.h"
+#include "cli/model_flags.h"
 #include "cli/printable.h"
 #include "cli/test_data.h"
 #include "cli/timing.h"
 #include "cli/verify/report.h"
 #include "driver/interface.h"
-#include "driver/precompiled.h"
-#include "driver/tuning/choice.h"
+#include "driver/source_files.h"
 #include "os/log.h"
+#include "precision/choice.h"
 
 namespace ferrule::cli {
 namespace {
@@ -24,7 +24,7 @@ struct VerifyFlags {
   ModelFlags model;
   InputFlags inputs;
   InputFlags expected;
-  driver::CheckOptions check;
+  verify::CheckOptions check;
   std::string reproducer_folder = "ferrule-reproducer";
   bool json = false;
 };
@@ -38,8 +38,8 @@ struct RunData {
     return data_set.empty() ? arrange_inputs(ports, flags.inputs.read(flags.model), flags.model.options)
                             : read_data_set_inputs(data_set, ports);
   }
-  driver::CheckOptions check(const Ports& outputs) const {
-    driver::CheckOptions check = flags.check;
+  verify::CheckOptions check(const Ports& outputs) const {
+    verify::CheckOptions check = flags.check;
     check.expected = data_set.empty() ? as_outputs(read_arrays(flags.expected.files), outputs)
                                       : read_data_set_outputs(data_set, outputs);
     if (check.expected.empty() && !flags.expected.files.empty()) throw input_error("--expected holds no arrays");
@@ -59,28 +59,28 @@ std::vector<fs::path> data_sets_for(const VerifyFlags& flags) {
   return data_sets;
 }
 
-driver::Verdict judge_source(const ModelSource& source, const RunData& data) {
+verify::Verdict judge_source(const ModelSource& source, const RunData& data) {
   const driver::Options& options = data.flags.model.options;
-  const driver::Trial trial =
-      driver::import_trial(source, options, [&](const Ports& ports) { return data.inputs(ports); });
+  const verify::Trial trial =
+      verify::import_trial(source, options, [&](const Ports& ports) { return data.inputs(ports); });
   const Stopwatch clock;
   const auto progress = [&](const std::string& stage) {
     fmt::print(stderr, "{:6.1f} s  {}\n", clock.seconds(), printable(stage));
   };
-  return driver::judge(trial, options, data.check(driver::output_ports(trial.program(), trial.model.outputs)),
+  return verify::judge(trial, options, data.check(driver::output_ports(trial.program(), trial.model.outputs)),
                        progress);
 }
 
 /// With nothing to compare, the file is only read: it may be for another CPU, and sample inputs may break its guards.
-driver::Verdict judge_precompiled(const ModelSource& source, const RunData& data) {
+verify::Verdict judge_precompiled(const ModelSource& source, const RunData& data) {
   if (data.data_set.empty() && data.flags.expected.files.empty() && data.flags.inputs.files.empty()) {
     driver::read_precompiled(source, data.flags.model.options);
     return {};
   }
   const driver::Model model(source, data.flags.model.options);
-  const driver::CheckOptions check = data.check(model.outputs());
+  const verify::CheckOptions check = data.check(model.outputs());
   std::vector<ffi::Any> inputs = data.inputs(model.inputs());
-  return driver::judge(model.outputs(), model.run(inputs), check);
+  return verify::judge(model.outputs(), model.run(inputs), check);
 }
 
 /// What precision "auto" was allowed to lose is no fault. One minus the cosine is half the mean square of the relative
@@ -109,7 +109,7 @@ void verify(VerifyFlags& flags, const Command& command) {
     if (!report.last().agrees()) break;
   }
 
-  if (const std::optional<driver::Fault>& fault = report.last().fault;
+  if (const std::optional<verify::Fault>& fault = report.last().fault;
       fault && !is_reproducer(source.path, flags.reproducer_folder)) {
     try {
       report.reproducer = write_reproducer(*fault, flags.reproducer_folder, command.options_used());

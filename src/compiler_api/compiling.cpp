@@ -5,11 +5,11 @@
 #include "driver/compiler.h"
 #include "driver/model.h"
 #include "driver/source_files.h"
-#include "driver/tuning/tuning.h"
 #include "os/log.h"
 #include "runtime/format/format.h"
 #include "runtime_api/boundary.h"
 #include "runtime_api/model_handle.h"
+#include "tuning/tuning.h"
 
 using namespace ferrule;
 using namespace ferrule::c_interface;
@@ -22,7 +22,9 @@ FerruleStatus compile(FerruleValue options, FerruleModel** model, FerruleValue* 
                       FunctionRef<ModelSource()> source) {
   return attempt(error, [&] {
     *given(model, "model") = nullptr;
-    *model = new FerruleModel(std::make_unique<driver::Model>(source(), compiler_options(borrow(options))));
+    const driver::Options chosen = compiler_options(borrow(options));
+    const ModelSource opened = source();
+    *model = new FerruleModel(std::make_unique<driver::Model>(opened, tuning::with_chosen_precision(opened, chosen)));
   });
 }
 
@@ -61,7 +63,7 @@ FerruleStatus ferrule_compile_to_file(const char* path, const char* output_path,
     const driver::Options chosen = compiler_options(borrow(options));
     const ModelSource source = driver::source_from_file(given(path, "path"));
     const runtime::Bundle bundle = driver::reading(
-        source, [&] { return driver::compile_to_save(source, driver::with_chosen_precision(source, chosen)); });
+        source, [&] { return driver::compile_to_save(source, tuning::with_chosen_precision(source, chosen)); });
     driver::refuse_overwriting(source, chosen, given(output_path, "output_path"));
     runtime::save_frl(bundle, output_path);
   });

@@ -1,43 +1,39 @@
 #include "driver/builtins.h"
 
-#include "driver/formats.h"
-#include "driver/pipeline.h"
-#include "driver/plugins/plugins.h"
-#include "importers/onnx/import.h"
-#include "importers/paddle/import.h"
+#include "driver/pass_table.h"
+#include "importers/importer.h"
 #include "os/fork.h"
+#include "plugin_api/plugins.h"
+#include "plugin_api/versions.h"
 #include "runtime/library/library.h"
 
 namespace ferrule::driver {
 namespace {
 
-ffi::Registry& with_builtins(ffi::Registry& registry) {
-  for (const std::string& name : builtins().names()) registry.add(name, builtins().get(name));
-  add_plugin_interface(registry);
-  return registry;
-}
+struct Registries {
+  ffi::Registry builtins;  ///< Ferrule's own importers and passes, whatever has been replaced since.
+  ffi::Registry& all = runtime::registry_with_library();
 
-ffi::Registry make_builtins() {
-  ffi::Registry registry;
-  onnx::add_importer(registry);
-  paddle::add_importer(registry);
-  registry.add("importer.text", import_text);
-  passes::register_passes(registry, evaluate);
-  return registry;
+  Registries() {
+    add_builtin_importers(builtins);
+    std::vector<std::string> pipeline = register_passes(builtins);
+    for (const std::string& name : builtins.names()) all.add(name, builtins.get(name));
+    plugin_api::add_plugin_interface(all, std::move(pipeline));
+  }
+};
+
+const Registries& registries() {
+  const ForkDelay delay;
+  static const auto* const made = new Registries();  // Never destroyed, as the process's registry is not.
+  return *made;
 }
 
 }  // namespace
 
-const ffi::Registry& builtins() {
-  const ForkDelay delay;
-  static const auto* const made = new ffi::Registry(make_builtins());  // Never destroyed, as the registry is not.
-  return *made;
-}
+ffi::Registry& registry() { return registries().all; }
 
-ffi::Registry& registry() {
-  const ForkDelay delay;
-  static ffi::Registry& filled = with_builtins(runtime::registry_with_library());
-  return filled;
+std::optional<std::string> extensions_digest() {
+  return plugin_api::extensions_digest(registry(), registries().builtins);
 }
 
 }  // namespace ferrule::driver

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <optional>
+
 #include "ffi/registry.h"
 
 namespace ferrule::driver {
 
 /// The process's registry, with Ferrule's own importers and passes in it.
 ffi::Registry& registry();
-/// Those alone, whatever has been added or replaced since.
-const ffi::Registry& builtins();
+
+/// Of what plugins have added to it or replaced. Nothing if some of that has no version.
+std::optional<std::string> extensions_digest();
 
 }  // namespace ferrule::driver

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "driver/formats.h"
+#include "driver/builtins.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
-#include "driver/precompiled.h"
+#include "driver/source_files.h"
+#include "importers/importer.h"
 #include "runtime/distinct_weights.h"
-#include "runtime/thread_pool.h"
 
 namespace ferrule::driver {
 namespace {
@@ -36,26 +36,29 @@ runtime::Builds compile_for_each_target(const ImportedModel& model, std::span<co
 
 }  // namespace
 
-std::vector<Target> targets_of(const Options& options) {
-  std::vector<Target> targets;
-  const std::string_view list = options.target;
-  for (size_t start = 0; start <= list.size();) {
-    const std::string_view name = list.substr(start, list.find(',', start) - start);
-    if (std::ranges::find(targets, name, &Target::name) == targets.end()) targets.push_back(target_named(name));
-    start += name.size() + 1;
-  }
-  return targets;
+ImportOptions import_options(const Options& options) {
+  return {.shapes = options.shapes,
+          .seed = options.seed,
+          .operators = plugin_api::custom_operators(registry(), options.kernels),
+          .fetch = options.fetch.value_or(std::vector<std::string>())};
 }
 
-void require_runnable(const Options& options) {
-  const std::vector<Target> targets = targets_of(options);
-  if (std::ranges::any_of(targets, can_run)) return;
-  if (std::ranges::any_of(targets, has_gpu)) best_runnable(targets);  // Its error says what the GPU lacks.
-  throw unsupported_error("this machine cannot run code for the target \"{}\"", options.target)
-      .with_help("use the target \"host\", or write a file for another machine with `ferrule compile`");
+ImportedModel import_model(const ModelSource& source, const Options& options) {
+  return importer_for(registry(), source).read(source, import_options(options));
 }
 
-int threads_of(const Options& options) { return options.threads ? *options.threads : runtime::default_threads(); }
+ImportedModel import_variant(const ModelSource& source, const Options& options, std::span<const Port> ports,
+                             std::span<const ffi::Any> inputs) {
+  ImportOptions importing = import_options(options);
+  importing.run_inputs = by_name(ports, inputs);
+  ImportedModel imported = importer_for(registry(), source).read(source, importing);
+  if (!imported.program) throw unsupported_error("the model cannot be compiled: {}", imported.waiting_for);
+  // Some assumptions are the model's own rules, which no variant lifts.
+  const std::vector<runtime::Guard> guards = guards_of(imported, ports);
+  if (const runtime::Guard* broken = runtime::first_broken(guards, inputs))
+    throw runtime::guard_error(*broken, ports, inputs);
+  return imported;
+}
 
 runtime::Bundle compile_model(const ModelSource& source, const Options& options) {
   const ImportedModel imported = import_model(source, options);
@@ -82,14 +85,7 @@ runtime::Bundle compile_to_save(const ModelSource& source, const Options& option
 runtime::Builds compile_variant(const ModelSource& source, const Options& options, std::span<const Port> ports,
                                 std::span<const ffi::Any> inputs) {
   try {
-    const ImportedModel imported = import_model(source, options, by_name(ports, inputs));
-    if (!imported.program) throw unsupported_error("the model cannot be compiled: {}", imported.waiting_for);
-    // Some assumptions are the model's own rules, which no variant lifts.
-    const std::vector<runtime::Guard> guards = guards_of(imported, ports);
-    if (const runtime::Guard* broken = runtime::first_broken(guards, inputs)) {
-      throw runtime::guard_error(*broken, ports, inputs);
-    }
-    return compile_for_each_target(imported, ports, options);
+    return compile_for_each_target(import_variant(source, options, ports, inputs), ports, options);
   } catch (const Error& error) {
     // The model was sound until it met these inputs.
     if (error.kind() == ErrorKind::Model) throw Error(ErrorKind::Input, error.what());

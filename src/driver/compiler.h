@@ -1,17 +1,18 @@
 #pragma once
 
 #include "driver/options.h"
+#include "importers/import.h"
 #include "runtime/bundle.h"
 
 /// From a model's source to compiled variants, for any targets. Nothing here loads or runs what it makes.
 namespace ferrule::driver {
 
-/// Those that the option `target` lists, with commas between them.
-std::vector<Target> targets_of(const Options& options);
-/// Throws, and says why, unless this machine can run one of them.
-void require_runnable(const Options& options);
-/// The option `threads`, or its default.
-int threads_of(const Options& options);
+ImportOptions import_options(const Options& options);
+/// Hands the source to the importer that its contents call for.
+ImportedModel import_model(const ModelSource& source, const Options& options);
+/// The result has a program that serves these inputs, which fit the model's `ports`.
+ImportedModel import_variant(const ModelSource& source, const Options& options, std::span<const runtime::Port> ports,
+                             std::span<const ffi::Any> inputs);
 
 /// The model with its variant for the usual inputs, or with none if compiling takes the value of an input.
 runtime::Bundle compile_model(const ModelSource& source, const Options& options);

@@ -1,35 +1,17 @@
 #include "driver/model.h"
 
-#include "driver/cache/caching_compiler.h"
-#include "driver/cache/keys.h"
-#include "driver/compiler.h"
-#include "driver/dump.h"
-#include "driver/precompiled.h"
+#include "cache/keys.h"
+#include "driver/caching_compiler.h"
 #include "driver/source_files.h"
-#include "driver/tuning/tuning.h"
-#include "importers/paddle/import.h"
-#include "os/mapped_file.h"
 
 namespace ferrule::driver {
-
-ModelSource source_from_file(const std::filesystem::path& file_or_folder) {
-  const std::filesystem::path path = paddle::program_path(file_or_folder);
-
-  // Files beside it may be read by a later compile, when the working directory has changed.
-  ModelSource source{.path = path.empty() ? path : std::filesystem::absolute(path)};
-  Dump().refuse_overwriting(source.path);
-  const std::shared_ptr<const MappedFile> file = source.files->open(source.path);
-  source.bytes = file->text();
-  source.owner = file;
-  return source;
-}
 
 struct Model::Start {
   runtime::Settings settings;
   bool may_recompile;
   std::unique_ptr<CachingCompiler> compiler;
   runtime::Bundle bundle;
-  std::shared_ptr<const PrecisionChoice> choice;
+  std::shared_ptr<const precision::PrecisionChoice> choice;
 };
 
 Model::Start Model::start(const ModelSource& source, Options options) {
@@ -41,7 +23,6 @@ Model::Start Model::start(const ModelSource& source, Options options) {
   check(options);
   require_runnable(options);
   require_backends(options);
-  options = with_chosen_precision(source, std::move(options));
   start.choice = options.choice;
   start.compiler = std::make_unique<CachingCompiler>(source, std::move(options));
   start.bundle = start.compiler->compile_model();
@@ -70,7 +51,7 @@ void Model::save(const std::filesystem::path& path) const {
   runtime::Model::save(path);
 }
 
-std::string Model::source_digest() const { return compiler_ ? driver::source_digest(compiler_->source()) : ""; }
+std::string Model::source_digest() const { return compiler_ ? cache::source_digest(compiler_->source()) : ""; }
 
 int Model::compiles() const { return compiler_ ? compiler_->compiles() : 0; }
 

@@ -1,20 +1,19 @@
 #pragma once
 
 #include "driver/offload.h"
-#include "driver/options.h"
+#include "driver/source_files.h"
 #include "runtime/model.h"
 
 namespace ferrule::driver {
 
 class CachingCompiler;
 
-ModelSource source_from_file(const std::filesystem::path& file_or_folder);
-
 /// A model that is compiled when it is loaded, unless that takes the value of an input, and again for inputs that
 /// break what the compiler assumed. Any number of threads may use it at once.
 class Model : public runtime::Model {
  public:
-  /// From a model's file or program text, or from a .frl file, for which nothing is ever compiled.
+  /// From a model's file or program text, or from a .frl file, for which nothing is ever compiled. For precision
+  /// "auto" the options must have their `choice`.
   Model(const ModelSource& source, Options options);
   ~Model() override;
 
@@ -27,7 +26,7 @@ class Model : public runtime::Model {
   /// How many variants this process has compiled for it. Those found in the disk cache do not count.
   int compiles() const;
   /// What precision "auto" chose. Null for any other, and for a .frl file.
-  const PrecisionChoice* precision_choice() const { return choice_.get(); }
+  const precision::PrecisionChoice* precision_choice() const { return choice_.get(); }
   /// How many engines its backends have built.
   int64_t engine_builds() const { return engine_builds_.count(); }
 
@@ -42,7 +41,7 @@ class Model : public runtime::Model {
 
   std::unique_ptr<CachingCompiler> compiler_;
   bool may_recompile_;
-  std::shared_ptr<const PrecisionChoice> choice_;
+  std::shared_ptr<const precision::PrecisionChoice> choice_;
   mutable EngineBuilds engine_builds_;
 };
 

@@ -5,13 +5,14 @@
 #include "base/near_matches.h"
 #include "bridges/layers/operators.h"
 #include "bridges/offload.h"
-#include "driver/backends/discovery.h"
-#include "driver/backends/fastest.h"
-#include "driver/compiler.h"
+#include "driver/builtins.h"
+#include "driver/fastest_backend.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
 #include "driver/precision.h"
 #include "os/fork.h"
+#include "plugin_api/backend_discovery.h"
+#include "precision/layers.h"
 #include "runtime/calling_run.h"
 #include "runtime/executable.h"
 
@@ -40,12 +41,13 @@ Names asked_for(const Options& options) {
 
 std::vector<bridges::Backend> chosen_backends(const Options& options, const Target& target) {
   const Names names = asked_for(options);
-  if (names == Names{"auto"}) return installed_backends(has_gpu(target) ? Side::Device : Side::Host);
+  if (names == Names{"auto"})
+    return plugin_api::installed_backends(registry(), has_gpu(target) ? Side::Device : Side::Host);
   std::vector<bridges::Backend> backends;
   for (const std::string& name : names) {
     if (std::ranges::count(names, name) > 1) throw input_error("backends names \"{}\" twice", name);
     if (name == "auto") continue;
-    if (backends.emplace_back(backend_named(name)).side() == Side::Device && !has_gpu(target)) {
+    if (backends.emplace_back(plugin_api::backend_named(registry(), name)).side() == Side::Device && !has_gpu(target)) {
       throw input_error(R"(the backend "{}" works on a GPU, and the target "{}" has none)", name, target.name)
           .with_help("use the target \"cuda\"");
     }
@@ -53,17 +55,9 @@ std::vector<bridges::Backend> chosen_backends(const Options& options, const Targ
   return backends;
 }
 
-/// Those of the passes still to come that also work on composites, and spare a backend from work on constants.
-Names tidying_passes(std::span<const std::string> later) {
-  Names names = {"remove-identities", "collapse-casts", "simplify-algebra", "fold-constants",
-                 "merge-common-subexpressions"};
-  std::erase_if(names, [&](const std::string& name) { return !is_listed(later, name); });
-  return names;
-}
-
 /// Compiles a group with the passes that it has not had yet.
 auto native_compiler(Options options, std::span<const std::string> later, int threads) {
-  if (!options.passes || !options.passes->empty()) options.passes = Names(later.begin(), later.end());
+  if (!options.is_reference()) options.passes = Names(later.begin(), later.end());
   options.backends.clear();
   options.fetch.reset();
   options.shapes.clear();
@@ -100,9 +94,9 @@ auto fallback_announcer(const Options& options) {
 }  // namespace
 
 void require_backends(const Options& options) {
-  if (asked_for(options).empty()) return;
+  if (!options.has_backends()) return;
   for (const Target& target : targets_of(options)) chosen_backends(options, target);
-  const Names known = backend_names();
+  const Names known = plugin_api::backend_names(registry());
   for (const auto& entry : options.backend_options) {
     if (is_listed(known, entry.first)) continue;
     throw input_error("backend_options: there is no backend named \"{}\"{}", entry.first,
@@ -110,38 +104,45 @@ void require_backends(const Options& options) {
   }
 }
 
-Offloading::Offloading(const Options& options, int threads)
-    : options_(options), threads_(threads), engine_builds_(std::make_shared<std::atomic<int64_t>>()) {}
+Offloading::Offloading(const Options& options, std::span<const Pass> passes, int threads)
+    : options_(options), threads_(threads), engine_builds_(std::make_shared<std::atomic<int64_t>>()) {
+  for (const Pass& pass : passes) {
+    if (pass.phase == Phase::Primitives) later_passes_.push_back(pass.name);
+  }
+}
 
 Offloading::~Offloading() = default;
 
-Program Offloading::apply_passes(const Program& program, std::span<const std::string> names, Dump& dump) {
-  if (asked_for(options_).empty()) return driver::apply_passes(program, names, options_, dump);
-  const auto split = std::ranges::find(names, "decompose");
-  const std::span later(split, names.end());
+void Offloading::remember_first(const Program& program) {
+  if (!input_) input_ = program;
+}
 
+const bridges::KeepNative& Offloading::keep_native(const Program& program) {
+  return keep_native_ ? *keep_native_ : keep_native_.emplace(program, options_.keep_native);
+}
+
+Program Offloading::offload(const Program& program) {
   bridges::OffloadOptions offload{
-      .min_subgraph_size = options_.min_subgraph_size, .keep_native = options_.keep_native, .strict = options_.strict};
+      .min_subgraph_size = options_.min_subgraph_size, .keep_native = keep_native(program), .strict = options_.strict};
   for (bridges::Backend& backend : chosen_backends(options_, target_named(options_.target))) {
     bridges::Backend::Settings settings{threads_};
     const auto given = options_.backend_options.find(backend.name());
     if (given != options_.backend_options.end()) settings.options = given->second;
     offload.backends.push_back(std::make_shared<bridges::Assignment>(std::move(backend), std::move(settings),
-                                                                     native_compiler(options_, later, threads_),
+                                                                     native_compiler(options_, later_passes_, threads_),
                                                                      fallback_announcer(options_), engine_builds_));
   }
   if (is_listed(asked_for(options_), "auto")) offload.judge = fastest_wins(options_);
-  offload.precision_of = [&](const Origin& origin) { return precision_on_gpu(origin, program.info(), options_); };
+  offload.precision_of = [&](const Origin& origin) {
+    const bool is_kept = precision::is_kept(origin, options_.keep_float32, program.info());
+    return std::string(name_of(is_kept ? Precision::Float32 : options_.precision));
+  };
 
-  const Program whole = driver::apply_passes(program, {names.begin(), split}, options_, dump);
-  const Program tidied = driver::apply_passes(whole, tidying_passes(later), options_, dump);
-  offloaded_ = std::make_unique<bridges::Offloaded>(bridges::offload(tidied, offload));
+  offloaded_ = std::make_unique<bridges::Offloaded>(bridges::offload(program, offload));
   if (!has_lower_precision(*offloaded_)) warn_of_unused_gpu_precision(options_);
-  // Where nothing was taken, the code is just what it would be without backends.
+  const Program input = *std::exchange(input_, std::nullopt);
   const Program rest = std::exchange(offloaded_->program, Program());
-  const Program& chosen = offloaded_->groups.empty() ? whole : rest;
-  dump.write("offload", chosen);
-  return driver::apply_passes(chosen, later, options_, dump);
+  return offloaded_->groups.empty() ? input : rest;
 }
 
 void Offloading::complete(runtime::Artifact& artifact) const {

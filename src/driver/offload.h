@@ -3,38 +3,42 @@
 #include <atomic>
 #include <mutex>
 
-#include "driver/options.h"
+#include "bridges/keep_native.h"
+#include "driver/pass_table.h"
 #include "runtime/artifact.h"
 
-namespace ferrule {
-class Program;
-namespace bridges {
+namespace ferrule::bridges {
 struct Offloaded;
 }
-}  // namespace ferrule
 
 /// The pipeline's dealings with backends: docs/backends.md.
 namespace ferrule::driver {
 
-class Dump;
-
 /// Loads the backends that the options name, and throws for one that is missing.
 void require_backends(const Options& options);
 
-/// One compile's use of backends. If the options ask for none, it only runs the passes.
+/// One compile's use of backends: what the passes of the phase `Offload` share.
 class Offloading {
  public:
-  Offloading(const Options& options, int threads);
+  Offloading(const Options& options, std::span<const Pass> passes, int threads);
   ~Offloading();
 
-  /// As the function of this name, but the backends take their groups just before the first "decompose".
-  Program apply_passes(const Program& program, std::span<const std::string> names, Dump& dump);
+  /// Keeps the first program that it is given, which is the phase's input.
+  void remember_first(const Program& program);
+  /// The first call must see the program before any of its nodes are folded away.
+  const bridges::KeepNative& keep_native(const Program& program);
+  /// Puts an engine call in the place of each group that a backend takes. If they take none, it returns the phase's
+  /// input, so the code is just what it would be without backends.
+  Program offload(const Program& program);
   /// Gives the artifact of that program its engines, and says where each node runs.
   void complete(runtime::Artifact& artifact) const;
 
  private:
   const Options& options_;
+  std::vector<std::string> later_passes_;
   int threads_;
+  std::optional<Program> input_;
+  std::optional<bridges::KeepNative> keep_native_;
   std::shared_ptr<std::atomic<int64_t>> engine_builds_;
   std::unique_ptr<bridges::Offloaded> offloaded_;
 };

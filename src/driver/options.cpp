@@ -1,12 +1,37 @@
 #include "driver/options.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <set>
 
-#include "base/error.h"
-#include "base/tensor.h"
+#include "cache/digest.h"
+#include "cache/keys.h"
 #include "driver/precision.h"
-#include "driver/tuning/tuning.h"
+#include "precision/choice.h"
 #include "runtime/thread_pool.h"
+
+// How the values of options go into a digest, which finds these functions in its own namespace.
+namespace ferrule::cache {
+
+void add_to(Digest& /*digest*/, std::monostate /*nothing*/) {}
+void add_to(Digest& digest, const SizeRange& range) { digest.add(range.min, range.max, range.typical); }
+void add_to(Digest& digest, const plugin_api::KernelFile& file) { digest.add(file.name, file.text); }
+
+void add_to(Digest& digest, const ffi::Any& value) {
+  digest.add(value.tag());
+  if (value.tag() == FERRULE_LIST) digest.add(value.items());
+  if (value.tag() != FERRULE_TENSOR) return;
+  const Tensor& tensor = value.tensor();
+  digest.add(tensor.dtype(), tensor.shape());
+  if (tensor.dtype() == DType::String) {
+    for (int64_t i = 0; i < tensor.size(); ++i) digest.add(tensor.string_at(i));
+  } else {
+    digest.add(std::string_view(reinterpret_cast<const char*>(tensor.data()), tensor.bytes()));
+  }
+}
+
+}  // namespace ferrule::cache
 
 namespace ferrule::driver {
 namespace {
@@ -16,6 +41,14 @@ void check_range(const std::string& input, size_t axis, const SizeRange& range) 
   if (0 <= range.min && range.min <= typical && typical <= range.max && range.max <= max_tensor_bytes) return;
   throw input_error("shapes: axis {} of \"{}\" must have 0 <= min <= typical <= max <= {}", axis, input,
                     max_tensor_bytes);
+}
+
+std::map<std::string_view, std::string> digests_by_name(const Options& options) {
+  std::map<std::string_view, std::string> digests;
+  for_each_option(options, [&](const OptionRow& row, auto /*kind*/, const auto& value) {
+    digests[row.name] = cache::Digest().add(value).text();
+  });
+  return digests;
 }
 
 }  // namespace
@@ -31,7 +64,6 @@ void check(const Options& options) {
     throw input_error("memory_limit must be a positive number of bytes, and is {}", *options.memory_limit);
   }
   check_precision(options);
-  check_tuning(options);
   for (const auto& [input, ranges] : options.shapes) {
     for (size_t axis = 0; axis < ranges.size(); ++axis) {
       if (ranges[axis]) check_range(input, axis, *ranges[axis]);
@@ -44,5 +76,52 @@ void check(const Options& options) {
     if (!seen.insert(name).second) throw input_error("fetch names \"{}\" twice", name);
   }
 }
+
+void check_for_precompiled(const Options& options) {
+  const auto given = digests_by_name(options);
+  const auto usual = digests_by_name({});
+  std::vector<std::string_view> taken;
+  std::vector<std::string_view> refused;
+  for_each_option(options, [&](const OptionRow& row, auto /*kind*/, const auto& /*value*/) {
+    if (row.scope == OptionScope::Run) {
+      taken.push_back(row.name);
+    } else if (given.at(row.name) != usual.at(row.name)) {
+      refused.push_back(row.scope == OptionScope::Cache ? "cache" : row.name);
+    }
+  });
+  if (refused.empty()) return;
+  throw input_error("the option {} does not apply to a .frl file, which is already compiled", refused.front())
+      .with_help(fmt::format("give it when compiling the original model; a .frl takes {}", fmt::join(taken, ", ")));
+}
+
+std::string options_digest(const Options& options) {
+  cache::Digest digest;
+  for_each_option(options, [&](const OptionRow& row, auto /*kind*/, const auto& value) {
+    if (row.scope == OptionScope::Compile) digest.add(value);
+  });
+  for (const Target& target : targets_of(options)) digest.add(cache::target_digest(target));
+  return digest.add(options.choice ? record_of(*options.choice) : "").text();
+}
+
+std::vector<Target> targets_of(const Options& options) {
+  std::vector<Target> targets;
+  const std::string_view list = options.target;
+  for (size_t start = 0; start <= list.size();) {
+    const std::string_view name = list.substr(start, list.find(',', start) - start);
+    if (std::ranges::find(targets, name, &Target::name) == targets.end()) targets.push_back(target_named(name));
+    start += name.size() + 1;
+  }
+  return targets;
+}
+
+void require_runnable(const Options& options) {
+  const std::vector<Target> targets = targets_of(options);
+  if (std::ranges::any_of(targets, can_run)) return;
+  if (std::ranges::any_of(targets, has_gpu)) best_runnable(targets);  // Its error says what the GPU lacks.
+  throw unsupported_error("this machine cannot run code for the target \"{}\"", options.target)
+      .with_help("use the target \"host\", or write a file for another machine with `ferrule compile`");
+}
+
+int threads_of(const Options& options) { return options.threads ? *options.threads : runtime::default_threads(); }
 
 }  // namespace ferrule::driver

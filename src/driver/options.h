@@ -4,68 +4,99 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <string>
-#include <vector>
+#include <variant>
 
-#include "ffi/any.h"
-#include "importers/source.h"
+#include "base/size_range.h"
+#include "os/model_files.h"
+#include "plugin_api/script_operators.h"
+#include "precision/precision.h"
+#include "target/target.h"
 
+namespace ferrule::precision {
+struct PrecisionChoice;
+}
+
+/// The options themselves are the rows of include/ferrule/options.def.
 namespace ferrule::driver {
 
-/// The text of a kernel script, with the name that errors call it by.
-struct KernelFile {
-  std::string name;
-  std::string text;
-};
-
-struct PrecisionChoice;
-
+using plugin_api::KernelFile;
 using NamedInputs = std::map<std::string, ffi::Any>;
 
-/// The options of `load`, which docs/python.md describes.
-struct Options {
-  /// By input name. An axis with no range stays as the model declares it.
-  std::map<std::string, std::vector<std::optional<SizeRange>>> shapes;
-  /// The values to return in place of the model's outputs.
-  std::optional<std::vector<std::string>> fetch;
-  std::string target = "host";
-  /// An empty list asks for the plain reference pipeline.
-  std::optional<std::vector<std::string>> passes;
-  std::vector<std::string> disable_passes;
-  std::optional<int> threads;
-  bool recompile = true;
-  std::optional<int64_t> seed;
-  std::vector<KernelFile> kernels;
+/// The kinds of option. Each interface has an overload for each, which reads a value as its users spell it.
+namespace kinds {
 
-  std::string precision = "float32";
-  /// Operator types and node names that a lower precision leaves alone.
-  std::vector<std::string> keep_float32;
-  /// What precision "auto" measures with, and the output error that it may cause.
-  std::vector<NamedInputs> samples;
-  std::optional<double> tolerance;
-  /// Gets each line that its search has for the user.
-  std::function<void(const std::string&)> progress;
-  /// What it found, which `with_chosen_precision` fills in.
-  std::shared_ptr<const PrecisionChoice> choice;
-
-  /// In order of preference.
-  std::vector<std::string> backends;
-  int min_subgraph_size = 3;
-  /// Operator types and node names that no backend is offered.
-  std::vector<std::string> keep_native;
-  /// Whether a fallback to native code is an error.
-  bool strict = false;
-  /// By backend, and then by the name that it gives each.
-  std::map<std::string, std::map<std::string, std::string>> backend_options;
-
-  bool cache = true;
-  std::string cache_folder;             ///< Empty for the usual one.
-  std::optional<int64_t> memory_limit;  ///< In bytes.
-  /// Whether the weights of a .frl file or of an entry of the cache are mapped instead of copied.
-  bool map_weights = false;
+template <typename T>
+struct Kind {
+  using Type = T;
 };
 
-/// Throws an input error for what is wrong whatever the model.
+struct Flag : Kind<bool> {};
+struct Count : Kind<int> {};
+struct OptionalCount : Kind<std::optional<int>> {};
+struct Integer : Kind<std::optional<int64_t>> {};
+struct Bytes : Kind<std::optional<int64_t>> {};
+struct Real : Kind<std::optional<double>> {};
+struct Text : Kind<std::string> {};
+struct Names : Kind<std::vector<std::string>> {};
+struct PassNames : Kind<std::optional<Names::Type>> {};
+struct ValueNames : Kind<std::optional<Names::Type>> {};  ///< They may hold commas.
+struct PrecisionName : Kind<Precision> {};
+/// By input name. An axis with no range stays as the model declares it.
+struct Shapes : Kind<std::map<std::string, std::vector<std::optional<SizeRange>>>> {};
+struct Samples : Kind<std::vector<NamedInputs>> {};
+struct BackendOptions : Kind<std::map<std::string, std::map<std::string, std::string>>> {};
+struct Kernels : Kind<std::vector<KernelFile>> {};
+struct Plugins : Kind<std::monostate> {};  ///< They are loaded as they are read.
+struct CacheSwitch : Kind<bool> {};
+struct CacheLocation : Kind<std::string> {};  ///< Empty for the usual one.
+
+}  // namespace kinds
+
+struct Options {
+#define FERRULE_OPTION(name, Kind, initial, ...) kinds::Kind::Type name = initial;
+#include <ferrule/options.def>
+#undef FERRULE_OPTION
+
+  /// Gets each line that the search of precision "auto" has for the user.
+  std::function<void(const std::string&)> progress;
+  /// What that search found, which `tuning::with_chosen_precision` fills in.
+  std::shared_ptr<const precision::PrecisionChoice> choice;
+
+  /// Whether they ask for the plain pipeline, in which each node gets scalar loops of its own.
+  bool is_reference() const { return passes && passes->empty(); }
+  /// Whether they name a backend before "native", after which nothing is left to take.
+  bool has_backends() const { return !backends.empty() && backends.front() != "native"; }
+};
+
+enum class OptionScope : uint8_t { Compile, Cache, Run };
+
+struct OptionRow {
+  std::string_view name;
+  OptionScope scope;
+  std::string_view help;
+};
+
+/// Calls `visit(row, kind, value)` for each option.
+template <typename MaybeConstOptions, typename Visitor>
+void for_each_option(MaybeConstOptions& options, const Visitor& visit) {
+#define FERRULE_OPTION(name, Kind, initial, scope, help) \
+  visit(OptionRow{#name, OptionScope::scope, help}, kinds::Kind(), options.name);
+#include <ferrule/options.def>
+#undef FERRULE_OPTION
+}
+
+/// Throws an input error for what is wrong whatever the model, and warns of a precision that will have no effect.
 void check(const Options& options);
+/// Throws an input error for an option that only a compiler could honour.
+void check_for_precompiled(const Options& options);
+/// Of the options that the compiler reads.
+std::string options_digest(const Options& options);
+
+/// Those that the option `target` lists, with commas between them.
+std::vector<Target> targets_of(const Options& options);
+/// Throws, and says why, unless this machine can run one of them.
+void require_runnable(const Options& options);
+/// The option `threads`, or its default.
+int threads_of(const Options& options);
 
 }  // namespace ferrule::driver

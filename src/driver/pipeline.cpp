@@ -5,12 +5,10 @@
 
 #include "base/near_matches.h"
 #include "codegen/codegen.h"
-#include "driver/builtins.h"
 #include "driver/interface.h"
-#include "driver/machine_code.h"
 #include "driver/offload.h"
-#include "driver/plugins/plugins.h"
-#include "driver/precision.h"
+#include "loop/launches.h"
+#include "loop/printer.h"
 #include "os/pages.h"
 #include "runtime/executable.h"
 #include "schedule/schedule.h"
@@ -18,20 +16,9 @@
 namespace ferrule::driver {
 namespace {
 
-bool is_plain(const Options& options) { return options.passes && options.passes->empty(); }
-
-std::vector<std::string> passes_for_compiling(Options options) {
-  const bool is_users_list = options.passes && !is_plain(options);
-  if (is_plain(options)) options.passes = passes::plain_pipeline();
-  std::vector<std::string> names = chosen_passes(options);
-  // Whatever the user chose, the schedule must be given primitives.
-  if (is_users_list || !is_listed(names, "decompose")) names.emplace_back("decompose");
-  return names;
-}
-
 ScheduleOptions schedule_options(const Options& options) {
-  return {.optimise = !is_plain(options),
-          .fuse = !is_plain(options) && !is_listed(options.disable_passes, fusion_name),
+  return {.optimise = !options.is_reference(),
+          .fuse = !options.is_reference() && !is_listed(options.disable_passes, fusion_name),
           .winograd = !is_listed(options.disable_passes, winograd_name)};
 }
 
@@ -50,6 +37,44 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
   return description;
 }
 
+/// PTX must be ASCII even in its comments, and the message of a check may not be.
+std::string as_comments(std::string_view lines) {
+  std::string text;
+  for (const char c : lines) {
+    if (text.empty() || text.back() == '\n') text += "//| ";
+    text += static_cast<unsigned char>(c) < 0x80 ? c : '?';
+  }
+  return text;
+}
+
+std::vector<runtime::DeviceKernel> compile_launches(loop::Module& module, const Target& target, int threads) {
+  const std::vector<loop::Function> functions = loop::outline_launches(module);
+  const std::vector<std::string> ptx = codegen::compile_for_gpu(functions, target, {.threads = threads});
+  std::vector<runtime::DeviceKernel> kernels;
+  for (size_t i = 0; i < functions.size(); ++i) {
+    kernels.push_back({functions[i].name, as_comments(loop::to_string(functions[i])) + ptx[i]});
+  }
+  return kernels;
+}
+
+/// An artifact that has only its target and code: the host's, and the GPU's kernels if there are any.
+runtime::Artifact generate_code(loop::Module module, const Target& target, int threads, Dump& dump) {
+  if (dump) {
+    std::string text;
+    for (const loop::Function& function : module.functions) text += loop::to_string(function) + "\n";
+    dump.write("loops", "py", text);
+  }
+  runtime::Artifact artifact{.target = target};
+  if (has_gpu(target)) artifact.device_kernels = compile_launches(module, target, threads);
+  artifact.code = codegen::compile(module, target, {.threads = threads});
+  if (dump) {
+    dump.write("code", "s",
+               codegen::compile(module, target, {.output = codegen::Output::Assembly, .threads = threads}));
+    for (const runtime::DeviceKernel& kernel : artifact.device_kernels) dump.write(kernel.name, "ptx", kernel.ptx);
+  }
+  return artifact;
+}
+
 /// An artifact that lacks its weights, and the table that they come from.
 std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& model, std::span<const runtime::Port> ports,
                                                        const Options& options, int threads,
@@ -57,12 +82,10 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
   // The passes and the schedule use one thread, so another loads LLVM meanwhile. A failure shows when it is needed.
   const std::future<void> loading = threads > 1 ? std::async(codegen::load) : std::future<void>();
   const Target target = target_named(options.target);
-  Offloading offloading(options, threads);
-  ScheduleOptions scheduling = schedule_options(options);
-  const Program program = lower_precision(offloading.apply_passes(*model.program, passes_for_compiling(options), dump),
-                                          options, target, scheduling, dump);
-  scheduling.allows_bfloat16 = [&](const Node& node) { return may_lose_precision(node, program.info(), options); };
-  Schedule loops = schedule(program, target, scheduling);
+  const std::vector<Pass> passes = plan_passes(options);
+  Offloading offloading(options, passes, threads);
+  const Program program = run_passes(*model.program, passes, {options, target, &offloading}, dump);
+  Schedule loops = schedule(program, target, schedule_options(options));
   if (observe) observe(program, loops);
   runtime::Artifact artifact = generate_code(std::move(loops.module), target, threads, dump);
   artifact.description = describe(model, ports, program, loops);
@@ -71,24 +94,6 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
 }
 
 }  // namespace
-
-std::vector<std::string> chosen_passes(const Options& options) {
-  std::vector<std::string> disabled = options.disable_passes;
-  std::erase(disabled, fusion_name);
-  std::erase(disabled, winograd_name);
-  return passes::without(registry(), options.passes.value_or(default_pipeline(registry())), disabled);
-}
-
-Program apply_passes(Program program, std::span<const std::string> names, const Options& options, Dump& dump,
-                     const passes::Instruments& instruments) {
-  const auto observe = [&](std::string_view pass, const Program& result, double seconds) {
-    dump.write(pass, result);
-    if (instruments.observe) instruments.observe(pass, result, seconds);
-  };
-  if (dump.is_empty()) dump.write("imported", program);  // Backends split the passes into several calls.
-  return passes::apply(registry(), std::move(program), options.fetch.value_or(std::vector<std::string>()),
-                       target_named(options.target), names, {instruments.verify, observe});
-}
 
 runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
                           int threads, const ScheduleObserver& observe, Dump dump) {

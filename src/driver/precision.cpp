@@ -5,40 +5,51 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
-#include "driver/compiler.h"
-#include "driver/tuning/layers.h"
-#include "graph/text/text.h"
-#include "importers/onnx/import.h"
+#include "driver/builtins.h"
+#include "importers/importer.h"
 #include "os/log.h"
-#include "passes/bfloat16.h"
-#include "schedule/cpu/winograd_plan.h"
 
 namespace ferrule::driver {
 namespace {
 
-constexpr std::string_view full_precision = "float32";
-constexpr std::string_view bfloat16 = "bf16";
-
-bool is_for_gpus_only(std::string_view precision) { return precision == "tf32" || precision == "float16"; }
-
-bool names_any(std::span<const std::string> kept, const Origin& origin, const ProgramInfo& info) {
-  return std::ranges::any_of(origin, [&](int position) {
-    const SourceNode& source = info.sources[position];
-    return std::ranges::count(kept, source.name) > 0 || std::ranges::count(kept, source.op) > 0;
-  });
+void require_measurable(const Options& options) {
+  const std::vector<Target> targets = targets_of(options);
+  if (targets.size() > 1) {
+    throw input_error(R"(precision "auto" chooses for one target, and "{}" lists several)", options.target)
+        .with_help("compile once for each");
+  }
+  if (has_gpu(targets.front())) {
+    throw unsupported_error(R"(precision "auto" chooses among CPU kernels, and the target "{}" is a GPU)",
+                            options.target)
+        .with_help(R"(ask for "tf32", "float16" or "bf16", with the backend "cudnn")");
+  }
+  if (!can_run(targets.front())) {
+    throw unsupported_error(R"(precision "auto" measures the model, and this machine cannot run the target "{}")",
+                            options.target)
+        .with_help("compile on a machine that can");
+  }
+  if (std::ranges::any_of(options.backends, [](const std::string& backend) { return backend != "native"; })) {
+    throw input_error(R"(precision "auto" chooses among Ferrule's own kernels, so it takes no backends)");
+  }
 }
 
-Program in_bfloat16(const Program& program, const Options& options, const Target& target,
-                    const ScheduleOptions& schedule) {
-  require_known(options.keep_float32, program.info());
-  if (has_gpu(target) || !target.has_bf16_dot || !schedule.optimise) return program;
-
-  passes::Products products = passes::bfloat16_candidates(program);
-  std::erase_if(products, [&](const Node* product) {
-    return is_kept(*product, options.keep_float32, program.info()) ||
-           (schedule.winograd && cpu::winograd_beats_bfloat16(*product, target));
-  });
-  return passes::multiply_in_bfloat16(program, products);
+void check_tuning(const Options& options) {
+  if (options.precision != Precision::Auto) {
+    if (options.samples.empty() && !options.tolerance) return;
+    throw input_error(R"(samples and tolerance are for precision "auto", and precision is "{}")",
+                      name_of(options.precision));
+  }
+  if (options.choice) return;
+  if (options.tolerance && !(*options.tolerance > 0 && *options.tolerance < 1)) {
+    throw input_error("tolerance must be above 0 and below 1, and is {}", *options.tolerance)
+        .with_help("it bounds one minus the cosine similarity to the float32 outputs; 0.01 is usual");
+  }
+  if (options.samples.size() < 2) {
+    throw input_error(R"(precision "auto" needs at least 2 samples, as some are held aside, and has {})",
+                      options.samples.size())
+        .with_help("give some tens of real inputs: samples=[{...}, ...] in Python, or --samples FILE.npz for each");
+  }
+  require_measurable(options);
 }
 
 }  // namespace
@@ -47,7 +58,7 @@ void require_known(std::span<const std::string> kept, const ProgramInfo& info) {
   if (kept.empty()) return;
   std::vector<std::string> known;
   for (const SourceNode& source : info.sources) known.insert(known.end(), {source.name, source.op});
-  for (const onnx::SupportedOperator& op : onnx::supported_operators()) known.push_back(op.name);
+  for (const SupportedOperator& op : supported_operators(registry())) known.push_back(op.name);
   std::ranges::sort(known);
   known.erase(std::unique(known.begin(), known.end()), known.end());
   for (const std::string& name : kept) {
@@ -57,27 +68,16 @@ void require_known(std::span<const std::string> kept, const ProgramInfo& info) {
   }
 }
 
-bool is_kept(const Node& node, std::span<const std::string> kept, const ProgramInfo& info) {
-  return names_any(kept, node.origin, info);
-}
-
-bool may_lose_precision(const Node& node, const ProgramInfo& info, const Options& options) {
-  return options.precision != full_precision && !is_kept(node, options.keep_float32, info);
-}
-
 void check_precision(const Options& options) {
-  if (options.precision == full_precision || options.precision == automatic_precision) return;
-  if (options.precision != bfloat16 && !is_for_gpus_only(options.precision)) {
-    throw input_error(R"(precision must be "{}", "{}" or "{}", and is "{}")", full_precision, bfloat16,
-                      automatic_precision, options.precision)
-        .with_help(R"(a GPU target also takes "tf32" and "float16")");
-  }
-  if (options.backends.empty() || options.backends.front() == "native") warn_of_unused_gpu_precision(options);
+  check_tuning(options);
+  if (options.precision == Precision::Float32 || options.precision == Precision::Auto) return;
+  if (!options.has_backends()) warn_of_unused_gpu_precision(options);
   std::vector<std::string> lacking;
   for (const Target& target : targets_of(options)) {
     if (has_gpu(target)) continue;
     if (is_for_gpus_only(options.precision)) {
-      throw input_error(R"(precision "{}" is for a GPU, and the target "{}" has none)", options.precision, target.name)
+      throw input_error(R"(precision "{}" is for a GPU, and the target "{}" has none)", name_of(options.precision),
+                        target.name)
           .with_help(R"(a CPU takes "float32", "bf16" or "auto")");
     }
     if (!target.has_bf16_dot) lacking.push_back(target.name);
@@ -87,25 +87,12 @@ void check_precision(const Options& options) {
                    fmt::join(lacking, ",")));
 }
 
-std::string precision_on_gpu(const Origin& origin, const ProgramInfo& info, const Options& options) {
-  return names_any(options.keep_float32, origin, info) ? std::string(full_precision) : options.precision;
-}
-
 void warn_of_unused_gpu_precision(const Options& options) {
-  if (options.precision == full_precision || std::ranges::none_of(targets_of(options), has_gpu)) return;
+  if (options.precision == Precision::Float32 || std::ranges::none_of(targets_of(options), has_gpu)) return;
   warn(
       fmt::format("precision is \"{}\", but no backend uses it, and generated GPU kernels stay in float32\n"
                   " help: the backend \"cudnn\" takes it for products, convolutions and attention",
-                  options.precision));
-}
-
-Program lower_precision(const Program& program, const Options& options, const Target& target,
-                        const ScheduleOptions& schedule, Dump& dump) {
-  if (options.precision == full_precision) return program;
-  Program lowered = options.choice ? apply_choices(program, options.choice->layers, target)
-                                   : in_bfloat16(program, options, target, schedule);
-  if (dump) dump.write("precision", "py", to_text(lowered, {.elide_constants = true}));
-  return lowered;
+                  name_of(options.precision)));
 }
 
 }  // namespace ferrule::driver

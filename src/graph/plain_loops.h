@@ -1,12 +1,12 @@
 #pragma once
 
-#include "graph/formula.h"
+#include "graph/op.h"
 #include "loop/builder.h"
 
 namespace ferrule {
 
-/// The value of a formula, from scalar loops with nothing clever about them. Floats are reduced in float64, so that
-/// this can be the reference for faster code.
-loop::Expr write_plain_loops(loop::Builder& code, const Formula& formula);
+/// Computes a formula or a procedure with scalar loops. Floats are reduced in float64, so that this can be the
+/// reference for faster code. Returns about how many steps the loops take.
+double write_plain_loops(loop::Builder& code, const Op& op, const Stored& result, std::span<const Operand> inputs);
 
 }  // namespace ferrule

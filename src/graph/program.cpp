@@ -18,6 +18,12 @@ void for_each_node(const Region& region, FunctionRef<void(const Node&)> visitor)
   }
 }
 
+bool has_node(const Region& region, FunctionRef<bool(const Node&)> is_wanted) {
+  bool is_found = false;
+  for_each_node(region, [&](const Node& node) { is_found = is_found || is_wanted(node); });
+  return is_found;
+}
+
 void for_each_dim(const Node& node, FunctionRef<void(const Dim&)> visitor) {
   const auto visit_all = [&](const Shape& dims) { std::ranges::for_each(dims, visitor); };
   for (const Value input : node.inputs) visit_all(input.shape());

@@ -80,6 +80,7 @@ class Program {
 
 /// Every node in order, each before those of its regions.
 void for_each_node(const Region& region, FunctionRef<void(const Node&)> visitor);
+bool has_node(const Region& region, FunctionRef<bool(const Node&)> is_wanted);
 
 /// Every expression that the node's own code may evaluate: its fields, requirements and operand sizes.
 void for_each_dim(const Node& node, FunctionRef<void(const Dim&)> visitor);

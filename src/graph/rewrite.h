@@ -27,5 +27,9 @@ Program inline_regions(const Program& program, const RegionChoice& choose);
 
 /// The part of a program that computes the values so named, which become its outputs. The inputs all stay.
 Program with_outputs(const Program& program, std::span<const std::string> names);
+/// The same, with no copy if the program has just those outputs already.
+inline Program fetching(const Program& program, const std::vector<std::string>& names) {
+  return program.output_names() == names ? program : with_outputs(program, names);
+}
 
 }  // namespace ferrule

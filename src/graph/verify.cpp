@@ -117,7 +117,7 @@ class Verifier {
 
 }  // namespace
 
-void verify(const Program& program) {
+void verify_program(const Program& program) {
   Verifier(program).check(program.body(), {});
   if (program.output_names().size() != program.outputs().size()) {
     throw internal_error("there are {} names for {} outputs", program.output_names().size(), program.outputs().size());

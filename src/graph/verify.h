@@ -9,6 +9,6 @@ namespace ferrule {
 /// - each symbol is bound in the same way;
 /// - each node's results have the types that its shape rule gives;
 /// - the values of a region have distinct names (or none), and so have the program's outputs.
-void verify(const Program& program);
+void verify_program(const Program& program);
 
 }  // namespace ferrule

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "base/size_range.h"
 #include "ffi/any.h"
 #include "graph/program.h"
-#include "importers/source.h"
+#include "os/model_files.h"
 
-/// What every importer takes and gives. An importer is registered as "importer.<format>", with the signature
-/// `ImportedModel(const ModelSource&, const ImportOptions&)`.
+/// What every importer takes and gives.
 namespace ferrule {
 
 struct ImportOptions {
@@ -26,6 +26,8 @@ struct ImportOptions {
   /// a function of the node's inputs (a list of Values), its attributes (a list of [name, value]) and its number of
   /// outputs. It adds nodes to the inputs' program, and returns a list of Values. In the registry they are "op.<name>".
   std::map<std::string, ffi::Any> operators;
+  /// If not empty, only these values are wanted, so inputs that none of them depends on may be made optional.
+  std::vector<std::string> fetch;
 };
 
 struct DeclaredAxis {

@@ -6,6 +6,7 @@
 #include "graph/define_op.h"
 #include "ops/broadcast.h"
 #include "ops/index_maps.h"
+#include "ops/products.h"
 
 namespace ferrule::ops {
 namespace {
@@ -84,6 +85,7 @@ std::string Subscripts::contracted() const {
 TensorType MatMul::infer(Inference& inference, const TensorType& lhs, const TensorType& rhs,
                          const std::optional<TensorType>& bias) const {
   const Subscripts letters = Subscripts::parse(equation);
+  FactorTypes::parse(compute);
   if (!is_float(lhs.dtype) && !is_integer(lhs.dtype)) throw model_error("it takes numbers, not {}", to_string(lhs));
   inference.require_dtype(rhs, lhs.dtype, "the right operand");
   inference.require_rank(lhs, std::ssize(letters.lhs), "the left operand");

@@ -25,7 +25,8 @@ struct Subscripts {
 struct MatMul {
   static constexpr std::string_view name = "matmul";
   std::string equation = "ab,bc->ac";
-  static constexpr auto fields = std::tuple{field("equation", &MatMul::equation)};
+  std::string compute;  ///< See `FactorTypes`.
+  static constexpr auto fields = std::tuple{field("equation", &MatMul::equation), field("compute", &MatMul::compute)};
 
   TensorType infer(Inference& inference, const TensorType& lhs, const TensorType& rhs,
                    const std::optional<TensorType>& bias = {}) const;

@@ -2,6 +2,7 @@
 
 #include "graph/define_op.h"
 #include "loop/simplify.h"
+#include "ops/products.h"
 
 namespace ferrule::ops {
 namespace {
@@ -52,6 +53,7 @@ TensorType Convolve::infer(Inference& inference, const TensorType& x, const Tens
                            const std::optional<TensorType>& bias) const {
   if (x.rank() < 3) throw model_error("the input {} has no spatial axis", to_string(x));
   if (!is_float(x.dtype) && !is_integer(x.dtype)) throw model_error("it takes numbers, not {}", to_string(x));
+  FactorTypes::parse(compute);
   if (groups < 1) throw model_error("there cannot be {} groups", groups);
   require_lengths(x.rank() - 2, {strides.size(), dilations.size(), before.size(), after.size()});
   inference.require_dtype(weights, x.dtype, "the weights");

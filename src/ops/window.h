@@ -36,9 +36,11 @@ struct Convolve {
   Shape before;
   Shape after;
   int64_t groups = 1;
-  static constexpr auto fields = std::tuple{
-      field("strides", &Convolve::strides), field("dilations", &Convolve::dilations),
-      field("before", &Convolve::before), field("after", &Convolve::after), field("groups", &Convolve::groups)};
+  std::string compute;  ///< See `FactorTypes`.
+  static constexpr auto fields =
+      std::tuple{field("strides", &Convolve::strides), field("dilations", &Convolve::dilations),
+                 field("before", &Convolve::before),   field("after", &Convolve::after),
+                 field("groups", &Convolve::groups),   field("compute", &Convolve::compute)};
 
   std::vector<WindowAxis> windows(const TensorType& x, const TensorType& weights) const;
   TensorType infer(Inference& inference, const TensorType& x, const TensorType& weights,

@@ -15,7 +15,7 @@ struct CUmod_st;
 struct CUstream_st;
 
 /// The part of NVIDIA's driver interface that Ferrule uses. It is declared here so that a build needs no CUDA, and
-/// tests/python/test_cuda_declarations.py compares it with cuda.h.
+/// tests/python/runtime/test_cuda_declarations.py compares it with cuda.h.
 namespace ferrule::cuda {
 
 using Result = int;

@@ -37,4 +37,13 @@ class ModelFiles {
   std::vector<std::filesystem::path> folders_;  ///< With links resolved.
 };
 
+/// A model as the user gave it, in any format.
+struct ModelSource {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive: the program's constants view them in place.
+  std::filesystem::path path;         ///< Empty for a model that was given as bytes.
+  /// Through which an importer opens the files beside `path`.
+  std::shared_ptr<ModelFiles> files = std::make_shared<ModelFiles>();
+};
+
 }  // namespace ferrule

@@ -23,8 +23,8 @@
 #include "ops/require.h"
 #include "ops/sources.h"
 #include "ops/window.h"
-#include "passes/builtin.h"
 #include "passes/half.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

@@ -2,7 +2,7 @@
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

@@ -5,7 +5,7 @@
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 #include "passes/shared_rules.h"
 #include "passes/transposes/analysis.h"
 #include "passes/transposes/matmul.h"

@@ -5,8 +5,8 @@
 #include "ops/matmul.h"
 #include "ops/reduction.h"
 #include "ops/window.h"
-#include "passes/builtin.h"
 #include "passes/half.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

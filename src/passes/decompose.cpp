@@ -1,5 +1,5 @@
 #include "graph/rewrite.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 

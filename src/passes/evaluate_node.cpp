@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/plain_loops.h"
-#include "graph/procedure_writer.h"
 #include "loop/interpreter.h"
 #include "loop/simplify.h"
 #include "ops/elementwise.h"
@@ -83,25 +82,6 @@ Tensor evaluate_lanewise(const Node& node, const Tensor& result) {
   return result;
 }
 
-/// Writes the node's plain loops, and returns about how many steps they take.
-double emit(loop::Builder& code, const Node& node, const Stored& result, std::span<const Operand> inputs) {
-  const auto count = [](const Dim& size) { return static_cast<double>(loop::estimate(size)); };
-  double steps = count(product(result.shape));
-  if (node.op.form() == OpForm::Procedure) {
-    ProcedureWriter writer(code);
-    node.op.emit(writer, result, inputs);
-    for (const Operand& input : inputs) steps += count(product(input.shape));
-    return steps;
-  }
-  code.grid(result.shape, [&](const Index& at) {
-    const Formula formula = node.op.lower(at, inputs);
-    const Expr element = write_plain_loops(code, formula);
-    code.store(result.buffer(), result.offset(at), loop::cast(result.dtype, element));
-    for (const ReductionAxis& axis : formula.axes) steps *= std::max(count(axis.extent()), 1.0);
-  });
-  return steps;
-}
-
 Tensor interpret(const Node& node, const Tensor& result) {
   loop::Function function{.name = "fold"};
   std::vector<Scalar> arguments;
@@ -114,7 +94,7 @@ Tensor interpret(const Node& node, const Tensor& result) {
   for (const Value input : node.inputs) inputs.push_back({input.type(), pass_in(input.constant())});
 
   loop::Builder code;
-  if (emit(code, node, pass_in(result), inputs) > max_interpreted_steps) return {};
+  if (write_plain_loops(code, node.op, pass_in(result), inputs) > max_interpreted_steps) return {};
   function.body = code.finish();
   loop::interpret(function, arguments);
   return result;

@@ -8,10 +8,12 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
+#include "ops/nn/conv.h"
+#include "ops/nn/norm.h"
 #include "ops/sources.h"
 #include "ops/window.h"
 #include "os/pages.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {
@@ -159,7 +161,42 @@ Value fold_into_product(Value y) {
   return fold(x, {f->function, c});
 }
 
+Value fold_norm(const Match<BatchNorm>& norm, const Match<Conv>& conv) {
+  const Tensor& weights = conv[1].constant();
+  if (!weights || weights.size() == 0 || weights.dtype() != DType::F32 || conv[1].uses() != 1) return {};
+  const int64_t features = weights.shape().front();
+  const auto is_known = [&](Value vector) {
+    return !vector ||
+           (vector.constant() && vector.constant().shape() == std::vector{features} && is_float(vector.dtype()));
+  };
+  if (!std::ranges::all_of(Values{conv[2], norm[1], norm[2], norm[3], norm[4]}, is_known)) return {};
+
+  const Tensor factors = Tensor::allocate(DType::F32, {features});
+  const Tensor bias = Tensor::allocate(DType::F32, {features});
+  for (int64_t i = 0; i < features; ++i) {
+    const auto entry = [&](Value vector) { return vector ? vector.constant().at(i).real() : 0.0; };
+    const double factor = entry(norm[1]) / std::sqrt(entry(norm[4]) + norm->epsilon);
+    factors.mutable_data<float>()[i] = static_cast<float>(factor);
+    bias.mutable_data<float>()[i] = static_cast<float>((entry(conv[2]) - entry(norm[3])) * factor + entry(norm[2]));
+  }
+  const Tensor folded = is_finite(bias) ? scaled<float>(weights, 0, {Operation::Mul, factors}) : Tensor();
+  if (!folded) return {};
+  GraphBuilder& graph = conv[0].builder();
+  graph.absorb_origin(*conv.node);
+  return graph.add(conv.node->op, {conv[0], constant(graph, folded), constant(graph, bias)}).front();
+}
+
 }  // namespace
+
+Program fold_batch_norm(const Program& program, FunctionRef<bool(const Node&)> must_keep) {
+  return rewrite(program, [&](const Node& node) -> Values {
+    if (!is_any<BatchNorm>(node)) return {};
+    const auto conv = match<Conv>(node.inputs[0]);
+    if (!conv || !can_absorb(node.inputs[0]) || must_keep(node) || must_keep(*conv.node)) return {};
+    const Value folded = fold_norm(match<BatchNorm>(node.output()), conv);
+    return folded ? Values{folded} : Values{};
+  });
+}
 
 Program fold_affine(const Program& program) { return rewrite(program, first_of({fold_into_product})); }
 

@@ -9,9 +9,9 @@
 #include "ops/reduction.h"
 #include "ops/require.h"
 #include "ops/sources.h"
-#include "passes/builtin.h"
 #include "passes/evaluate_node.h"
 #include "passes/half.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

@@ -4,7 +4,7 @@
 #include "graph/rewrite.h"
 #include "ops/index_maps.h"
 #include "ops/window.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

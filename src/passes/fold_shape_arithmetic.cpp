@@ -3,8 +3,8 @@
 #include "ops/elementwise.h"
 #include "ops/require.h"
 #include "ops/sources.h"
-#include "passes/builtin.h"
 #include "passes/half.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

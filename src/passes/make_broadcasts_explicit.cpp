@@ -2,7 +2,7 @@
 #include "graph/rewrite.h"
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 #include "passes/shared_rules.h"
 
 namespace ferrule::passes {

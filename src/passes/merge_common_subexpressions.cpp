@@ -3,7 +3,7 @@
 
 #include "graph/rewrite.h"
 #include "ops/sources.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

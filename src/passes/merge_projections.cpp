@@ -1,6 +1,6 @@
 #include "ops/matmul.h"
 #include "ops/projections.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 

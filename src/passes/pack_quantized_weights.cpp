@@ -11,7 +11,7 @@
 #include "ops/quantization.h"
 #include "ops/sources.h"
 #include "os/pages.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

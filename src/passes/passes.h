@@ -1,46 +1,76 @@
 #pragma once
 
 #include <functional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
 
-#include "ffi/registry.h"
 #include "graph/program.h"
 #include "target/target.h"
 
-/// A pass is the packed function "pass.<name>". It takes a Program, the names of the values to fetch and a Target, and
-/// returns a Program that has those values as its outputs. It keeps no state between calls.
+/// The built-in passes, each in the file of its name. src/driver/pass_table.cpp has their order.
 namespace ferrule::passes {
-
-inline constexpr std::string_view prefix = "pass.";
 
 /// Compiles and runs a program of primitives that has no inputs, and returns its outputs. It runs no pass.
 using Evaluator = std::function<std::vector<Tensor>(const Program&)>;
 
-/// Adds the built-in passes. Without an evaluator, "fold-constants" leaves heavy arithmetic for run time.
-void register_passes(ffi::Registry& registry, const Evaluator& evaluator = {});
+/// A softmax or log-softmax that is written out becomes one node, whose definition rounds less.
+Program raise_softmax(const Program& program);
 
-/// From an imported program to the one that the schedule does best with.
-std::vector<std::string> default_pipeline();
-/// No more than gives a program its meaning in primitives: the reference for the default pipeline.
-std::vector<std::string> plain_pipeline();
-/// Throws an input error, with the near matches, for a name in `disabled` that is no pass.
-std::vector<std::string> without(const ffi::Registry& registry, std::vector<std::string> pipeline,
-                                 std::span<const std::string> disabled);
+/// A matmul whose weights are dequantised from constant integers reads them packed instead.
+Program pack_quantized_weights(const Program& program);
 
-/// What the runner does around each pass.
-struct Instruments {
-  /// Checks the program before the first pass and after each, so that a fault names the pass that made it.
-  bool verify = false;
-  /// For timing and dumping: sees each pass's result.
-  std::function<void(std::string_view pass, const Program& result, double seconds)> observe;
-};
+/// Arithmetic on float16 and bfloat16 is done in float32, and stays there until a node needs the rounded value. So such
+/// a network gets the kernels of a float32 one, with weights that stay narrow.
+Program carry_float32(const Program& program);
 
-/// Runs the passes so named, in order; all names are looked up first. The result's outputs are the values in `fetch`,
-/// under those names, or the program's own if `fetch` is empty. What they do not need is dropped.
-Program apply(const ffi::Registry& registry, Program program, std::span<const std::string> fetch, const Target& target,
-              std::span<const std::string> pipeline, const Instruments& instruments = {});
+/// Runs reductions, transcendentals and products on float16 and bfloat16 in float32, with casts around. A composite
+/// such as softmax is widened as a whole, so its result is rounded once.
+Program compute_half_in_float32(const Program& program);
+
+/// Convolutions and matmuls of dequantised operands become exact products of bytes, and what lies between them stays in
+/// bytes. See passes/integer/.
+Program use_integer_products(const Program& program, const Target& target);
+
+/// Replaces each composite with its definition, until only primitives are left.
+Program decompose(const Program& program);
+
+/// Drops the nodes that return their input as it is.
+Program remove_identities(const Program& program);
+
+/// Replaces whatever computes a small tensor from sizes alone with one node that lists its elements.
+Program fold_shape_arithmetic(const Program& program);
+
+/// Identities such as x * 1 = x, and those among reshapes, slices and broadcasts.
+Program simplify_algebra(const Program& program);
+
+/// Two casts in a row become one, or none, where the type in the middle loses nothing.
+Program collapse_casts(const Program& program);
+
+/// Moves transposes down until they cancel or a matmul takes them in. This is what makes a network channels-last.
+Program collapse_transposes(const Program& program);
+
+/// Computes now what depends on constants alone, unless the result would take much more room than they do.
+Program fold_constants(const Program& program, const Evaluator& evaluator);
+
+/// Zeros put around the input of a convolution become its padding.
+Program fold_padding(const Program& program);
+
+/// A constant scale or shift after a convolution or matmul moves into its weights and bias. Batch norm is both.
+Program fold_affine(const Program& program);
+
+/// The same for a batch norm after a float32 convolution while both are still composites, as a backend needs them.
+Program fold_batch_norm(const Program& program, FunctionRef<bool(const Node&)> must_keep);
+
+/// For a GPU, where a launch costs more than a small product: the projections of one input, such as an attention's
+/// queries, keys and values, become slices of one matmul.
+Program merge_projections(const Program& program, const Target& target);
+
+/// Of the nodes that do the same to the same inputs, keeps the first.
+Program merge_common_subexpressions(const Program& program);
+
+/// Gives every operand of an elementwise node the shape of its result.
+Program make_broadcasts_explicit(const Program& program);
+
+/// Sets the field `compute` of each integer product to the narrowest types that hold its factors, and clears one that
+/// is not true.
+Program state_factor_types(const Program& program);
 
 }  // namespace ferrule::passes

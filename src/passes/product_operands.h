@@ -7,14 +7,15 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/nn/common.h"
+#include "ops/products.h"
 
 /// For the passes that do a matmul or a convolution in another element type.
 namespace ferrule::passes {
 
-/// The constant that `value` is, or is widened from. A false tensor otherwise.
+/// The constant that `value` is, or is widened from if that is a narrow float. A false tensor otherwise.
 inline Tensor stored_weights(Value value) {
-  const Value source = match<ops::Cast>(value)[0];
-  return source && is_narrow_float(source.dtype()) && !value.constant() ? source.constant() : value.constant();
+  const Tensor weights = ops::constant_behind(value);
+  return weights && (value.constant() || is_narrow_float(weights.dtype())) ? weights : Tensor();
 }
 
 /// `x` with `fill` where the convolution has padding, which it then has no longer. The axes that the window moves along

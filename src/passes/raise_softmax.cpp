@@ -3,7 +3,7 @@
 #include "ops/elementwise.h"
 #include "ops/nn/softmax.h"
 #include "ops/reduction.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

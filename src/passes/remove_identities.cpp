@@ -4,7 +4,7 @@
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 namespace {

@@ -7,7 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
-#include "passes/builtin.h"
+#include "passes/passes.h"
 #include "passes/shared_rules.h"
 
 namespace ferrule::passes {

@@ -1,9 +1,9 @@
 #include "graph/rewrite.h"
-#include "passes/builtin.h"
 #include "passes/integer/codes.h"
 #include "passes/integer/products.h"
 #include "passes/integer/requantize.h"
 #include "passes/integer/tables.h"
+#include "passes/passes.h"
 
 namespace ferrule::passes {
 

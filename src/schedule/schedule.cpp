@@ -1,6 +1,6 @@
 #include "schedule/schedule.h"
 
-#include "schedule/entry.h"
+#include "schedule/entry/entry.h"
 
 namespace ferrule {
 

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "graph/program.h"
 #include "loop/stmt.h"
-#include "schedule/weight_table.h"
+#include "schedule/memory/weight_table.h"
 #include "target/target.h"
 
 namespace ferrule {
@@ -18,8 +17,6 @@ struct ScheduleOptions {
   bool fuse = true;
   /// Whether a convolution may trade multiplications for larger weights and slightly larger rounding errors.
   bool winograd = true;
-  /// Whether a product of bfloat16 numbers may use the instructions for them, which are less exact than float32.
-  std::function<bool(const Node&)> allows_bfloat16 = [](const Node&) { return false; };
 };
 
 /// What the entry function announces through the service "enter_step".

@@ -47,6 +47,10 @@ std::vector<std::string> target_names();
 /// The names in `features`: "sse3", "ssse3", "sse4.1".
 std::vector<std::string> features_of(const Target& target);
 bool has_feature(const Target& target, std::string_view feature);
+/// Whether its only product of bytes sums into 16 bits, as on x86 without VNNI.
+inline bool needs_short_sums(const Target& target) {
+  return target.byte_dot == ByteDot::None && has_feature(target, "ssse3");
+}
 
 /// Of the oldest GPU that runs the target's kernels: 90 for sm_90, or 0 if it is for a CPU alone.
 int compute_capability_of(const Target& target);

@@ -1,5 +1,7 @@
 """A plugin that has other tests compile for a GPU: pytest -p tests.cuda.by_default tests/python/test_onnx_backend.py"""
 
+import functools
+
 import pytest
 
 import ferrule
@@ -7,7 +9,7 @@ import ferrule
 from .emulation import ON_HARDWARE, Emulator
 
 EMULATOR = None if ON_HARDWARE else Emulator()
-ferrule.load.__kwdefaults__["target"] = "cuda"
+ferrule.load = functools.partial(ferrule.load, target="cuda")
 
 
 @pytest.fixture(autouse=True)

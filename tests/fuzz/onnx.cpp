@@ -1,4 +1,4 @@
 #include "fuzz.h"
-#include "importers/onnx/import.h"
+#include "importers/importer.h"
 
-void parse(std::string_view bytes) { ferrule::onnx::import_model({bytes}, {}); }
+void parse(std::string_view bytes) { ferrule::onnx_importer().read({bytes}, {}); }

@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "fuzz.h"
-#include "importers/paddle/import.h"
+#include "importers/importer.h"
 
 /// The bytes are a program in either format, the word "PDIPARAMS", and its weights.
 void parse(std::string_view bytes) {
@@ -15,6 +15,6 @@ void parse(std::string_view bytes) {
   std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("fuzz-{}.pdiparams", ::getpid());
   std::filesystem::remove(path);  // Writing over a file would wait for the disk.
   std::ofstream(path, std::ios::binary) << bytes;
-  ferrule::paddle::import_model(
+  ferrule::paddle_importer().read(
       {program, nullptr, path.replace_extension(program.starts_with('{') ? "json" : "pdmodel")}, {});
 }

@@ -6,8 +6,6 @@
 namespace ferrule::cli {
 namespace {
 
-using driver::Inspection;
-
 Json ports_json(std::span<const runtime::Port> ports) {
   Json rows = Json::array();
   for (const runtime::Port& port : ports) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/inspection.h"
+#include "cli/inspect/inspection.h"
 
 /// The three forms in which `inspect` tells what it has found.
 namespace ferrule::cli {
@@ -14,17 +14,17 @@ struct BoxTimes {
 /// The totals that every form shows.
 struct Totals {
   std::vector<std::pair<std::string, int64_t>> operators;  ///< The commonest first.
-  driver::Inspection::Weights weights;
+  Inspection::Weights weights;
   // Of a model that compiles.
   int64_t flops = 0;
   int64_t packed_bytes = 0;
   int64_t output_bytes = 0;
 };
-Totals totals_of(const driver::Inspection& inspection);
+Totals totals_of(const Inspection& inspection);
 
-void print_as_text(const driver::Inspection& inspection);
-void print_as_json(const driver::Inspection& inspection);
+void print_as_text(const Inspection& inspection);
+void print_as_json(const Inspection& inspection);
 /// One page that needs no other file.
-std::string as_page(const driver::Inspection& inspection, const std::string& title, const BoxTimes& times);
+std::string as_page(const Inspection& inspection, const std::string& title, const BoxTimes& times);
 
 }  // namespace ferrule::cli

@@ -8,8 +8,6 @@
 namespace ferrule::cli {
 namespace {
 
-using driver::Inspection;
-
 /// "1.25 GFLOP"
 std::string amount(int64_t count, std::string_view unit) {
   double value = static_cast<double>(count);

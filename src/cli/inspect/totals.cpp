@@ -14,7 +14,7 @@ int64_t typical_bytes(const runtime::Port& port) {
 
 }  // namespace
 
-Totals totals_of(const driver::Inspection& inspection) {
+Totals totals_of(const Inspection& inspection) {
   std::map<std::string, int64_t> counts;
   for (const runtime::SourceNode& node : inspection.nodes) ++counts[node.op];
   Totals totals{.operators = {counts.begin(), counts.end()}};
@@ -25,7 +25,7 @@ Totals totals_of(const driver::Inspection& inspection) {
     totals.weights.bytes += weights.bytes;
   }
   if (!inspection.artifact) return totals;
-  for (const driver::Inspection::Box& box : inspection.boxes) totals.flops += box.flops;
+  for (const Inspection::Box& box : inspection.boxes) totals.flops += box.flops;
   for (const Tensor& weight : inspection.artifact->weights) totals.packed_bytes += static_cast<int64_t>(weight.bytes());
   for (const runtime::Port& port : inspection.signature.outputs) totals.output_bytes += typical_bytes(port);
   return totals;

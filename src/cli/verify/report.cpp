@@ -8,8 +8,8 @@
 namespace ferrule::cli {
 namespace {
 
-using driver::Comparison;
-using driver::Verdict;
+using verify::Comparison;
+using verify::Verdict;
 
 std::string node_text(const SourceNode& node) { return fmt::format("{} \"{}\"", node.op, node.name); }
 
@@ -39,7 +39,7 @@ void print_nan(const Verdict& verdict) {
 }
 
 void print_cause(const VerifyReport& report) {
-  const std::optional<driver::Fault>& fault = report.last().fault;
+  const std::optional<verify::Fault>& fault = report.last().fault;
   if (!fault) {
     print_line("{}",
                report.is_precompiled
@@ -47,7 +47,7 @@ void print_cause(const VerifyReport& report) {
                    : "the plain pipeline agrees with the optimised build, so no pass, kernel or backend is the cause");
     return;
   }
-  const driver::Culprit& culprit = fault->culprit;
+  const verify::Culprit& culprit = fault->culprit;
   print_line("cause: the {} \"{}\"", culprit.kind, culprit.name);
   if (!culprit.nodes.empty()) print_line("at: {}", nodes_text(culprit.nodes));
   if (!culprit.way_round.empty()) print_line("way round: {}", shell_text(culprit.way_round));
@@ -67,7 +67,7 @@ Json nan_json(const VerifyReport& report) {
   return nullptr;
 }
 
-Json cause_json(const driver::Culprit& culprit) {
+Json cause_json(const verify::Culprit& culprit) {
   Json nodes = Json::array();
   for (const SourceNode& node : culprit.nodes) nodes.push_back(node_json(node));
   return {{"kind", culprit.kind},

@@ -8,7 +8,7 @@ namespace ferrule::cli {
 struct VerifyReport {
   struct Run {
     std::string data_set;  ///< Empty unless the inputs came from a test folder.
-    driver::Verdict verdict;
+    verify::Verdict verdict;
   };
 
   bool is_against_expected = false;
@@ -16,7 +16,7 @@ struct VerifyReport {
   std::vector<Run> runs;  ///< Only the last may disagree.
   std::optional<Reproducer> reproducer;
 
-  const driver::Verdict& last() const { return runs.back().verdict; }
+  const verify::Verdict& last() const { return runs.back().verdict; }
 };
 
 void print_as_text(const VerifyReport& report);

@@ -28,7 +28,7 @@ constexpr auto options_left_out =
                                      "--rtol", "--reproducer", "--json"});
 constexpr auto precision_options = std::to_array<std::string_view>({"--precision", "--keep-float32", "--tolerance"});
 
-bool is_needed(std::string_view option, const driver::Culprit& culprit) {
+bool is_needed(std::string_view option, const verify::Culprit& culprit) {
   // These two are blamed only for what they do in full precision.
   const bool shows_in_float32 = culprit.kind == "pass" || culprit.kind == "kernel";
   if (shows_in_float32 && std::ranges::count(precision_options, option) > 0) return false;
@@ -53,7 +53,7 @@ std::vector<std::string> launcher() {
   return {"ferrule"};
 }
 
-NamedTensors inputs_of(const driver::Trial& trial) {
+NamedTensors inputs_of(const verify::Trial& trial) {
   NamedTensors tensors;
   for (const Value input : trial.program().inputs()) {
     const size_t place = runtime::find_input(trial.ports, input.name());
@@ -89,7 +89,7 @@ bool is_reproducer(const fs::path& model, const fs::path& folder) {
          fs::equivalent(model, numbered / program_name, ignored);
 }
 
-Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder,
+Reproducer write_reproducer(const verify::Fault& fault, const std::string& folder,
                             const std::vector<std::vector<std::string>>& options_used) {
   const NamedTensors inputs = inputs_of(fault.reproducer);
   const fs::path place = claim_folder(folder);

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "driver/verify/verdict.h"
+#include "verify/verdict.h"
 
 namespace ferrule::cli {
 
@@ -14,7 +14,7 @@ struct Reproducer {
 
 /// Writes program.txt and inputs.npz to `folder`, or if it has either, to a new numbered folder inside it.
 /// `options_used` are the options of this command, as `Command` gives them.
-Reproducer write_reproducer(const driver::Fault& fault, const std::string& folder,
+Reproducer write_reproducer(const verify::Fault& fault, const std::string& folder,
                             const std::vector<std::vector<std::string>>& options_used);
 
 /// Whether `model` is a reproducer that was written for that folder.

@@ -73,7 +73,7 @@ class ProgramReader {
     }
     Program program = graph_.finish(std::move(outputs), std::move(names));
     try {
-      verify(program);
+      verify_program(program);
     } catch (const Error& error) {
       throw function.error("{}", error.what());
     }

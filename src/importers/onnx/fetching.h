@@ -17,8 +17,4 @@ Names needed_for(const Graph& graph, std::span<const std::string> fetch);
 /// and returns the nodes. It has to be done here, since a Program no longer shows whose shape a size was read from.
 std::vector<GraphNode> release_unneeded_inputs(Graph& main, std::span<const std::string> fetch);
 
-/// As `import_model`, with those inputs released.
-ImportedModel import_for_fetching(const ModelSource& source, const ImportOptions& options,
-                                  std::span<const std::string> fetch);
-
 }  // namespace ferrule::onnx

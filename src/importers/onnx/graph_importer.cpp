@@ -4,11 +4,11 @@
 
 #include "base/temporarily.h"
 #include "graph/define_op.h"
-#include "importers/limits.h"
+#include "importers/common/common.h"
+#include "importers/common/unread_values.h"
 #include "importers/onnx/custom_operators.h"
 #include "importers/onnx/opsets.h"
 #include "importers/onnx/regions.h"
-#include "importers/unread_values.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "ops/sources.h"

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "importers/typical_size.h"
-#include "loop/simplify.h"
+#include "importers/common/common.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -77,14 +76,9 @@ Dim make_dim(const InputSize& size, Specialisation& specialisation, GraphBuilder
     range.min = is_exact ? *size.in_run : std::max<int64_t>(range.min, 2);
     range.max = is_exact ? *size.in_run : range.max;
   }
-  if (range.min > range.max) throw input_error("no size is allowed for axis {} of the input \"{}\"", axis, input);
-  if (range.min == range.max) return loop::simplify(range.min);
-
-  const int64_t typical = range.typical.value_or(typical_size(axis));
-  Dim symbol = graph.new_symbol(size.name.empty() ? fmt::format("{}_{}", input, axis) : size.name,
-                                {range.min, range.max}, std::clamp(typical, range.min, range.max));
-  specialisation.add_symbol(symbol, size.axis);
-  return symbol;
+  Dim dim = input_size(graph, input, axis, range, size.name);
+  if (is_symbol(dim)) specialisation.add_symbol(dim, size.axis);
+  return dim;
 }
 
 }  // namespace

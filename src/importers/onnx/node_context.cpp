@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/onnx/graph_importer.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"

@@ -3,10 +3,10 @@
 
 #include <array>
 
-#include "importers/limits.h"
+#include "importers/common/common.h"
+#include "importers/common/wire.h"
 #include "importers/onnx/node_order.h"
 #include "importers/onnx/tensor_reader.h"
-#include "importers/wire.h"
 
 namespace ferrule::onnx {
 namespace {

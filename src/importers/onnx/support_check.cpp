@@ -4,14 +4,12 @@
 
 #include <algorithm>
 
-#include "importers/limits.h"
+#include "importers/common/common.h"
 #include "importers/onnx/custom_operators.h"
 #include "importers/onnx/opsets.h"
 
 namespace ferrule::onnx {
 namespace {
-
-constexpr size_t max_listed_nodes = 5;
 
 /// A later version may change what an operator means.
 void check_opset(const std::string& domain, int64_t opset) {
@@ -56,17 +54,10 @@ class SupportCheck {
 
   void report() const {
     if (missing_.empty()) return;
-    std::string text = "the model uses operators that Ferrule does not support:";
-    for (const auto& [op, nodes] : missing_) {
-      const auto listed = std::span(nodes).first(std::min(nodes.size(), max_listed_nodes));
-      text += fmt::format("\n  {}: \"{}\"", op, fmt::join(listed, "\", \""));
-      if (nodes.size() > listed.size()) text += fmt::format(" and {} more", nodes.size() - listed.size());
-    }
-    throw Error(ErrorKind::Unsupported, text)
-        .with_help(
-            "`ferrule list ops` shows those that it does. To add one, fill in this script and pass it as the option "
-            "kernels:\n\n" +
-            kernel_skeleton(*first_missing_));
+    throw unsupported_operators(missing_).with_help(
+        "`ferrule list ops` shows those that it does. To add one, fill in this script and pass it as the option "
+        "kernels:\n\n" +
+        kernel_skeleton(*first_missing_));
   }
 
  private:

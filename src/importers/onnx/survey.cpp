@@ -1,4 +1,4 @@
-#include "importers/survey.h"
+#include "importers/onnx/survey.h"
 
 #include <set>
 

@@ -6,8 +6,8 @@
 #include <charconv>
 
 #include "base/wrong_format.h"
+#include "importers/common/wire.h"
 #include "importers/onnx/model.h"
-#include "importers/wire.h"
 
 namespace ferrule::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include "importers/paddle/block_importer.h"
 
+#include "importers/common/unread_values.h"
 #include "importers/paddle/converter_table.h"
-#include "importers/unread_values.h"
 #include "ops/index_maps.h"
 
 namespace ferrule::paddle {

@@ -1,8 +1,6 @@
 #include "importers/paddle/converter_table.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
+#include "importers/common/common.h"
 #include "os/fork.h"
 
 namespace ferrule::paddle {
@@ -15,8 +13,6 @@ void add_selection_converters(ConverterTable& table);
 void add_shape_converters(ConverterTable& table);
 
 namespace {
-
-constexpr size_t max_listed_nodes = 3;
 
 void find_unsupported(Format format, const Block& block, std::map<std::string, Names>& labels) {
   for (const Operation& operation : block.operations) {
@@ -58,14 +54,7 @@ const ConverterTable& builtin_converters() {
 void check_support(const Model& model) {
   std::map<std::string, Names> labels;
   find_unsupported(model.format, model.main, labels);
-  if (labels.empty()) return;
-  std::string text = "the model has operators that Ferrule does not support:";
-  for (const auto& [op, nodes] : labels) {
-    const auto listed = std::span(nodes).first(std::min(nodes.size(), max_listed_nodes));
-    text += fmt::format("\n  {}: \"{}\"", op, fmt::join(listed, "\", \""));
-    if (nodes.size() > listed.size()) text += fmt::format(" and {} more", nodes.size() - listed.size());
-  }
-  throw Error(ErrorKind::Unsupported, text).with_help("`ferrule list ops` shows those that it does");
+  if (!labels.empty()) throw unsupported_operators(labels).with_help("`ferrule list ops` shows those that it does");
 }
 
 }  // namespace ferrule::paddle

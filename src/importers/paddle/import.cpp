@@ -1,4 +1,4 @@
-#include "importers/paddle/import.h"
+#include "importers/importer.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <set>
 
-#include "ffi/registry.h"
 #include "importers/paddle/block_importer.h"
 #include "importers/paddle/converter_table.h"
 #include "importers/paddle/input_shapes.h"
@@ -47,9 +46,18 @@ fs::path program_in(const fs::path& folder) {
       .with_help("name one of them");
 }
 
+Model parse_model(const ModelSource& source) {
+  return source.path.extension() == ".pdmodel" ? read_pdmodel(source.bytes) : read_json(source.bytes);
+}
+
+/// They are in the .pdiparams file of the same name.
+Weights weights_of(const Model& model, const ModelSource& source) {
+  return read_weights(*source.files, fs::path(source.path).replace_extension(".pdiparams"), model.parameters);
+}
+
 Model read_model(const ModelSource& source) {
   try {
-    Model model = source.path.extension() == ".pdmodel" ? read_pdmodel(source.bytes) : read_json(source.bytes);
+    Model model = parse_model(source);
     if (model.outputs.empty()) throw model_error("it has no outputs").with_help("export the model for inference");
     std::set<std::string> names;
     for (const Variable& input : model.inputs) {
@@ -90,8 +98,7 @@ Program make_program(const Model& model, const Weights& weights, const InputShap
   return graph.finish(std::move(outputs), std::move(output_names));
 }
 
-}  // namespace
-
+/// A folder or a .pdiparams file stands for the program that goes with it.
 fs::path program_path(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return program_in(path);
@@ -109,22 +116,60 @@ ImportedModel import_model(const ModelSource& source, const ImportOptions& optio
   if (source.path.empty() && !model.parameters.empty()) {
     throw input_error("a Paddle program that is given as bytes has no weights").with_help("give its path instead");
   }
-  const Weights weights =
-      read_weights(*source.files, fs::path(source.path).replace_extension(".pdiparams"), model.parameters);
+  const Weights weights = weights_of(model, source);
   ImportedModel imported = import_with_shapes(
       model.inputs, options, [&](const InputShapes& shapes) { return make_program(model, weights, shapes); });
   for (const Variable& output : model.outputs) imported.outputs.push_back({output.external_name, output.dtype});
   return imported;
 }
 
-void add_importer(ffi::Registry& registry) { registry.add("importer.paddle", &import_model); }
+DeclaredPort declare(const Variable& variable) {
+  std::vector<DeclaredAxis> shape;
+  for (const int64_t size : variable.shape) shape.push_back({size < 0 ? std::nullopt : std::optional(size)});
+  return {variable.external_name, variable.dtype, std::move(shape)};
+}
 
-std::vector<SupportedOperator> supported_operators() {
+Names names_in(const Slots& slots) {
+  Names names;
+  for (const auto& [slot, variables] : slots) names.insert(names.end(), variables.begin(), variables.end());
+  return names;
+}
+
+void add_nodes(Survey& survey, Format format, const Block& block) {
+  for (const Operation& operation : block.operations) {
+    for (const Block& inner : operation.blocks) add_nodes(survey, format, inner);
+    survey.nodes.push_back({operation.label, operation.op, names_in(operation.inputs), names_in(operation.outputs),
+                            builtin_converters().find(format, operation.op) != nullptr});
+  }
+}
+
+Survey survey(const ModelSource& source, const ImportOptions& /*options*/) {
+  const Model model = parse_model(source);
+  Survey survey;
+  for (const Variable& input : model.inputs) survey.model.inputs.push_back(declare(input));
+  for (const Variable& output : model.outputs) survey.model.outputs.push_back({output.external_name, output.dtype});
+  add_nodes(survey, model.format, model.main);
+  for (const auto& [name, tensor] : weights_of(model, source)) survey.weights.push_back(tensor);
+  return survey;
+}
+
+std::vector<SupportedOperator> list_operators() {
   std::vector<SupportedOperator> operators;
   for (const auto& [key, converter] : builtin_converters().all()) {
-    operators.push_back({key.first == Format::Json ? "json" : "pdmodel", key.second});
+    operators.push_back({key.first == Format::Json ? "paddle.json" : "paddle.pdmodel", key.second});
   }
   return operators;
 }
 
+}  // namespace
 }  // namespace ferrule::paddle
+
+ferrule::Importer ferrule::paddle_importer() {
+  return {.name = "paddle",
+          .reads_file_name = true,
+          .probe = paddle::is_program,
+          .read = paddle::import_model,
+          .locate = paddle::program_path,
+          .survey = paddle::survey,
+          .operators = paddle::list_operators};
+}

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/near_matches.h"
-#include "importers/typical_size.h"
+#include "importers/common/common.h"
 #include "loop/simplify.h"
 
 namespace ferrule::paddle {
@@ -111,13 +111,7 @@ class InputAxes {
   }
 
   Dim make_dim(const InputAxis& axis, Assumption assumption, GraphBuilder& graph) const {
-    const std::string& name = inputs_[axis.input].external_name;
-    const SizeRange range = range_of(axis, assumption);
-    if (range.min > range.max) throw input_error("no size is allowed for axis {} of the input \"{}\"", axis.axis, name);
-    if (range.min == range.max) return loop::simplify(range.min);
-    const int64_t typical = range.typical.value_or(typical_size(axis.axis));
-    return graph.new_symbol(fmt::format("{}_{}", name, axis.axis), {range.min, range.max},
-                            std::clamp(typical, range.min, range.max));
+    return input_size(graph, inputs_[axis.input].external_name, axis.axis, range_of(axis, assumption));
   }
 
   const std::vector<Variable>& inputs_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "importers/limits.h"
+#include "importers/common/common.h"
 
 /// A Paddle program as plain data, in one form for both of its file formats.
 namespace ferrule::paddle {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/paddle/block_importer.h"
 #include "loop/simplify.h"
 #include "ops/nn/common.h"

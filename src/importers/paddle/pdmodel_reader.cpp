@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
+#include "importers/common/wire.h"
 #include "importers/paddle/model.h"
-#include "importers/wire.h"
 
 namespace ferrule::paddle {
 namespace {

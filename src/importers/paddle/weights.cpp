@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/wrong_format.h"
-#include "importers/wire.h"
+#include "importers/common/wire.h"
 #include "os/mapped_file.h"
 
 namespace ferrule::paddle {

@@ -45,7 +45,7 @@ void write_rows(KernelWriter& kernel, const LoopNest& nest) {
 }
 
 void write_elementwise(KernelWriter& kernel) {
-  const Node& root = kernel.group.root();
+  const Node& root = kernel.stage.root();
   if (const auto* pad = root.op.as<ops::Pad>()) {
     const std::vector<Operand> operands = kernel.operands(root);
     return fill_padded(kernel, kernel.result, operands[0], pad->before, pad->after, operands[1]);
@@ -54,9 +54,9 @@ void write_elementwise(KernelWriter& kernel) {
 }
 
 void write_concat(KernelWriter& kernel) {
-  const int64_t axis = kernel.group.root().op.as<ops::Concat>()->axis;
+  const int64_t axis = kernel.stage.root().op.as<ops::Concat>()->axis;
   Index corner(kernel.result.rank(), int64_t{0});
-  for (const Operand& part : kernel.operands(kernel.group.root())) {
+  for (const Operand& part : kernel.operands(kernel.stage.root())) {
     fill(kernel, kernel.result, part, corner);
     corner[axis] = loop::simplify(corner[axis] + part.shape[axis]);
   }
@@ -100,11 +100,11 @@ Stored materialise(KernelWriter& kernel, const Operand& source) {
 }
 
 const Generator concat_generator{
-    "concat", [](const KernelWriter& kernel) { return kernel.group.root().op.as<ops::Concat>() != nullptr; },
+    "concat", [](const KernelWriter& kernel) { return kernel.stage.root().op.as<ops::Concat>() != nullptr; },
     write_concat};
 
 const Generator elementwise_generator{
-    "elementwise", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Elementwise; },
+    "elementwise", [](const KernelWriter& kernel) { return kernel.stage.kind == StageKind::Elementwise; },
     write_elementwise};
 
 }  // namespace ferrule::cpu

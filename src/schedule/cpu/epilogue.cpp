@@ -7,18 +7,19 @@ namespace ferrule::cpu {
 
 using loop::Expr;
 
-Epilogue::Epilogue(KernelWriter& kernel)
+Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
     : kernel_(kernel),
-      at_(index_variables(kernel.result.shape)),
-      formula_(kernel.formula(*kernel.group.anchor, at_)),
+      shape_(stage.root().output().shape()),
+      at_(index_variables(shape_)),
+      formula_(kernel.formula(*stage.anchor, at_)),
       total_(loop::variable("total", formula_.term.dtype())),
-      destination_(kernel.result(at_)) {
-  const Value reduced = kernel.group.anchor->output();
+      destination_(&stage == &kernel.stage ? kernel.result(at_) : total_) {
+  const Value reduced = stage.anchor->output();
   const bool starts_plain = loop::same(formula_.initial, identity_element(formula_.combine, total_.dtype()));
   const Expr finished =
       loop::cast(reduced.dtype(), starts_plain ? total_ : loop::apply(formula_.combine, {total_, formula_.initial}));
   kernel.define(reduced, [finished](const Index&) { return finished; });
-  value_ = kernel.operand(kernel.group.root().output())(at_);
+  value_ = kernel.operand(stage.root().output())(at_);
 }
 
 int64_t Epilogue::cycles() const { return cycles_of(value_); }
@@ -26,7 +27,7 @@ int64_t Epilogue::cycles() const { return cycles_of(value_); }
 loop::Substitution Epilogue::bind(const Axes& axes, const Index& positions) const {
   loop::Substitution bound;
   for (size_t i = 0; i < axes.size(); ++i) {
-    if (!kernel_.result.shape[axes[i]].is(1)) bound.emplace_back(at_[axes[i]], positions[i]);
+    if (!shape_[axes[i]].is(1)) bound.emplace_back(at_[axes[i]], positions[i]);
   }
   return bound;
 }
@@ -35,9 +36,9 @@ loop::Substitution Epilogue::bind(const Axes& axes, const Expr& position) const 
   Index variables;
   Shape extents;
   for (const int64_t axis : axes) {
-    if (kernel_.result.shape[axis].is(1)) continue;
+    if (shape_[axis].is(1)) continue;
     variables.push_back(at_[axis]);
-    extents.push_back(kernel_.result.shape[axis]);
+    extents.push_back(shape_[axis]);
   }
   const auto [known, is_new] = can_merge_.emplace(axes, true);
   for (size_t i = 0; is_new && i + 1 < variables.size(); ++i) {
@@ -54,9 +55,13 @@ loop::Substitution Epilogue::bind(const Axes& axes, const Expr& position) const 
   return bound;
 }
 
-void Epilogue::store(Binding binding, const Expr& total) const {
+Expr Epilogue::value(Binding binding, const Expr& total) const {
   binding.others.emplace_back(total_, total);
-  store_vector(kernel_.code, destination_, binding, vectorise(value_, binding));
+  return vectorise(value_, binding);
+}
+
+void Epilogue::store(const Binding& binding, const Expr& total) const {
+  store_vector(kernel_.code, destination_, binding, value(binding, total));
 }
 
 void Epilogue::store_at(const Index& row, const Lanes& columns, const Expr& total) const {

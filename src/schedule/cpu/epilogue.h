@@ -1,15 +1,15 @@
 #pragma once
 
 #include "schedule/cpu/vectorise.h"
-#include "schedule/kernel_writer.h"
+#include "schedule/kernel/kernel_writer.h"
 
 namespace ferrule::cpu {
 
 /// The way from a finished reduction to memory: its starting value, the elementwise nodes after it, and the store.
 class Epilogue {
  public:
-  /// For the group's anchor.
-  explicit Epilogue(KernelWriter& kernel);
+  Epilogue(KernelWriter& kernel, const Stage& stage);
+  explicit Epilogue(KernelWriter& kernel) : Epilogue(kernel, kernel.stage) {}
 
   /// One variable for each axis of the result, in terms of which `formula` and the rest are written.
   const Index& at() const { return at_; }
@@ -20,13 +20,16 @@ class Epilogue {
   loop::Substitution bind(const Axes& axes, const Index& positions) const;
   /// The same from their row-major position, with no division where they can be merged.
   loop::Substitution bind(const Axes& axes, const loop::Expr& position) const;
-  /// `total` is the reduction of the formula's terms alone.
-  void store(Binding binding, const loop::Expr& total) const;
+  /// The stage's result, where `total` is the reduction of the formula's terms alone.
+  loop::Expr value(Binding binding, const loop::Expr& total) const;
+  /// Stores that in the kernel's result, which only the last stage may do.
+  void store(const Binding& binding, const loop::Expr& total) const;
   /// The same, given a position on every axis but the last.
   void store_at(const Index& row, const Lanes& columns, const loop::Expr& total) const;
 
  private:
   KernelWriter& kernel_;
+  Shape shape_;
   Index at_;
   Formula formula_;
   loop::Expr total_;

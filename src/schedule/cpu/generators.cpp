@@ -5,11 +5,20 @@
 namespace ferrule::cpu {
 
 std::span<const Generator> generators() {
-  static const std::array in_order{
-      attention_generator,     matmul_generator,    integer_matmul_generator, packed_integer_matmul_generator,
-      packed_matmul_generator, winograd_generator,  convolution_generator,    integer_convolution_generator,
-      windows_generator,       reduction_generator, rows_generator,           concat_generator,
-      elementwise_generator};
+  static const std::array in_order{attention_generator,
+                                   chain_generator,
+                                   matmul_generator,
+                                   integer_matmul_generator,
+                                   packed_integer_matmul_generator,
+                                   packed_matmul_generator,
+                                   winograd_generator,
+                                   convolution_generator,
+                                   integer_convolution_generator,
+                                   windows_generator,
+                                   reduction_generator,
+                                   rows_generator,
+                                   concat_generator,
+                                   elementwise_generator};
   return in_order;
 }
 

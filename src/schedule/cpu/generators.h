@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "schedule/kernel_writer.h"
+#include "schedule/kernel/kernel_writer.h"
 
 namespace ferrule::cpu {
 
@@ -27,6 +27,7 @@ struct Generator {
 
 // One file each, but for the integer forms.
 extern const Generator attention_generator;
+extern const Generator chain_generator;
 extern const Generator matmul_generator;
 extern const Generator packed_integer_matmul_generator;
 extern const Generator packed_matmul_generator;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "schedule/cpu/vectorise.h"
-#include "schedule/kernel_writer.h"
+#include "schedule/kernel/kernel_writer.h"
 
 namespace ferrule::cpu {
 

@@ -82,17 +82,17 @@ bool prefers_vectors_of_results(const ReductionNest& nest, int lanes) {
 
 /// A convolution with few features is summed along its channels, which its constant weights should then end with too.
 void put_channels_last(KernelWriter& kernel, const Node& node) {
-  if (node.op.as<ops::Convolve>() == nullptr || !kernel.constant_behind(node.inputs[1])) return;
+  if (node.op.as<ops::Convolve>() == nullptr || !ops::constant_behind(node.inputs[1])) return;
   const Value weights = node.inputs[1];
   Axes order = all_axes(weights.rank());
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  const Stored packed = kernel.transposed_weight(kernel.constant_behind(weights), order);
+  const Stored packed = kernel.transposed_weight(ops::constant_behind(weights), order);
   kernel.define(weights,
                 [=](const Index& at) { return loop::cast(weights.dtype(), packed(ops::permuted(at, order))); });
 }
 
 void write_reduction(KernelWriter& kernel) {
-  put_channels_last(kernel, *kernel.group.anchor);
+  put_channels_last(kernel, *kernel.stage.anchor);
   const ReductionNest nest(kernel);
   if (prefers_vectors_of_results(nest, kernel.lanes())) return write_across(kernel, nest);
   write_one_by_one(kernel, nest);
@@ -101,6 +101,6 @@ void write_reduction(KernelWriter& kernel) {
 }  // namespace
 
 const Generator reduction_generator{
-    "reduction", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Reduction; }, write_reduction};
+    "reduction", [](const KernelWriter& kernel) { return kernel.stage.kind == StageKind::Reduction; }, write_reduction};
 
 }  // namespace ferrule::cpu

@@ -1,4 +1,5 @@
-#include "schedule/cpu/rows.h"
+// Softmax, the norms and their like. A row is walked once for each reduction, or pair of independent ones, and once
+// more at the end. It stays in the first-level cache meanwhile.
 
 #include <algorithm>
 #include <map>
@@ -8,9 +9,11 @@
 #include "loop/simplify.h"
 #include "ops/reduction.h"
 #include "schedule/cpu/accumulate.h"
+#include "schedule/cpu/chain.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cpu/products/panels.h"
 #include "schedule/cpu/threads.h"
-#include "schedule/row_values.h"
+#include "schedule/kernel/row_values.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -33,13 +36,20 @@ Dim padded_length(const KernelWriter& kernel, Value value) {
   return loop::ceil_div(value.dim(-1), kernel.lanes()) * kernel.lanes();
 }
 
+/// The floats of working memory that a row needs.
+Dim room_for_row(const KernelWriter& kernel, const Stage& stage) {
+  return widest_in_floats * padded_length(kernel, stage.root().output()) *
+         std::ranges::count_if(stage.nodes, is_reduce);
+}
+
 class RowWriter {
  public:
-  RowWriter(KernelWriter& kernel, Value value, Index row, loop::Buffer room)
+  RowWriter(KernelWriter& kernel, const Stage& stage, Index row, loop::Buffer room)
       : kernel_(kernel),
         code_(kernel.code),
-        value_(value),
-        length_(value.dim(-1)),
+        stage_(stage),
+        value_(stage.root().output()),
+        length_(value_.dim(-1)),
         lanes_(lanes_along(length_, kernel.lanes())),
         column_(loop::index_variable("column", length_)),
         at_(std::move(row)),
@@ -47,8 +57,9 @@ class RowWriter {
     at_.push_back(column_);
   }
 
+  /// Hands the row to `store` a vector at a time.
   void write(FunctionRef<void(const Lanes&, const Expr&)> store) {
-    hold_row_values(kernel_, {at_.begin(), at_.end() - 1}, [&](const Node& node) {
+    hold_row_values(kernel_, stage_, {at_.begin(), at_.end() - 1}, [&](const Node& node) {
       if (!totals_.contains(&node)) walk(reductions_with(node));
       return totals_.at(&node);
     });
@@ -66,7 +77,7 @@ class RowWriter {
 
   /// `first`, and the next reduction too if that need not wait for it, as the two sums of a variance need not.
   std::vector<const Node*> reductions_with(const Node& first) const {
-    const std::vector<const Node*>& nodes = kernel_.group.nodes;
+    const std::vector<const Node*>& nodes = stage_.nodes;
     std::set<int> waiting{first.output().id()};
     for (const Node* node : std::span(std::ranges::find(nodes, &first) + 1, nodes.end())) {
       const bool waits = std::ranges::any_of(node->inputs, [&](Value input) { return waiting.contains(input.id()); });
@@ -110,6 +121,7 @@ class RowWriter {
 
   KernelWriter& kernel_;
   loop::Builder& code_;
+  const Stage& stage_;
   const Value value_;
   const Dim length_;
   const int lanes_;
@@ -121,31 +133,55 @@ class RowWriter {
 
 void write_rows(KernelWriter& kernel) {
   const Shape& shape = kernel.result.shape;
-  const int64_t cycles = std::ssize(kernel.group.nodes) * loop::estimate(shape.back()) / kernel.lanes() + 64;
-  const Value value = kernel.group.root().output();
+  const int64_t cycles = std::ssize(kernel.stage.nodes) * loop::estimate(shape.back()) / kernel.lanes() + 64;
   spread(kernel, {shape.begin(), shape.end() - 1}, cycles, [&](const Index& row) {
     Index start = row;
     start.emplace_back(int64_t{0});
-    write_row(kernel, value, row, kernel.scratch(DType::F32, room_for_row(kernel, value)),
-              [&](const Lanes& vector, const Expr& elements) {
-                kernel.code.store(kernel.result.buffer(), vector.positions(kernel.result.offset(start)), elements,
-                                  vector.mask);
-              });
+    RowWriter(kernel, kernel.stage, row, kernel.scratch(DType::F32, room_for_row(kernel, kernel.stage)))
+        .write([&](const Lanes& vector, const Expr& elements) {
+          kernel.code.store(kernel.result.buffer(), vector.positions(kernel.result.offset(start)), elements,
+                            vector.mask);
+        });
   });
 }
 
+/// In a chain, each row of a box is overwritten with its result.
+class RowsStage : public StageWriter {
+ public:
+  RowsStage(KernelWriter& kernel, const Stage& stage, Value input) : kernel_(kernel), stage_(stage), input_(input) {}
+
+  Needs needs() const override { return {.scratch = room_for_row(kernel_, stage_)}; }
+  void prepare(const Box& /*task*/, const loop::Buffer& scratch) override { room_ = scratch; }
+
+  void write(const Box& box, const BoxBuffer* input, const BoxBuffer* /*output*/) override {
+    loop::Builder& code = kernel_.code;
+    code.repeat("row", box.rows, [&](const Expr& number) {
+      const loop::Buffer elements = input->row(code, number);
+      Index row(input_.rank() - 1);
+      const Index position = unflatten(box.first_row + number, sizes_of(input_.shape(), box.row_axes));
+      for (size_t i = 0; i < box.fixed.size(); ++i) row[box.fixed_axes[i]] = box.fixed[i];
+      for (size_t i = 0; i < position.size(); ++i) row[box.row_axes[i]] = code.let("position", position[i]);
+      kernel_.define(input_, [elements](const Index& at) { return elements[at.back()]; });
+      RowWriter(kernel_, stage_, row, room_).write([&](const Lanes& vector, const Expr& results) {
+        code.store(elements, vector.positions(), results);
+      });
+    });
+  }
+
+ private:
+  KernelWriter& kernel_;
+  const Stage& stage_;
+  const Value input_;
+  loop::Buffer room_;
+};
+
 }  // namespace
 
-Dim room_for_row(const KernelWriter& kernel, Value value) {
-  return widest_in_floats * padded_length(kernel, value) * std::ranges::count_if(kernel.group.nodes, is_reduce);
+std::unique_ptr<StageWriter> rows_stage(KernelWriter& kernel, const Stage& stage, Value input) {
+  return std::make_unique<RowsStage>(kernel, stage, input);
 }
 
-void write_row(KernelWriter& kernel, Value value, const Index& row, const loop::Buffer& room,
-               FunctionRef<void(const Lanes&, const Expr&)> store) {
-  RowWriter(kernel, value, row, room).write(store);
-}
-
-const Generator rows_generator{"rows", [](const KernelWriter& kernel) { return kernel.group.kind == GroupKind::Rows; },
+const Generator rows_generator{"rows", [](const KernelWriter& kernel) { return kernel.stage.kind == StageKind::Rows; },
                                write_rows};
 
 }  // namespace ferrule::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "loop/simplify.h"
-#include "schedule/cpu/panels.h"
+#include "schedule/cpu/products/panels.h"
 #include "schedule/cpu/vectorise.h"
 
 namespace ferrule::cpu {

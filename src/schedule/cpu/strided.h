@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/kernel_writer.h"
+#include "schedule/kernel/kernel_writer.h"
 
 namespace ferrule::cpu {
 

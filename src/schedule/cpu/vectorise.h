@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "loop/builder.h"
-#include "schedule/strides.h"
-#include "schedule/substitution.h"
+#include "schedule/kernel/strides.h"
+#include "schedule/kernel/substitution.h"
 
 /// From an expression for one element to an expression for a vector of neighbours.
 namespace ferrule::cpu {

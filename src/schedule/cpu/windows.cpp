@@ -13,9 +13,9 @@
 #include "schedule/cpu/elementwise.h"
 #include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cpu/products/words.h"
 #include "schedule/cpu/threads.h"
 #include "schedule/cpu/window_input.h"
-#include "schedule/cpu/words.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -49,7 +49,7 @@ std::vector<WindowAxis> windows_of(const Node& node) {
 DType type_to_read(const Node& node) {
   const auto* pool = node.op.as<ops::ReduceWindow>();
   const bool is_sum = pool == nullptr || pool->combine == loop::Operation::Add;
-  const DType source = source_type_of(node.inputs[0]);
+  const DType source = ops::source_type_of(node.inputs[0]);
   return is_sum && node.output().dtype() == DType::F32 && is_integer(source) ? source : node.output().dtype();
 }
 
@@ -66,7 +66,7 @@ class WindowWriter {
   explicit WindowWriter(KernelWriter& kernel)
       : kernel_(kernel),
         code_(kernel.code),
-        node_(*kernel.group.anchor),
+        node_(*kernel.stage.anchor),
         outer_(windows_of(node_)),
         sliding_(outer_.back()),
         x_(with_channels_last(kernel, narrowed(kernel.operand(node_.inputs[0]), type_to_read(node_)))),
@@ -86,7 +86,7 @@ class WindowWriter {
     columns_.assign(columns.begin(), columns.end());
     if (node_.inputs.size() == 1) return;
     weights_ = taps_then_channels(node_.inputs[1]);
-    const Tensor known = kernel.constant_behind(node_.inputs[1]);
+    const Tensor known = ops::constant_behind(node_.inputs[1]);
     skips_rows_of_padding_ = known && is_finite(known);
   }
 
@@ -109,8 +109,7 @@ class WindowWriter {
   loop::Buffer taps_then_channels(Value weights) {
     Axes order = all_axes(weights.rank());
     std::ranges::rotate(order, order.begin() + 1);
-    if (const Tensor source = kernel_.constant_behind(weights))
-      return kernel_.transposed_weight(source, order).buffer();
+    if (const Tensor source = ops::constant_behind(weights)) return kernel_.transposed_weight(source, order).buffer();
     const Operand given = kernel_.operand(weights);
     const auto element = [&](const Index& at) { return ops::Transpose{order}.lower(at, given).term; };
     return materialise(kernel_, {{given.dtype, ops::permuted(given.shape, order)}, element}).buffer();
@@ -207,7 +206,7 @@ class WindowWriter {
 };
 
 bool accepts_windows(const KernelWriter& kernel) {
-  const Node* node = kernel.group.anchor;
+  const Node* node = kernel.stage.anchor;
   if (node == nullptr) return false;
   const DType dtype = node->output().dtype();
   const bool pools_bytes = (dtype == DType::U8 || dtype == DType::I8) && node->op.as<ops::ReduceWindow>() != nullptr;

@@ -5,8 +5,8 @@
 #include "graph/procedure_writer.h"
 #include "ops/index_maps.h"
 #include "ops/window.h"
-#include "schedule/access.h"
 #include "schedule/cuda/sums.h"
+#include "schedule/fusion/access.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using loop::Expr;
 
 void write_elementwise(KernelWriter& kernel) {
-  const Operand value = kernel.operand(kernel.group.root().output());
+  const Operand value = kernel.operand(kernel.stage.root().output());
   const Shape& shape = kernel.result.shape;
   const Lanes lanes = has_branch(value(index_variables(shape))) ? Lanes() : lanes_for(kernel.target, shape);
   spread(kernel.code, shape, lanes,
@@ -41,7 +41,7 @@ class SpreadingWriter : public ProcedureWriter {
 
 /// Neighbouring threads have neighbouring features, so constant weights are laid out as [taps..., channels, features].
 void put_features_last(KernelWriter& kernel, Value weights) {
-  const Tensor constant = kernel.constant_behind(weights);
+  const Tensor constant = ops::constant_behind(weights);
   if (!constant) return;
   Axes order = all_axes(weights.rank());
   std::swap(order[0], order[1]);
@@ -52,7 +52,7 @@ void put_features_last(KernelWriter& kernel, Value weights) {
 }
 
 std::string write_anchored(KernelWriter& kernel) {
-  const Node& anchor = *kernel.group.anchor;
+  const Node& anchor = *kernel.stage.anchor;
   const bool is_convolution = is_any<ops::Convolve>(anchor);
   if (is_convolution) put_features_last(kernel, anchor.inputs[1]);
   if (write_product(kernel)) return is_convolution ? "convolution" : "matmul";
@@ -63,12 +63,12 @@ std::string write_anchored(KernelWriter& kernel) {
 }  // namespace
 
 std::string write(KernelWriter& kernel) {
-  const Node& root = kernel.group.root();
-  switch (kernel.group.kind) {
-    case GroupKind::Elementwise: write_elementwise(kernel); return "elementwise";
-    case GroupKind::Rows: write_rows(kernel); return "rows";
-    case GroupKind::Reduction: return write_anchored(kernel);
-    case GroupKind::Procedure: {
+  const Node& root = kernel.stage.root();
+  switch (kernel.stage.kind) {
+    case StageKind::Elementwise: write_elementwise(kernel); return "elementwise";
+    case StageKind::Rows: write_rows(kernel); return "rows";
+    case StageKind::Reduction: return write_anchored(kernel);
+    case StageKind::Procedure: {
       SpreadingWriter writer(kernel.code);
       root.op.emit(writer, kernel.result, kernel.operands(root));
       return std::string(root.op.name());

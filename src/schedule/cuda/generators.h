@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "schedule/kernel_writer.h"
+#include "schedule/kernel/kernel_writer.h"
 
 /// Kernels for a GPU: scalar code in loops that are bound to blocks and threads.
 namespace ferrule::cuda {

@@ -14,7 +14,7 @@ using loop::Expr;
 /// Variables for the axes of the result, and the position that they stand for. The features of a grouped convolution
 /// get two, since the input depends only on their group.
 std::pair<JointAxis, Index> result_axes(const KernelWriter& kernel) {
-  const auto* convolution = kernel.group.anchor->op.as<ops::Convolve>();
+  const auto* convolution = kernel.stage.anchor->op.as<ops::Convolve>();
   JointAxis axes;
   const auto new_variable = [&](const Dim& extent) {
     if (extent.is(1)) return Expr(int64_t{0});
@@ -41,13 +41,13 @@ bool reads_windows(const Node& anchor) {
 
 std::optional<ProductForm> ProductForm::of(KernelWriter& kernel) {
   const auto [axes, at] = result_axes(kernel);
-  const Formula formula = kernel.formula(*kernel.group.anchor, at);
+  const Formula formula = kernel.formula(*kernel.stage.anchor, at);
   const auto [depth, term] = JointReduction(formula);
   if (formula.combine != loop::Operation::Add || term.operation() != loop::Operation::Mul) return std::nullopt;
 
   ProductForm form{.depth = depth, .left = term.operand(0), .right = term.operand(1), .at = at};
-  form.has_windows = reads_windows(*kernel.group.anchor);
-  form.longest_sum = kernel.group.anchor->op.as<ops::Reduce>() != nullptr ? 96 : 1536;
+  form.has_windows = reads_windows(*kernel.stage.anchor);
+  form.longest_sum = kernel.stage.anchor->op.as<ops::Reduce>() != nullptr ? 96 : 1536;
   const JointAxis* innermost = nullptr;
   for (size_t i = 0; i < axes.variables.size(); ++i) {
     const bool in_left = loop::depends_on(form.left, axes.variables[i]);

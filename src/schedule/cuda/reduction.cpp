@@ -4,7 +4,7 @@
 #include "loop/simplify.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/cuda/sums.h"
-#include "schedule/strides.h"
+#include "schedule/kernel/strides.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -27,7 +27,7 @@ class ReductionWriter {
         code_(kernel.code),
         shape_(kernel.result.shape),
         variables_(index_variables(shape_)),
-        formula_(kernel.formula(*kernel.group.anchor, variables_)),
+        formula_(kernel.formula(*kernel.stage.anchor, variables_)),
         reduced_(formula_),
         terms_(reduced_.axis.size()),
         reads_along_terms_(product(shape_).is(1) || (reduced_.axis.is_read_along(reduced_.term) && !has_wide_rows())),

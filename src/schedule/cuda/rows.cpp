@@ -4,7 +4,7 @@
 #include "ops/reduction.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/cuda/sums.h"
-#include "schedule/row_values.h"
+#include "schedule/kernel/row_values.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -35,7 +35,7 @@ void store_row(KernelWriter& kernel, const Index& row, const Lanes& lanes, const
     for (int64_t turn = 0; turn < block_size; ++turn) {
       const Expr vector = (block * block_size + turn) * team.size() + team.member();
       const Index at = at_column(row, lanes.position(clamped_position(code, "vector", vector, vectors)));
-      std::vector<Expr> values = lanes.values(code, kernel.operand(kernel.group.root().output())(at));
+      std::vector<Expr> values = lanes.values(code, kernel.operand(kernel.stage.root().output())(at));
       for (Expr& value : values) value = code.let("result", value);
       stores.push_back({kernel.result, at, values, loop::simplify(team.is_needed() && vector < vectors)});
     }
@@ -52,7 +52,7 @@ void write_rows(KernelWriter& kernel) {
   const Dim vectors = lanes.vectors_in(kernel.result.dim(-1));
   const TeamLayout layout = TeamLayout::best_for(kernel.target, product(rows), vectors);
   spread_teams(code, rows, layout, [&](const Index& row, const Team& team) {
-    hold_row_values(kernel, row, [&](const Node& node) { return reduce_row(kernel, node, row, team); });
+    hold_row_values(kernel, kernel.stage, row, [&](const Node& node) { return reduce_row(kernel, node, row, team); });
     store_row(kernel, row, lanes, team);
   });
 }

@@ -4,7 +4,7 @@
 
 #include "loop/gpu.h"
 #include "loop/simplify.h"
-#include "schedule/strides.h"
+#include "schedule/kernel/strides.h"
 
 namespace ferrule::cuda {
 
@@ -122,13 +122,13 @@ Expr reduce_along(loop::Builder& code, Operation combine, const Dim& count, cons
 }
 
 std::vector<Expr> epilogue(KernelWriter& kernel, const Lanes& lanes, const Index& at, std::span<const Expr> totals) {
-  const Node& anchor = *kernel.group.anchor;
+  const Node& anchor = *kernel.stage.anchor;
   const Formula formula = kernel.formula(anchor, at);
   const Expr total = loop::variable("total", totals[0].dtype());
   const bool starts_plain = loop::same(formula.initial, identity_element(formula.combine, total.dtype()));
   const Expr reduced = starts_plain ? total : loop::apply(formula.combine, {total, formula.initial});
   kernel.define(anchor.output(), [&, reduced](const Index&) { return loop::cast(anchor.output().dtype(), reduced); });
-  std::vector<Expr> values = lanes.values(kernel.code, kernel.operand(kernel.group.root().output())(at));
+  std::vector<Expr> values = lanes.values(kernel.code, kernel.operand(kernel.stage.root().output())(at));
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] = kernel.code.let("result", loop::substitute(values[i], {{total, totals[i]}}));
   }

@@ -3,7 +3,7 @@
 #include "loop/maths/expand.h"
 #include "loop/traverse.h"
 #include "loop/walk.h"
-#include "schedule/access.h"
+#include "schedule/fusion/access.h"
 
 namespace ferrule::cuda {
 namespace {

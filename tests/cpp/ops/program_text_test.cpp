@@ -199,7 +199,8 @@ TEST(Verify, RefusesAValueOutsideItsRegion) {
   regions.push_back(graph.build_region([&] { return Values{inner = x + x}; }));
   graph.add(Op::of(Wrapper{}), {}, std::move(regions));
   const Program program = graph.finish({-inner}, {"y"});
-  EXPECT_EQ(error_of([&] { verify(program); }), "neg: value 1 is used before its definition or outside its region");
+  EXPECT_EQ(error_of([&] { verify_program(program); }),
+            "neg: value 1 is used before its definition or outside its region");
 }
 
 TEST(StructuralDifference, IgnoresNamesAndOrderOnly) {

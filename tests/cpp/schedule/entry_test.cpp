@@ -6,7 +6,7 @@
 
 #include "graph/text/text.h"
 #include "ops/ops.h"
-#include "schedule/memory_plan.h"
+#include "schedule/memory/memory_plan.h"
 #include "schedule/schedule.h"
 
 namespace ferrule {

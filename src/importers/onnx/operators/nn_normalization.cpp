@@ -1,4 +1,4 @@
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/onnx/converter_table.h"
 #include "ops/broadcast.h"
 #include "ops/nn/common.h"

@@ -1,4 +1,4 @@
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "ops/log_scan.h"
 #include "ops/reduction.h"

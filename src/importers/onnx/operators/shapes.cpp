@@ -1,7 +1,7 @@
 // Operators that read a shape, or give the same elements another one.
 #include <algorithm>
 
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "loop/simplify.h"
 #include "ops/require.h"

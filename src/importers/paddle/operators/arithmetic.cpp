@@ -1,7 +1,7 @@
 // Elementwise operators, activations, products and reductions.
 #include <cmath>
 
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/paddle/converter_table.h"
 #include "ops/matmul.h"
 #include "ops/nn/activation.h"

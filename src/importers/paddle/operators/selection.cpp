@@ -1,7 +1,7 @@
 // Operators that pick out elements: by position, by index tensors, or by rank.
 #include <algorithm>
 
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/paddle/converter_table.h"
 #include "loop/simplify.h"
 #include "ops/indexing.h"

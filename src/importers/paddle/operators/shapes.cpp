@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "importers/idioms.h"
+#include "importers/common/idioms.h"
 #include "importers/paddle/converter_table.h"
 #include "loop/simplify.h"
 #include "loop/traverse.h"

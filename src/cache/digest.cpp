@@ -1,0 +1,43 @@
+#include "cache/digest.h"
+
+#define XXH_INLINE_ALL
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include "os/cancellation.h"
+#include "os/mapped_file.h"
+#include "os/pages.h"
+
+namespace ferrule::cache {
+
+struct Digest::State : XXH3_state_t {};
+
+Digest::Digest() : state_(std::make_unique<State>()) { XXH3_128bits_reset(state_.get()); }
+Digest::~Digest() = default;
+
+void Digest::add_number(int64_t number) { XXH3_128bits_update(state_.get(), &number, sizeof number); }
+
+void Digest::add_text(std::string_view text) {
+  add_number(std::ssize(text));
+  XXH3_128bits_update(state_.get(), text.data(), text.size());
+}
+
+Digest& Digest::add_file(const MappedFile& file) {
+  constexpr size_t piece_bytes = 4 << 20;
+  add_number(std::ssize(file.bytes()));
+  for (std::span<const std::byte> left = file.bytes(); !left.empty();) {
+    cancellation_point();
+    const std::span<const std::byte> piece = left.first(std::min(piece_bytes, left.size()));
+    XXH3_128bits_update(state_.get(), piece.data(), piece.size());
+    discard_pages(piece);
+    left = left.subspan(piece.size());
+  }
+  return *this;
+}
+
+std::string Digest::text() const {
+  const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace ferrule::cache

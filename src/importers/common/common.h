@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+
+#include "base/size_range.h"
+#include "graph/builder.h"
+
+/// What the importers of all formats do alike.
+namespace ferrule {
+
+/// Of subgraphs, blocks, types and calls of functions. docs/limits.md lists the limits.
+inline constexpr int max_nesting = 64;
+inline constexpr int64_t max_nodes = 2'000'000;
+
+inline void check_node_count(int64_t count) {
+  if (count > max_nodes) throw unsupported_error("the model is past the limit of {} nodes", max_nodes);
+}
+
+/// The size of an axis of an input: a number if the range has only one, and otherwise a new symbol. With no `name`,
+/// that is named after the input.
+Dim input_size(GraphBuilder& graph, const std::string& input, size_t axis, const SizeRange& range,
+               const std::string& name = "");
+
+/// One error for all the operators that have no converter, each with the names of its nodes.
+Error unsupported_operators(const std::map<std::string, std::vector<std::string>>& nodes_by_operator);
+
+}  // namespace ferrule

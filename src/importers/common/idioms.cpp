@@ -1,0 +1,187 @@
+#include "importers/common/idioms.h"
+
+#include <algorithm>
+#include <array>
+
+#include "loop/simplify.h"
+#include "loop/traverse.h"
+#include "ops/indexing.h"
+#include "ops/library.h"
+#include "ops/nn/common.h"
+#include "ops/reduction.h"
+#include "ops/require.h"
+
+namespace ferrule::idioms {
+namespace {
+
+/// The size that makes `count` elements together with `others`.
+Dim remaining_size(const Dim& count, const Dim& others) {
+  const std::optional<Dim> exact = others.is(0) ? std::nullopt : loop::divide_exactly(count, others);
+  return exact ? *exact : loop::floor_div(count, others);
+}
+
+/// Slices are written with the limits of int64 for "to the end". No axis is as long as `max_size`, so a number held
+/// within that means the same, and arithmetic on it cannot overflow.
+Dim held_in_range(const Dim& number) { return loop::simplify(loop::clamp(number, -loop::max_size, loop::max_size)); }
+
+/// A start or end, counted from the front and held in [low, size + margin].
+Dim resolve(SignTest is_never_negative, const Dim& written, const Dim& size, int64_t low, int64_t margin) {
+  const Dim high = size + margin;
+  if (loop::same(written, size) || written->bounds.min >= loop::max_size) return high;
+  if (written.is(0) && margin == 0) return written;
+  if (is_never_negative(written)) return loop::min(written, high);
+  const Dim position = held_in_range(written);
+  const Dim from_end = loop::max(position + size, low);
+  return loop::select(position < 0, margin == 0 ? from_end : loop::min(from_end, high), loop::min(position, high));
+}
+
+struct Span {
+  Dim start;
+  Dim length;
+};
+
+Span forward_span(SignTest is_never_negative, const Dim& start, const Dim& end, const Dim& stride, const Dim& size) {
+  const Dim first = resolve(is_never_negative, start, size, 0, 0);
+  const Dim last = resolve(is_never_negative, end, size, 0, 0);
+  return {first, loop::ceil_div(first.is(0) ? last : loop::max(last - first, 0), stride)};
+}
+
+Span backward_span(SignTest is_never_negative, const Dim& start, const Dim& end, const Dim& stride, const Dim& size) {
+  const Dim first = resolve(is_never_negative, start, size, 0, -1);
+  return {first, loop::ceil_div(loop::max(first - resolve(is_never_negative, end, size, -1, -1), 0), stride)};
+}
+
+/// Arithmetic on sizes that a model does in int32, done in int64. The two differ only where the model's overflows.
+Dim in_int64(const loop::Expr& narrow) {
+  using enum loop::Operation;
+  const auto is_size = [](const Dim& symbol) { return symbol->bounds.min >= 0; };
+  if (narrow.operation() == Cast && narrow.operand(0).dtype() == DType::I64 &&
+      std::ranges::all_of(loop::variables_in(narrow), is_size)) {
+    return narrow.operand(0);
+  }
+  constexpr std::array arithmetic{Add, Sub, Mul, FloorDiv, TruncDiv, Min, Max};
+  if (std::ranges::count(arithmetic, narrow.operation()) == 0) return loop::cast(DType::I64, narrow);
+  return loop::apply(narrow.operation(), {in_int64(narrow.operand(0)), in_int64(narrow.operand(1))});
+}
+
+}  // namespace
+
+Dim without_narrowing(const Dim& size) {
+  if (size.integer()) return size;
+  return loop::simplify(loop::transform(size, [](const loop::Expr& part) {
+    const bool widens = part.operation() == loop::Operation::Cast && part.dtype() == DType::I64 &&
+                        part.operand(0).dtype() == DType::I32;
+    return widens ? in_int64(part.operand(0)) : part;
+  }));
+}
+
+Value reshape(Value x, Shape shape, bool allow_zero, SignTest is_never_negative) {
+  const auto is_plain_size = [&](const Dim& size) { return !size.integer() && is_never_negative(size); };
+  Shape is_open(shape.size(), false);
+  Dim open_count = int64_t{0};
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    Dim& size = shape[axis];
+    if (is_plain_size(size)) continue;
+    is_open[axis] = size == -1;
+    open_count = open_count + loop::cast(DType::I64, is_open[axis]);
+    if (!allow_zero && (axis < x.rank() || size.is(0))) {
+      size = size.is(0) ? x.dim(axis) : loop::select(size == 0, x.dim(axis), size);
+    }
+    size = loop::select(is_open[axis], 1, size);
+  }
+  x = ops::require(x, open_count <= 1, "the shape has -1 on {} axes", {open_count});
+  if (!open_count.is(0)) {
+    const Dim rest = remaining_size(product(x.shape()), product(shape));
+    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = loop::select(is_open[axis], rest, shape[axis]);
+  }
+  return ops::reshape(x, std::move(shape));
+}
+
+Value slice(Value x, const Axes& axes, const Shape& starts, const Shape& ends, Shape steps,
+            SignTest is_never_negative) {
+  if (steps.empty()) steps.assign(starts.size(), int64_t{1});
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
+    throw model_error("it has {} starts, {} ends, {} axes and {} steps", starts.size(), ends.size(), axes.size(),
+                      steps.size());
+  }
+  ops::normalise_axes(axes, x.rank());
+
+  Shape all_starts(x.rank(), 0);
+  Shape all_lengths = x.shape();
+  Shape all_steps(x.rank(), 1);
+  for (size_t i = 0; i < starts.size(); ++i) {
+    const int64_t axis = normalise_axis(axes[i], x.rank());
+    const Dim step = held_in_range(steps[i]);
+    x = ops::require(x, step != 0, "the step on axis {} is 0", {axis});
+    const Span forward = forward_span(is_never_negative, starts[i], ends[i], loop::max(step, 1), x.dim(axis));
+    const Span backward = backward_span(is_never_negative, starts[i], ends[i], loop::max(-step, 1), x.dim(axis));
+    all_starts[axis] = loop::select(step > 0, forward.start, backward.start);
+    all_lengths[axis] = loop::select(step > 0, forward.length, backward.length);
+    all_steps[axis] = step;
+  }
+  return ops::slice(x, std::move(all_starts), std::move(all_lengths), std::move(all_steps));
+}
+
+Value flipped(Value x, int64_t axis) { return ops::slice_axis(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
+
+Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode) {
+  const Dim cut = loop::max(-before, 0);
+  x = ops::slice_axis(x, axis, cut, x.dim(axis) - cut - loop::max(-after, 0));
+  if (loop::can_prove(before <= 0 && after <= 0)) return x;
+
+  const Dim size = x.dim(axis);
+  const auto number = [&](const Dim& value) { return ops::size_value(x.builder(), value); };
+  const auto floor_mod = [](Value a, Value b) { return ops::elementwise(loop::Operation::FloorMod, {a, b}); };
+  const Dim lead = loop::max(before, 0);
+  const Value position = ops::iota(x.builder(), lead + size + loop::max(after, 0)) - number(lead);
+  if (mode == "edge") return ops::gather(x, ops::clamp(position, 0, number(size - 1)), axis);
+  if (mode == "wrap") return ops::gather(x, floor_mod(position, number(size)), axis);
+  const Value period = number(2 * (size - 1));
+  const Value phase = floor_mod(position, period);
+  return ops::gather(x, ops::min(phase, period - phase), axis);
+}
+
+Axes distinct_axes(Axes axes, int64_t rank) {
+  for (int64_t& axis : axes) axis = normalise_axis(axis, rank);
+  std::ranges::sort(axes);
+  axes.erase(std::ranges::unique(axes).begin(), axes.end());
+  return axes;
+}
+
+Values top_k(Value x, const Dim& k, int64_t axis, bool largest) {
+  const Value rows = ops::move_axis(x, axis, -1);
+  Shape shape = rows.shape();
+  shape.pop_back();
+  const Dim count = product(shape);
+  shape.push_back(k);
+
+  const Value best = ops::call_library(x.builder(), "library.top_k", {ops::reshape(rows, {count, x.dim(axis)})},
+                                       {k, largest}, {DType::I64, {count, k}});
+  const Value indices = ops::move_axis(ops::reshape(best, shape), -1, axis);
+  return {ops::gather_elements(x, indices, axis), indices};
+}
+
+Value position_of(loop::Operation extreme, Value x, int64_t axis, bool last) {
+  Value is_extreme = ops::equal(x, ops::reduce(extreme, x, {axis}));
+  if (is_float(x.dtype())) is_extreme = is_extreme | ops::not_equal(x, x);
+  const Value positions = ops::along_axis(ops::iota(x.builder(), x.dim(axis)), axis, x.rank());
+  const Value position = last ? ops::reduce_max(ops::select(is_extreme, positions, 0), {axis})
+                              : ops::reduce_min(ops::select(is_extreme, positions, loop::max_size), {axis});
+  return ops::require(position, x.dim(axis) > 0 || product(position.shape()) == 0, "axis {} is empty", {axis});
+}
+
+Value cumulative(loop::Operation combine, double neutral, Value x, int64_t axis, bool exclusive, bool reverse) {
+  axis = normalise_axis(axis, x.rank());
+  if (reverse) x = flipped(x, axis);
+  if (exclusive) {
+    Shape before(x.rank(), 0);
+    Shape after = before;
+    before[axis] = 1;
+    after[axis] = -1;
+    x = ops::pad(x, std::move(before), std::move(after), ops::scalar_like(x, neutral));
+  }
+  x = ops::scan(combine, x, axis);
+  return reverse ? flipped(x, axis) : x;
+}
+
+}  // namespace ferrule::idioms

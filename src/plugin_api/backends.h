@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "bridges/backend.h"
+#include "ffi/registry.h"
+
+/// In the registry, a backend is the function "backend.<name>".
+namespace ferrule::plugin_api {
+
+inline constexpr std::string_view backend_prefix = "backend.";
+
+/// Adds "plugin.add_backend" and "plugin.add_converter". The registry must outlive them.
+void add_backend_functions(ffi::Registry& registry);
+
+/// A name is also a file's name, an item of a list on the command line, and the prefix of an option there.
+bool is_backend_name(std::string_view name);
+
+/// A copy, since converters may be added while another thread compiles.
+std::optional<bridges::Backend> registered_backend(const ffi::Registry& registry, const std::string& name);
+
+}  // namespace ferrule::plugin_api

@@ -1,0 +1,111 @@
+#include "precision/layers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <unordered_set>
+
+#include "base/near_matches.h"
+#include "precision/bfloat16.h"
+#include "runtime/format/checksum.h"
+#include "schedule/cpu/winograd/plan.h"
+#include "schedule/fusion/fusion.h"
+
+namespace ferrule::precision {
+namespace {
+
+/// Short sums are exact for any weights, but fast only while the few that meet in a lane total at most 128.
+double weight_spread(Format format, const Target& target) {
+  if (!needs_short_sums(target)) return std::numeric_limits<double>::infinity();
+  return format == Format::Int8With5BitWeights ? 6 : format == Format::Int8With6BitWeights ? 10 : 22;
+}
+
+std::string key_of(const Node& product, const ProgramInfo& info) {
+  const std::string name = product.origin.empty() ? "" : info.sources[product.origin.front()].name;
+  const std::optional<WeightedProduct> weighted = WeightedProduct::of(product);
+  if (!weighted) return fmt::format("{} {}", product.op.name(), name);
+  const Tensor& weights = weighted->weights();
+  return fmt::format("{} {} {} {} {:x} {}", product.op.name(), fmt::join(weights.shape(), "x"), weighted->groups(),
+                     weighted->has_features_last(),
+                     runtime::frl::checksum({reinterpret_cast<const char*>(weights.data()), weights.bytes()}), name);
+}
+
+/// The products of an attention are left out, since they gain more by running as one chain, which is in float32.
+Products lowerable_products(const Program& program) {
+  std::unordered_set<const Node*> in_attention;
+  const auto add_attentions = [&](const Region& region) {
+    for (const Group& group : fuse(region, Target(), {})) {
+      if (group.is_attention()) in_attention.insert(group.nodes.begin(), group.nodes.end());
+    }
+  };
+  add_attentions(program.body());
+  Products products;
+  for_each_node(program.body(), [&](const Node& node) {
+    std::ranges::for_each(node.regions, add_attentions);
+    if (has_bfloat16_kernel(node) && !in_attention.contains(&node)) products.push_back(&node);
+  });
+  return products;
+}
+
+}  // namespace
+
+std::vector<Layer> layers_of(const Program& program) {
+  std::unordered_set<const Node*> outermost;
+  for (const auto& node : program.body().nodes) outermost.insert(node.get());
+  std::vector<Layer> layers;
+  for (const Node* product : lowerable_products(program)) {
+    layers.push_back({product, key_of(*product, program.info()),
+                      outermost.contains(product) ? WeightedProduct::of(*product) : std::nullopt});
+  }
+  return layers;
+}
+
+Int8Products int8_products(const Program& program, std::span<const LayerChoice> choices, const Target& target) {
+  Int8Products products;
+  for (const Layer& layer : layers_of(program)) {
+    const auto choice = std::ranges::find(choices, layer.key, &LayerChoice::key);
+    if (choice == choices.end() || !layer.weighted || choice->format < Format::Int8) continue;
+    products[layer.product] = {&choice->coding, weight_spread(choice->format, target), choice - choices.begin()};
+  }
+  return products;
+}
+
+Program apply_choices(const Program& program, std::span<const LayerChoice> choices, const Target& target) {
+  Program lowered = multiply_in_int8(program, int8_products(program, choices, target), target);
+  if (std::ranges::count(choices, Format::BFloat16, &LayerChoice::format) == 0) return lowered;
+  Products products;
+  for (const Layer& layer : layers_of(lowered)) {
+    const auto choice = std::ranges::find(choices, layer.key, &LayerChoice::key);
+    if (choice != choices.end() && choice->format == Format::BFloat16) products.push_back(layer.product);
+  }
+  return multiply_in_bfloat16(lowered, products);
+}
+
+bool is_kept(const Origin& origin, std::span<const std::string> kept, const ProgramInfo& info) {
+  return std::ranges::any_of(origin, [&](int position) {
+    return is_listed(kept, info.sources[position].name) || is_listed(kept, info.sources[position].op);
+  });
+}
+
+Program apply_bfloat16(const Program& program, std::span<const std::string> kept, const Target& target,
+                       bool has_winograd) {
+  if (has_gpu(target) || !target.has_bf16_dot) return program;
+  Products products = lowerable_products(program);
+  std::erase_if(products, [&](const Node* product) {
+    return is_kept(product->origin, kept, program.info()) ||
+           (has_winograd && cpu::winograd_beats_bfloat16(*product, target));
+  });
+  return multiply_in_bfloat16(program, products);
+}
+
+std::vector<Format> lower_formats(const Target& target) {
+  std::vector<Format> formats;
+  if (target.has_bf16_dot) formats.push_back(Format::BFloat16);
+  formats.push_back(Format::Int8);
+  if (needs_short_sums(target))
+    formats.insert(formats.end(), {Format::Int8With6BitWeights, Format::Int8With5BitWeights});
+  return formats;
+}
+
+}  // namespace ferrule::precision

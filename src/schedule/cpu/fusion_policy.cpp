@@ -1,0 +1,72 @@
+#include "schedule/fusion/policy.h"
+
+#include "loop/simplify.h"
+#include "ops/products.h"
+#include "schedule/cpu/products/product.h"
+
+namespace ferrule::cpu {
+namespace {
+
+/// The anchor of a stage that a chain can take: a matmul in plain float32.
+std::optional<ops::MatrixProduct> chainable_product(const Stage* stage) {
+  if (stage == nullptr || stage->anchor == nullptr || stage->anchor->output().dtype() != DType::F32)
+    return std::nullopt;
+  const std::optional<ops::MatrixProduct> product = ops::MatrixProduct::of(*stage->anchor);
+  return product && !product->is_swapped && !ops::FactorTypes::of(*stage->anchor) ? product : std::nullopt;
+}
+
+/// Whether the product sums along the rows of `input`, and is all that needs them.
+bool consumes_rows_of(const ops::MatrixProduct& product, Value input) {
+  return product.left == input && input.uses() == 1 && product.steps == std::string{product.letters.lhs.back()} &&
+         product.letters.result.size() == product.letters.lhs.size();
+}
+
+int64_t float32_bytes(Value value) { return loop::estimate(product(value.shape())) * bytes_of(DType::F32); }
+
+class CpuFusion : public FusionPolicy {
+ public:
+  explicit CpuFusion(const Target& target) : target_(target) {}
+
+  std::vector<const Stage*> chain_after(const Stage& first, SoleReader sole_reader) const override {
+    if (!chainable_product(&first)) return {};
+    const Stage* rows = sole_reader(first, Access::Aligned);
+    if (rows != nullptr && rows->kind != StageKind::Rows) return {};
+    const Stage& before_last = rows != nullptr ? *rows : first;
+    const Stage* last = sole_reader(before_last, Access::Repeated);
+    const std::optional<ops::MatrixProduct> second = chainable_product(last);
+    if (!second || !consumes_rows_of(*second, before_last.root().output())) return {};
+
+    if (rows != nullptr) return is_attention(first, *last) ? std::vector{rows, last} : std::vector<const Stage*>();
+    return are_small_layers(first, *last) ? std::vector{last} : std::vector<const Stage*>();
+  }
+
+ private:
+  /// The scores of an attention grow with the square of its length, so they are never worth storing.
+  static bool is_attention(const Stage& first, const Stage& last) {
+    const auto is_layer = [](const Node& node) {
+      return node.inputs.size() > 2 || ops::constant_behind(node.inputs[1]);
+    };
+    return first.anchor == &first.root() && !is_layer(*first.anchor) && !is_layer(*last.anchor);
+  }
+
+  /// Each block of rows reads all the weights, so a chain pays where those stay in the cache and what lies between the
+  /// layers would not.
+  bool are_small_layers(const Stage& first, const Stage& last) const {
+    const Value hidden = first.root().output();
+    int64_t weight_bytes = 0;
+    for (const Value weights : {first.anchor->inputs[1], last.anchor->inputs[1]}) {
+      if (!ops::constant_behind(weights) || weights.rank() != 2) return false;
+      weight_bytes += float32_bytes(weights);
+    }
+    const Dim rows = product(std::span(hidden.shape()).first(hidden.rank() - 1));
+    return weight_bytes <= target_.l2_bytes / 2 && float32_bytes(hidden) > target_.l2_bytes && !may_be_few(rows);
+  }
+
+  const Target& target_;
+};
+
+}  // namespace
+
+std::unique_ptr<FusionPolicy> fusion_policy(const Target& target) { return std::make_unique<CpuFusion>(target); }
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,31 @@
+#include "schedule/cpu/microkernels/microkernel.h"
+
+#include "loop/simplify.h"
+
+namespace ferrule::cpu {
+
+Factors Factors::of(const Node& product, int64_t depth_axis, bool is_swapped) {
+  const DType sum = product.output().dtype();
+  auto [left, right] = ops::FactorTypes::of(product).value_or(ops::FactorTypes{sum, sum});
+  if (is_swapped) std::swap(left, right);
+  return {left, right, sum, ops::constant_behind(product.inputs[is_swapped ? 0 : 1]), depth_axis};
+}
+
+Dim Microkernel::words_in(const Dim& factors) const { return loop::simplify(loop::ceil_div(factors, packing())); }
+
+Panel Microkernel::pack(KernelWriter& kernel, const Tensor& weights, PanelLayout layout) const {
+  const auto lay_out = [layout](const Tensor& source, std::byte* to) { layout.pack(source, to); };
+  const DType item = packing() == 1 ? layout.dtype : layout.dtype == traits.right ? word() : DType::I16;
+  return loop::Buffer{kernel.weight({weights, layout.name(), layout.bytes_for(weights), lay_out}), item};
+}
+
+MicrokernelPtr best_microkernel(const Factors& factors, const Target& target) {
+  MicrokernelPtr best;
+  for (const auto formula : {multiply_add, dot_product, short_sums}) {
+    MicrokernelPtr offer = formula(factors, target);
+    if (offer && (!best || offer->traits.cost < best->traits.cost)) best = std::move(offer);
+  }
+  return best;
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "schedule/cpu/products/packing.h"
+#include "schedule/kernel/kernel_writer.h"
+
+/// A microkernel is one formula for the inner loop of a matmul or convolution. Each step takes a 32-bit word of each
+/// operand, whatever is in it, so blocking, threads and edges are the same for all of them.
+namespace ferrule::cpu {
+
+class RegisterTile;
+
+inline constexpr int64_t word_bytes = 4;
+
+/// What a product asks of a microkernel.
+struct Factors {
+  DType left = DType::F32;
+  DType right = DType::F32;
+  DType sum = DType::F32;
+  Tensor weights;          ///< The right operand, if it is constant.
+  int64_t depth_axis = 0;  ///< Its axis along which factors would share a word.
+
+  /// From the node's field `compute`. With `is_swapped`, its first input is the right operand.
+  static Factors of(const Node& product, int64_t depth_axis, bool is_swapped = false);
+};
+
+/// Where the factors of one step lie: a word of each of `rows`, and a row of each of `panels`.
+struct TileStep {
+  std::span<const loop::Buffer> rows;
+  loop::Expr word;
+  std::span<const loop::Buffer> panels;
+  loop::Expr panel_row;
+  loop::Expr lookahead;  ///< If defined, the element of the tile's lookahead to prefetch first.
+};
+
+/// `count` steps of a panel from step `first`, which meet consecutive words of `rows`.
+struct StepRun {
+  std::span<const loop::Buffer> rows;
+  loop::Expr first;
+  loop::Expr count;
+};
+
+/// The right operand's values for a tile's columns: for each step, a row with one item for each column.
+struct Panel {
+  /// An item is a word, or the same factors in a type half as wide, which the tile widens as it loads them.
+  loop::Buffer items;
+  loop::Expr number;  ///< Among all the panels of a constant.
+  /// Follows each run of steps, for a formula that leaves some weights out of `items`. The panel's sums start at the
+  /// tile's vector `first_vector`.
+  std::function<void(RegisterTile& tile, const loop::Expr& number, int first_vector, const StepRun& run)> correct;
+
+  Panel(loop::Buffer memory = {}) : items(std::move(memory)) {}
+};
+
+class Microkernel {
+ public:
+  struct Traits {
+    DType left;
+    DType right;
+    DType sum;
+    double cost;           ///< In vector instructions for four factors of each operand.
+    bool is_fused = true;  ///< Whether one instruction multiplies and adds, so that a product needs no register.
+    int unroll = 1;        ///< `take` is given a multiple of this many steps.
+  };
+
+  explicit Microkernel(Traits traits) : traits(traits) {}
+  virtual ~Microkernel() = default;
+
+  const Traits traits;
+
+  /// The factors in a word.
+  int packing() const { return static_cast<int>(word_bytes / bytes_of(traits.left)); }
+  DType word() const { return packing() == 1 ? traits.left : DType::I32; }
+  /// The steps that so many factors take.
+  Dim words_in(const Dim& factors) const;
+
+  /// Makes constant weights a parameter of the kernel, and returns their first panel.
+  virtual Panel pack(KernelWriter& kernel, const Tensor& weights, PanelLayout layout) const;
+  /// Adds the products of these steps to the tile's sums.
+  virtual void take(RegisterTile& tile, std::span<const TileStep> steps) const = 0;
+};
+
+using MicrokernelPtr = std::shared_ptr<const Microkernel>;
+
+// One file each. A function returns null if its formula cannot multiply these factors on this target.
+MicrokernelPtr multiply_add(const Factors& factors, const Target& target);
+MicrokernelPtr dot_product(const Factors& factors, const Target& target);
+MicrokernelPtr short_sums(const Factors& factors, const Target& target);
+
+/// The cheapest of them, or null.
+MicrokernelPtr best_microkernel(const Factors& factors, const Target& target);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,239 @@
+// Convolution as a matrix product whose rows are output positions. Nothing is unfolded: for each tap the tile is handed
+// the address of every row's channels, or of zeros where the tap falls on padding.
+
+#include "schedule/cpu/products/convolution.h"
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+#include "ops/window.h"
+#include "schedule/cpu/elementwise.h"
+#include "schedule/cpu/generators.h"
+#include "schedule/cpu/products/panels.h"
+#include "schedule/cpu/products/product.h"
+#include "schedule/cpu/products/words.h"
+#include "schedule/cpu/window_input.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+using ops::WindowAxis;
+
+// With fewer channels than this, finding the addresses for a tap takes longer than its arithmetic.
+constexpr int64_t few_channels = 16;
+
+MicrokernelPtr convolution_microkernel(const KernelWriter& kernel) {
+  return best_microkernel(Factors::of(*kernel.stage.anchor, 1), kernel.target);
+}
+
+template <DType Sum>
+bool accepts_convolution(const KernelWriter& kernel) {
+  const Node* node = kernel.stage.anchor;
+  if (node == nullptr || node->op.as<ops::Convolve>() == nullptr) return false;
+  const Value weights = node->inputs[1];
+  const int64_t groups = node->op.as<ops::Convolve>()->groups;
+  const bool is_depthwise = weights.dim(1).is(1) && weights.dim(0).is(groups);
+  return weights.dtype() == Sum && fixed_sizes(weights.shape()) && !is_depthwise && !weights.dim(0).is(1) &&
+         convolution_microkernel(kernel);
+}
+
+/// The input with its padding written out, after which the windows have none.
+Stored write_padded(KernelWriter& kernel, const Operand& x, std::vector<WindowAxis>& windows) {
+  Shape before(x.rank(), int64_t{0});
+  Shape after = before;
+  TensorType type = x;
+  for (size_t i = 0; i < windows.size(); ++i) {
+    WindowAxis& window = windows[i];
+    type.shape[i + 1] = window.input = loop::simplify(window.before + window.input + window.after);
+    before[i + 1] = std::exchange(window.before, int64_t{0});
+    after[i + 1] = std::exchange(window.after, int64_t{0});
+  }
+  const Stored padded = kernel.temporary(type);
+  fill_padded(kernel, padded, x, before, after,
+              {{x.dtype, {}}, [&](const Index&) { return loop::constant(x.dtype, 0); }});
+  return padded;
+}
+
+std::vector<WindowAxis> convolution_windows(const Node& node) {
+  return node.op.as<ops::Convolve>()->windows(node.inputs[0].type(), node.inputs[1].type());
+}
+
+class ConvolutionWriter {
+ public:
+  /// `x` holds the input as words, over which `windows` slide.
+  ConvolutionWriter(KernelWriter& kernel, Strided x, std::vector<WindowAxis> windows)
+      : kernel_(kernel),
+        code_(kernel.code),
+        weights_(kernel.stage.anchor->inputs[1]),
+        groups_(kernel.stage.anchor->op.as<ops::Convolve>()->groups),
+        microkernel_(convolution_microkernel(kernel)),
+        channels_(*microkernel_->words_in(weights_.dim(1)).integer()),
+        windows_(std::move(windows)),
+        x_(std::move(x)),
+        row_axes_(all_axes(kernel.result.rank() - 1)) {}
+
+  /// Computes the listed pixels or, with no list, all of them.
+  void write(const Epilogue& epilogue, const PixelList* listed = nullptr) {
+    Product product{.batch = {Dim(groups_)},
+                    .rows = listed ? listed->count : ferrule::product(sizes_of(kernel_.result.shape, row_axes_)),
+                    .columns = loop::simplify(loop::floor_div(weights_.dim(0), groups_)),
+                    .batch_is_within_rows = true,
+                    .bytes_per_row = channels_ * bytes_of(microkernel_->word()),
+                    .store_cycles = epilogue.cycles()};
+    for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
+    product.depth = loop::simplify(channels_ * ferrule::product(std::span(weights_.shape()).subspan(2)));
+    product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns, microkernel_);
+    // Listed pixels are rare, so they get the smallest tile that keeps a core busy, which is the quickest to compile.
+    if (listed) product.tile = {4, std::min(product.tile.vectors, 2), product.tile.lanes, microkernel_};
+
+    Axes steps = all_axes(weights_.rank());
+    steps.erase(steps.begin(), steps.begin() + 2);
+    steps.push_back(1);
+    const Panels panels(kernel_, weights_, {{}, steps, 0, groups_}, product.tile);
+
+    product.panels_are_constant = panels.is_constant();
+    product.panel = [&](const Index& group, const Expr& number) { return panels.panel(group, number); };
+    product.locate = [&](const Index& group, std::span<const Expr> rows) -> Product::Walk {
+      const std::vector<Corner> corners = listed ? locate_listed(group[0], rows, *listed) : locate(group[0], rows);
+      return [this, corners](RegisterTile& tile) { accumulate(tile, corners); };
+    };
+    product.store = [&](const Index& group, const Expr& row, Lanes columns, const Expr& sum) {
+      columns.first = group[0] * product.columns + columns.first;
+      if (listed) return epilogue.store_at(listed->at(row), columns, sum);
+      epilogue.store({epilogue.bind(row_axes_, row), epilogue.at().back(), columns}, sum);
+    };
+    write_product(kernel_, product);
+  }
+
+ private:
+  /// Whether the taps of the last spatial axis and the channels lie in one run.
+  bool last_taps_are_contiguous() const {
+    const WindowAxis& last = windows_.back();
+    return !last.is_padded() && last.dilation == 1 && groups_ == 1 && x_.strides.end()[-2].is(channels_);
+  }
+
+  /// Where a row's window starts: as a position on each axis, and as an address, which may lie in the padding.
+  struct Corner {
+    Index position;
+    loop::Buffer address;
+  };
+
+  loop::Buffer address_of(const Expr& group, const Expr& offset) const {
+    return {code_.let("corner", x_.origin.advanced(offset + group * channels_).pointer)};
+  }
+
+  Corner corner_of(const Expr& group, const Index& pixel) const {
+    Index position;
+    Expr offset = pixel[0] * x_.strides[0];
+    for (size_t i = 0; i < windows_.size(); ++i) {
+      offset = offset + position.emplace_back(windows_[i].source(pixel[i + 1], 0)) * x_.strides[i + 1];
+    }
+    return {position, address_of(group, offset)};
+  }
+
+  std::vector<Corner> locate(const Expr& group, std::span<const Expr> rows) const {
+    const Shape extents = sizes_of(kernel_.result.shape, row_axes_);
+    const bool is_pointwise = std::ranges::all_of(windows_, is_identity) && x_.is_even(row_axes_);
+    std::vector<Corner> corners;
+    Index at;
+    for (size_t r = 0; r < rows.size(); ++r) {
+      if (is_pointwise) {
+        corners.push_back({.address = address_of(group, x_.offset_of(row_axes_, rows[r]))});
+        continue;
+      }
+      at = r == 0 ? unflatten(rows[0], extents) : advanced(at, extents, rows[r] - rows[r - 1]);
+      for (Expr& position : at) position = code_.let("position", position);
+      corners.push_back(corner_of(group, at));
+    }
+    return corners;
+  }
+
+  std::vector<Corner> locate_listed(const Expr& group, std::span<const Expr> rows, const PixelList& listed) const {
+    std::vector<Corner> corners;
+    for (const Expr& row : rows) corners.push_back(corner_of(group, listed.at(row)));
+    return corners;
+  }
+
+  /// The position 0 or 1 further on in row-major order, found with no division.
+  Index advanced(Index at, const Shape& extents, Expr step) const {
+    for (size_t axis = at.size() - 1; axis > 0; --axis) {
+      const Expr wraps = code_.let("wraps", at[axis] + step == extents[axis]);
+      at[axis] = loop::select(wraps, 0, at[axis] + step);
+      step = loop::cast(DType::I64, wraps);
+    }
+    at[0] = at[0] + step;
+    return at;
+  }
+
+  void accumulate(RegisterTile& tile, const std::vector<Corner>& corners) {
+    Shape taps;
+    for (const WindowAxis& window : windows_) taps.push_back(window.taps);
+    int64_t run = channels_;
+    if (last_taps_are_contiguous()) run *= *std::exchange(taps.back(), int64_t{1}).integer();
+
+    const Expr zeros = kernel_.zeros(run);
+    code_.grid(taps, [&](const Index& tap) {
+      Expr shift = int64_t{0};
+      for (size_t i = 0; i < tap.size(); ++i) shift = shift + tap[i] * windows_[i].dilation * x_.strides[i + 1];
+      shift = code_.let("shift", shift);
+      std::vector<loop::Buffer> starts;
+      for (const Corner& corner : corners) {
+        const Expr start = corner.address.advanced(shift).pointer;
+        starts.push_back({code_.let("start", loop::select(falls_on_input(corner.position, tap), start, zeros))});
+      }
+      tile.accumulate(starts, 1, flatten(tap, taps) * run, run);
+    });
+  }
+
+  Expr falls_on_input(const Index& window_start, const Index& tap) const {
+    Expr is_inside = true;
+    for (size_t i = 0; i < tap.size(); ++i) {
+      if (!windows_[i].is_padded()) continue;
+      is_inside = is_inside && is_within(window_start[i] + tap[i] * windows_[i].dilation, windows_[i].input);
+    }
+    return is_inside;
+  }
+
+  KernelWriter& kernel_;
+  loop::Builder& code_;
+  const Value weights_;
+  const int64_t groups_;
+  const MicrokernelPtr microkernel_;
+  const int64_t channels_;  // Of one group, in words.
+  const std::vector<WindowAxis> windows_;
+  const Strided x_;
+  const Axes row_axes_;
+};
+
+/// The input as the register tile reads it. The windows lose their padding if it is written out.
+Strided place_input(KernelWriter& kernel, std::vector<WindowAxis>& windows) {
+  const Node& node = *kernel.stage.anchor;
+  const MicrokernelPtr microkernel = convolution_microkernel(kernel);
+  const Operand x = narrowed(kernel.operand(node.inputs[0]), microkernel->traits.left);
+  const int64_t channels = *microkernel->words_in(node.inputs[1].dim(1)).integer();
+  const bool pads_first = channels < few_channels && windows.back().is_padded();
+  if (microkernel->packing() == 1) {
+    return pads_first ? Strided(write_padded(kernel, x, windows)) : with_channels_last(kernel, x);
+  }
+  const Strided words = words_in_memory(kernel, x, x.rank() - 1, node.op.as<ops::Convolve>()->groups);
+  return pads_first ? Strided(write_padded(kernel, words.operand(), windows)) : words;
+}
+
+void write_convolution(KernelWriter& kernel) {
+  std::vector<WindowAxis> windows = convolution_windows(*kernel.stage.anchor);
+  const Strided x = place_input(kernel, windows);
+  ConvolutionWriter(kernel, x, windows).write(Epilogue(kernel));
+}
+
+}  // namespace
+
+void convolve_pixels(KernelWriter& kernel, const Strided& x, const Epilogue& epilogue, const PixelList& pixels) {
+  ConvolutionWriter(kernel, x, convolution_windows(*kernel.stage.anchor)).write(epilogue, &pixels);
+}
+
+const Generator convolution_generator{"convolution", accepts_convolution<DType::F32>, write_convolution};
+const Generator integer_convolution_generator{"integer_convolution", accepts_convolution<DType::I32>,
+                                              write_convolution};
+
+}  // namespace ferrule::cpu

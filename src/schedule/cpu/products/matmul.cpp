@@ -1,0 +1,71 @@
+#include "schedule/cpu/epilogue.h"
+#include "schedule/cpu/generators.h"
+#include "schedule/cpu/products/matrices.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+
+/// Few rows wait for memory, so weights that the model has in half precision are left in it.
+std::optional<DType> half_storage(const KernelWriter& kernel, Value right, const Dim& rows, const TileShape& tile) {
+  const Tensor weights = ops::constant_behind(right);
+  if (!weights || tile.microkernel->traits.right != DType::F32 || !may_be_few(rows)) return std::nullopt;
+  const bool converts_float16 = has_feature(kernel.target, "f16c") || has_feature(kernel.target, "neon");
+  const bool is_cheap = weights.dtype() == DType::BF16 || (weights.dtype() == DType::F16 && converts_float16);
+  const bool comes_from_memory = static_cast<int64_t>(weights.bytes()) > kernel.target.l2_bytes / 8;
+  return is_cheap && comes_from_memory ? std::optional(weights.dtype()) : std::nullopt;
+}
+
+void write_matmul(KernelWriter& kernel, const MicrokernelPtr& microkernel) {
+  const Matrices matrices(*kernel.stage.anchor);
+  const Axes batch_axes = axes_of(matrices.batch, matrices.letters.result);
+  const Axes row_axes = axes_of(matrices.rows, matrices.letters.result);
+  const Dim row_count = product(sizes_of(kernel.result.shape, row_axes));
+  const TileShape tile = TileShape::best_for(kernel.target, row_count, microkernel->words_in(matrices.depth()),
+                                             kernel.result.dim(-1), microkernel);
+
+  const LeftOperand left(kernel, matrices, microkernel->traits.left);
+  const Panels right(kernel, matrices.right, matrices.roles_of_right(), tile,
+                     half_storage(kernel, matrices.right, row_count, tile));
+  const Epilogue epilogue(kernel);
+
+  write_product(
+      kernel,
+      {.batch = sizes_of(kernel.result.shape, batch_axes),
+       .rows = row_count,
+       .columns = kernel.result.dim(-1),
+       .depth = right.depth(),
+       .tile = tile,
+       .panel =
+           [&](const Index& batch, const Expr& number) {
+             return right.panel(matrices.batch_of_right({matrices.batch, batch}), number);
+           },
+       .panels_are_constant = right.is_constant(),
+       .locate = [&](const Index& batch,
+                     std::span<const Expr> rows) { return left.locate({matrices.batch, batch}, matrices.rows, rows); },
+       .store =
+           [&](const Index& batch, const Expr& row, const Lanes& columns, const Expr& sum) {
+             epilogue.store(
+                 {epilogue.bind(batch_axes, batch) + epilogue.bind(row_axes, row), epilogue.at().back(), columns}, sum);
+           },
+       .store_cycles = epilogue.cycles()});
+}
+
+template <DType Sum>
+Generator::Write plan_matmul(const KernelWriter& kernel) {
+  const Node* node = kernel.stage.anchor;
+  if (node == nullptr || node->output().dtype() != Sum || !Matrices::of(*node)) return nullptr;
+  const Matrices matrices(*node);
+  const Factors factors = Factors::of(*node, matrices.roles_of_right().steps.back(), matrices.is_swapped);
+  const MicrokernelPtr microkernel = best_microkernel(factors, kernel.target);
+  if (!microkernel) return nullptr;
+  return [microkernel](KernelWriter& writer) { write_matmul(writer, microkernel); };
+}
+
+}  // namespace
+
+const Generator matmul_generator{"matmul", plan_matmul<DType::F32>};
+const Generator integer_matmul_generator{"integer_matmul", plan_matmul<DType::I32>};
+
+}  // namespace ferrule::cpu

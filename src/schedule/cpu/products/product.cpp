@@ -1,0 +1,263 @@
+#include "schedule/cpu/products/product.h"
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+#include "schedule/cpu/threads.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+using loop::simplify;
+
+constexpr int64_t max_thin_rows = 2;
+// Reading from more places at once gains nothing, and the sums must fit in sixteen registers.
+constexpr int64_t max_thin_panels = 4;
+constexpr int64_t max_thin_sums = 12;
+// Two multiply-adds start each cycle and take four, so a tile with fewer sums is no faster.
+constexpr int sums_to_hide_latency = 8;
+// Fewer tiles would not pay for a panel, even where more no longer fit in the cache.
+constexpr int64_t tiles_to_pay_for_fetching = 12;
+constexpr int64_t tiles_to_pay_for_packing = 48;
+constexpr int64_t tiles_to_pay_for_widening = 8;
+
+class ProductWriter {
+ public:
+  ProductWriter(KernelWriter& kernel, const Product& product)
+      : kernel_(kernel),
+        code_(kernel.code),
+        target_(kernel.target),
+        product_(product),
+        tile_(product.tile),
+        row_tiles_(simplify(loop::ceil_div(product.rows, tile_.rows))),
+        panels_(simplify(loop::ceil_div(product.columns, tile_.columns()))),
+        may_have_few_rows_(product.panels_are_constant && may_be_few(product.rows)),
+        depth_(std::max<int64_t>(loop::estimate(product.depth), 1)),
+        tile_cycles_((depth_ / 2 + product.store_cycles) * tile_.rows * tile_.vectors) {}
+
+  void write() {
+    const Expr is_thin =
+        simplify(product_.rows <= max_thin_rows) && (may_have_few_rows_ && loop::estimate(panels_) > 1);
+    code_.when(is_thin, [&] { write_row_by_row(); }, [&] { write_tiled(); });
+  }
+
+ private:
+  struct RowTile {
+    Index batch;
+    std::vector<Expr> rows;
+    Product::Walk walk;
+  };
+
+  /// A tile's results on the stack.
+  struct Sums {
+    loop::Buffer memory;
+    int rows;
+    int width;
+  };
+
+  /// With so little arithmetic for each weight, only the speed of memory counts. One core reads half as fast again from
+  /// several places at once as from one, so a row meets several panels together.
+  void write_row_by_row() {
+    const int together =
+        static_cast<int>(std::min<int64_t>({max_thin_panels, max_thin_sums / tile_.vectors, loop::estimate(panels_)}));
+    Shape tasks = product_.batch;
+    tasks.push_back(simplify(loop::ceil_div(panels_, together)));
+    spread(kernel_, tasks, depth_ * together * tile_.vectors, [&](const Index& task) {
+      const Index batch(task.begin(), task.end() - 1);
+      const Expr first = task.back() * together;
+      std::vector<Panel> panels(together);
+      for (int i = 0; i < together; ++i) panels[i] = product_.panel(batch, loop::min(first + i, panels_ - 1));
+      code_.repeat("row", product_.rows, [&](const Expr& row) {
+        const Sums sums = new_sums(1, together);
+        spill(multiply({batch, {row}, product_.locate(batch, {&row, 1})}, panels, {}), sums);
+        store_in_loops(sums, batch, row, code_.let("first_column", first * tile_.columns()));
+      });
+    });
+  }
+
+  void write_tiled() {
+    const int64_t columns = loop::estimate(product(product_.batch) * panels_) * tile_.columns();
+    const bool weights_stay_cached = depth_ * columns * word_bytes <= target_.l2_bytes / 4;
+    if (product_.panels_are_constant && weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) {
+      return write_by_rows();
+    }
+    write_by_panels();
+  }
+
+  /// Each tile of rows meets all the panels in turn, so both the input and the result are walked once, in order.
+  void write_by_rows() {
+    Shape tasks = product_.batch;
+    const bool rows_lead = product_.batch_is_within_rows;
+    tasks.insert(rows_lead ? tasks.begin() : tasks.end(), row_tiles_);
+    spread(kernel_, tasks, tile_cycles_ * loop::estimate(panels_), [&](const Index& task) {
+      const Index batch(task.begin() + (rows_lead ? 1 : 0), task.end() - (rows_lead ? 0 : 1));
+      const RowTile rows = locate(batch, rows_lead ? task.front() : task.back(), tile_.rows);
+      code_.repeat("panel_number", panels_,
+                   [&](const Expr& number) { write_tile(rows, number, product_.panel(batch, number), {}); });
+    });
+  }
+
+  /// Each panel meets a block of rows that stays in the second-level cache, while the next panel is fetched.
+  void write_by_panels() {
+    const int64_t fewest_tiles = product_.panels_are_constant ? tiles_to_pay_for_fetching : tiles_to_pay_for_packing;
+    const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : depth_ * word_bytes;
+    const int64_t most_tiles = std::max(target_.l2_bytes / 2 / (row_bytes * tile_.rows), fewest_tiles);
+    const bool is_one_block = product_.rows->bounds.max <= most_tiles * tile_.rows;
+    const Expr blocks =
+        is_one_block ? simplify(1) : code_.let("blocks", simplify(loop::ceil_div(row_tiles_, most_tiles)));
+    const Expr block_tiles = code_.let("block_tiles", loop::ceil_div(row_tiles_, loop::max(blocks, 1)));
+    const Expr lookahead_step = code_.let(
+        "lookahead_step", loop::min(loop::ceil_div(tile_.columns(), loop::max(block_tiles, 1)), cache_line_words));
+
+    Shape tasks = product_.batch;
+    tasks.insert(tasks.end(), {blocks, panels_});
+    const int64_t typical_tiles = std::clamp<int64_t>(loop::estimate(row_tiles_), 1, most_tiles);
+    spread(kernel_, tasks, tile_cycles_ * typical_tiles, [&](const Index& task) {
+      const Index batch(task.begin(), task.end() - 2);
+      const Expr& number = task.back();
+      const Panel stored = product_.panel(batch, number);
+      const Expr first_tile = code_.let("first_tile", task.end()[-2] * block_tiles);
+      const auto write_tiles = [&](const Panel& panel) {
+        code_.repeat("tile", loop::min(block_tiles, row_tiles_ - first_tile), [&](const Expr& i) {
+          Lookahead lookahead;
+          if (product_.panels_are_constant) {
+            const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
+            lookahead = {{code_.let("lookahead", stored.items.advanced(ahead).pointer), stored.items.dtype},
+                         lookahead_step};
+          }
+          if (may_have_few_rows_) return write_tile_or_shorter(batch, first_tile + i, number, panel, lookahead);
+          write_tile(locate(batch, first_tile + i, tile_.rows), number, panel, lookahead);
+        });
+      };
+      code_.when(
+          is_narrow_float(stored.items.dtype) && block_tiles >= tiles_to_pay_for_widening,
+          [&] { write_tiles(widened(stored.items)); }, [&] { write_tiles(stored); });
+    });
+  }
+
+  /// Conversions may take the place of multiply-adds in every tile, so a block of many tiles shares them.
+  loop::Buffer widened(const loop::Buffer& panel) {
+    const loop::Buffer room = kernel_.scratch(DType::F32, product_.depth * tile_.columns());
+    code_.range("row", 0, product_.depth * tile_.columns(), tile_.columns(), [&](const Expr& row) {
+      for (int v = 0; v < tile_.vectors; ++v) {
+        const Expr items = loop::ramp(row + v * tile_.lanes, 1, tile_.lanes);
+        code_.store(room, items, loop::cast(DType::F32, panel[items]));
+      }
+    });
+    return room;
+  }
+
+  RowTile locate(const Index& batch, const Expr& row_tile, int height) {
+    const Expr first = code_.let("first_row", row_tile * tile_.rows);
+    // Past the edge the last row is computed again, which costs less than code for each shorter tile.
+    const bool rows_divide = simplify(product_.rows % tile_.rows).is(0);
+    const Expr last = loop::max(product_.rows - 1, 0);
+    std::vector<Expr> rows(height, first);
+    for (int r = 1; r < height; ++r) rows[r] = rows_divide ? first + r : code_.let("row", loop::min(first + r, last));
+    return {batch, rows, product_.locate(batch, rows)};
+  }
+
+  RegisterTile multiply(const RowTile& rows, const std::vector<Panel>& panels, const Lookahead& lookahead) {
+    TileShape shape = tile_;
+    shape.rows = static_cast<int>(rows.rows.size());
+    RegisterTile tile(code_, shape, product_.depth, panels, lookahead);
+    rows.walk(tile);
+    tile.finish();
+    return tile;
+  }
+
+  /// The last rows get a lower tile if they fit in one.
+  void write_tile_or_shorter(const Index& batch, const Expr& row_tile, const Expr& number, const Panel& panel,
+                             const Lookahead& lookahead) {
+    const int lower = std::max(sums_to_hide_latency / tile_.vectors, tile_.rows / 2);
+    const Sums sums = new_sums(tile_.rows, 1);
+    const auto compute = [&](int height) {
+      spill(multiply(locate(batch, row_tile, height), {panel}, lookahead), sums);
+    };
+    const Expr first_row = row_tile * tile_.rows;
+    code_.when(
+        product_.rows - first_row <= lower && lower < tile_.rows, [&] { compute(lower); },
+        [&] { compute(tile_.rows); });
+    store_in_loops(sums, batch, first_row, code_.let("first_column", number * tile_.columns()));
+  }
+
+  void write_tile(const RowTile& row_tile, const Expr& number, const Panel& panel, const Lookahead& lookahead) {
+    const Index& batch = row_tile.batch;
+    const std::vector<Expr>& rows = row_tile.rows;
+    const Expr first_column = code_.let("first_column", number * tile_.columns());
+    const RegisterTile tile = multiply(row_tile, {panel}, lookahead);
+
+    // Storing from registers copies the epilogue for every sum. That pays only where the tile itself is short work.
+    constexpr int64_t short_depth = 96;
+    const bool stores_directly = product_.store_cycles <= 4 && depth_ <= short_depth;
+    const Expr is_whole =
+        simplify(product_.columns % tile_.columns() == 0) || first_column + tile_.columns() <= product_.columns;
+    const auto store_directly = [&] {
+      for (int r = 0; r < tile_.rows; ++r) {
+        for (int v = 0; v < tile_.vectors; ++v) {
+          product_.store(batch, rows[r], {first_column + v * tile_.lanes, tile_.lanes}, tile.sum(r, v));
+        }
+      }
+    };
+    code_.when(is_whole && stores_directly, store_directly, [&] {
+      const Sums sums = new_sums(tile_.rows, 1);
+      spill(tile, sums);
+      store_in_loops(sums, batch, rows[0], first_column);
+    });
+  }
+
+  Sums new_sums(int rows, int panels) {
+    const int width = panels * tile_.columns();
+    return {code_.stack_buffer("sums", tile_.microkernel->traits.sum, rows * width), rows, width};
+  }
+
+  void spill(const RegisterTile& tile, const Sums& sums) {
+    for (int r = 0; r < tile.rows(); ++r) {
+      for (int v = 0; v < tile.vectors(); ++v) {
+        code_.store(sums.memory, loop::ramp(int64_t{r * sums.width + v * tile_.lanes}, 1, tile_.lanes), tile.sum(r, v));
+      }
+    }
+  }
+
+  void store_in_loops(const Sums& sums, const Index& batch, const Expr& first_row, const Expr& first_column) {
+    const int width = sums.width;
+    code_.repeat("r", sums.rows == 1 ? 1 : loop::min(product_.rows - first_row, sums.rows), [&](const Expr& r) {
+      const auto store = [&](const Lanes& columns) {
+        const Expr start = simplify(r * width + columns.first - first_column);
+        product_.store(batch, first_row + r, columns,
+                       code_.let("sum", sums.memory[loop::ramp(start, 1, columns.count)]));
+      };
+      // Two vectors as one interleave their work, which hides the latency of a long activation.
+      if (simplify(product_.columns % width).is(0) && width <= 2 * tile_.lanes) return store({first_column, width});
+      const Expr whole_end = simplify(product_.columns - product_.columns % tile_.lanes);
+      code_.range("column", first_column, loop::min(first_column + width, whole_end), tile_.lanes,
+                  [&](const Expr& first) { store({first, tile_.lanes}); });
+      code_.when(simplify(product_.columns % tile_.lanes != 0) && first_column + width > whole_end,
+                 [&] { store(Lanes::before(whole_end, tile_.lanes, product_.columns)); });
+    });
+  }
+
+  KernelWriter& kernel_;
+  loop::Builder& code_;
+  const Target& target_;
+  const Product& product_;
+  const TileShape tile_;
+  const Dim row_tiles_;
+  const Dim panels_;
+  // Estimates.
+  const bool may_have_few_rows_;
+  const int64_t depth_;
+  const int64_t tile_cycles_;
+};
+
+}  // namespace
+
+bool may_be_few(const Dim& rows) {
+  const int64_t typical = loop::estimate(rows);
+  return typical <= max_thin_rows || (typical <= 64 && !simplify(rows % typical).is(0));
+}
+
+void write_product(KernelWriter& kernel, const Product& product) { ProductWriter(kernel, product).write(); }
+
+}  // namespace ferrule::cpu

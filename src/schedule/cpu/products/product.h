@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "schedule/cpu/products/register_tile.h"
+#include "schedule/cpu/vectorise.h"
+#include "schedule/kernel/kernel_writer.h"
+
+namespace ferrule::cpu {
+
+/// A batch of matrix products, described by where the operands come from and where the sums go. This is the
+/// part that matmul and convolution share: blocking for the caches, threads and edges.
+struct Product {
+  Shape batch;
+  Dim rows;
+  Dim columns;
+  Dim depth;  ///< In steps.
+  TileShape tile;
+  /// Whether the matrices of the batch lie side by side in each row, as the groups of a convolution do.
+  bool batch_is_within_rows = false;
+
+  std::function<Panel(const Index& batch, const loop::Expr& number)> panel;
+  /// If so, each panel is followed in memory by the next.
+  bool panels_are_constant = false;
+
+  /// Takes all `depth` steps of a tile.
+  using Walk = std::function<void(RegisterTile& tile)>;
+  /// Finds the given rows of the left operand, each of which is the same as the one before it or the next.
+  std::function<Walk(const Index& batch, std::span<const loop::Expr> rows)> locate;
+  /// The left operand's share of the cache for each row, if rows overlap; otherwise `depth` words.
+  int64_t bytes_per_row = 0;
+
+  std::function<void(const Index& batch, const loop::Expr& row, const Lanes& columns, const loop::Expr& sum)> store;
+  int64_t store_cycles = 1;
+};
+
+/// True of a sentence, a decoder's step and a classifier's head, for which extra code pays; not of an image's pixels.
+bool may_be_few(const Dim& rows);
+
+void write_product(KernelWriter& kernel, const Product& product);
+
+}  // namespace ferrule::cpu

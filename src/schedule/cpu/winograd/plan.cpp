@@ -1,0 +1,148 @@
+#include "schedule/cpu/winograd/plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "loop/simplify.h"
+#include "schedule/cpu/products/panels.h"
+#include "schedule/cpu/window_input.h"
+#include "schedule/cpu/winograd/toom_cook.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// The errors of two axes multiply, so each gets fewer points than one alone may have.
+constexpr int max_points_of_two = 6;
+// Weights are read once a run, so they come from memory.
+constexpr double memory_bytes_per_cycle = 4;
+
+/// Fetching the weights overlaps the arithmetic, though not entirely.
+double product_cycles(const Target& target, int64_t rows, int64_t depth, int64_t columns) {
+  const TileShape tile = TileShape::best_for(target, rows, depth, columns);
+  const double arithmetic = tile.cycles_for(rows, depth, columns);
+  const double fetching = static_cast<double>(depth * columns * bytes_of(DType::F32)) / memory_bytes_per_cycle;
+  return std::max(arithmetic, fetching) + 0.25 * std::min(arithmetic, fetching);
+}
+
+double cycles_of(const WinogradPlan& plan, const Target& target) {
+  const int64_t patches = loop::estimate(product(plan.patch_grid()));
+  const int passes = plan.axes[0].points() > 1 ? 2 : 1;
+  const double vectors =
+      static_cast<double>(patches * (plan.channels + plan.features) * bytes_of(DType::F32)) / target.vector_bytes;
+  constexpr double cycles_per_vector = 2.5;
+  return plan.points() *
+         (product_cycles(target, patches, plan.channels, plan.features) + passes * vectors * cycles_per_vector);
+}
+
+/// Writes the sum of the rows of `length` floats that are `stride` apart, each times its factor.
+void combine_rows(std::span<const double> factors, const float* rows, int64_t stride, int64_t length,
+                  float* __restrict sum) {
+  std::fill_n(sum, length, 0.0F);
+  for (const double factor : factors) {
+    for (int64_t i = 0; i < length && factor != 0; ++i) sum[i] += static_cast<float>(factor) * rows[i];
+    rows += stride;
+  }
+}
+
+void transform_weights(const WinogradPlan& plan, const Tensor& weights, int width, float* to) {
+  constexpr int64_t piece = 256;  // All the taps of so many weights stay in the first-level cache.
+  const Matrix down = ToomCook(plan.axes[0].results, plan.axes[0].taps()).weights;
+  const Matrix across = ToomCook(plan.axes[1].results, plan.axes[1].taps()).weights;
+  const int64_t row_taps = plan.axes[1].taps();
+  const int64_t taps = plan.axes[0].taps() * row_taps;
+  const int64_t panel_size = plan.channels * width;
+  const int64_t panels = (plan.features + width - 1) / width;
+  const size_t feature_bytes = weights.bytes() / plan.features;
+
+  std::vector<float> by_tap(taps * panel_size);
+  std::vector<float> row(row_taps * piece);
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    const Tensor part(weights.dtype(), {std::min<int64_t>(width, plan.features - panel * width), plan.channels, taps},
+                      weights.data() + panel * width * feature_bytes, nullptr);
+    PanelLayout{{{}, {2, 1}, 0}, width}.pack(part, reinterpret_cast<std::byte*>(by_tap.data()));
+    for (int64_t start = 0; start < panel_size; start += piece) {
+      const int64_t length = std::min(piece, panel_size - start);
+      int64_t point = 0;
+      for (const auto& down_factors : down) {
+        for (int64_t tap = 0; tap < row_taps; ++tap) {
+          combine_rows(down_factors, &by_tap[tap * panel_size + start], row_taps * panel_size, length,
+                       &row[tap * piece]);
+        }
+        for (const auto& across_factors : across) {
+          combine_rows(across_factors, row.data(), piece, length, to + (point++ * panels + panel) * panel_size + start);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Dim PatchAxis::patches() const {
+  return loop::simplify(loop::ceil_div(window.output(), results * window.dilation) * window.dilation);
+}
+
+loop::Expr PatchAxis::first_result(const loop::Expr& patch) const {
+  return loop::simplify(loop::floor_div(patch, window.dilation) * (results * window.dilation) +
+                        patch % window.dilation);
+}
+
+loop::Expr PatchAxis::results_from(const loop::Expr& first) const {
+  return loop::min(loop::ceil_div(window.output() - first, window.dilation), results);
+}
+
+std::vector<WinogradPlan> WinogradPlan::candidates(const Node& convolution, const Target& target) {
+  const ops::Convolve& op = *convolution.op.as<ops::Convolve>();
+  const Value x = convolution.inputs[0];
+  const Value weights = convolution.inputs[1];
+  std::vector<ops::WindowAxis> windows = op.windows(x.type(), weights.type());
+  const auto suits = [](const ops::WindowAxis& window) {
+    return window.stride == 1 && *window.taps.integer() < ToomCook::max_points;
+  };
+  const bool fills_vectors = *weights.dim(0).integer() * bytes_of(DType::F32) >= target.vector_bytes;
+  if (op.groups != 1 || !fills_vectors || windows.size() > 2 || !std::ranges::all_of(windows, suits)) return {};
+  if (windows.size() == 1) windows.insert(windows.begin(), identity_window(loop::simplify(1)));
+
+  WinogradPlan plan{
+      {PatchAxis{windows[0]}, PatchAxis{windows[1]}}, x.dim(0), *weights.dim(1).integer(), *weights.dim(0).integer()};
+  auto& [down, across] = plan.axes;
+  const int64_t positions = loop::estimate(product(plan.patch_grid()));
+  // A narrow win is not worth the larger weights and errors.
+  const double most_cycles = 0.9 * product_cycles(target, positions, plan.points() * plan.channels, plan.features);
+  const int max_points = down.taps() > 1 && across.taps() > 1 ? max_points_of_two : ToomCook::max_points;
+  const auto most_results = [&](const PatchAxis& axis) { return axis.taps() == 1 ? 1 : max_points + 1 - axis.taps(); };
+
+  std::vector<WinogradPlan> plans;
+  for (down.results = std::min(down.taps(), 2); down.results <= most_results(down); ++down.results) {
+    for (across.results = std::min(across.taps(), 2); across.results <= most_results(across); ++across.results) {
+      if (cycles_of(plan, target) < most_cycles) plans.push_back(plan);
+    }
+  }
+  std::ranges::stable_sort(plans, {}, [&](const WinogradPlan& each) { return cycles_of(each, target); });
+  return plans;
+}
+
+bool winograd_beats_bfloat16(const Node& node, const Target& target) {
+  if (node.op.as<ops::Convolve>() == nullptr) return false;
+  const std::vector<WinogradPlan> plans = WinogradPlan::candidates(node, target);
+  if (plans.empty()) return false;
+  const WinogradPlan& plan = plans.front();
+  // A step takes two channels, from weights of the size of one float32. The input must be rounded first.
+  const int64_t positions = loop::estimate(product(node.output().shape())) / plan.features;
+  const int64_t steps = (plan.channels + 1) / 2 * plan.axes[0].taps() * plan.axes[1].taps();
+  const double vectors = static_cast<double>(positions * plan.channels * bytes_of(DType::F32)) / target.vector_bytes;
+  constexpr double cycles_to_round = 3;
+  return cycles_of(plan, target) < product_cycles(target, positions, steps, plan.features) + vectors * cycles_to_round;
+}
+
+Weight WinogradPlan::packed(const Tensor& weights, int width) const {
+  const int64_t columns = (features + width - 1) / width * width;
+  return {weights, fmt::format("winograd {}x{} in panels of {}", axes[0].results, axes[1].results, width),
+          points() * channels * columns * bytes_of(DType::F32),
+          [plan = *this, width](const Tensor& source, std::byte* to) {
+            transform_weights(plan, source, width, reinterpret_cast<float*>(to));
+          }};
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "ops/window.h"
+#include "schedule/cpu/products/register_tile.h"
+#include "schedule/memory/weight_table.h"
+
+namespace ferrule::cpu {
+
+/// How one spatial axis is cut into patches. The positions of a patch are `window.dilation` apart, so a dilated
+/// convolution is several ordinary ones, interleaved.
+struct PatchAxis {
+  ops::WindowAxis window;
+  int results = 1;
+
+  int taps() const { return static_cast<int>(*window.taps.integer()); }
+  int points() const { return results + taps() - 1; }
+  Dim patches() const;
+  loop::Expr first_result(const loop::Expr& patch) const;
+  /// How many results a patch that starts there has, which is fewer at the edge.
+  loop::Expr results_from(const loop::Expr& first) const;
+};
+
+/// A convolution with one spatial axis counts as having a height of 1.
+struct WinogradPlan {
+  std::array<PatchAxis, 2> axes;
+  Dim batch;
+  int64_t channels;
+  int64_t features;
+
+  /// The last transform enlarges the errors of the sums over the channels, so those are taken in short blocks.
+  static constexpr int64_t longest_sum = 256;
+
+  int points() const { return axes[0].points() * axes[1].points(); }
+  Shape patch_grid() const { return {batch, axes[0].patches(), axes[1].patches()}; }
+
+  /// The plans that beat direct convolution once their transforms and larger weights are counted, the fastest first.
+  static std::vector<WinogradPlan> candidates(const Node& convolution, const Target& target);
+  /// The weights, transformed, as panels for one matrix product at each point.
+  Weight packed(const Tensor& weights, int width) const;
+};
+
+/// Whether the node is a convolution that is faster by Winograd in float32 than directly in bfloat16.
+bool winograd_beats_bfloat16(const Node& node, const Target& target);
+
+}  // namespace ferrule::cpu

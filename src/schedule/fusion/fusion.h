@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/program.h"
+#include "schedule/schedule.h"
+
+namespace ferrule {
+
+enum class StageKind : uint8_t {
+  Structural,  ///< One node with no kernel: a constant, control flow, a library call.
+  View,        ///< One node whose result is its first input's memory under another shape.
+  Procedure,   ///< The root writes its own loops.
+  Elementwise,
+  Reduction,  ///< One reduction (`anchor`), and elementwise work on its result.
+  Rows,       ///< Reductions along the last axis whose results are used within the same row.
+};
+
+/// Nodes that are computed together. Only the root's results are stored.
+struct Stage {
+  StageKind kind;
+  /// In program order, ending with the root. A node that is cheap to repeat may be in several stages.
+  std::vector<const Node*> nodes;
+  const Node* anchor = nullptr;
+
+  const Node& root() const { return *nodes.back(); }
+};
+
+/// Stages that run as one step. Each but the last is read only by the next, and a chain of several passes a few rows
+/// at a time along, so only the last one's result reaches memory.
+struct Group {
+  std::vector<Stage> stages;
+  std::vector<const Node*> nodes;  ///< Those of all the stages, in program order.
+
+  explicit Group(std::vector<Stage> chain);
+  StageKind kind() const { return stages.back().kind; }
+  const Node& root() const { return stages.back().root(); }
+  /// That is what users call a chain with a softmax, or any other work along rows, in its middle.
+  bool is_attention() const { return stages.size() > 1 && stages[1].kind == StageKind::Rows; }
+};
+
+/// Covers the nodes of one region, though not those of regions inside it, with groups in the order they must run.
+/// The region's results, and values that inner regions read, are results of roots.
+std::vector<Group> fuse(const Region& region, const Target& target, const ScheduleOptions& options);
+
+}  // namespace ferrule

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "schedule/fusion/fusion.h"
+#include "schedule/schedule.h"
+
+namespace ferrule {
+
+/// The code of one group. The function's parameters are pointers to the result, the inputs, the weights and the
+/// temporaries, in that order, and then the sizes. No input may share memory with the result or a temporary.
+struct Kernel {
+  loop::Function function;  ///< Not yet named.
+  Values inputs;            ///< Never constants.
+  std::vector<Weight> weights;
+  std::vector<TensorType> temporaries;
+  std::vector<Dim> sizes;  ///< Expressions of the program's symbols.
+  EntryStep step;
+  Side side = Side::Host;  ///< Of all its pointers.
+};
+
+/// What a GPU cannot run is generated for the host, whichever side is asked for.
+Kernel generate_kernel(const Group& group, Side side, const Target& target, const ScheduleOptions& options);
+
+}  // namespace ferrule

@@ -1,0 +1,71 @@
+#include "verify/trial.h"
+
+#include <algorithm>
+
+#include "driver/compiler.h"
+#include "driver/interface.h"
+#include "driver/pipeline.h"
+#include "graph/rewrite.h"
+
+namespace ferrule::verify {
+namespace {
+
+/// It is part of what a half-precision program means, so the reference has it unless the user has turned it off.
+constexpr const char* carry_pass = "carry-float32";
+
+bool carries_float32(const Options& options) { return std::ranges::count(options.disable_passes, carry_pass) == 0; }
+
+bool serves_its_inputs(const Trial& trial) {
+  return trial.model.program && runtime::first_broken(guards_of(trial.model, trial.ports), trial.inputs) == nullptr;
+}
+
+}  // namespace
+
+Trial Trial::with(Program other) const {
+  Trial trial = *this;
+  trial.model.program = std::move(other);
+  return trial;
+}
+
+Trial import_trial(const ModelSource& source, const Options& options, InputMaker make_inputs) {
+  check(options);
+  Trial trial{.model = import_model(source, options)};
+  trial.ports = input_ports(trial.model, options);
+  trial.inputs = make_inputs(trial.ports);
+  runtime::conform_inputs(trial.ports, trial.inputs);
+  if (!serves_its_inputs(trial)) trial.model = import_variant(source, options, trial.ports, trial.inputs);
+  return trial.with(options.fetch ? with_outputs(trial.program(), *options.fetch) : rewrite(trial.program(), {}));
+}
+
+std::unique_ptr<runtime::Executable> build(const Trial& trial, const Options& options) {
+  require_runnable(options);
+  Options for_these_outputs = options;
+  for_these_outputs.fetch.reset();
+  const int threads = threads_of(options);
+  return std::make_unique<runtime::Executable>(compile(trial.model, trial.ports, for_these_outputs, threads),
+                                               runtime::Settings(threads, options.memory_limit));
+}
+
+Outputs run(const runtime::Executable& executable, const Trial& trial) {
+  std::vector<ffi::Any> inputs = trial.inputs;
+  return executable.run(inputs);
+}
+
+Options plain_options(const Options& options) {
+  Options plain{.target = options.target, .passes = std::vector<std::string>(), .threads = options.threads};
+  if (!carries_float32(options)) plain.disable_passes = {carry_pass};
+  return plain;
+}
+
+Outputs run_plainly(const Trial& trial, const Options& options) {
+  return run(*build(trial, plain_options(options)), trial);
+}
+
+Trial carried_in_float32(const Trial& trial, const Options& options) {
+  if (!carries_float32(options)) return trial;
+  const std::string pass = carry_pass;
+  Dump dump = Dump::none();
+  return trial.with(apply_passes(trial.program(), std::span(&pass, 1), plain_options(options), dump));
+}
+
+}  // namespace ferrule::verify
