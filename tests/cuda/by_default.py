@@ -1,4 +1,4 @@
-"""A plugin that has other tests compile for a GPU: pytest -p tests.cuda.by_default tests/python/test_onnx_backend.py"""
+"""A plugin that has other tests compile for a GPU: pytest -p tests.cuda.by_default tests/python/importers"""
 
 import functools
 

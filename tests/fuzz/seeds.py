@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from onnx.backend.test.case.node import collect_testcases
 from paddle_files import pdiparams, pdmodel, pir_json
+from plugins.test_script import STATEMENTS, kernel_text
 from random_steps import random_model
-from test_script import STATEMENTS, kernel_text
 
 import ferrule
 

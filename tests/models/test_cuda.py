@@ -45,5 +45,5 @@ def test_agrees_with_the_cpu(name, tmp_path):
 
 
 def test_the_tests_of_operators_pass():
-    files = [f"tests/python/test_{name}.py" for name in OPERATOR_TESTS]
+    files = [next(ROOT.glob(f"tests/python/*/test_{name}.py")) for name in OPERATOR_TESTS]
     run_emulated("pytest", "-q", "-p", "tests.cuda.by_default", *files, FERRULE_GRAPH_TARGET="cuda")

@@ -53,7 +53,7 @@ only_on_x86 = pytest.mark.skipif("x86-64-v2" not in CPUS, reason="it needs the r
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
     path = tmp_path_factory.mktemp("recordings") / "pickle"
-    suites = [f"tests/python/test_{name}.py" for name in SUITES]
+    suites = [next(ROOT.glob(f"tests/python/*/test_{name}.py")) for name in SUITES]
     search_path = os.pathsep.join([str(Path(__file__).parent), *map(os.path.abspath, sys.path)])
     command = [sys.executable, "-m", "pytest", "-q", "-p", "emulation.recording", f"--record-to={path}", *suites]
     command += ["-k", f"not ({' or '.join(NOT_REPLAYED)})"]

@@ -5,9 +5,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from command import NATIVE, command
 from numpy.testing import assert_allclose
 from onnx_text import parse
-from test_plugins import NATIVE, command
 
 import ferrule
 

@@ -1,5 +1,5 @@
 // Each file tests/passes/<pass>.txt holds pairs of programs, X_before and X_after, and programs X_unchanged.
-// This compares their structure. tests/python/test_passes.py runs them.
+// This compares their structure. tests/python/passes/test_passes.py runs them.
 
 #include <gtest/gtest.h>
 

@@ -1,22 +1,16 @@
 """Plugins in Python, C and C++, and the examples of them."""
 
-import os
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from command import EXAMPLES, NATIVE, PYTHON, build, command
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
-PACKAGE = Path(ferrule.__file__).parent
-NATIVE = [PACKAGE / "ferrule"]
-PYTHON = [sys.executable, "-m", "ferrule"]
 X = np.array([[-1, 2, 0.5], [4, -5, 6]], np.float32)
 SWISH = b"def main(x: f32[n, 3]):\n    gate = sigmoid(x)\n    y = mul(gate, x)\n    return y\n"
 HARD_SWISH = X * np.clip(X / 6 + 0.5, 0, 1)
@@ -54,23 +48,6 @@ FERRULE_PLUGIN(result) {
   });
 }
 """
-
-
-def build(folder, name, source):
-    """Sees a copy of the public headers and nothing else of Ferrule."""
-    shutil.copytree(ferrule.get_include(), folder / "include")
-    (folder / name).write_text(source)
-    compiler = ["cc", "-std=c99"] if name.endswith(".c") else ["c++", "-std=c++17"]
-    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC", "-Iinclude"]
-    subprocess.run([*compiler, *flags, name, "-o", "plugin.so"], cwd=folder, check=True)
-    return folder / "plugin.so"
-
-
-def command(*words, status=0, path=()):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [PACKAGE.parent, *path]))}
-    result = subprocess.run(words, capture_output=True, text=True, timeout=120, env=environment)
-    assert result.returncode == status, result.stderr
-    return result.stderr if status else result.stdout
 
 
 def custom(body, outputs="float[n, 3] y"):

@@ -176,7 +176,15 @@ def test_dumps_each_stage(tmp_path, monkeypatch):
     monkeypatch.setenv("FERRULE_DUMP", str(tmp_path / "dump"))
     ferrule.load(AFFINE, passes=["fold-constants"])
     stages = [path.name.split("-", 1)[1] for path in sorted((tmp_path / "dump").iterdir())]
-    assert stages == ["imported.py", "fold-constants.py", "decompose.py", "loops.py", "code.s"]
+    assert stages == [
+        "imported.py",
+        "fold-constants.py",
+        "decompose.py",
+        "lower-precision.py",
+        "state-factor-types.py",
+        "loops.py",
+        "code.s",
+    ]
 
 
 # Running

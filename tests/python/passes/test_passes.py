@@ -10,7 +10,7 @@ from onnx import parser
 
 import ferrule
 
-CASES = Path(__file__).parents[1] / "passes"
+CASES = Path(__file__).parents[2] / "passes"
 SYMBOL_SIZES = {"n": 3, "m": 2, "h": 2, "w": 5, "s": 3, "p": 2}
 
 

@@ -11,7 +11,7 @@ from onnx_text import parse
 
 import ferrule
 
-VERSION1 = Path(__file__).parents[1] / "data" / "version1"
+VERSION1 = Path(__file__).parents[2] / "data" / "version1"
 FILE = (VERSION1 / "numbers.frl").read_bytes()
 X = np.arange(15, dtype=np.float32).reshape(5, 3)
 SHIFT = np.linspace(-40, 40, 10, dtype=np.float32).reshape(5, 2)

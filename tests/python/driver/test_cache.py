@@ -174,7 +174,7 @@ def test_a_python_pass_is_cached_by_its_version_and_its_place():
 
 
 def test_a_c_plugin_is_cached_by_its_file(path, tmp_path):
-    example = Path(__file__).parents[2] / "examples/plugins/running_max.c"
+    example = Path(__file__).parents[3] / "examples/plugins/running_max.c"
     for level, compiles in (("-O0", "1"), ("-O0", "0"), ("-O1", "1")):
         flags = [level, "-shared", "-fPIC", "-I", ferrule.get_include()]
         subprocess.run(["cc", *flags, example, "-o", tmp_path / "plugin.so"], check=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from command import command
 from offloading import CHAIN, CHAIN_OPS, SPECIFIC, builds_after, check_chain, graph, load, placed, sample
-from test_plugins import command
 from toy_backend import Toy
 
 import ferrule
@@ -94,7 +94,7 @@ def test_the_interpreter_can_exit_while_engines_run():
         while model.report()["engine_builds"] < 20:
             time.sleep(0.01)
     """
-    command(sys.executable, "-c", textwrap.dedent(script), path=[Path(__file__).parent])
+    command(sys.executable, "-c", textwrap.dedent(script), path=[Path(__file__).parents[1]])
 
 
 @pytest.mark.parametrize("stage", ["before_build", "before_run"])

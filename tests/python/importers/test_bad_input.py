@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 import paddle_files
 import pytest
+from command import PACKAGE
 from onnx_text import parse
-from test_cli import COMMAND
 from test_onnx_files import SMALL_MODEL, refuses, save_with_external_weights
 
 import ferrule
@@ -84,7 +84,9 @@ def test_missing_external_data_is_named(tmp_path):
 def test_a_placeholder_is_not_taken_for_inputs(tmp_path, argument):
     onnx.save(SMALL_MODEL, tmp_path / "model.onnx")
     (tmp_path / argument.removeprefix("x=")).write_bytes(POINTER)
-    result = subprocess.run([COMMAND, "run", "model.onnx", "-i", argument], cwd=tmp_path, capture_output=True)
+    result = subprocess.run(
+        [PACKAGE / "ferrule", "run", "model.onnx", "-i", argument], cwd=tmp_path, capture_output=True
+    )
     assert result.returncode == 1
     assert b"Git LFS pointer" in result.stderr
 
@@ -95,7 +97,9 @@ def test_paths_may_hold_spaces_and_accents(tmp_path):
     (folder / "poids é.bin").write_bytes(np.float32([1, 2, 3]).tobytes())
     model = save_with_external_weights(folder, location="poids é.bin")
     np.savez_compressed(folder / "entrée = 1.npz", x=np.float32([2, 2, 2]))
-    subprocess.run([COMMAND, "run", model, "-i", folder / "entrée = 1.npz", "-o", folder / "à .npz"], check=True)
+    subprocess.run(
+        [PACKAGE / "ferrule", "run", model, "-i", folder / "entrée = 1.npz", "-o", folder / "à .npz"], check=True
+    )
     assert np.load(folder / "à .npz")["y"].tolist() == [2, 4, 6]
 
 
@@ -169,12 +173,16 @@ def test_an_empty_array_may_have_huge_sizes(tmp_path):
         header = {"descr": "<f4", "fortran_order": True, "shape": (2**40, 2**40, 0)}
         np.lib.format.write_array_header_1_0(file, header)
     onnx.save(SMALL_MODEL, tmp_path / "model.onnx")
-    result = subprocess.run([COMMAND, "run", "model.onnx", "-i", "x=x.npy"], cwd=tmp_path, capture_output=True)
+    result = subprocess.run(
+        [PACKAGE / "ferrule", "run", "model.onnx", "-i", "x=x.npy"], cwd=tmp_path, capture_output=True
+    )
     assert f"got float32[{2**40}, {2**40}, 0]".encode() in result.stderr
 
 
 def test_a_structured_array_is_named(tmp_path):
     np.save(tmp_path / "x.npy", np.zeros(2, [("a", "f4"), ("b", "i4")]))
     onnx.save(SMALL_MODEL, tmp_path / "model.onnx")
-    result = subprocess.run([COMMAND, "run", "model.onnx", "-i", "x=x.npy"], cwd=tmp_path, capture_output=True)
+    result = subprocess.run(
+        [PACKAGE / "ferrule", "run", "model.onnx", "-i", "x=x.npy"], cwd=tmp_path, capture_output=True
+    )
     assert b"structured array" in result.stderr

@@ -13,7 +13,7 @@ from onnx_text import parse
 
 import ferrule
 
-NUMPY_BACKEND = Path(__file__).parents[2] / "examples/plugins/numpy_backend.py"
+NUMPY_BACKEND = Path(__file__).parents[3] / "examples/plugins/numpy_backend.py"
 LAYERS = """g (float[batch, 64] x) => (float[batch, 16] y) {
     [first] a = MatMul(x, u) [bend] b = Erf(a) [second] y = MatMul(b, v)
 }"""

@@ -13,7 +13,7 @@ import ferrule
 from ferrule import _core
 from ferrule import script as T
 
-REPOSITORY = Path(__file__).parents[2]
+REPOSITORY = Path(__file__).parents[3]
 OPS = REPOSITORY / "examples/kernels/ops.py"
 COMMAND = Path(ferrule.__file__).with_name("ferrule")
 random = np.random.default_rng(0)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from command import EXAMPLES, NATIVE, PYTHON, build, command
 from numpy.testing import assert_array_equal
 from offloading import (
     CHAIN,
@@ -20,7 +21,6 @@ from offloading import (
     reasons,
     sample,
 )
-from test_plugins import EXAMPLES, NATIVE, PYTHON, build, command
 from toy_backend import Toy
 
 import ferrule
@@ -132,7 +132,7 @@ def test_a_backend_is_loaded_from_its_file_only_when_asked_for(tmp_path, monkeyp
     with pytest.raises(ferrule.InputError, match=r'no backend named "lazzy".*lazy'):
         load(graph(CHAIN), backends=["lazzy"])
 
-    listed = command(*PYTHON, "list", "backends", path=[Path(__file__).parent])
+    listed = command(*PYTHON, "list", "backends", path=[Path(__file__).parents[1]])
     assert re.search(r"^lazy +4\.5-x$", listed, re.MULTILINE)
     assert re.search(r"^openvino +unavailable: .*no_such_library.*\n help: pip install openvino", listed, re.MULTILINE)
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 import ferrule
 
 COMMAND = Path(ferrule.__file__).with_name("ferrule")
-NUMBERS = Path(__file__).parents[1] / "data" / "version1" / "numbers.frl"
+NUMBERS = Path(__file__).parents[2] / "data" / "version1" / "numbers.frl"
 WITH_A_PLUGIN = r"""
 #include <ferrule/runtime.h>
 #include <stdio.h>

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import ferrule
 
-DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "digits.onnx"
+DIGITS = Path(__file__).parents[3] / "examples" / "digits" / "digits.onnx"
 FEED = {"image": np.random.default_rng(0).random((3, 1, 16, 16), np.float32)}
 
 WORKER = """

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).parents[2] / "src"
+SOURCE = Path(__file__).parents[3] / "src"
 HEADER = (SOURCE / "os" / "cuda_driver.h").read_text()
 CALLS = re.findall(r'Call<[^>]*> (\w+)\{\s*find,\s*"(\w+)"\}', HEADER)
 CONSTANTS = re.findall(r"inline constexpr \w+ (\w+) = \d+; +// (CU\w+)", HEADER)

@@ -1,6 +1,6 @@
 """ONNX's own conformance tests, judged by ONNX's own comparison at their own tolerances.
 
-Run a few with `pytest tests/python/test_onnx_backend.py -k conv`.
+Run a few with `pytest tests/python/importers/test_onnx_backend.py -k conv`.
 """
 
 import fnmatch
