@@ -24,4 +24,11 @@ Dim input_size(GraphBuilder& graph, const std::string& input, size_t axis, const
 /// One error for all the operators that have no converter, each with the names of its nodes.
 Error unsupported_operators(const std::map<std::string, std::vector<std::string>>& nodes_by_operator);
 
+/// A file's node may be used only for its shape, or for contents that are known already. No node of the program then
+/// reads its result, and it would be dropped together with its checks.
+///
+/// This keeps the checks of those among `used` that `results` do not depend on. It leaves alone the values whose ids
+/// are below `first_id`, and those outside the region being built.
+void keep_checks_of_unread(const Values& used, const Values& results, int first_id = 0);
+
 }  // namespace ferrule

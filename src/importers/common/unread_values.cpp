@@ -1,8 +1,7 @@
-#include "importers/common/unread_values.h"
-
 #include <algorithm>
 #include <unordered_set>
 
+#include "importers/common/common.h"
 #include "ops/indexing.h"
 #include "ops/require.h"
 

@@ -44,4 +44,8 @@ class ConverterTable {
 /// Those of every file in operators/.
 const ConverterTable& builtin_converters();
 
+/// Throws one error that lists every operator with no converter, those in subgraphs and functions included. Also
+/// refuses opsets that are too new, and functions that cannot be inlined.
+void check_support(const Model& model, const ImportOptions& options);
+
 }  // namespace ferrule::onnx

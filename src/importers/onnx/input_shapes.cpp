@@ -1,8 +1,7 @@
-#include "importers/onnx/input_shapes.h"
-
 #include <algorithm>
 
 #include "importers/common/common.h"
+#include "importers/onnx/ports.h"
 
 namespace ferrule::onnx {
 namespace {

@@ -15,6 +15,8 @@ const std::string& label_of(const GraphNode& node) {
 
 std::string describe(const GraphNode& node) { return fmt::format("{} \"{}\"", node.op, label_of(node)); }
 
+std::string qualified_op(const GraphNode& node) { return node.domain.empty() ? node.op : node.domain + "." + node.op; }
+
 std::vector<const Graph*> subgraphs_in(const Attributes& attributes) {
   std::vector<const Graph*> subgraphs;
   for (const auto& [name, value] : attributes) {

@@ -10,7 +10,7 @@
 
 #include "importers/import.h"
 
-/// An ONNX file as plain data. The default domain is always spelled "".
+/// An ONNX file as plain data, and how it is read. The default domain is always spelled "".
 namespace ferrule::onnx {
 
 struct Graph;
@@ -77,9 +77,31 @@ struct Model {
 const std::string& label_of(const GraphNode& node);
 /// `Conv "stem/conv"`, for messages.
 std::string describe(const GraphNode& node);
+/// "com.microsoft.Gelu", or just "Conv" in the default domain.
+std::string qualified_op(const GraphNode& node);
 std::vector<const Graph*> subgraphs_in(const Attributes& attributes);
 
 /// The element type that has this number in TensorProto.DataType. Throws if Ferrule has none.
 DType element_type(int64_t code);
+
+/// The last version of a domain that Ferrule knows. Nothing for a domain whose operators do not change in meaning.
+inline std::optional<int64_t> newest_opset(std::string_view domain) {
+  if (domain.empty()) return 29;
+  if (domain == "ai.onnx.ml") return 5;
+  return std::nullopt;
+}
+
+/// A domain that the file does not import is at its newest version, as in ONNX Runtime.
+inline int64_t opset_of(const GraphNode& node, const Opsets& opsets) {
+  const auto found = opsets.find(node.domain);
+  return found == opsets.end() ? newest_opset(node.domain).value_or(1) : found->second;
+}
+
+/// Throws a model error that says what is wrong with the file.
+Model read_model(const ModelSource& source);
+
+/// Puts each node after those whose outputs it reads, moving as few as it can, and fills in `captures`. The graph's
+/// subgraphs must be in order already. A cycle is an error, and so is a name that is defined twice.
+void order_nodes(Graph& graph);
 
 }  // namespace ferrule::onnx

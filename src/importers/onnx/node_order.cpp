@@ -1,7 +1,7 @@
-#include "importers/onnx/node_order.h"
-
 #include <set>
 #include <unordered_map>
+
+#include "importers/onnx/model.h"
 
 namespace ferrule::onnx {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "base/near_matches.h"
 #include "importers/onnx/handles.h"
-#include "importers/onnx/input_shapes.h"
 #include "ops/library.h"
 #include "ops/sources.h"
 

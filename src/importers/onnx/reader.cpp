@@ -1,11 +1,10 @@
 // The field numbers are those of onnx.proto.
-#include "importers/onnx/reader.h"
 
 #include <array>
 
 #include "importers/common/common.h"
 #include "importers/common/wire.h"
-#include "importers/onnx/node_order.h"
+#include "importers/onnx/model.h"
 #include "importers/onnx/tensor_reader.h"
 
 namespace ferrule::onnx {

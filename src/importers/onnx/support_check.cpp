@@ -1,12 +1,11 @@
-#include "importers/onnx/support_check.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "importers/common/common.h"
+#include "importers/onnx/converter_table.h"
 #include "importers/onnx/custom_operators.h"
-#include "importers/onnx/opsets.h"
+#include "importers/onnx/model.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -33,8 +32,7 @@ struct Extent {
 
 class SupportCheck {
  public:
-  SupportCheck(const Model& model, const ConverterTable& converters, const ImportOptions& options)
-      : model_(model), converters_(converters), options_(options) {}
+  SupportCheck(const Model& model, const ImportOptions& options) : model_(model), options_(options) {}
 
   Extent visit(const Graph& graph, const Opsets& opsets, int depth) {
     Extent extent{.nodes = std::ssize(graph.nodes)};
@@ -83,7 +81,7 @@ class SupportCheck {
   void check_operator(const GraphNode& node, int64_t opset) {
     check_opset(node.domain, opset);
     if (converters_.find(node.domain, node.op, opset) != nullptr) return;
-    std::string op = node.domain.empty() ? node.op : node.domain + "." + node.op;
+    std::string op = qualified_op(node);
     if (const auto later = converters_.all().find({node.domain, node.op}); later != converters_.all().end()) {
       op += fmt::format(" in opset {} (it is supported from {})", opset, later->second.begin()->first);
     }
@@ -92,7 +90,7 @@ class SupportCheck {
   }
 
   const Model& model_;
-  const ConverterTable& converters_;
+  const ConverterTable& converters_ = builtin_converters();
   const ImportOptions& options_;
   const GraphNode* first_missing_ = nullptr;
   std::map<const Function*, std::optional<Extent>> functions_;  ///< With no extent while it is being visited.
@@ -101,8 +99,8 @@ class SupportCheck {
 
 }  // namespace
 
-void check_support(const Model& model, const ConverterTable& converters, const ImportOptions& options) {
-  SupportCheck check(model, converters, options);
+void check_support(const Model& model, const ImportOptions& options) {
+  SupportCheck check(model, options);
   check.visit(model.graph, model.opsets, 0);
   check.report();
 }

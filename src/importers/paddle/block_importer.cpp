@@ -1,6 +1,6 @@
 #include "importers/paddle/block_importer.h"
 
-#include "importers/common/unread_values.h"
+#include "importers/common/common.h"
 #include "importers/paddle/converter_table.h"
 #include "ops/index_maps.h"
 

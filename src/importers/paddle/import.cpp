@@ -9,7 +9,7 @@
 #include "importers/paddle/block_importer.h"
 #include "importers/paddle/converter_table.h"
 #include "importers/paddle/input_shapes.h"
-#include "importers/paddle/weights.h"
+#include "importers/paddle/model.h"
 #include "ops/sources.h"
 
 namespace ferrule::paddle {

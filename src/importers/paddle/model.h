@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 
 #include "base/tensor.h"
 #include "importers/common/common.h"
+#include "os/model_files.h"
 
 /// A Paddle program as plain data, in one form for both of its file formats.
 namespace ferrule::paddle {
@@ -69,5 +71,11 @@ DType element_type(int64_t number);
 DType element_type(std::string_view name);
 /// A TensorDesc message, which the weights file has too. It throws protozero's exceptions.
 Variable read_tensor_description(std::string_view message);
+
+/// By the name of their variable.
+using Weights = std::map<std::string, Tensor>;
+
+/// Views of a .pdiparams file, which is opened only if there are parameters. Errors name the file and the parameter.
+Weights read_weights(ModelFiles& files, const std::filesystem::path& path, std::vector<Variable> parameters);
 
 }  // namespace ferrule::paddle

@@ -1,5 +1,3 @@
-#include "importers/paddle/weights.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,6 +5,7 @@
 
 #include "base/wrong_format.h"
 #include "importers/common/wire.h"
+#include "importers/paddle/model.h"
 #include "os/mapped_file.h"
 
 namespace ferrule::paddle {
