@@ -4,7 +4,7 @@
 
 #include "cache/folder.h"
 #include "cli/commands.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 
 namespace ferrule::cli {
 namespace {

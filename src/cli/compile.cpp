@@ -4,7 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 #include "driver/compiler.h"
 #include "driver/source_files.h"
 #include "runtime/format/format.h"

@@ -5,9 +5,8 @@
 #include <random>
 
 #include "base/error.h"
-#include "cli/npy.h"
-#include "cli/pb.h"
-#include "cli/printable.h"
+#include "cli/array_files.h"
+#include "cli/output.h"
 #include "cli/test_data.h"
 #include "os/regular_file.h"
 

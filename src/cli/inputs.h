@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cli/array_files.h"
 #include "cli/model_flags.h"
-#include "cli/npz.h"
 
 namespace ferrule::cli {
 

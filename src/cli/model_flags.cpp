@@ -8,7 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 #include "driver/builtins.h"
 #include "driver/source_files.h"
 #include "tuning/tuning.h"

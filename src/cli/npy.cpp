@@ -1,5 +1,3 @@
-#include "cli/npy.h"
-
 #include <fmt/format.h>
 #include <utf8cpp/utf8.h>
 
@@ -8,6 +6,7 @@
 #include <charconv>
 
 #include "base/wrong_format.h"
+#include "cli/array_files.h"
 #include "runtime/port.h"
 
 namespace ferrule::cli {

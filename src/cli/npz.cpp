@@ -1,5 +1,3 @@
-#include "cli/npz.h"
-
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 
@@ -10,7 +8,7 @@
 #include <cstring>
 
 #include "base/wrong_format.h"
-#include "cli/npy.h"
+#include "cli/array_files.h"
 #include "os/atomic_file.h"
 
 namespace ferrule::cli {

@@ -1,5 +1,4 @@
-#include "cli/pb.h"
-
+#include "cli/array_files.h"
 #include "driver/source_files.h"
 #include "importers/common/wire.h"
 #include "importers/onnx/tensor_reader.h"

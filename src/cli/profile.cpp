@@ -6,10 +6,9 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 #include "cli/roofline.h"
 #include "cli/timing.h"
-#include "cli/trace.h"
 #include "os/log.h"
 
 namespace ferrule::cli {
@@ -84,6 +83,27 @@ std::vector<Kernel> kernels_of(const runtime::Description& description, const ru
     for (const int place : step.nodes) kernels.back().nodes.push_back(description.nodes[place]);
   }
   return kernels;
+}
+
+/// Writes one run in Chrome's trace event format, which Perfetto and chrome://tracing show.
+void write_trace(const std::string& path, const runtime::Description& description, const runtime::Profile& profile) {
+  using Microseconds = std::chrono::duration<double, std::micro>;
+  Json events = Json::array();
+  for (const runtime::StepCall& call : profile) {
+    const runtime::Step& step = description.steps[call.step];
+    if (step.kind.empty()) continue;
+    std::vector<std::string> names;
+    for (const int place : step.nodes) names.push_back(description.nodes[place].name);
+    events.push_back({{"name", names.empty() || names.front().empty() ? step.kind : names.front()},
+                      {"cat", step.kind},
+                      {"ph", "X"},
+                      {"pid", 0},
+                      {"tid", 0},
+                      {"ts", Microseconds(call.start - profile.front().start).count()},
+                      {"dur", Microseconds(call.end - call.start).count()},
+                      {"args", {{"nodes", names}, {"flops", step.flops}, {"bytes", step.bytes}}}});
+  }
+  write_file(path, json_text({{"traceEvents", events}}) + "\n");
 }
 
 Measurement measure(const ProfileFlags& flags) {

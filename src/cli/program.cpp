@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 #include "ffi/function.h"
 #include "os/descriptor.h"
 #include "os/log.h"

@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 #include "loop/printer.h"
 
 namespace ferrule::cli {

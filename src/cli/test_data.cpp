@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cli/pb.h"
+#include "cli/array_files.h"
 
 namespace ferrule::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "cli/npz.h"
+#include "cli/array_files.h"
 #include "runtime/port.h"
 
 /// Inputs and expected outputs, from ONNX's test folders and from arrays.

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/model_flags.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 #include "cli/test_data.h"
 #include "cli/timing.h"
 #include "cli/verify/report.h"

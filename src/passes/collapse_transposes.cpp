@@ -8,8 +8,7 @@
 #include "passes/passes.h"
 #include "passes/shared_rules.h"
 #include "passes/transposes/analysis.h"
-#include "passes/transposes/matmul.h"
-#include "passes/transposes/sink.h"
+#include "passes/transposes/rules.h"
 
 namespace ferrule::passes {
 namespace {

@@ -1,8 +1,6 @@
 #include "graph/rewrite.h"
 #include "passes/integer/codes.h"
-#include "passes/integer/products.h"
-#include "passes/integer/requantize.h"
-#include "passes/integer/tables.h"
+#include "passes/integer/rules.h"
 #include "passes/passes.h"
 
 namespace ferrule::passes {

@@ -1,11 +1,9 @@
-#include "tuning/calibration.h"
-
 #include <algorithm>
 #include <map>
 
 #include "graph/rewrite.h"
 #include "ops/index_maps.h"
-#include "tuning/output_error.h"
+#include "tuning/search.h"
 
 namespace ferrule::tuning {
 namespace {

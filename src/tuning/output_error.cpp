@@ -1,7 +1,7 @@
-#include "tuning/output_error.h"
-
 #include <algorithm>
 #include <cmath>
+
+#include "tuning/search.h"
 
 namespace ferrule::tuning {
 namespace {

@@ -1,11 +1,11 @@
-#include "tuning/race.h"
-
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <functional>
 #include <limits>
 #include <numeric>
+
+#include "tuning/search.h"
 
 namespace ferrule::tuning {
 namespace {

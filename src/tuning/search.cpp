@@ -3,10 +3,7 @@
 #include <algorithm>
 
 #include "driver/precision.h"
-#include "tuning/calibration.h"
-#include "tuning/output_error.h"
 #include "tuning/plans.h"
-#include "tuning/race.h"
 
 namespace ferrule::tuning {
 namespace {

@@ -1,7 +1,7 @@
-#include "verify/shrink.h"
-
 #include <algorithm>
 #include <numeric>
+
+#include "verify/blame.h"
 
 namespace ferrule::verify {
 namespace {

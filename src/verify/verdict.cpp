@@ -5,7 +5,7 @@
 
 #include "base/near_matches.h"
 #include "verify/node_copier.h"
-#include "verify/rounding_noise.h"
+#include "verify/tap.h"
 
 namespace ferrule::verify {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "verify/blame.h"
-#include "verify/first_nan.h"
+#include "verify/tap.h"
 
 /// The whole of a check: compare, and on a difference find its cause.
 namespace ferrule::verify {

@@ -1,4 +1,4 @@
-#include "cli/npy.h"
+#include "cli/array_files.h"
 
 #include "fuzz.h"
 

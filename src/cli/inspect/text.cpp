@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/inspect/report.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 
 namespace ferrule::cli {
 namespace {

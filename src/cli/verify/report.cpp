@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/json.h"
-#include "cli/printable.h"
+#include "cli/output.h"
 
 namespace ferrule::cli {
 namespace {

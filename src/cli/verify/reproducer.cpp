@@ -1,5 +1,3 @@
-#include "cli/verify/reproducer.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,8 +6,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "cli/npz.h"
-#include "cli/write_file.h"
+#include "cli/array_files.h"
+#include "cli/output.h"
+#include "cli/verify/report.h"
 #include "graph/text/text.h"
 #include "os/descriptor.h"
 #include "os/log.h"

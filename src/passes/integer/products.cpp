@@ -1,5 +1,3 @@
-#include "passes/integer/products.h"
-
 #include <algorithm>
 #include <cmath>
 
@@ -9,6 +7,7 @@
 #include "ops/nn/conv.h"
 #include "ops/reduction.h"
 #include "passes/integer/codes.h"
+#include "passes/integer/rules.h"
 #include "passes/integer/weights.h"
 #include "passes/product_operands.h"
 

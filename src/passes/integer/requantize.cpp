@@ -1,11 +1,10 @@
-#include "passes/integer/requantize.h"
-
 #include <algorithm>
 #include <bit>
 
 #include "base/finite.h"
 #include "ops/nn/common.h"
 #include "passes/integer/codes.h"
+#include "passes/integer/rules.h"
 
 namespace ferrule::passes {
 namespace {

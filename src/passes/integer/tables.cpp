@@ -1,5 +1,3 @@
-#include "passes/integer/tables.h"
-
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>
@@ -9,6 +7,7 @@
 #include "ops/nn/activation.h"
 #include "ops/sources.h"
 #include "passes/integer/codes.h"
+#include "passes/integer/rules.h"
 
 namespace ferrule::passes {
 namespace {

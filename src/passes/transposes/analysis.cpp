@@ -8,7 +8,7 @@
 #include "ops/matmul.h"
 #include "ops/reduction.h"
 #include "ops/sources.h"
-#include "passes/transposes/sink.h"
+#include "passes/transposes/rules.h"
 
 namespace ferrule::passes {
 

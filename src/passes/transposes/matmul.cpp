@@ -1,11 +1,10 @@
-#include "passes/transposes/matmul.h"
-
 #include <algorithm>
 
 #include "graph/match.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
+#include "passes/transposes/rules.h"
 
 namespace ferrule::passes {
 namespace {

@@ -1,9 +1,8 @@
-#include "passes/transposes/reshape.h"
-
 #include <algorithm>
 
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
+#include "passes/transposes/rules.h"
 
 namespace ferrule::passes {
 namespace {

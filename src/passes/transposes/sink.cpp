@@ -1,5 +1,3 @@
-#include "passes/transposes/sink.h"
-
 #include <algorithm>
 
 #include "graph/match.h"
@@ -10,7 +8,7 @@
 #include "ops/quantization.h"
 #include "ops/reduction.h"
 #include "ops/window.h"
-#include "passes/transposes/reshape.h"
+#include "passes/transposes/rules.h"
 
 namespace ferrule::passes {
 namespace {

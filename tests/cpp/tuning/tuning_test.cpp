@@ -9,9 +9,8 @@
 #include "ops/matmul.h"
 #include "ops/nn/common.h"
 #include "ops/window.h"
-#include "tuning/calibration.h"
-#include "tuning/output_error.h"
 #include "tuning/plans.h"
+#include "tuning/search.h"
 
 namespace ferrule::tuning {
 namespace {

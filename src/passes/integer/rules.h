@@ -4,7 +4,7 @@
 
 #include "graph/builder.h"
 
-/// Convolutions and matmuls of quantised operands. The functions are rules, as ValueRule has them.
+/// The rules, as ValueRule has them, that compute on quantised operands as integers.
 namespace ferrule::passes {
 
 /// product(dequantize(a), dequantize(b)) = dequantize(product(centred(a), centred(b))), which sums exact integers.
@@ -26,5 +26,13 @@ class ByteProducts {
   /// The depthwise convolutions that have been given float32 sums, which are whole numbers all the same.
   std::unordered_set<const Node*> whole_;
 };
+
+/// A rule for a quantize node: its bytes are made as `byte`, which is what the target's products read. If its input is
+/// made of dequantised integers by sums, products and clamps, its division also moves into their scales.
+Value requantize(Value y, DType byte);
+
+/// A rule for a quantize node whose input is a costly function of one tensor of bytes, such as its sigmoid or GELU.
+/// The function is worked out for all 256 bytes beforehand, and the results are looked up as `byte`.
+Value look_up_in_table(Value y, DType byte);
 
 }  // namespace ferrule::passes

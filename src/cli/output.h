@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
+/// Writing results to a terminal or a file.
 namespace ferrule::cli {
 
 /// Text that a terminal shows and does not obey: control characters, and bytes that are not UTF-8, become escapes.
@@ -17,5 +19,8 @@ template <typename... Args>
 void print_line(fmt::format_string<Args...> format, Args&&... args) {
   fmt::print("{}\n", printable(fmt::format(format, std::forward<Args>(args)...)));
 }
+
+/// A file is replaced once the new one is whole. A pipe or a terminal, such as /dev/stdout may be, is written to.
+void write_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace ferrule::cli

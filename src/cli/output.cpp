@@ -1,6 +1,11 @@
-#include "cli/printable.h"
+#include <fstream>
+
+#include "cli/output.h"
 
 #include <fmt/format.h>
+
+#include "base/error.h"
+#include "os/atomic_file.h"
 
 namespace ferrule::cli {
 
@@ -21,6 +26,16 @@ std::string printable_lines(std::string_view text) {
     shown += printable(text.substr(0, end)) + '\n';
   }
   return shown + printable(text);
+}
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
+    if (std::ofstream(path) << contents << std::flush) return;
+    throw resource_error("cannot write \"{}\": {}", path.native(), system_failure());
+  }
+  AtomicFile file(path);
+  file.append(contents);
+  file.finish(/*is_durable=*/false);
 }
 
 }  // namespace ferrule::cli
