@@ -4,9 +4,18 @@
 
 #include <algorithm>
 
+#include "base/near_matches.h"
+#include "importers/import.h"
 #include "loop/simplify.h"
 
 namespace ferrule {
+
+void check_shape_names(const ImportOptions& options, std::span<const std::string> inputs) {
+  for (const auto& [name, ranges] : options.shapes) {
+    if (is_listed(inputs, name)) continue;
+    throw input_error("`shapes` names \"{}\", which is not an input{}", name, did_you_mean(name, inputs));
+  }
+}
 
 Dim input_size(GraphBuilder& graph, const std::string& input, size_t axis, const SizeRange& range,
                const std::string& name) {

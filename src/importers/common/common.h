@@ -8,13 +8,22 @@
 /// What the importers of all formats do alike.
 namespace ferrule {
 
+struct ImportOptions;
+
 /// Of subgraphs, blocks, types and calls of functions. docs/limits.md lists the limits.
 inline constexpr int max_nesting = 64;
 inline constexpr int64_t max_nodes = 2'000'000;
 
+/// The bounds for a position or a padding, which may be negative.
+inline constexpr loop::Interval signed_sizes = {-loop::max_size, loop::max_size};
+inline constexpr loop::Interval plain_sizes = {0, loop::max_size};
+
 inline void check_node_count(int64_t count) {
   if (count > max_nodes) throw unsupported_error("the model is past the limit of {} nodes", max_nodes);
 }
+
+/// Throws unless each name in the option `shapes` is among `inputs`.
+void check_shape_names(const ImportOptions& options, std::span<const std::string> inputs);
 
 /// The size of an axis of an input: a number if the range has only one, and otherwise a new symbol. With no `name`,
 /// that is named after the input.

@@ -124,6 +124,16 @@ Value slice(Value x, const Axes& axes, const Shape& starts, const Shape& ends, S
 
 Value flipped(Value x, int64_t axis) { return ops::slice_axis(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
+Values split(Value x, int64_t axis, const Shape& sizes) {
+  Shape starts{int64_t{0}};
+  for (const Dim& size : sizes) starts.push_back(loop::simplify(starts.back() + size));
+  x = ops::require(x, starts.back() == x.dim(axis), "the parts add up to {}, and the axis has size {}",
+                   {starts.back(), x.dim(axis)});
+  Values parts;
+  for (size_t i = 0; i < sizes.size(); ++i) parts.push_back(ops::slice_axis(x, axis, starts[i], sizes[i]));
+  return parts;
+}
+
 Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode) {
   const Dim cut = loop::max(-before, 0);
   x = ops::slice_axis(x, axis, cut, x.dim(axis) - cut - loop::max(-after, 0));

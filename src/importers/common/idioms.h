@@ -18,6 +18,8 @@ Value reshape(Value x, Shape shape, bool allow_zero, SignTest is_never_negative)
 /// As Python's x[start:end:step] on each of the axes. No steps means steps of 1.
 Value slice(Value x, const Axes& axes, const Shape& starts, const Shape& ends, Shape steps, SignTest is_never_negative);
 Value flipped(Value x, int64_t axis);
+/// Consecutive parts of an axis, whose sizes must add up to its own.
+Values split(Value x, int64_t axis, const Shape& sizes);
 
 /// Pads one axis with the tensor's own elements, by "edge", "wrap" or "reflect". A negative amount cuts first.
 Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode);

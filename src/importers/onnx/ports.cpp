@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/near_matches.h"
+#include "importers/common/common.h"
 #include "importers/onnx/handles.h"
 #include "ops/library.h"
 #include "ops/sources.h"
@@ -30,10 +30,7 @@ void declare_ports(const Graph& main, const ImportOptions& options, ImportedMode
   }
   for (const ValueInfo& output : main.outputs) imported.outputs.push_back(declare(output, "output"));
   if (main.outputs.empty()) throw model_error("the model has no outputs");
-  for (const auto& [name, ranges] : options.shapes) {
-    if (std::ranges::count(names, name) > 0) continue;
-    throw input_error("`shapes` names \"{}\", which is not an input{}", name, did_you_mean(name, names));
-  }
+  check_shape_names(options, names);
 }
 
 Items add_inputs(const Graph& main, const ImportOptions& options, Specialisation& specialisation, GraphBuilder& graph,

@@ -122,7 +122,7 @@ Items import_loop(const Dim& limit, Value condition, const Items& carried, TripI
       const Value number = graph.add_input("", {DType::I64, {}});
       Items arguments;
       for (const ItemType& type : types) arguments.push_back(add_argument(graph, type));
-      return trip(ops::read_sizes(number, {0, loop::max_size}).front(), arguments);
+      return trip(ops::read_sizes(number, plain_sizes).front(), arguments);
     });
     if (body.results.size() <= carried.size()) throw model_error("its body has too few outputs");
     const std::span next = std::span(body.results).subspan(1);
@@ -155,7 +155,5 @@ Value slice_at(Value x, int64_t axis, const Dim& position) {
   if (!x.dim(axis).is(0)) return ops::reshape(ops::slice_axis(x, axis, position, 1), shape);
   return ops::broadcast(zero_of(x.builder(), x.dtype()), shape);
 }
-
-Value reversed(Value x, int64_t axis) { return ops::slice_axis(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
 }  // namespace ferrule::onnx

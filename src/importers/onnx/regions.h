@@ -19,6 +19,5 @@ Items import_loop(const Dim& limit, Value condition, const Items& carried, TripI
 
 /// The slice at a position of an axis, without that axis. Inside a loop over an empty axis, any tensor of that type.
 Value slice_at(Value x, int64_t axis, const Dim& position);
-Value reversed(Value x, int64_t axis);
 
 }  // namespace ferrule::onnx

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/near_matches.h"
 #include "importers/common/common.h"
 #include "loop/simplify.h"
 
@@ -36,10 +35,7 @@ class InputAxes {
   InputAxes(const std::vector<Variable>& inputs, const ImportOptions& options) : inputs_(inputs), options_(options) {
     Names names;
     for (const Variable& input : inputs) names.push_back(input.external_name);
-    for (const auto& [name, ranges] : options.shapes) {
-      if (std::ranges::count(names, name) > 0) continue;
-      throw input_error("`shapes` names \"{}\", which is not an input{}", name, did_you_mean(name, names));
-    }
+    check_shape_names(options, names);
     for (size_t input = 0; input < inputs.size(); ++input) add_axes(input);
   }
 

@@ -42,8 +42,8 @@ class NodeContext {
   /// A scalar of this type.
   Value scalar(Words names, DType dtype, std::optional<double> fallback = {}) const;
   /// Empty if it is missing.
-  std::vector<Dim> sizes(Words names, loop::Interval bounds = {0, loop::max_size}) const;
-  Dim size(Words names, loop::Interval bounds = {0, loop::max_size}) const;
+  std::vector<Dim> sizes(Words names, loop::Interval bounds = plain_sizes) const;
+  Dim size(Words names, loop::Interval bounds = plain_sizes) const;
 
   // Settings that must be known when compiling. A list that is missing is empty.
   std::vector<Scalar> numbers(Words names) const;
@@ -74,7 +74,5 @@ class NodeContext {
 
 /// As `ops::read_sizes`, and without the narrowing that comes of the int32 shapes in older models.
 std::vector<Dim> sizes_in(Value x, loop::Interval bounds);
-
-inline constexpr loop::Interval signed_sizes = {-loop::max_size, loop::max_size};
 
 }  // namespace ferrule::paddle

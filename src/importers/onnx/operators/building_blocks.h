@@ -1,5 +1,6 @@
 #pragma once
 
+#include "importers/common/common.h"
 #include "importers/onnx/converter_table.h"
 #include "ops/nn/common.h"
 
@@ -30,9 +31,5 @@ Value list_attribute(const NodeContext& node, std::string_view name);
 /// The axes of an operator that had them as an attribute until `first_opset_with_input`, and since then as its input at
 /// `position`. Nothing if they are left out.
 std::optional<Axes> axes_of(const NodeContext& node, size_t position, int64_t first_opset_with_input);
-
-/// The bounds for a position or a padding, which may be negative.
-inline constexpr loop::Interval signed_sizes = {-loop::max_size, loop::max_size};
-inline constexpr loop::Interval plain_sizes = {0, loop::max_size};
 
 }  // namespace ferrule::onnx

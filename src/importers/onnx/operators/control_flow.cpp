@@ -1,3 +1,5 @@
+#include "importers/common/common.h"
+#include "importers/common/idioms.h"
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/regions.h"
 #include "ops/nn/common.h"
@@ -79,7 +81,7 @@ Items convert_scan(const NodeContext& node) {
   const std::vector<int64_t> directions = one_for_each(node, "scan_output_directions", stacks.size());
   const std::vector<int64_t> axes = one_for_each(node, "scan_output_axes", stacks.size());
   for (size_t i = 0; i < stacks.size(); ++i) {
-    stacks[i] = ops::move_axis(directions[i] == 0 ? stacks[i].value : reversed(stacks[i].value, 0), 0, axes[i]);
+    stacks[i] = ops::move_axis(directions[i] == 0 ? stacks[i].value : idioms::flipped(stacks[i].value, 0), 0, axes[i]);
   }
   return results;
 }
@@ -91,7 +93,7 @@ Items convert_batched_scan(const NodeContext& node) {
   const Dim longest = node.input(1 + states).dim(1);
   return import_loop(batch, always(node), {}, [&](const Dim& example, const Items& /*carried*/) {
     const Value lengths = node.optional_input(0);
-    const Dim length = lengths ? node.size(slice_at(lengths, 0, example), {0, loop::max_size}) : longest;
+    const Dim length = lengths ? node.size(slice_at(lengths, 0, example), plain_sizes) : longest;
     Values inputs;
     for (size_t i = 1; i < node.input_count(); ++i) {
       const Value input = slice_at(node.input(i), 0, example);

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 
+#include "importers/common/idioms.h"
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/operators/quantization.h"
 #include "importers/onnx/regions.h"
@@ -137,7 +138,7 @@ Values run_direction(const Kind& kind, const Cell& cell, Value inputs, Values in
   if (node.has_output(0)) {
     Value& outputs = results.back();
     outputs = ops::reshape(outputs, {steps, outputs.dim(1), outputs.dim(2)});
-    if (is_reversed) outputs = reversed(outputs, 0);
+    if (is_reversed) outputs = idioms::flipped(outputs, 0);
   }
   return results;
 }

@@ -53,19 +53,13 @@ Shape split_sizes(const NodeContext& node, const Dim& total) {
 }
 
 Values convert_split(const NodeContext& node) {
-  Value x = node.input(0);
+  const Value x = node.input(0);
   const int64_t axis = node.integer("axis", 0);
   const Shape sizes = split_sizes(node, x.dim(axis));
   if (sizes.size() != node.output_count()) {
     throw model_error("it has {} sizes for {} outputs", sizes.size(), node.output_count());
   }
-  Shape starts{int64_t{0}};
-  for (const Dim& size : sizes) starts.push_back(loop::simplify(starts.back() + size));
-  x = ops::require(x, starts.back() == x.dim(axis), "the parts add up to {}, and the axis has size {}",
-                   {starts.back(), x.dim(axis)});
-  Values parts;
-  for (size_t i = 0; i < sizes.size(); ++i) parts.push_back(ops::slice_axis(x, axis, starts[i], sizes[i]));
-  return parts;
+  return idioms::split(x, axis, sizes);
 }
 
 /// The size that a concatenation has on another axis than its own: that of the first part that adds anything.

@@ -1,7 +1,7 @@
 // Fourier transforms and determinants. A complex tensor has a last axis of size 2, and the library works in float64.
 
+#include "importers/common/idioms.h"
 #include "importers/onnx/converter_table.h"
-#include "importers/onnx/regions.h"
 #include "ops/indexing.h"
 #include "ops/library.h"
 #include "ops/nn/common.h"
@@ -44,7 +44,7 @@ Value fft(Value x, bool is_one_sided = false) {
 }
 
 /// Swapping the real and imaginary parts, before and after, turns the transform into its inverse.
-Value inverse_fft(Value x) { return reversed(fft(reversed(x, -1)), -1) / ops::size_like(x, x.dim(-2)); }
+Value inverse_fft(Value x) { return idioms::flipped(fft(idioms::flipped(x, -1)), -1) / ops::size_like(x, x.dim(-2)); }
 
 /// A frequency whose mirror image is missing counts twice.
 Value inverse_real_fft(Value half, const Dim& length) {

@@ -46,7 +46,7 @@ Value convert_slice(const NodeContext& node) {
 
 /// One of the `sections` may be -1, for what the others leave.
 Values convert_split(const NodeContext& node) {
-  Value x = node.input();
+  const Value x = node.input();
   const int64_t axis = node.integer("AxisTensor axis", 0);
   Shape sizes = node.sizes("SectionsTensorList sections", {-1, loop::max_size});
   if (sizes.empty()) {
@@ -56,16 +56,8 @@ Values convert_split(const NodeContext& node) {
   }
   Dim rest = x.dim(axis);
   for (const Dim& size : sizes) rest = loop::simplify(rest - loop::max(size, 0));
-  Shape starts{int64_t{0}};
-  for (Dim& size : sizes) {
-    size = loop::simplify(loop::select(size == -1, rest, size));
-    starts.push_back(loop::simplify(starts.back() + size));
-  }
-  x = ops::require(x, starts.back() == x.dim(axis), "the parts add up to {}, and the axis has size {}",
-                   {starts.back(), x.dim(axis)});
-  Values parts;
-  for (size_t i = 0; i < sizes.size(); ++i) parts.push_back(ops::slice_axis(x, axis, starts[i], sizes[i]));
-  return parts;
+  for (Dim& size : sizes) size = loop::simplify(loop::select(size == -1, rest, size));
+  return idioms::split(x, axis, sizes);
 }
 
 Values convert_unbind(const NodeContext& node) {

@@ -69,7 +69,7 @@ Value convert_arange(const NodeContext& node) {
     length = loop::max(loop::ceil_div(distance, node.size("Step", signed_sizes)), 0);
   } else {
     const Value distance = ops::cast(node.scalar("End", dtype) - start, DType::F64);
-    length = sizes_in(ops::max(ops::ceil(distance / ops::cast(step, DType::F64)), 0), {0, loop::max_size}).front();
+    length = sizes_in(ops::max(ops::ceil(distance / ops::cast(step, DType::F64)), 0), plain_sizes).front();
     if (length.integer() > loop::max_size) {
       throw model_error("its range is past the limit of {} elements", loop::max_size);
     }
