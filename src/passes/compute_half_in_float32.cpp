@@ -2,7 +2,7 @@
 
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
-#include "ops/matmul.h"
+#include "ops/products.h"
 #include "ops/reduction.h"
 #include "ops/window.h"
 #include "passes/half.h"
@@ -58,7 +58,7 @@ Values widen(const Node& node) {
     // Written out, a convolution has its casts next to the product, where the weights can stay narrow.
     return gains_as_a_whole(node) ? in_float32(node) : node.op.decompose(node.inputs);
   }
-  const bool gains = is_reduction_or_transcendental(node.op) || node.op.as<MatMul>() || node.op.as<Convolve>();
+  const bool gains = is_reduction_or_transcendental(node.op) || is_product(node);
   return gains ? in_float32(node) : Values{};
 }
 

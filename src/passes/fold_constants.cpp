@@ -147,8 +147,7 @@ const Region* branch_taken(const Node& node) {
 Program fold_constants(const Program& program, const Evaluator& evaluator) {
   Program folded = rewrite(program, first_of({fold_quickly}));
   if (evaluator) folded = fold_in_one_batch(folded, evaluator);
-  bool has_known_branch = false;
-  for_each_node(folded.body(), [&](const Node& node) { has_known_branch |= branch_taken(node) != nullptr; });
+  const bool has_known_branch = has_node(folded.body(), [](const Node& node) { return branch_taken(node) != nullptr; });
   return has_known_branch ? fold_constants(inline_regions(folded, branch_taken), evaluator) : folded;
 }
 

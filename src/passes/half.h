@@ -10,9 +10,7 @@ inline bool is_half(Value value) { return value.dtype() == DType::F16 || value.d
 
 /// Whether any node reads float16 or bfloat16.
 inline bool has_half(const Program& program) {
-  bool found = false;
-  for_each_node(program.body(), [&](const Node& node) { found |= std::ranges::any_of(node.inputs, is_half); });
-  return found;
+  return has_node(program.body(), [](const Node& node) { return std::ranges::any_of(node.inputs, is_half); });
 }
 
 }  // namespace ferrule::passes

@@ -87,9 +87,7 @@ Value pack_weights(Value y) {
 }  // namespace
 
 Program pack_quantized_weights(const Program& program) {
-  bool has_quantized = false;
-  for_each_node(program.body(), [&](const Node& node) { has_quantized |= node.op.as<Dequantize>() != nullptr; });
-  return has_quantized ? rewrite(program, first_of({pack_weights})) : program;
+  return has_node(program.body(), &is_any<Dequantize>) ? rewrite(program, first_of({pack_weights})) : program;
 }
 
 }  // namespace ferrule::passes

@@ -105,9 +105,7 @@ class Former {
 };
 
 bool has_attention_layer(const Program& program) {
-  bool found = false;
-  for_each_node(program.body(), [&](const Node& node) { found |= node.op.name() == AttentionLayer::name; });
-  return found;
+  return has_node(program.body(), [](const Node& node) { return node.op.name() == AttentionLayer::name; });
 }
 
 }  // namespace
