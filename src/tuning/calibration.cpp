@@ -13,7 +13,7 @@ constexpr std::string_view own_prefix = "ferrule.tuning.";
 
 /// A value that layers read. They will share its bytes, so they share its statistics.
 struct LayerInput {
-  ChannelStatistics statistics;
+  precision::ChannelStatistics statistics;
   std::vector<double> weight_power;
   bool is_added_on = false;
 };
@@ -25,7 +25,7 @@ struct TappedInput {
   size_t input;
 };
 
-LayerChoice describe(const Layer& layer, const ProgramInfo& info) {
+LayerChoice describe(const precision::Layer& layer, const ProgramInfo& info) {
   const Node& product = *layer.product;
   if (product.origin.empty()) return {layer.key, product.output().name(), std::string(product.op.name())};
   const SourceNode& source = info.sources[product.origin.front()];
@@ -64,16 +64,16 @@ class Calibration {
 
  private:
   std::vector<TappedInput> add_layers(const Program& program) {
-    const std::vector<Layer> layers = layers_of(program);
+    const std::vector<precision::Layer> layers = precision::layers_of(program);
     std::unordered_set<const Node*> products;
-    for (const Layer& layer : layers) {
+    for (const precision::Layer& layer : layers) {
       if (layer.weighted) products.insert(layer.product);
     }
-    const std::unordered_set<int> residuals = residuals_among(program, products);
+    const std::unordered_set<int> residuals = precision::residuals_among(program, products);
 
     std::vector<TappedInput> taps;
     std::map<std::pair<int, int64_t>, size_t> input_at;
-    for (const Layer& layer : layers) {
+    for (const precision::Layer& layer : layers) {
       if (std::ranges::count(layers_, layer.key, &LayerChoice::key) == 0)
         layers_.push_back(describe(layer, program.info()));
       if (!layer.weighted) continue;
@@ -89,7 +89,7 @@ class Calibration {
     return taps;
   }
 
-  static void add_power(LayerInput& input, const WeightedProduct& product) {
+  static void add_power(LayerInput& input, const precision::WeightedProduct& product) {
     const std::vector<double> power = product.power_by_channel();
     input.weight_power.resize(power.size());
     std::ranges::transform(input.weight_power, power, input.weight_power.begin(), std::plus());

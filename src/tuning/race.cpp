@@ -78,7 +78,7 @@ using KeysBySource = std::map<int, std::vector<std::string>>;
 
 KeysBySource keys_by_source(const Program& program) {
   KeysBySource keys;
-  for (const Layer& layer : layers_of(program)) {
+  for (const precision::Layer& layer : precision::layers_of(program)) {
     if (!layer.product->origin.empty()) keys[layer.product->origin.front()].push_back(layer.key);
   }
   return keys;

@@ -71,8 +71,8 @@ class Search {
   void note_kept_layers() {
     for (size_t i = 0; i < testbed_.variants(); ++i) {
       const Program& program = testbed_.program(i);
-      for (const Layer& layer : layers_of(program)) {
-        if (is_kept(layer.product->origin, options_.keep_float32, program.info())) kept_.insert(layer.key);
+      for (const precision::Layer& layer : precision::layers_of(program)) {
+        if (precision::is_kept(layer.product->origin, options_.keep_float32, program.info())) kept_.insert(layer.key);
       }
     }
   }
@@ -84,7 +84,7 @@ class Search {
   /// Times the model with all that can be in one format, so that a layer is timed among neighbours that pass it bytes.
   void time_layers() {
     offers_.resize(float32_.layers.size());
-    const std::vector<Format> formats = lower_formats(testbed_.target());
+    const std::vector<Format> formats = precision::lower_formats(testbed_.target());
     std::vector<Testbed::Build> builds(formats.size());
     std::vector<const Testbed::Build*> entrants{&testbed_.float32()};
     for (size_t i = 0; i < formats.size(); ++i) {

@@ -14,11 +14,11 @@ namespace {
 constexpr size_t one_held_aside_in = 4;
 
 /// An infinity may be meant, as in a mask.
-std::vector<ffi::Any> arranged(const NamedInputs& given, std::span<const runtime::Port> ports) {
+std::vector<ffi::Any> arranged(const driver::NamedInputs& given, std::span<const runtime::Port> ports) {
   std::vector<ffi::Any> inputs(ports.size());
   for (const auto& [name, value] : given) {
     inputs[runtime::find_input(ports, name)] = value;
-    if (has_nan(value)) throw input_error("the input \"{}\" holds a NaN", name).with_help("give real inputs");
+    if (verify::has_nan(value)) throw input_error("the input \"{}\" holds a NaN", name).with_help("give real inputs");
   }
   runtime::conform_inputs(ports, inputs);
   return inputs;
@@ -29,7 +29,7 @@ void blaming_sample(size_t place, FunctionRef<void()> work) try { work(); } catc
   throw error.kind() == ErrorKind::Input ? error.at(fmt::format("samples[{}]", place)) : error;
 }
 
-std::unique_ptr<runtime::Executable> executable_of(const Trial& trial, const Options& options) {
+std::unique_ptr<runtime::Executable> executable_of(const verify::Trial& trial, const Options& options) {
   const int threads = threads_of(options);
   return std::make_unique<runtime::Executable>(compile(trial.model, trial.ports, options, threads), threads);
 }
@@ -55,15 +55,15 @@ Testbed::Testbed(const ModelSource& source, const Options& options)
 
 size_t Testbed::variant_for(const ModelSource& source, const std::vector<ffi::Any>& inputs) {
   for (size_t i = 0; i < variants_.size(); ++i) {
-    if (runtime::first_broken(guards_of(variants_[i].model, variants_[i].ports), inputs) == nullptr) return i;
+    if (runtime::first_broken(driver::guards_of(variants_[i].model, variants_[i].ports), inputs) == nullptr) return i;
   }
-  variants_.push_back(import_trial(source, options_, [&](const auto& /*ports*/) { return inputs; }));
+  variants_.push_back(verify::import_trial(source, options_, [&](const auto& /*ports*/) { return inputs; }));
   return variants_.size() - 1;
 }
 
 void Testbed::prepare() {
   const int threads = threads_of(options_);
-  for (Trial& variant : variants_) {
+  for (verify::Trial& variant : variants_) {
     Program after_passes;
     runtime::Artifact artifact = compile(variant.model, variant.ports, options_, threads,
                                          [&](const Program& program, const Schedule&) { after_passes = program; });
@@ -75,7 +75,7 @@ void Testbed::prepare() {
   for (size_t i = 0; i < samples_.size(); ++i) {
     blaming_sample(i, [&] {
       samples_[i].exact = run(float32_, samples_[i]);
-      if (std::ranges::any_of(samples_[i].exact, has_nan))
+      if (std::ranges::any_of(samples_[i].exact, verify::has_nan))
         throw input_error("the model's outputs hold a NaN even in float32").with_help("leave this sample out");
     });
   }
@@ -95,8 +95,8 @@ std::vector<const Testbed::Sample*> Testbed::a_few_samples(size_t count) const {
 Testbed::Build Testbed::build(FunctionRef<Program(const Program&)> change,
                               std::span<const runtime::Port> extra_ports) const {
   Build build;
-  for (const Trial& variant : variants_) {
-    Trial changed = variant.with(change(variant.program()));
+  for (const verify::Trial& variant : variants_) {
+    verify::Trial changed = variant.with(change(variant.program()));
     changed.ports.insert(changed.ports.end(), extra_ports.begin(), extra_ports.end());
     build.push_back(executable_of(changed, options_));
   }
@@ -108,7 +108,7 @@ Testbed::Build Testbed::build(std::span<const LayerChoice> choices) const {
   chosen.precision = Precision::Auto;
   chosen.choice = std::make_shared<const PrecisionChoice>(PrecisionChoice{.layers = {choices.begin(), choices.end()}});
   Build build;
-  for (const Trial& variant : variants_) build.push_back(executable_of(variant, chosen));
+  for (const verify::Trial& variant : variants_) build.push_back(executable_of(variant, chosen));
   return build;
 }
 

@@ -6,8 +6,10 @@
 
 namespace ferrule::tuning {
 
-using namespace precision;
-using namespace verify;
+using driver::Options;
+using precision::Format;
+using precision::LayerChoice;
+using precision::PrecisionChoice;
 
 /// A model and its samples, for trying changes to its program. The samples may need several variants between them.
 class Testbed {
@@ -47,7 +49,7 @@ class Testbed {
 
   Options options_;
   Target target_;
-  std::vector<Trial> variants_;
+  std::vector<verify::Trial> variants_;
   std::vector<Sample> samples_;
   Build float32_;
 };

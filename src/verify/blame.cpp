@@ -41,7 +41,7 @@ Culprit blame_backend(const Case& test, const Options& options, const Symptom& s
   const std::unique_ptr<runtime::Executable> executable = build(test.trial, options);
   // A group may fall back to native code when it first runs.
   if (!symptom.is_failed_run) run(*executable, test.trial);
-  const std::vector<runtime::SourceNode> placed = current_description(executable->artifact()).nodes;
+  const std::vector<runtime::SourceNode> placed = driver::current_description(executable->artifact()).nodes;
   Names guilty;
   for (const runtime::SourceNode& node : placed) {
     if (node.backend != "native") add_once(guilty, node.backend);
@@ -79,7 +79,7 @@ Culprit blame_kernel(const Case& test, const Trial& lowered, const Options& opti
     if (!step.kind.empty()) add_once(kinds, step.kind);
   }
   Culprit culprit{"kernel", fmt::to_string(fmt::join(kinds, ", ")), nodes_in(primitives.trial.program())};
-  for (const std::string_view name : {winograd_name, fusion_name}) {
+  for (const std::string_view name : {driver::winograd_name, driver::fusion_name}) {
     if (culprit.way_round.empty()) culprit.way_round = way_round(test, options, symptom, name);
   }
   return culprit;
@@ -90,7 +90,7 @@ Culprit blame_pass_or_kernel(const Case& test, Options options, const Symptom& s
   options.fetch.reset();
   const Names passes = chosen_passes(options);
   std::vector<Program> stages = {test.trial.program()};
-  Dump dump;
+  driver::Dump dump;
   apply_passes(stages.front(), passes, options, dump,
                {.observe = [&](std::string_view, const Program& result, double) { stages.push_back(result); }});
   const auto is_wrong_after = [&](size_t count) {
@@ -127,7 +127,7 @@ std::optional<std::string> failing_pass(const Trial& trial, Options options, con
   options.fetch.reset();
   const std::string_view message = error.what();
   Program program = trial.program();
-  Dump dump;
+  driver::Dump dump;
   for (const std::string& pass : chosen_passes(options)) {
     try {
       program = apply_passes(program, std::span(&pass, 1), options, dump);

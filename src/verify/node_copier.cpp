@@ -3,12 +3,13 @@
 #include <set>
 
 #include "graph/define_op.h"
+#include "graph/match.h"
 #include "ops/random.h"
 #include "ops/sources.h"
 
 namespace ferrule::verify {
 
-NodeCopier::NodeCopier(const Program& original, const Options& options)
+NodeCopier::NodeCopier(const Program& original, const driver::Options& options)
     : original_(original), copies_(original.value_count()) {
   std::set<std::string> named(options.keep_native.begin(), options.keep_native.end());
   named.insert(options.keep_float32.begin(), options.keep_float32.end());
@@ -60,10 +61,8 @@ int NodeCopier::copy_source(int source) {
   return entry->second;
 }
 
-Program with_fixed_draws(const Program& program, const Options& options) {
-  bool draws = false;
-  for_each_node(program.body(), [&](const Node& node) { draws |= node.op.as<ops::Draw>() != nullptr; });
-  if (!draws) return program;
+Program with_fixed_draws(const Program& program, const driver::Options& options) {
+  if (!has_node(program.body(), &is_any<ops::Draw>)) return program;
   NodeCopier copier(program, options);
   for (const Value input : program.inputs()) copier.add_input(input, input.name());
   for (const auto& node : program.body().nodes) copier.copy(*node);

@@ -11,7 +11,7 @@ namespace ferrule::verify {
 /// copy draw alike. Its sources are only those of the nodes copied, and those that the options refer to.
 class NodeCopier {
  public:
-  NodeCopier(const Program& original, const Options& options);
+  NodeCopier(const Program& original, const driver::Options& options);
 
   GraphBuilder& graph() { return graph_; }
   /// Makes a value of the original an input of the copy.
@@ -33,6 +33,6 @@ class NodeCopier {
 };
 
 /// The same program with fixed numbers for its random operators. It is returned as it is if it has none.
-Program with_fixed_draws(const Program& program, const Options& options);
+Program with_fixed_draws(const Program& program, const driver::Options& options);
 
 }  // namespace ferrule::verify

@@ -19,11 +19,12 @@ using Tap = FunctionRef<Tensor(const Node& node, const Tensor& result)>;
 class TapCalls {
  public:
   explicit TapCalls(Tap tap) {
-    registry().add(name_, [this, tap](const Tensor& result, int64_t call) { return tap(*nodes_[call], result); });
+    driver::registry().add(name_,
+                           [this, tap](const Tensor& result, int64_t call) { return tap(*nodes_[call], result); });
   }
   TapCalls(const TapCalls&) = delete;
   TapCalls& operator=(const TapCalls&) = delete;
-  ~TapCalls() { registry().remove(name_); }
+  ~TapCalls() { driver::registry().remove(name_); }
 
   Value add(const Node& node, Value result) {
     nodes_.push_back(&node);

@@ -16,7 +16,8 @@ constexpr const char* carry_pass = "carry-float32";
 bool carries_float32(const Options& options) { return std::ranges::count(options.disable_passes, carry_pass) == 0; }
 
 bool serves_its_inputs(const Trial& trial) {
-  return trial.model.program && runtime::first_broken(guards_of(trial.model, trial.ports), trial.inputs) == nullptr;
+  return trial.model.program &&
+         runtime::first_broken(driver::guards_of(trial.model, trial.ports), trial.inputs) == nullptr;
 }
 
 }  // namespace
@@ -64,7 +65,7 @@ Outputs run_plainly(const Trial& trial, const Options& options) {
 Trial carried_in_float32(const Trial& trial, const Options& options) {
   if (!carries_float32(options)) return trial;
   const std::string pass = carry_pass;
-  Dump dump = Dump::none();
+  driver::Dump dump = driver::Dump::none();
   return trial.with(apply_passes(trial.program(), std::span(&pass, 1), plain_options(options), dump));
 }
 

@@ -8,7 +8,7 @@
 
 namespace ferrule::verify {
 
-using namespace driver;
+using driver::Options;
 
 using Outputs = std::vector<ffi::Any>;
 

@@ -32,7 +32,7 @@ bool all_agree(const Comparisons& comparisons) {
 
 void require_outputs(const std::vector<std::string>& names, const CheckOptions& check) {
   for (const auto& [name, value] : check.expected) {
-    if (std::ranges::count(names, name) > 0) continue;
+    if (is_listed(names, name)) continue;
     throw input_error("a value is expected for \"{}\", which is not an output{}", name, did_you_mean(name, names))
         .with_help("to compare a value inside the model, fetch it");
   }

@@ -58,7 +58,7 @@ TEST_P(EachSchedule, EveryFormatIsCloseToFloat32) {
   ASSERT_EQ(layers.size(), 3);
 
   const Testbed::Sample& unseen = testbed.samples().back();
-  for (const Format format : lower_formats(testbed.target())) {
+  for (const Format format : precision::lower_formats(testbed.target())) {
     for (LayerChoice& layer : layers) layer.format = format;
     const double error = output_error(Testbed::run(testbed.build(layers), unseen), unseen.exact);
     EXPECT_GT(error, 1e-8) << name_of(format);
