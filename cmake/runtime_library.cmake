@@ -33,7 +33,7 @@ set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp
                     src/runtime/cuda/context.cpp src/runtime/cuda/device_arena.cpp src/runtime/cuda/device_code.cpp
                     src/runtime/cuda/fault_record.cpp src/runtime/cuda/functions.cpp src/runtime/cuda/graphs.cpp
                     src/runtime/cuda/kernels.cpp src/runtime/cuda/memory.cpp src/runtime/cuda/output_pool.cpp
-                    src/runtime/cuda/tensors.cpp src/runtime/cuda/weights.cpp
+                    src/runtime/cuda/tensors.cpp
                     src/runtime/format/read.cpp src/runtime/format/records.cpp src/runtime/format/validate.cpp
                     src/runtime/format/write.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)

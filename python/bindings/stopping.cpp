@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "gil.h"
-#include "runtime/stopping.h"
+#include "runtime/execution/stopping.h"
 
 namespace ferrule::python {
 namespace {

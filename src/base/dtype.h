@@ -34,6 +34,7 @@ constexpr bool is_signed(DType dtype) { return dtype >= DType::I2 && dtype <= DT
 constexpr bool is_unsigned(DType dtype) { return dtype >= DType::U2 && dtype <= DType::U64; }
 constexpr bool is_integer(DType dtype) { return is_signed(dtype) || is_unsigned(dtype); }
 constexpr bool is_float(DType dtype) { return dtype >= DType::F4E2M1 && dtype <= DType::F64; }
+constexpr bool is_address(DType dtype) { return dtype == DType::String || dtype == DType::Handle; }
 /// A float type whose arithmetic is done in float32 and then rounded.
 constexpr bool is_narrow_float(DType dtype) { return dtype >= DType::F4E2M1 && dtype <= DType::BF16; }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -30,6 +31,15 @@ std::byte* copy_strided(std::byte* to, const std::byte* from, std::span<const in
 
 void require_on_host(const Tensor& tensor) {
   if (tensor.side() == Side::Device) throw input_error("expected a tensor on the host, got one on a GPU");
+}
+
+/// In IEEE 754's types, only NaN and infinity have an exponent of all ones.
+template <typename Bits>
+bool has_no_full_exponent(const Tensor& tensor) {
+  const auto full = static_cast<Bits>(Scalar::of_real(tensor.dtype(), INFINITY).bits());
+  int found = 0;
+  for (int64_t i = 0, size = tensor.size(); i < size; ++i) found |= (tensor.get<Bits>(i) & full) == full ? 1 : 0;
+  return found == 0;
 }
 
 }  // namespace
@@ -143,6 +153,15 @@ bool Tensor::operator==(const Tensor& other) const {
   if (dtype_ != DType::String) return std::memcmp(data_, other.data_, bytes()) == 0;
   for (int64_t i = 0; i < size_; ++i) {
     if (string_at(i) != other.string_at(i)) return false;
+  }
+  return true;
+}
+
+bool is_finite(const Tensor& tensor) {
+  if (tensor.dtype() == DType::F32) return has_no_full_exponent<uint32_t>(tensor);
+  if (tensor.dtype() == DType::F16 || tensor.dtype() == DType::BF16) return has_no_full_exponent<uint16_t>(tensor);
+  for (int64_t i = 0; is_float(tensor.dtype()) && i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.at(i).real())) return false;
   }
   return true;
 }

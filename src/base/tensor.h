@@ -87,4 +87,7 @@ class Tensor {
 /// The step in elements along each axis of a dense row-major array.
 std::vector<int64_t> strides_of(std::span<const int64_t> shape);
 
+/// Whether no element is NaN or infinite.
+bool is_finite(const Tensor& tensor);
+
 }  // namespace ferrule

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/calling_run.h"
 #include "runtime/cuda/tensors.h"
+#include "runtime/execution/calling_run.h"
 
 namespace ferrule::bridges {
 

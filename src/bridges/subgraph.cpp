@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/op.h"
 #include "graph/op_table.h"
-#include "graph/transform_dims.h"
 #include "loop/simplify.h"
 #include "loop/traverse.h"
 #include "ops/index_maps.h"

@@ -8,7 +8,7 @@
 #include "loop/printer.h"
 #include "ops/script_call.h"
 #include "os/float_mode.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace ferrule::driver {
 namespace {

@@ -13,8 +13,8 @@
 #include "os/fork.h"
 #include "plugin_api/backend_discovery.h"
 #include "precision/layers.h"
-#include "runtime/calling_run.h"
 #include "runtime/executable.h"
+#include "runtime/execution/calling_run.h"
 
 namespace ferrule::driver {
 namespace {

@@ -9,7 +9,7 @@
 #include "cache/keys.h"
 #include "driver/precision.h"
 #include "precision/choice.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 // How the values of options go into a digest, which finds these functions in its own namespace.
 namespace ferrule::cache {

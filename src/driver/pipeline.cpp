@@ -7,7 +7,7 @@
 #include "codegen/codegen.h"
 #include "driver/interface.h"
 #include "driver/offload.h"
-#include "loop/launches.h"
+#include "loop/gpu.h"
 #include "loop/printer.h"
 #include "os/pages.h"
 #include "runtime/executable.h"

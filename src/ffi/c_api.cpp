@@ -34,7 +34,7 @@ std::shared_ptr<void> own(void* state, FerruleDeleter deleter) {
 
 Tensor tensor_of(const FerruleTensor& tensor, std::shared_ptr<void> owner, Side side) {
   const std::optional<DType> dtype = dtype_named(tensor.dtype);
-  if (!dtype || *dtype >= DType::String) throw input_error("\"{}\" is not a numeric element type", tensor.dtype);
+  if (!dtype || is_address(*dtype)) throw input_error("\"{}\" is not a numeric element type", tensor.dtype);
   return {*dtype, {tensor.shape, tensor.shape + tensor.rank}, tensor.data, std::move(owner), side};
 }
 

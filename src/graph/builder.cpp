@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "graph/contents.h"
-#include "graph/liveness.h"
-#include "graph/transform_dims.h"
+#include "graph/op.h"
+#include "graph/program.h"
 #include "loop/simplify.h"
 #include "os/cancellation.h"
 

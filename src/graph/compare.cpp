@@ -108,7 +108,6 @@ class Matcher {
   }
 
   void pair_symbols(const Dim& a, const Dim& b) {
-    const auto is_symbol = [](const Dim& dim) { return dim.operation() == loop::Operation::Variable; };
     const auto is_paired = [&](const auto& pair) { return loop::same(pair.first, b) || loop::same(pair.second, a); };
     if (!is_symbol(a) || !is_symbol(b) || std::ranges::any_of(symbols_, is_paired)) return;
     if (a->bounds.min == b->bounds.min && a->bounds.max == b->bounds.max) symbols_.emplace_back(b, a);

@@ -55,12 +55,6 @@ std::optional<std::vector<Dim>> evaluate(const Op& op, std::span<const Value> in
   return contents;
 }
 
-std::vector<Dim> elements_of(const Tensor& tensor) {
-  std::vector<Dim> elements;
-  for (int64_t i = 0; i < tensor.size(); ++i) elements.emplace_back(tensor.at(i));
-  return elements;
-}
-
 Tensor tensor_of(const TensorType& type, const std::vector<Dim>& contents) {
   if (!std::ranges::all_of(contents, [](const Dim& element) { return element.constant().has_value(); })) return {};
   Tensor tensor = Tensor::allocate(type.dtype, *fixed_sizes(type.shape));
@@ -70,8 +64,14 @@ Tensor tensor_of(const TensorType& type, const std::vector<Dim>& contents) {
 
 }  // namespace
 
+std::vector<Dim> elements_of(const Tensor& tensor) {
+  std::vector<Dim> elements;
+  for (int64_t i = 0; i < tensor.size(); ++i) elements.emplace_back(tensor.at(i));
+  return elements;
+}
+
 bool can_track_contents(const TensorType& type) {
-  if (type.dtype == DType::String || type.dtype == DType::Handle || !fixed_sizes(type.shape)) return false;
+  if (is_address(type.dtype) || !fixed_sizes(type.shape)) return false;
   return *product(type.shape).integer() <= (is_float(type.dtype) ? max_floats : max_integers);
 }
 

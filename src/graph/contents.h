@@ -4,6 +4,8 @@
 
 namespace ferrule {
 
+std::vector<Dim> elements_of(const Tensor& tensor);
+
 /// Whether a tensor is small enough for its elements to be followed as expressions.
 bool can_track_contents(const TensorType& type);
 

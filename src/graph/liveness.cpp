@@ -1,4 +1,4 @@
-#include "graph/liveness.h"
+#include "graph/program.h"
 
 #include <algorithm>
 #include <unordered_set>

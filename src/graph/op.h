@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "graph/formula.h"
 #include "graph/inference.h"
 #include "graph/value.h"
@@ -106,5 +107,8 @@ class Op {
 
 /// Same operator, same fields.
 bool same(const Op& a, const Op& b);
+
+/// The operator with `change` applied to every size in its fields.
+Op transform_dims(const Op& op, FunctionRef<Dim(const Dim&)> change);
 
 }  // namespace ferrule

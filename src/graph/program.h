@@ -85,4 +85,8 @@ bool has_node(const Region& region, FunctionRef<bool(const Node&)> is_wanted);
 /// Every expression that the node's own code may evaluate: its fields, requirements and operand sizes.
 void for_each_dim(const Node& node, FunctionRef<void(const Dim&)> visitor);
 
+/// Erases the nodes that the results need neither for a value nor for a symbol. A node that gives neither is there to
+/// check something, and stays.
+void erase_dead_nodes(Region& body, int value_count);
+
 }  // namespace ferrule

@@ -42,9 +42,14 @@ std::string to_string(const Shape& shape) {
 
 std::string to_string(const TensorType& type) { return std::string(name_of(type.dtype)) + to_string(type.shape); }
 
+void require_axis(int64_t axis, int64_t rank) {
+  if (axis < 0 || axis >= rank) throw model_error("a tensor of rank {} has no axis {}", rank, axis);
+}
+
 int64_t normalise_axis(int64_t axis, int64_t rank) {
-  if (axis < -rank || axis >= rank) throw model_error("a tensor of rank {} has no axis {}", rank, axis);
-  return axis < 0 ? axis + rank : axis;
+  if (axis < 0 && axis >= -rank) axis += rank;
+  require_axis(axis, rank);
+  return axis;
 }
 
 Axes all_axes(int64_t rank) {

@@ -42,6 +42,8 @@ bool same(const TensorType& a, const TensorType& b);
 std::string to_string(const Shape& shape);
 std::string to_string(const TensorType& type);
 
+/// Throws unless the axis is from 0 to rank - 1.
+void require_axis(int64_t axis, int64_t rank);
 /// Counts a negative axis from the end, and throws if there is no such axis.
 int64_t normalise_axis(int64_t axis, int64_t rank);
 /// 0, 1, ..., rank - 1

@@ -22,7 +22,7 @@ class Verifier {
     for (const Value argument : region.arguments) {
       define(argument, nullptr, names);
       for (const Dim& dim : argument.shape()) {
-        if (dim.operation() == loop::Operation::Variable) symbols.insert(dim.get());
+        if (is_symbol(dim)) symbols.insert(dim.get());
       }
     }
     for (const Value argument : region.arguments) {

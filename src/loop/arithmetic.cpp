@@ -124,6 +124,13 @@ Expr bitcast(DType dtype, const Expr& x) {
   return make_node(Bitcast, x.type().with(dtype), {x});
 }
 
+Expr to_word(const Expr& x) {
+  return is_float(x.dtype()) ? bitcast(DType::I64, cast(DType::F64, x)) : cast(DType::I64, x);
+}
+Expr from_word(DType dtype, const Expr& word) {
+  return cast(dtype, is_float(dtype) ? bitcast(DType::F64, word) : word);
+}
+
 Expr operator-(const Expr& x) { return apply(Neg, {x}); }
 Expr operator!(const Expr& x) { return apply(Not, {require_bool(x)}); }
 Expr operator~(const Expr& x) { return apply(Not, {x}); }

@@ -23,6 +23,9 @@ Expr integer_constant(Type type, int64_t value);
 /// The lanes stay as they are.
 Expr cast(DType dtype, const Expr& x);
 Expr bitcast(DType dtype, const Expr& x);
+/// A scalar as the int64 that services take and give, and back. A float goes as the bits of a float64.
+Expr to_word(const Expr& x);
+Expr from_word(DType dtype, const Expr& word);
 
 Expr operator-(const Expr& x);
 Expr operator!(const Expr& x);

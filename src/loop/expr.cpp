@@ -49,13 +49,6 @@ std::shared_ptr<ExprNode> variable_node(std::string name, Type type, Interval bo
   return node;
 }
 
-/// Whether an expression has the same value wherever it is in scope.
-bool is_stable(const Expr& expr) {
-  bool stable = true;
-  if (expr->is_data) visit(expr, [&](const Expr& part) { stable &= part.operation() != Load && !part->is_mutable; });
-  return stable;
-}
-
 using NodePairs = std::set<std::pair<const ExprNode*, const ExprNode*>>;
 
 bool same_nodes(const ExprNode* a, const ExprNode* b, NodePairs& met) {

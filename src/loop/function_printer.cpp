@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "loop/bounds.h"
@@ -18,12 +20,16 @@ std::string identifier_like(std::string_view name) {
   return result;
 }
 
+// clang-format off
+constexpr auto keywords = std::to_array<std::string_view>({
+    "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue", "def", "del",
+    "elif", "else", "except", "finally", "for", "from", "global", "if", "import", "in", "is", "lambda", "nonlocal",
+    "not", "or", "pass", "raise", "return", "try", "while", "with", "yield",
+});
+// clang-format on
+
 bool is_reserved(const std::string& name) {
-  constexpr std::string_view words =
-      " T range inf nan False None True and as assert async await break class continue def del elif else except "
-      "finally "
-      "for from global if import in is lambda nonlocal not or pass raise return try while with yield ";
-  return words.find(" " + name + " ") != std::string_view::npos;
+  return is_keyword(name) || name == "T" || name == "range" || name == "inf" || name == "nan";
 }
 
 class FunctionPrinter {
@@ -154,5 +160,7 @@ class FunctionPrinter {
 }  // namespace
 
 std::string to_string(const Function& function) { return FunctionPrinter().print(function); }
+
+bool is_keyword(std::string_view word) { return std::ranges::binary_search(keywords, word); }
 
 }  // namespace ferrule::loop

@@ -36,13 +36,13 @@ std::array<int64_t, 3> block_size_of(const Block& body) {
   return size;
 }
 
+bool is_launch(const Stmt& stmt) {
+  const auto* loop = std::get_if<For>(&stmt);
+  return loop != nullptr && is_over_blocks(loop->kind);
+}
+
 bool has_launch(const Block& body) {
-  bool found = false;
-  for_each_statement(body, [&](const Stmt& stmt) {
-    const auto* loop = std::get_if<For>(&stmt);
-    found = found || (loop != nullptr && is_over_blocks(loop->kind));
-  });
-  return found;
+  return has_statement(body, [](const Stmt& stmt) { return is_launch(stmt); });
 }
 
 int64_t alignment_of(DType dtype, const Expr& index) {

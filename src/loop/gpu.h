@@ -35,7 +35,12 @@ std::optional<LoopKind> binding_named(std::string_view name);
 
 /// The threads of a block along each axis: the largest extent of the loops over them.
 std::array<int64_t, 3> block_size_of(const Block& body);
+bool is_launch(const Stmt& stmt);
 bool has_launch(const Block& body);
+
+/// Moves each launch into a function of its own, and leaves a call of the service "launch" that names
+/// it by its place in the result. The parameters of those functions are all int64s or addresses.
+std::vector<Function> outline_launches(Module& module);
 
 /// What an access at `index` is known to be aligned to, in bytes, if its pointer is aligned to the widest access. A GPU
 /// moves a vector in one instruction only if that is the vector's size.

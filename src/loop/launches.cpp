@@ -1,9 +1,6 @@
-#include "loop/launches.h"
-
 #include <algorithm>
 
 #include "loop/builder.h"
-#include "loop/free_variables.h"
 #include "loop/gpu.h"
 #include "loop/walk.h"
 
@@ -12,13 +9,6 @@ namespace {
 
 bool is_word(const Expr& variable) {
   return !variable->is_mutable && (variable.type() == Type(DType::I64) || variable.type() == Type(DType::Handle));
-}
-
-Expr to_word(const Expr& x) {
-  return is_float(x.dtype()) ? bitcast(DType::I64, cast(DType::F64, x)) : cast(DType::I64, x);
-}
-Expr from_word(DType dtype, const Expr& word) {
-  return cast(dtype, is_float(dtype) ? bitcast(DType::F64, word) : word);
 }
 
 /// The blocks along x, y and z, and then the threads.
@@ -38,17 +28,10 @@ class Outliner {
 
   void rewrite(Block& block, const std::string& name) {
     for (Stmt& stmt : block) {
-      if (auto* loop = std::get_if<For>(&stmt)) {
-        if (is_over_blocks(loop->kind)) {
-          stmt = outline({std::move(stmt)}, name);
-        } else {
-          rewrite(loop->body, name);
-        }
-      } else if (auto* repeat = std::get_if<While>(&stmt)) {
-        rewrite(repeat->body, name);
-      } else if (auto* branch = std::get_if<If>(&stmt)) {
-        rewrite(branch->then_body, name);
-        rewrite(branch->else_body, name);
+      if (is_launch(stmt)) {
+        stmt = outline({std::move(stmt)}, name);
+      } else {
+        for (Block* body : bodies_of(stmt)) rewrite(*body, name);
       }
     }
   }

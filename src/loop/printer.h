@@ -21,6 +21,8 @@ std::string to_string(const Expr& expr, VariableNamer name_of_variable, std::str
 std::string to_string(Scalar value);
 /// A Python string literal. Bytes that are not UTF-8 are written as "\xff".
 std::string in_quotes(std::string_view text);
+/// Whether Python reserves the word.
+bool is_keyword(std::string_view word);
 
 /// In the syntax of the kernel script. Variables get unique names that depend only on their own names and their order,
 /// so two functions print alike exactly when they are the same code.

@@ -4,8 +4,7 @@
 #include <atomic>
 #include <unordered_map>
 
-#include "loop/algebra/choice.h"
-#include "loop/algebra/division.h"
+#include "loop/algebra/canonical.h"
 #include "loop/algebra/prove.h"
 #include "loop/arithmetic.h"
 #include "loop/traverse.h"

@@ -67,4 +67,11 @@ bool depends_on(const Expr& root, const Expr& variable) {
   return found;
 }
 
+bool is_stable(const Expr& expr) {
+  bool stable = true;
+  if (expr->is_data)
+    visit(expr, [&](const Expr& part) { stable &= part.operation() != Operation::Load && !part->is_mutable; });
+  return stable;
+}
+
 }  // namespace ferrule::loop

@@ -22,5 +22,7 @@ Expr substitute(const Expr& root, const Substitution& substitution);
 /// In order of first use.
 std::vector<Expr> variables_in(const Expr& root);
 bool depends_on(const Expr& root, const Expr& variable);
+/// Whether an expression has the same value wherever it is in scope.
+bool is_stable(const Expr& expr);
 
 }  // namespace ferrule::loop

@@ -13,8 +13,6 @@ namespace {
 
 using enum Operation;
 
-bool is_address(DType dtype) { return dtype == DType::String || dtype == DType::Handle; }
-
 bool fits(Scalar literal, DType dtype) {
   if (is_float(dtype)) {
     const double rounded = literal.cast(dtype).real();

@@ -30,6 +30,24 @@ std::vector<Expr> expressions_read_by(const Stmt& stmt) {
 
 }  // namespace
 
+Expr variable_defined_by(const Stmt& stmt) {
+  return stmt.visit(Overloaded{
+      [](const Let& let) { return let.variable; },
+      [](const Allocate& allocate) { return allocate.pointer; },
+      [](const For& loop) { return loop.variable; },
+      [](const CallService& call) { return call.result; },
+      [](const WarpShuffle& shuffle) { return shuffle.result; },
+      [](const auto&) { return Expr(); },
+  });
+}
+
+std::vector<Block*> bodies_of(Stmt& stmt) {
+  if (auto* loop = std::get_if<For>(&stmt)) return {&loop->body};
+  if (auto* loop = std::get_if<While>(&stmt)) return {&loop->body};
+  if (auto* branch = std::get_if<If>(&stmt)) return {&branch->then_body, &branch->else_body};
+  return {};
+}
+
 void for_each_statement(const Block& block, FunctionRef<void(const Stmt&)> visitor) {
   for (const Stmt& stmt : block) {
     visitor(stmt);
@@ -40,6 +58,12 @@ void for_each_statement(const Block& block, FunctionRef<void(const Stmt&)> visit
       for_each_statement(branch->else_body, visitor);
     }
   }
+}
+
+bool has_statement(const Block& block, FunctionRef<bool(const Stmt&)> is_wanted) {
+  bool is_found = false;
+  for_each_statement(block, [&](const Stmt& stmt) { is_found = is_found || is_wanted(stmt); });
+  return is_found;
 }
 
 void for_each_node(const Block& block, FunctionRef<void(const Expr&)> visitor) {
@@ -54,6 +78,24 @@ void for_each_node(const Block& block, FunctionRef<void(const Expr&)> visitor) {
       pending.insert(pending.end(), node->operands.begin(), node->operands.end());
     }
   });
+}
+
+std::vector<Expr> free_variables(const Block& block) {
+  std::vector<Expr> found;
+  std::unordered_set<const ExprNode*> seen;
+  const auto use = [&](const auto& self, const Expr& expr) -> void {
+    if (!expr.defined() || !seen.insert(expr.get()).second) return;
+    if (expr.operation() == Operation::Variable) found.push_back(expr);
+    for (const Expr& operand : expr->operands) self(self, operand);
+  };
+  for_each_statement(block, [&](const Stmt& stmt) {
+    // The target of an assignment and the condition of a check come first, as they do in the text.
+    if (const auto* assign = std::get_if<Assign>(&stmt)) use(use, assign->variable);
+    if (const auto* check = std::get_if<Check>(&stmt)) use(use, check->condition);
+    for (const Expr& expr : expressions_read_by(stmt)) use(use, expr);
+    seen.insert(variable_defined_by(stmt).get());
+  });
+  return found;
 }
 
 }  // namespace ferrule::loop

@@ -1,5 +1,7 @@
 #include "ops/elementwise.h"
 
+#include <cmath>
+
 #include "graph/define_op.h"
 #include "ops/broadcast.h"
 #include "ops/sources.h"
@@ -16,8 +18,6 @@ Shape common_shape(std::span<const Input> inputs) {
   return shape;
 }
 
-bool is_number(DType dtype) { return dtype != DType::String && dtype != DType::Handle; }
-
 Values operands(Term a, Term b) {
   return {a.value ? a.value : scalar_like(b.value, a.number), b.value ? b.value : scalar_like(a.value, b.number)};
 }
@@ -29,7 +29,7 @@ TensorType Elementwise::infer(Inference& inference, std::span<const TensorType> 
   const DType dtype = inputs.back().dtype;
   const bool is_select = function == Operation::Select;
   if (is_select) inference.require_dtype(inputs[0], DType::Bool, "the condition");
-  if (!is_number(dtype) && !is_select) throw model_error("{} takes numbers, not a {}", name(), long_name_of(dtype));
+  if (is_address(dtype) && !is_select) throw model_error("{} takes numbers, not a {}", name(), long_name_of(dtype));
   for (const TensorType& input : inputs.subspan(is_select ? 1 : 0)) {
     if (input.dtype == dtype) continue;
     throw model_error("the operands differ in type: {} and {}", long_name_of(input.dtype), long_name_of(dtype));
@@ -53,7 +53,7 @@ Formula Elementwise::lower(const Index& at, std::span<const Operand> inputs) con
 }
 
 TensorType Cast::infer(Inference&, const TensorType& x) const {
-  if (!is_number(x.dtype) || !is_number(to)) {
+  if (is_address(x.dtype) || is_address(to)) {
     throw model_error("{} cannot be cast to {}", long_name_of(x.dtype), long_name_of(to));
   }
   return {to, x.shape};
@@ -62,7 +62,7 @@ TensorType Cast::infer(Inference&, const TensorType& x) const {
 Formula Cast::lower(const Index& at, const Operand& x) const { return loop::cast(to, x(at)); }
 
 TensorType Bitcast::infer(Inference&, const TensorType& x) const {
-  if (!is_number(x.dtype) || !is_number(to) || bits_of(x.dtype) != bits_of(to)) {
+  if (is_address(x.dtype) || is_address(to) || bits_of(x.dtype) != bits_of(to)) {
     throw model_error("the bits of {} cannot be read as {}", long_name_of(x.dtype), long_name_of(to));
   }
   return {to, x.shape};
@@ -84,6 +84,18 @@ Value not_equal(Term a, Term b) { return elementwise(Operation::NotEqual, operan
 Value select(Value condition, Term a, Term b) {
   const Values sides = operands(a, b);
   return elementwise(Operation::Select, {condition, sides[0], sides[1]});
+}
+
+// Both divide out the error that rounding `u` made.
+
+Value log1p(Value x) {
+  const Value u = 1 + x;
+  return select(equal(u, 1) | equal(u, INFINITY), x, log(u) * (x / (u - 1)));
+}
+
+Value expm1(Value x) {
+  const Value u = exp(x);
+  return select(equal(u, 1), x, select(abs(x) < 1, (u - 1) * (x / log(u)), u - 1));
 }
 
 void add_elementwise_ops(OpTable& table) {

@@ -70,6 +70,12 @@ inline Value sigmoid(Value x) { return elementwise(loop::Operation::Sigmoid, {x}
 inline Value sin(Value x) { return elementwise(loop::Operation::Sin, {x}); }
 inline Value cos(Value x) { return elementwise(loop::Operation::Cos, {x}); }
 
+// These keep their precision near zero, where the plain formula cancels.
+/// log(1 + x)
+Value log1p(Value x);
+/// exp(x) - 1
+Value expm1(Value x);
+
 }  // namespace ferrule::ops
 
 // Beside Value, where argument lookup finds them. `==` compares handles: see `equal`.

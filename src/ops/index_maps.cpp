@@ -94,7 +94,7 @@ Formula Slice::lower(const Index& at, const Operand& x) const {
 TensorType Concat::infer(Inference& inference, std::span<const TensorType> parts) const {
   if (parts.empty()) throw model_error("it needs at least one input");
   TensorType result = parts.front();
-  if (axis < 0 || axis >= result.rank()) throw model_error("a tensor of rank {} has no axis {}", result.rank(), axis);
+  require_axis(axis, result.rank());
   for (const TensorType& part : parts.subspan(1)) {
     inference.require_dtype(part, result.dtype, "every part");
     inference.require_rank(part, result.rank(), "every part");

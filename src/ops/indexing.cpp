@@ -19,7 +19,7 @@ Expr from_start(const Expr& index, const Dim& size) { return loop::select(index 
 Expr held_inside(const Expr& index, const Dim& size) { return loop::max(loop::min(index, size - 1), 0); }
 
 void require_indexable(Inference& inference, const TensorType& x, const TensorType& indices, int64_t axis) {
-  if (axis < 0 || axis >= x.rank()) throw model_error("a tensor of rank {} has no axis {}", x.rank(), axis);
+  require_axis(axis, x.rank());
   inference.require_dtype(indices, DType::I64, "the indices");
   inference.require(x.shape[axis] > 0 || product(indices.shape) == 0, "an axis of size 0 cannot be indexed");
 }

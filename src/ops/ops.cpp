@@ -16,7 +16,6 @@ void add_matmul_ops(OpTable& table);
 void add_packed_matmul_ops(OpTable& table);
 void add_window_ops(OpTable& table);
 void add_require_ops(OpTable& table);
-void add_log_scan_ops(OpTable& table);
 void add_quantization_ops(OpTable& table);
 void add_control_flow_ops(OpTable& table);
 void add_library_ops(OpTable& table);
@@ -45,7 +44,6 @@ const OpTable& builtin_ops() {
     add_packed_matmul_ops(table);
     add_window_ops(table);
     add_require_ops(table);
-    add_log_scan_ops(table);
     add_quantization_ops(table);
     add_control_flow_ops(table);
     add_library_ops(table);

@@ -40,7 +40,7 @@ Value random_words(GraphBuilder& graph, const Shape& shape, std::optional<int64_
 }  // namespace
 
 std::vector<TensorType> Draw::infer(Inference& inference) const {
-  if (!symbol.defined() || symbol.operation() != loop::Operation::Variable) throw model_error("it needs a symbol");
+  if (!symbol.defined() || !is_symbol(symbol)) throw model_error("it needs a symbol");
   inference.bound_symbols = {symbol};
   return {};
 }

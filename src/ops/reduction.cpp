@@ -39,7 +39,7 @@ DType Reduce::accumulator(DType dtype) const {
 
 TensorType Scan::infer(Inference&, const TensorType& x) const {
   require_combinable(combine, x.dtype);
-  if (axis < 0 || axis >= x.rank()) throw model_error("a tensor of rank {} has no axis {}", x.rank(), axis);
+  require_axis(axis, x.rank());
   return x;
 }
 
@@ -53,6 +53,36 @@ void Scan::emit(ProcedureWriter& writer, const Stored& result, const Operand& x)
       at[axis] = k;
       code.assign(total, loop::apply(combine, {total, loop::cast(total.dtype(), x(at))}));
       code.store(result.buffer(), result.offset(at), loop::cast(x.dtype, total));
+    });
+  });
+}
+
+TensorType LogScan::infer(Inference&, const TensorType& x) const {
+  if (!is_float(x.dtype)) throw model_error("it takes floats, not {}", to_string(x));
+  require_axis(axis, x.rank());
+  return x;
+}
+
+void LogScan::emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const {
+  loop::Builder& code = writer.code;
+  // exp(a - b), which is 1 also when both are the same infinity.
+  const auto ratio = [](const Expr& a, const Expr& b) {
+    return loop::select(a == b, 1.0, loop::apply(loop::Operation::Exp, {a - b}));
+  };
+  Shape lines = x.shape;
+  lines[axis] = 1;
+  writer.for_each(lines, {}, [&](Index at) {
+    // The sum so far is total * exp(peak). Doubles keep the small terms that follow a large one.
+    const Expr peak = code.local("peak", identity_element(loop::Operation::Max, DType::F64));
+    const Expr total = code.local("total", loop::constant(DType::F64, 0));
+    code.repeat("k", x.shape[axis], [&](const Expr& k) {
+      at[axis] = k;
+      const Expr element = code.let("element", loop::cast(DType::F64, x(at)));
+      const Expr new_peak = code.let("new_peak", loop::max(peak, element));
+      code.assign(total, total * ratio(peak, new_peak) + ratio(element, new_peak));
+      code.assign(peak, new_peak);
+      code.store(result.buffer(), result.offset(at),
+                 loop::cast(x.dtype, peak + loop::apply(loop::Operation::Log, {total})));
     });
   });
 }
@@ -74,6 +104,8 @@ Value scan(loop::Operation combine, Value x, int64_t axis) {
   return add_node(Scan{combine, normalise_axis(axis, x.rank())}, {x});
 }
 
-void add_reduction_ops(OpTable& table) { add_ops<Reduce, Scan>(table); }
+Value log_scan(Value x, int64_t axis) { return add_node(LogScan{normalise_axis(axis, x.rank())}, {x}); }
+
+void add_reduction_ops(OpTable& table) { add_ops<Reduce, Scan, LogScan>(table); }
 
 }  // namespace ferrule::ops

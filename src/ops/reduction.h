@@ -31,6 +31,16 @@ struct Scan {
   void emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const;
 };
 
+/// The logarithm of the running sum of exp(x) along one axis, with no overflow on the way.
+struct LogScan {
+  static constexpr std::string_view name = "log_scan";
+  int64_t axis = 0;
+  static constexpr auto fields = std::tuple{field("axis", &LogScan::axis)};
+
+  TensorType infer(Inference& inference, const TensorType& x) const;
+  void emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const;
+};
+
 // A negative axis counts from the end. Reduced axes stay with size 1: see `squeeze`.
 Value reduce(loop::Operation combine, Value x, Axes axes);
 inline Value reduce_sum(Value x, Axes axes) { return reduce(loop::Operation::Add, x, std::move(axes)); }
@@ -38,5 +48,6 @@ inline Value reduce_max(Value x, Axes axes) { return reduce(loop::Operation::Max
 inline Value reduce_min(Value x, Axes axes) { return reduce(loop::Operation::Min, x, std::move(axes)); }
 Value reduce_mean(Value x, Axes axes);
 Value scan(loop::Operation combine, Value x, int64_t axis);
+Value log_scan(Value x, int64_t axis);
 
 }  // namespace ferrule::ops

@@ -39,7 +39,7 @@ Value expand_elementwise(const script::Script& script, const script::Definition&
   std::unordered_map<Expr, Value, loop::ExprHash, loop::ExprSame> values;
   Shape shape;
   for (const Value input : inputs) {
-    if (input.dtype() >= DType::String) throw model_error("an elementwise function takes only numbers");
+    if (is_address(input.dtype())) throw model_error("an elementwise function takes only numbers");
     values[elements.emplace_back(loop::variable("x", input.dtype()))] = input;
     shape = broadcast_shape(shape, input.shape());
   }

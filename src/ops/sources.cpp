@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/contents.h"
 #include "graph/define_op.h"
 #include "loop/simplify.h"
 #include "ops/elementwise.h"
@@ -38,7 +39,7 @@ std::vector<TensorType> ReadSizes::infer(Inference& inference, const TensorType&
   inference.require_dtype(x, DType::I64, "the sizes");
   inference.require_equal(product(x.shape), loop::simplify(symbols.size()), "element count");
   for (const Dim& symbol : symbols) {
-    if (symbol.operation() != loop::Operation::Variable) throw model_error("only a symbol can be bound");
+    if (!is_symbol(symbol)) throw model_error("only a symbol can be bound");
   }
   inference.bound_symbols = symbols;
   return {};
@@ -73,16 +74,13 @@ Value iota(GraphBuilder& graph, const Dim& count) { return graph.add(Op::of(Iota
 std::vector<Dim> read_sizes(Value x, loop::Interval bounds) {
   x = cast(x, DType::I64);
   if (x.contents()) return *x.contents();
-  std::vector<Dim> sizes;
-  if (const Tensor& known = x.constant()) {
-    for (int64_t i = 0; i < known.size(); ++i) sizes.emplace_back(known.at(i));
-    return sizes;
-  }
+  if (x.constant()) return elements_of(x.constant());
   const auto count = product(x.shape()).integer();
   if (!count) {
     throw unsupported_error("a list of sizes has the shape {}, which leaves a rank open", to_string(x.shape()))
         .with_help("fix that dimension with the `shapes` option");
   }
+  std::vector<Dim> sizes;
   for (int64_t i = 0; i < *count; ++i) sizes.push_back(x.builder().new_symbol("size", bounds));
   if (!sizes.empty()) x.builder().add(Op::of(ReadSizes{sizes}), {x});
   return sizes;

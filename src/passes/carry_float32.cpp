@@ -8,7 +8,6 @@
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/indexing.h"
-#include "ops/log_scan.h"
 #include "ops/matmul.h"
 #include "ops/nn/activation.h"
 #include "ops/nn/attention.h"

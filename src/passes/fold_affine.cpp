@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "base/finite.h"
+#include "base/tensor.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"

@@ -7,7 +7,7 @@
 #include "os/guard_pages.h"
 #include "runtime/cuda/device_code.h"
 #include "runtime/cuda/tensors.h"
-#include "runtime/run_pool.h"
+#include "runtime/execution/run_pool.h"
 
 namespace ferrule::runtime {
 namespace {

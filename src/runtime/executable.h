@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "runtime/artifact.h"
-#include "runtime/library_calls.h"
+#include "runtime/execution/library_calls.h"
 #include "runtime/loader.h"
 #include "runtime/settings.h"
 

@@ -6,8 +6,8 @@
 #include "os/float_mode.h"
 #include "os/log.h"
 #include "runtime/cuda/tensors.h"
+#include "runtime/execution/stopping.h"
 #include "runtime/format/format.h"
-#include "runtime/stopping.h"
 
 namespace ferrule::runtime {
 

@@ -124,7 +124,7 @@ void conform_inputs(std::span<const Port> inputs, std::span<ffi::Any> values) {
 }
 
 std::optional<Tensor> convert_exactly(const Tensor& tensor, DType dtype) {
-  if (tensor.size() > 0 && (tensor.dtype() >= DType::String || dtype >= DType::String)) return std::nullopt;
+  if (tensor.size() > 0 && (is_address(tensor.dtype()) || is_address(dtype))) return std::nullopt;
   Tensor result = Tensor::allocate(dtype, tensor.shape());
   for (int64_t i = 0; i < tensor.size(); ++i) {
     result.set(i, tensor.at(i));

@@ -1,8 +1,8 @@
 #include "runtime/settings.h"
 
 #include "base/error.h"
-#include "runtime/memory_budget.h"
-#include "runtime/thread_pool.h"
+#include "runtime/memory/memory_budget.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace ferrule::runtime {
 

@@ -5,8 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-
-#include "runtime/profile.h"
+#include <vector>
 
 /// What a caller chooses about running: for a whole model, and for one run.
 namespace ferrule::runtime {
@@ -43,6 +42,18 @@ inline constexpr Deadline no_deadline = Deadline::max();
 
 /// That many seconds from now. Throws an input error for a number that is negative or NaN.
 Deadline deadline_after(double seconds);
+
+/// One call of a step of the description.
+struct StepCall {
+  int64_t step;
+  std::chrono::steady_clock::time_point start;
+  std::chrono::steady_clock::time_point end;
+
+  double seconds() const { return std::chrono::duration<double>(end - start).count(); }
+};
+
+/// The calls of one run, in order. A run that is given it replaces what it holds.
+using Profile = std::vector<StepCall>;
 
 /// A run that is stopped throws an error of the kind Cancelled.
 struct RunOptions {

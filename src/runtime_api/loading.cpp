@@ -1,5 +1,5 @@
 #include "runtime/format/format.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 #include "runtime_api/boundary.h"
 #include "runtime_api/model_handle.h"
 

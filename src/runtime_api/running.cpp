@@ -28,7 +28,7 @@ std::vector<ffi::Any> room_for_inputs(const runtime::Model& model, size_t count)
 ffi::Any view_of(const FerruleTensor& tensor, const runtime::Port& port) try {
   if (tensor.dtype == nullptr) return {};
   const std::optional<DType> dtype = dtype_named(tensor.dtype);
-  if (!dtype || *dtype >= DType::String) throw input_error("\"{}\" is not a numeric element type", tensor.dtype);
+  if (!dtype || is_address(*dtype)) throw input_error("\"{}\" is not a numeric element type", tensor.dtype);
   if (tensor.rank > max_rank) throw input_error("its rank is {}, and the limit is {}", tensor.rank, max_rank);
   const std::span shape = given(tensor.shape, tensor.rank, "shape");
   if (byte_size(*dtype, shape) > 0) given(tensor.data, "data");

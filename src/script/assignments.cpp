@@ -41,7 +41,7 @@ void KernelReader::read_assignment(const Syntax& target, const Syntax& value, St
 }
 
 Expr KernelReader::named(const std::string& name, const Expr& value) {
-  return is_integer(value.dtype()) && value->weight <= 32 && is_stable(value) ? value : code.let(name, value);
+  return is_integer(value.dtype()) && value->weight <= 32 && loop::is_stable(value) ? value : code.let(name, value);
 }
 
 void KernelReader::assign(const Syntax& target, Expr value, Statements rest) {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "loop/free_variables.h"
 #include "loop/gpu.h"
 #include "loop/simplify.h"
 #include "loop/traverse.h"
+#include "loop/walk.h"
 #include "script/kernel_reader.h"
 
 namespace ferrule::script {

@@ -34,21 +34,12 @@ Expr tidied(const Expr& index) {
 
 /// The finite ends of a type.
 Scalar limit_of(DType dtype, bool is_highest) {
-  const double largest = !is_float(dtype)      ? HUGE_VAL
-                         : dtype == DType::F64 ? std::numeric_limits<double>::max()
-                         : dtype == DType::F32 ? std::numeric_limits<float>::max()
-                                               : format_of(dtype).largest();
+  const double largest = is_float(dtype) ? format_of(dtype).largest() : HUGE_VAL;
   return dtype == DType::Bool ? Scalar::of_integer(dtype, is_highest)
                               : Scalar::of_real(dtype, is_highest ? largest : -largest);
 }
 
 }  // namespace
-
-bool is_stable(const Expr& expr) {
-  bool stable = true;
-  loop::visit(expr, [&](const Expr& part) { stable &= part.operation() != Operation::Load && !part->is_mutable; });
-  return stable;
-}
 
 Expr widened_to(loop::Type type, const Expr& value) {
   if (!value->is_literal && loop::promote(type.dtype, value.dtype()) != type.dtype) {
@@ -167,7 +158,7 @@ Expr ExpressionReader::read_condition(const Syntax& syntax) {
 loop::Type ExpressionReader::read_type(const Syntax& written) {
   const Syntax& syntax = resolved(written);
   const std::optional<loop::Type> type = type_named(syntax.is(Kind::String) ? syntax.text : script.member(syntax));
-  if (!type || type->dtype >= DType::String || (type->dtype != DType::Bool && bits_of(type->dtype) < 8)) {
+  if (!type || is_address(type->dtype) || (type->dtype != DType::Bool && bits_of(type->dtype) < 8)) {
     throw syntax.error("expected a type, such as T.float32 or \"int8x16\"");
   }
   if (type->is_vector()) require_one_iteration(syntax);
@@ -176,7 +167,7 @@ loop::Type ExpressionReader::read_type(const Syntax& written) {
 
 ExpressionReader::Range ExpressionReader::read_range(const Syntax& call) {
   const auto arguments = arguments_of(call, {"start", "stop", "step", "annotations"}, 1);
-  const auto once = [&](const Expr& value) { return is_stable(value) ? value : code.let("limit", value); };
+  const auto once = [&](const Expr& value) { return loop::is_stable(value) ? value : code.let("limit", value); };
   const Expr first =
       arguments[1] != nullptr ? once(read_index(*arguments[0])) : Expr(Scalar::of_integer(DType::I64, 0));
   const Expr stop = once(read_index(*arguments[arguments[1] != nullptr ? 1 : 0]));
@@ -213,7 +204,7 @@ Expr ExpressionReader::join(std::string_view symbol, const Expr& left, FunctionR
   const bool is_and = symbol == "and";
   const Expr right = guarded(left, is_and, read_right);
   if (right.dtype() != DType::Bool) throw model_error("a condition must be bool, not {}", to_string(right.type()));
-  if (left.lanes() > 1 || is_stable(right)) return apply_operator(symbol, {left, right});
+  if (left.lanes() > 1 || loop::is_stable(right)) return apply_operator(symbol, {left, right});
   return is_and ? loop::if_then_else(left, right, false) : loop::if_then_else(left, true, right);
 }
 

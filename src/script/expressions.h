@@ -102,8 +102,6 @@ class ExpressionReader {
   int depth_ = 0;
 };
 
-/// Whether it has one value wherever it is in scope.
-bool is_stable(const loop::Expr& expr);
 /// For a variable that keeps its type. A literal adapts and a narrower type widens, but nothing is cut silently.
 loop::Expr widened_to(loop::Type type, const loop::Expr& value);
 

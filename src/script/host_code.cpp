@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "loop/free_variables.h"
 #include "loop/gpu.h"
 #include "loop/walk.h"
 #include "script/launch.h"
@@ -14,17 +13,6 @@ namespace ferrule::script {
 using namespace loop;
 
 namespace {
-
-bool is_launch(const Stmt& stmt) {
-  return std::holds_alternative<For>(stmt) && is_over_blocks(std::get<For>(stmt).kind);
-}
-
-std::vector<Block*> bodies_of(Stmt& stmt) {
-  if (auto* loop = std::get_if<For>(&stmt)) return {&loop->body};
-  if (auto* loop = std::get_if<While>(&stmt)) return {&loop->body};
-  if (auto* branch = std::get_if<If>(&stmt)) return {&branch->then_body, &branch->else_body};
-  return {};
-}
 
 Block without_bodies(Stmt stmt) {
   for (Block* body : bodies_of(stmt)) body->clear();

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/tensor.h"
-#include "loop/free_variables.h"
 #include "loop/gpu.h"
 #include "loop/traverse.h"
 #include "loop/walk.h"
@@ -16,14 +15,6 @@ namespace ferrule::script {
 using namespace loop;
 
 namespace {
-
-bool has_meeting(const Block& block) {
-  bool found = false;
-  for_each_statement(block, [&](const Stmt& stmt) {
-    found = found || std::holds_alternative<Barrier>(stmt) || std::holds_alternative<WarpShuffle>(stmt);
-  });
-  return found;
-}
 
 class BlockWriter {
  public:
@@ -121,7 +112,7 @@ class BlockWriter {
         end_stretch();
         const Expr warp = floor_div(launch_.thread_number(), warp_size);
         stretch.emplace_back(Let{shuffle->result, kept(given, warp * warp_size + cast(DType::I64, shuffle->lane))});
-      } else if (has_meeting({stmt})) {
+      } else if (has_statement<Barrier, WarpShuffle>({stmt})) {
         end_stretch();
         write_around_meeting(stmt);
       } else {

@@ -25,8 +25,7 @@ void KernelReader::call_packed(const Syntax& call, int64_t result_count) {
     }
     const Expr value = read(argument);
     if (value.lanes() > 1) throw argument.error("a vector cannot be passed to a packed function");
-    const Expr word = is_float(value.dtype()) ? bitcast(DType::I64, cast(DType::F64, value)) : cast(DType::I64, value);
-    code.call_service("pass_number", {static_cast<int64_t>(value.dtype()), word});
+    code.call_service("pass_number", {static_cast<int64_t>(value.dtype()), loop::to_word(value)});
   }
   const std::string& name = resolved(call[1]).text;
   const int64_t function = std::ranges::find(functions_, name) - functions_.begin();
@@ -42,7 +41,7 @@ void KernelReader::assign_packed(const Syntax& target, const Syntax& call, State
   if (const Syntax* type = annotation_of(target)) dtype = read_type(*type).dtype;
   if (target.is(Kind::Name) && scope.names.contains(target.text)) dtype = read(target).dtype();
   const Expr word = code.call_service("take_number", {static_cast<int64_t>(dtype)});
-  assign(target, cast(dtype, is_float(dtype) ? bitcast(DType::F64, word) : word), rest);
+  assign(target, loop::from_word(dtype, word), rest);
 }
 
 void KernelReader::copy_result(const Syntax& target, const Binding& buffer) {

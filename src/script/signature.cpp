@@ -5,6 +5,7 @@
 
 #include "base/tensor.h"
 #include "loop/simplify.h"
+#include "loop/traverse.h"
 #include "script/kernel_reader.h"
 
 namespace ferrule::script {
@@ -85,7 +86,7 @@ void KernelReader::declare_size(const std::string& name) {
 
 void KernelReader::match(Parameter& parameter, const std::string& name, const Syntax& shape, const Syntax* dtype) {
   const Binding binding = read_buffer(parameter.variable, shape, dtype, /*declares_sizes=*/true);
-  if (!std::ranges::all_of(binding.array->shape, is_stable))
+  if (!std::ranges::all_of(binding.array->shape, loop::is_stable))
     throw shape.error("a shape cannot depend on a buffer's elements");
   parameter.type = *binding.array;
   scope.names[name] = binding;

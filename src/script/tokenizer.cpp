@@ -7,6 +7,8 @@
 #include <charconv>
 #include <limits>
 
+#include "loop/printer.h"
+
 namespace ferrule::script {
 namespace {
 
@@ -19,12 +21,6 @@ constexpr auto punctuation = std::to_array<std::string_view>({
     "...", "//=", "**=", "<<=", ">>=",
     "//", "**", "<<", ">>", "<=", ">=", "==", "!=", ":=", "->", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=",
     "(", ")", "[", "]", "{", "}", ",", ":", ";", ".", "=", "@", "+", "-", "*", "/", "%", "&", "|", "^", "~", "<", ">",
-});
-
-constexpr auto keywords = std::to_array<std::string_view>({
-    "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue", "def", "del",
-    "elif", "else", "except", "finally", "for", "from", "global", "if", "import", "in", "is", "lambda", "nonlocal",
-    "not", "or", "pass", "raise", "return", "try", "while", "with", "yield",
 });
 // clang-format on
 
@@ -105,7 +101,7 @@ class Tokenizer {
       token.text = read_string(/*is_raw=*/true);
     } else if (is_word_part(peek())) {
       while (is_word_part(peek())) token.text += take();
-      token.kind = is_keyword(token.text) ? Keyword : Name;
+      token.kind = loop::is_keyword(token.text) ? Keyword : Name;
     } else if (peek() == '"' || peek() == '\'') {
       token.kind = String;
       token.text = read_string();
@@ -218,7 +214,5 @@ PlacedError error_at(Position position, std::string_view cause) { return error_a
 PlacedError error_at(Position position, const Error& error) { return {position, error}; }
 
 std::vector<Token> tokenize(std::string_view source) { return Tokenizer(source).run(); }
-
-bool is_keyword(std::string_view word) { return std::ranges::binary_search(keywords, word); }
 
 }  // namespace ferrule::script

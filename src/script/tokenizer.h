@@ -52,6 +52,4 @@ struct Token {
 /// Every statement ends in a Newline, every Indent has its Dedent, and the last token is End.
 std::vector<Token> tokenize(std::string_view source);
 
-bool is_keyword(std::string_view word);
-
 }  // namespace ferrule::script

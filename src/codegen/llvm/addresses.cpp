@@ -1,4 +1,4 @@
-#include "codegen/llvm/addresses.h"
+#include "codegen/llvm/expressions.h"
 
 #include <algorithm>
 #include <utility>

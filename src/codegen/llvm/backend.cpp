@@ -1,6 +1,6 @@
 // LLVM's C API cannot leave a pass out, so this file uses the C++ one.
 
-#include "codegen/llvm/backend.h"
+#include "codegen/llvm/machine.h"
 
 #include <llvm/ADT/SmallString.h>
 #include <llvm/IR/LegacyPassManager.h>

@@ -1,4 +1,4 @@
-#include "codegen/llvm/captures.h"
+#include "codegen/llvm/functions.h"
 
 #include <algorithm>
 #include <map>
@@ -13,16 +13,6 @@ using namespace loop;
 namespace {
 
 using Ids = std::set<uint64_t>;
-
-Expr variable_defined_by(const Stmt& stmt) {
-  return stmt.visit(Overloaded{
-      [](const Let& let) { return let.variable; },
-      [](const Allocate& allocate) { return allocate.pointer; },
-      [](const For& loop) { return loop.variable; },
-      [](const CallService& call) { return call.result; },
-      [](const auto&) { return Expr(); },
-  });
-}
 
 /// The parameters and stack buffers that a pointer may have been computed from.
 class Origins {

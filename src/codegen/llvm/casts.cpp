@@ -1,4 +1,4 @@
-#include "codegen/llvm/casts.h"
+#include "codegen/llvm/instructions.h"
 
 #include <algorithm>
 #include <cmath>

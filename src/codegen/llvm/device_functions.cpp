@@ -1,4 +1,4 @@
-#include "codegen/llvm/device_functions.h"
+#include "codegen/llvm/functions.h"
 
 #include <array>
 #include <utility>
@@ -23,10 +23,7 @@ enum HiddenParameter : uint8_t { FaultAddress, Step, HiddenCount };
 /// Whether a statement could see, or spoil, the work of the launches before it.
 bool touches_memory(const Stmt& stmt) {
   const Block block = {stmt};
-  bool found = false;
-  for_each_statement(block, [&](const Stmt& part) {
-    found = found || std::holds_alternative<Store>(part) || std::holds_alternative<Check>(part);
-  });
+  bool found = has_statement<Store, Check>(block);
   for_each_node(block, [&](const Expr& node) { found = found || node.operation() == Operation::Load; });
   return found;
 }

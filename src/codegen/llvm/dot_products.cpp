@@ -1,4 +1,4 @@
-#include "codegen/llvm/dot_products.h"
+#include "codegen/llvm/instructions.h"
 
 #include <array>
 

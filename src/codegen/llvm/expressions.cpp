@@ -5,11 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "codegen/llvm/addresses.h"
-#include "codegen/llvm/casts.h"
-#include "codegen/llvm/dot_products.h"
-#include "codegen/llvm/lanewise.h"
-#include "codegen/llvm/memory.h"
+#include "codegen/llvm/instructions.h"
 #include "loop/arithmetic.h"
 #include "loop/maths/expand.h"
 #include "loop/packed.h"

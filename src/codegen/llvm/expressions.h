@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "codegen/llvm/ir.h"
+#include "loop/stmt.h"
 
 namespace ferrule::codegen {
 
@@ -60,5 +61,14 @@ class ExprEmitter {
   std::unordered_map<const loop::ExprNode*, Value> values_;
   std::vector<loop::Expr> emitted_;  ///< The keys of `values_`, in order.
 };
+
+Value emit_load(const Ir& ir, ExprEmitter& expressions, const loop::Expr& load);
+void emit_store(const Ir& ir, ExprEmitter& expressions, const loop::Store& store);
+
+/// The address of `pointer[index]` as a chain of offsets: one for each loop that it varies in, outermost first, and a
+/// constant last. Once each offset is hoisted, the accesses of an unrolled tile are a few registers and many
+/// displacements. `depth_of` gives the number of loops that an expression must stay inside.
+loop::Expr address_by_depth(const loop::Expr& pointer, const loop::Expr& index, int element_bytes,
+                            FunctionRef<int(const loop::Expr&)> depth_of);
 
 }  // namespace ferrule::codegen

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "codegen/llvm/captures.h"
 #include "codegen/llvm/statements.h"
 #include "loop/walk.h"
 #include "runtime/abi.h"

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "codegen/llvm/ir.h"
 #include "loop/stmt.h"
@@ -25,5 +26,18 @@ class Symbols {
 
 /// Adds the function, and those that its parallel loops become, to the LLVM module.
 void emit_function(const Ir& ir, const loop::Function& function, const Symbols& symbols);
+
+/// Adds a function that `loop::outline_launches` has made to the module, as a kernel that runtime/abi.h can launch.
+void emit_device_function(const Ir& ir, const loop::Function& function);
+
+/// A value that a generated function is given.
+struct Parameter {
+  loop::Expr variable;
+  /// Of a pointer: the function reaches what it points to through nothing else.
+  bool is_exclusive;
+};
+
+/// The variables that the body of a loop in `function` takes from outside the loop.
+std::vector<Parameter> captures_of(const loop::For& loop, const loop::Function& function);
 
 }  // namespace ferrule::codegen

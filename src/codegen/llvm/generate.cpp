@@ -9,9 +9,7 @@
 #include <utility>
 
 #include "codegen/library.h"
-#include "codegen/llvm/device_functions.h"
 #include "codegen/llvm/functions.h"
-#include "codegen/llvm/linker.h"
 #include "codegen/llvm/machine.h"
 #include "loop/walk.h"
 

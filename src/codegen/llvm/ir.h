@@ -16,8 +16,6 @@ namespace ferrule::codegen {
 using Value = LLVMValueRef;
 using BasicBlock = LLVMBasicBlockRef;
 
-constexpr bool is_address(DType dtype) { return dtype == DType::Handle || dtype == DType::String; }
-
 /// An LLVM module in a context of its own, and the builder that writes into it. It converts to that builder, so LLVM's
 /// own functions take it directly.
 ///

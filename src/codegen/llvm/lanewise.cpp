@@ -1,4 +1,4 @@
-#include "codegen/llvm/lanewise.h"
+#include "codegen/llvm/instructions.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "codegen/llvm/linker.h"
+#include "codegen/llvm/machine.h"
 
 #include <lld/Common/Driver.h>
 

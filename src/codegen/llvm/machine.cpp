@@ -8,7 +8,6 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "codegen/llvm/backend.h"
 
 namespace ferrule::codegen {
 namespace {

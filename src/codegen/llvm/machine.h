@@ -3,6 +3,7 @@
 #include <llvm-c/TargetMachine.h>
 
 #include <string>
+#include <vector>
 
 #include "codegen/codegen.h"
 #include "codegen/llvm/ir.h"
@@ -29,5 +30,12 @@ class Machine {
   LLVMTargetMachineRef machine_;
   bool is_cold_;
 };
+
+/// As LLVMTargetMachineEmitToMemoryBuffer, without the passes that take long and do nothing for Ferrule's code.
+std::string run_backend(LLVMTargetMachineRef machine, LLVMModuleRef module, LLVMCodeGenFileType kind);
+
+/// Links object files into a shared object, and fails if any symbol is left undefined. It needs no writable folder.
+/// lld resets LLVM's global options, so nothing else may be using LLVM meanwhile.
+std::string link_shared_object(const std::vector<std::string>& objects);
 
 }  // namespace ferrule::codegen

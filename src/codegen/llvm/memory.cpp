@@ -1,10 +1,9 @@
-#include "codegen/llvm/memory.h"
+#include "codegen/llvm/expressions.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "codegen/llvm/casts.h"
-#include "codegen/llvm/predicated.h"
+#include "codegen/llvm/instructions.h"
 #include "loop/arithmetic.h"
 #include "loop/gpu.h"
 

@@ -1,4 +1,4 @@
-#include "codegen/llvm/predicated.h"
+#include "codegen/llvm/instructions.h"
 
 #include <fmt/format.h>
 

@@ -3,10 +3,9 @@
 #include <llvm-c/DebugInfo.h>
 
 #include <array>
+#include <map>
 
 #include "base/tensor.h"
-#include "codegen/llvm/memory.h"
-#include "codegen/llvm/strides.h"
 #include "loop/gpu.h"
 #include "loop/walk.h"
 
@@ -15,14 +14,6 @@ namespace ferrule::codegen {
 using namespace loop;
 
 namespace {
-
-bool has_loop(const Block& block) {
-  bool found = false;
-  for_each_statement(block, [&](const Stmt& stmt) {
-    found = found || std::holds_alternative<For>(stmt) || std::holds_alternative<While>(stmt);
-  });
-  return found;
-}
 
 bool is_short(const For& loop) {
   return loop.begin.integer() && loop.end.integer() &&
@@ -39,6 +30,34 @@ void ask_to_unroll(const Ir& ir, Value back_edge) {
   LLVMMetadataReplaceAllUsesWith(parts[0], node);
   LLVMSetMetadata(back_edge, LLVMGetMDKindIDInContext(ir.context(), kind.data(), kind.size()),
                   LLVMMetadataAsValue(ir.context(), node));
+}
+
+Value add_counter(const Ir& ir, Value counter, int64_t step, int64_t stride) {
+  std::array blocks = {LLVMGetIncomingBlock(counter, 0), ir.block()};
+  Value factor = ir.integer(DType::I64, stride);
+  LLVMPositionBuilderBefore(ir, counter);
+  Value scaled = LLVMBuildPhi(ir, ir.type(DType::I64), "");
+  ir.move_to(blocks[0]);
+  Value first = ir.binary(LLVMMul, LLVMGetIncomingValue(counter, 0), factor);
+  ir.move_to(blocks[1]);
+  Value next = ir.binary(LLVMAdd, scaled, ir.binary(LLVMMul, ir.integer(DType::I64, step), factor));
+  LLVMAddIncoming(scaled, std::array{first, next}.data(), blocks.data(), 2);
+  return scaled;
+}
+
+/// Gives each constant multiple of a loop's counter a counter of its own, unless an addressing mode can form it.
+/// `counter` is a phi with two incoming values: from before the loop, and from the builder's block.
+void reduce_strides(const Ir& ir, Value counter, int64_t step) {
+  std::map<int64_t, Value> counters;
+  for (LLVMUseRef use = LLVMGetFirstUse(counter); use != nullptr; use = LLVMGetNextUse(use)) {
+    Value product = LLVMGetUser(use);
+    if (LLVMGetInstructionOpcode(product) != LLVMMul) continue;
+    Value factor = LLVMIsAConstantInt(LLVMGetOperand(product, 1));
+    const int64_t stride = factor == nullptr ? 0 : LLVMConstIntGetSExtValue(factor);
+    if (stride <= 8) continue;
+    if (!counters.contains(stride)) counters[stride] = add_counter(ir, counter, step, stride);
+    LLVMReplaceAllUsesWith(product, counters[stride]);
+  }
 }
 
 }  // namespace
@@ -104,7 +123,7 @@ void StmtEmitter::emit_serial(const For& loop, Value begin, Value end) {
   });
   Value next = LLVMBuildNSWAdd(ir_, index, int64(loop.step), "");
   LLVMAddIncoming(index, std::array{begin, next}.data(), std::array{before, ir_.block()}.data(), 2);
-  const bool is_innermost = !has_loop(loop.body);
+  const bool is_innermost = !has_statement<For, While>(loop.body);
   if (is_innermost && !ir_.is_gpu()) reduce_strides(ir_, index, loop.step);
   Value back_edge = LLVMBuildCondBr(ir_, ir_.compare(LLVMIntSLT, next, end), body, after);
   if (is_innermost && ir_.is_gpu() && is_short(loop)) ask_to_unroll(ir_, back_edge);

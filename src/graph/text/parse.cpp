@@ -8,6 +8,7 @@
 #include "graph/text/sizes.h"
 #include "graph/text/text.h"
 #include "graph/verify.h"
+#include "loop/printer.h"
 
 namespace ferrule {
 namespace {
@@ -18,7 +19,7 @@ using enum Syntax::Kind;
 /// `and_` stands for "and".
 std::string_view unescaped(std::string_view identifier) {
   const std::string_view stem = identifier.substr(0, identifier.size() - 1);
-  return identifier.ends_with('_') && script::is_keyword(stem) ? stem : identifier;
+  return identifier.ends_with('_') && loop::is_keyword(stem) ? stem : identifier;
 }
 
 std::string value_name_for(const std::string& identifier) { return identifier.starts_with('_') ? "" : identifier; }

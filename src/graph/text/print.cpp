@@ -15,7 +15,7 @@ using Words = std::vector<std::string>;
 
 std::string joined(const Words& words) { return fmt::to_string(fmt::join(words, ", ")); }
 
-std::string escaped(std::string_view name) { return std::string(name) + (script::is_keyword(name) ? "_" : ""); }
+std::string escaped(std::string_view name) { return std::string(name) + (loop::is_keyword(name) ? "_" : ""); }
 
 /// Hands out identifiers that are all different, and as close to the names asked for as Python allows.
 class Identifiers {

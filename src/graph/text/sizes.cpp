@@ -1,27 +1,15 @@
 #include "graph/text/sizes.h"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "graph/text/literals.h"
+#include "script/operators.h"
 
 namespace ferrule::text {
 namespace {
 
 using enum Syntax::Kind;
 using loop::Operation;
-
-// clang-format off
-constexpr auto binary_operations = std::to_array<std::pair<std::string_view, Operation>>({
-    {"+", Operation::Add}, {"-", Operation::Sub}, {"*", Operation::Mul}, {"/", Operation::Div},
-    {"//", Operation::FloorDiv}, {"%", Operation::FloorMod},
-    {"and", Operation::And}, {"or", Operation::Or}, {"&", Operation::And}, {"|", Operation::Or}, {"^", Operation::Xor},
-    {"<<", Operation::ShiftLeft}, {">>", Operation::ShiftRight},
-    {"==", Operation::Equal}, {"!=", Operation::NotEqual},
-    {"<", Operation::Less}, {"<=", Operation::LessEqual}, {">", Operation::Less}, {">=", Operation::LessEqual},
-});
-// clang-format on
 
 Dim read_literal(const Syntax& syntax) {
   if (is_real(syntax)) return read_scalar(syntax, DType::F64).real();
@@ -30,7 +18,7 @@ Dim read_literal(const Syntax& syntax) {
 
 DType read_numeric_dtype(const Syntax& syntax) {
   const DType dtype = read_dtype(syntax);
-  if (dtype == DType::String || dtype == DType::Handle) throw syntax.error("expected a numeric type");
+  if (is_address(dtype)) throw syntax.error("expected a numeric type");
   return dtype;
 }
 
@@ -107,13 +95,9 @@ Dim SizeReader::read_name(const Syntax& syntax) {
 Dim SizeReader::read_operator(const Syntax& syntax) {
   std::vector<Dim> operands;
   for (const Syntax& operand : syntax.children) operands.push_back(read_dim(operand));
-  Operation operation = syntax.text == "-" ? Operation::Neg : Operation::Not;
   if (operands.size() == 1 && syntax.text == "+") return operands[0];
-  if (operands.size() == 2) {
-    operation =
-        std::ranges::find(binary_operations, syntax.text, [](const auto& entry) { return entry.first; })->second;
-    if (syntax.text == ">" || syntax.text == ">=") std::swap(operands[0], operands[1]);
-  }
+  const auto [operation, is_mirrored] = script::operation_of(syntax.text, operands.size());
+  if (is_mirrored) std::swap(operands[0], operands[1]);
   return script::at(syntax.position, [&] { return loop::apply(operation, operands); });
 }
 

@@ -6,7 +6,6 @@
 
 #include "ffi/function.h"
 #include "loop/printer.h"
-#include "script/tokenizer.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -27,7 +26,7 @@ ffi::Any packed(const T& value) {
 
 bool is_identifier(const std::string& name) {
   const auto is_word_part = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  return !name.empty() && name[0] > '9' && std::ranges::all_of(name, is_word_part) && !script::is_keyword(name);
+  return !name.empty() && name[0] > '9' && std::ranges::all_of(name, is_word_part) && !loop::is_keyword(name);
 }
 
 }  // namespace

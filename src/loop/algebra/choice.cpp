@@ -1,4 +1,4 @@
-#include "loop/algebra/choice.h"
+#include "loop/algebra/canonical.h"
 
 #include <algorithm>
 

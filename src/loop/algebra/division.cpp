@@ -1,4 +1,4 @@
-#include "loop/algebra/division.h"
+#include "loop/algebra/canonical.h"
 
 #include <algorithm>
 #include <numeric>

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "loop/arithmetic.h"
+#include "loop/fold.h"
 
 // The polynomials are minimax fits, weighted by their effect on the final result. They were found by iteratively
 // reweighted least squares (Lawson's method) on 600 Chebyshev nodes. For float32, each coefficient was rounded in turn,
@@ -223,7 +224,7 @@ Expr sin(const Expr& x) { return sine_or_cosine(Operation::Sin, x); }
 Expr cos(const Expr& x) { return sine_or_cosine(Operation::Cos, x); }
 
 Expr pow(const Expr& x, const Expr& y) {
-  if (const auto known = (y.operation() == Operation::Splat ? y.operand(0) : y).constant()) {
+  if (const auto known = uniform_constant(y)) {
     const double exponent = known->real();
     if (exponent == 1) return x;
     if (exponent == 2) return x * x;

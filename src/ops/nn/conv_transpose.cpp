@@ -2,7 +2,7 @@
 #include <cmath>
 #include <utility>
 
-#include "base/finite.h"
+#include "base/tensor.h"
 #include "graph/match.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"

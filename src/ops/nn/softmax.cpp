@@ -1,7 +1,7 @@
 #include "ops/nn/softmax.h"
 
 #include "graph/define_op.h"
-#include "ops/near_zero.h"
+#include "ops/elementwise.h"
 #include "ops/nn/common.h"
 #include "ops/reduction.h"
 

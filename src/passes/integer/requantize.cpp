@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/finite.h"
+#include "base/tensor.h"
 #include "ops/nn/common.h"
 #include "passes/integer/codes.h"
 #include "passes/integer/rules.h"

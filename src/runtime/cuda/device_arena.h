@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/queue.h"
-#include "runtime/memory_budget.h"
+#include "runtime/memory/memory_budget.h"
 
 namespace ferrule::cuda {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/cuda/tensors.h"
-#include "runtime/run.h"
+#include "runtime/execution/run.h"
 #include "target/target.h"
 
 namespace ferrule::cuda {
@@ -99,7 +99,7 @@ void DeviceRun::launch(std::span<const int64_t> arguments) {
 }
 
 Tensor DeviceRun::on_callers_side(size_t output, const Tensor& tensor) {
-  const bool belongs_on_device = returns_on_device_ && tensor.dtype() < DType::String;
+  const bool belongs_on_device = returns_on_device_ && !is_address(tensor.dtype());
   if ((tensor.side() == Side::Device) == belongs_on_device) return tensor;
   if (belongs_on_device) {
     Tensor copy = make_output(output, tensor.dtype(), tensor.shape());

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/cuda/memory.h"
-#include "runtime/services.h"
+#include "runtime/execution/services.h"
 
 namespace ferrule::cuda {
 

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "runtime/cuda/context.h"
-#include "runtime/memory_budget.h"
+#include "runtime/memory/memory_budget.h"
 
 namespace ferrule::cuda {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "os/guard_pages.h"
 #include "runtime/cuda/context.h"
-#include "runtime/memory_budget.h"
+#include "runtime/memory/memory_budget.h"
 
 namespace ferrule::cuda {
 namespace {

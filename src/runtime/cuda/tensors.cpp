@@ -27,8 +27,7 @@ bool is_on_device(const ffi::Any& value) {
 
 Tensor to_device(const Tensor& tensor) {
   if (tensor.side() == Side::Device) return tensor;
-  if (tensor.dtype() >= DType::String)
-    throw input_error("a tensor of {} cannot be on a GPU", long_name_of(tensor.dtype()));
+  if (is_address(tensor.dtype())) throw input_error("a tensor of {} cannot be on a GPU", long_name_of(tensor.dtype()));
   const CurrentContext context;
   const DeviceMemory memory = allocate_to_hand_out(tensor.bytes(), "a tensor");
   Tensor copy(tensor.dtype(), tensor.shape(), memory.get(), memory, Side::Device);

@@ -53,7 +53,7 @@ void validate(const Description& description, const Signature& signature) {
 void validate_device_parts(const Artifact& artifact) {
   const bool may_have_any = has_gpu(artifact.target);
   for (const size_t place : artifact.description.device_weights) {
-    require(may_have_any && place < artifact.weights.size() && artifact.weights[place].dtype() < DType::String,
+    require(may_have_any && place < artifact.weights.size() && !is_address(artifact.weights[place].dtype()),
             "a weight on the GPU");
   }
   // The driver takes both as C strings.

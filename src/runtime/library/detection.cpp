@@ -3,7 +3,7 @@
 #include <iterator>
 
 #include "ffi/registry.h"
-#include "runtime/calling_run.h"
+#include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {

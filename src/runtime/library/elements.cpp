@@ -6,7 +6,7 @@
 #include <bit>
 #include <unordered_map>
 
-#include "runtime/calling_run.h"
+#include "runtime/execution/calling_run.h"
 
 namespace ferrule::runtime {
 namespace {

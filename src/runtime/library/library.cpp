@@ -1,5 +1,11 @@
 #include "runtime/library/library.h"
 
+#include <algorithm>
+
+#include "os/fork.h"
+#include "runtime/cuda/functions.h"
+#include "runtime/cuda/tensors.h"
+
 namespace ferrule::runtime {
 
 // One for each family, defined at the end of its file.
@@ -13,6 +19,8 @@ void add_sorting_functions(ffi::Registry& registry);
 void add_string_functions(ffi::Registry& registry);
 void add_tree_function(ffi::Registry& registry);
 
+namespace {
+
 void add_library(ffi::Registry& registry) {
   add_detection_functions(registry);
   add_determinant_function(registry);
@@ -23,6 +31,32 @@ void add_library(ffi::Registry& registry) {
   add_sorting_functions(registry);
   add_string_functions(registry);
   add_tree_function(registry);
+}
+
+/// Anyone may call these functions, and they read their tensors on the host.
+ffi::Function refusing_device_tensors(ffi::Function function) {
+  return ffi::Function::packed([function = std::move(function)](ffi::Arguments arguments) {
+    if (std::ranges::any_of(arguments, cuda::is_on_device)) {
+      throw input_error("expected a tensor on the host, got one on a GPU");
+    }
+    return function.call_packed(arguments);
+  });
+}
+
+ffi::Registry& with_library(ffi::Registry& registry) {
+  ffi::Registry library;
+  add_library(library);
+  for (const std::string& name : library.names()) registry.add(name, refusing_device_tensors(library.get(name)));
+  cuda::add_functions(registry);
+  return registry;
+}
+
+}  // namespace
+
+ffi::Registry& registry_with_library() {
+  const ForkDelay delay;
+  static ffi::Registry& filled = with_library(ffi::process_registry());
+  return filled;
 }
 
 }  // namespace ferrule::runtime

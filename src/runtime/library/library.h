@@ -6,8 +6,6 @@
 /// "library.*", which shipped artifacts call: a name keeps its meaning for ever.
 namespace ferrule::runtime {
 
-void add_library(ffi::Registry& registry);
-
 /// The process's registry, with those functions in it.
 ffi::Registry& registry_with_library();
 

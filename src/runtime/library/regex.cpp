@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "ffi/registry.h"
-#include "runtime/calling_run.h"
+#include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {

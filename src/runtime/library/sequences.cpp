@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "ffi/registry.h"
-#include "runtime/calling_run.h"
+#include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "ffi/registry.h"
-#include "runtime/calling_run.h"
+#include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {

@@ -7,7 +7,7 @@
 
 #include "ffi/registry.h"
 #include "os/fork.h"
-#include "runtime/calling_run.h"
+#include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
 
 namespace ferrule::runtime {

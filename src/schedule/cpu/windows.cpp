@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/finite.h"
+#include "base/tensor.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "ops/window.h"

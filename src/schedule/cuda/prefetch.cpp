@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "loop/free_variables.h"
 #include "loop/gpu.h"
 #include "loop/simplify.h"
+#include "loop/walk.h"
 #include "schedule/cuda/generators.h"
 
 namespace ferrule::cuda {

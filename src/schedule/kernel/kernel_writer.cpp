@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "loop/free_variables.h"
 #include "loop/simplify.h"
+#include "loop/walk.h"
 #include "ops/index_maps.h"
 
 namespace ferrule {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/transform_dims.h"
+#include "graph/op.h"
 #include "loop/simplify.h"
 #include "loop/traverse.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/run.h"
+#include "runtime/execution/run.h"
 
 #include <gmock/gmock.h>
 

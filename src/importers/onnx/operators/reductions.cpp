@@ -1,6 +1,5 @@
 #include "importers/common/idioms.h"
 #include "importers/onnx/operators/building_blocks.h"
-#include "ops/log_scan.h"
 #include "ops/reduction.h"
 #include "ops/require.h"
 

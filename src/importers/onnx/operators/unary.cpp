@@ -4,7 +4,7 @@
 
 #include "importers/onnx/operators/building_blocks.h"
 #include "ops/broadcast.h"
-#include "ops/near_zero.h"
+#include "ops/elementwise.h"
 
 namespace ferrule::onnx {
 namespace {
