@@ -24,8 +24,9 @@ set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule_runtime_lay
 ferrule_layer(runtime_api USES runtime)
 set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 
-# libferrule leaves this object out.
-set_property(SOURCE src/runtime_api/without_compiler.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+# libferrule leaves the first object out, and the second must be the first to include <regex>.
+set_property(SOURCE src/runtime_api/without_compiler.cpp src/runtime/library/regex.cpp
+             PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 # These work while a model loads or spend their time in the CUDA driver, and the library must stay under 1 MB.
 set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp src/os/mapped_file.cpp

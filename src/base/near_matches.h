@@ -1,16 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace ferrule {
-
-inline bool is_listed(std::span<const std::string> names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 /// The few candidates that `name` may be a slip for, nearest first. Case is ignored.
 std::vector<std::string> near_matches(std::string_view name, std::span<const std::string> candidates);

@@ -1,4 +1,4 @@
-#include "cache/entry.h"
+#include "cache/folder.h"
 
 #include "base/error.h"
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "os/private_folder.h"
+#include "runtime/format/format.h"
 
 namespace ferrule::cache {
 
@@ -50,5 +51,12 @@ class CacheFolder {
   PrivateFolder folder_;
   int64_t size_limit_;
 };
+
+/// Nothing if it is missing or any byte of it is damaged.
+std::optional<runtime::Bundle> read_entry(const CacheFolder& folder, const std::string& key,
+                                          runtime::WeightStorage storage);
+
+/// If it cannot be written, it is not.
+void write_entry(const CacheFolder& folder, const std::string& key, runtime::Bundle bundle);
 
 }  // namespace ferrule::cache

@@ -1,3 +1,4 @@
+#include "base/lists.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/inspect/report.h"

@@ -5,7 +5,7 @@
 #include "graph/op_table.h"
 #include "importers/importer.h"
 #include "ops/ops.h"
-#include "plugin_api/backend_discovery.h"
+#include "plugin_api/backends.h"
 #include "plugin_api/plugins.h"
 #include "target/target.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/lists.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/json.h"

@@ -27,10 +27,4 @@ void TimingFlags::repeat(FunctionRef<void()> once) const {
   }
 }
 
-double quantile(std::vector<double> values, double fraction) {
-  const auto place = values.begin() + std::lround(fraction * static_cast<double>(values.size() - 1));
-  std::ranges::nth_element(values, place);
-  return *place;
-}
-
 }  // namespace ferrule::cli

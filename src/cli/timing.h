@@ -27,7 +27,4 @@ struct TimingFlags {
   void repeat(FunctionRef<void()> once) const;
 };
 
-/// The value that `fraction` of the others are below.
-double quantile(std::vector<double> values, double fraction);
-
 }  // namespace ferrule::cli

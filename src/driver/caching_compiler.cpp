@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cache/digest.h"
-#include "cache/entry.h"
+#include "cache/folder.h"
 #include "cache/keys.h"
 #include "driver/builtins.h"
 #include "driver/compiler.h"

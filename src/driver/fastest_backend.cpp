@@ -1,4 +1,4 @@
-#include "driver/fastest_backend.h"
+#include "driver/offload.h"
 
 #include <fmt/format.h>
 

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "base/near_matches.h"
 #include "bridges/layers/operators.h"
 #include "bridges/offload.h"
 #include "driver/builtins.h"
-#include "driver/fastest_backend.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
 #include "driver/precision.h"
 #include "os/fork.h"
-#include "plugin_api/backend_discovery.h"
+#include "plugin_api/backends.h"
 #include "precision/layers.h"
 #include "runtime/executable.h"
 #include "runtime/execution/calling_run.h"

@@ -4,6 +4,8 @@
 #include <mutex>
 
 #include "bridges/keep_native.h"
+#include "bridges/offload.h"
+#include "driver/options.h"
 #include "driver/pass_table.h"
 #include "runtime/artifact.h"
 
@@ -56,5 +58,9 @@ class EngineBuilds {
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<const std::atomic<int64_t>>> counters_;
 };
+
+/// For the backend "auto": the judge that goes by the clock. It times nothing that it has timed before, or whose time
+/// is in the disk cache. `options` must outlive it.
+bridges::Judge fastest_wins(const Options& options);
 
 }  // namespace ferrule::driver

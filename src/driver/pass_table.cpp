@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/lists.h"
 #include "base/near_matches.h"
 #include "driver/builtins.h"
 #include "driver/offload.h"

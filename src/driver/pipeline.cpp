@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <future>
 
-#include "base/near_matches.h"
+#include "base/lists.h"
 #include "codegen/codegen.h"
 #include "driver/interface.h"
 #include "driver/offload.h"

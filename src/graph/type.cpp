@@ -31,6 +31,16 @@ Dim product(std::span<const Dim> shape) {
   return loop::simplify(std::accumulate(shape.begin(), shape.end(), Dim(int64_t{1}), std::multiplies<>()));
 }
 
+Shape sizes_of(const Shape& shape, const Axes& axes) {
+  Shape sizes;
+  for (const int64_t axis : axes) sizes.push_back(shape[axis]);
+  return sizes;
+}
+
+bool all_are(const Shape& sizes, int64_t value) {
+  return std::ranges::all_of(sizes, [&](const Dim& size) { return size.is(value); });
+}
+
 bool same(const Shape& a, const Shape& b) { return std::ranges::equal(a, b, loop::ExprSame()); }
 bool same(const TensorType& a, const TensorType& b) { return a.dtype == b.dtype && same(a.shape, b.shape); }
 

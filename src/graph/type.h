@@ -33,6 +33,9 @@ Shape simplified(Shape shape);
 /// The number of elements.
 Dim product(std::span<const Dim> shape);
 
+/// The sizes of some axes.
+Shape sizes_of(const Shape& shape, const Axes& axes);
+bool all_are(const Shape& sizes, int64_t value);
 inline bool is_symbol(const Dim& dim) { return dim.operation() == loop::Operation::Variable; }
 
 bool same(const Shape& a, const Shape& b);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/builder.h"
+#include "graph/match.h"
 
 namespace ferrule::ops {
 
@@ -75,6 +75,12 @@ inline Value cos(Value x) { return elementwise(loop::Operation::Cos, {x}); }
 Value log1p(Value x);
 /// exp(x) - 1
 Value expm1(Value x);
+
+/// The node that made `value`, if it applies this function.
+inline Match<Elementwise> match_function(loop::Operation function, Value value) {
+  const auto found = match<Elementwise>(value);
+  return found && found->function == function ? found : Match<Elementwise>();
+}
 
 }  // namespace ferrule::ops
 

@@ -21,10 +21,6 @@ void require_one_per_axis(const Shape& list, const TensorType& x, std::string_vi
   if (list.size() != x.shape.size()) throw model_error("there are {} {} for {} axes", list.size(), what, x.rank());
 }
 
-bool all_are(const Shape& list, int64_t value) {
-  return std::ranges::all_of(list, [&](const Dim& item) { return item.is(value); });
-}
-
 }  // namespace
 
 TensorType Identity::infer(Inference& inference, const TensorType& x) const {

@@ -3,6 +3,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/lists.h"
+
 namespace ferrule {
 namespace {
 

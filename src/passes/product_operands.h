@@ -22,8 +22,7 @@ inline Tensor stored_weights(Value value) {
 /// start at `first_axis`.
 template <typename Convolution>
 Value padded_for(Convolution& settings, Value x, int64_t first_axis, Value fill) {
-  const auto is_zero = [](const Dim& amount) { return amount.is(0); };
-  if (std::ranges::all_of(settings.before, is_zero) && std::ranges::all_of(settings.after, is_zero)) return x;
+  if (all_are(settings.before, 0) && all_are(settings.after, 0)) return x;
   const auto take = [&](Shape& amounts) {
     Shape for_all_axes(x.rank(), int64_t{0});
     std::ranges::copy(amounts, for_all_axes.begin() + first_axis);

@@ -11,11 +11,6 @@ namespace {
 using namespace ops;
 using loop::Operation;
 
-Match<Elementwise> match_function(loop::Operation function, Value y) {
-  const auto f = match<Elementwise>(y);
-  return f && f->function == function ? f : Match<Elementwise>{};
-}
-
 /// The axis along which `total` combines `x`, if it does.
 std::optional<int64_t> reduced_axis(Value total, loop::Operation combine, Value x) {
   const auto reduced = match<Reduce>(total);

@@ -11,10 +11,6 @@ namespace {
 
 using namespace ops;
 
-bool all_are(const Shape& list, int64_t value) {
-  return std::ranges::all_of(list, [&](const Dim& item) { return item.is(value); });
-}
-
 /// For a node whose result has the type of its first input.
 bool leaves_elements_in_place(const Node& node) {
   const Op& op = node.op;

@@ -1,4 +1,4 @@
-#include "plugin_api/backend_discovery.h"
+#include "plugin_api/backends.h"
 
 #include <algorithm>
 #include <set>
@@ -7,7 +7,6 @@
 #include "base/near_matches.h"
 #include "ffi/plugin.h"
 #include "os/shared_library.h"
-#include "plugin_api/backends.h"
 
 namespace ferrule::plugin_api {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "base/near_matches.h"
 #include "cache/digest.h"
 #include "ffi/plugin.h"

@@ -6,7 +6,7 @@
 #include <limits>
 #include <unordered_set>
 
-#include "base/near_matches.h"
+#include "base/lists.h"
 #include "precision/bfloat16.h"
 #include "runtime/format/checksum.h"
 #include "schedule/cpu/winograd/plan.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/lists.h"
 #include "driver/offload.h"
 #include "driver/pipeline.h"
 
@@ -23,10 +24,6 @@ std::vector<SourceNode> nodes_in(const Program& program) {
   std::vector<SourceNode> nodes;
   for (const int place : places) nodes.push_back(program.info().sources[place]);
   return nodes;
-}
-
-void add_once(Names& names, const std::string& name) {
-  if (std::ranges::count(names, name) == 0) names.push_back(name);
 }
 
 Options on_backends(Options options, Names backends) {

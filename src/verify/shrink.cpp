@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/lists.h"
 #include "verify/blame.h"
 
 namespace ferrule::verify {
@@ -11,7 +12,7 @@ class Shrinker {
   Shrinker(const Case& whole, const Options& options, const Symptom& symptom, Progress progress)
       : options_(options), symptom_(symptom), progress_(progress), excerpts_(whole, options), smallest_(whole) {
     for (const Value output : whole.trial.program().outputs()) {
-      if (std::ranges::count(outputs_, output) == 0) outputs_.push_back(output);
+      add_once(outputs_, output);
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/lists.h"
 #include "base/near_matches.h"
 #include "verify/node_copier.h"
 #include "verify/tap.h"

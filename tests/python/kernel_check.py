@@ -56,11 +56,11 @@ def constant(*shape, dtype="f32"):
     return f'{dtype}{list(shape)}(hex="{values.tobytes().hex()}")'
 
 
-def program(parameters, body):
-    """The last line of `body` is the result, or a `return`."""
+def program(parameters, body, symbols=""):
+    """The last line of `body` is the result, or a `return`. `symbols` are declarations."""
     *lines, result = [line.strip() for line in body.strip().splitlines()]
     lines.append(result if result.startswith("return") else f'return {{"y": {result}}}')
-    return "\n    ".join([f"def main({parameters}):", *lines]).encode()
+    return "\n    ".join([f"{symbols}def main({parameters}):", *lines]).encode()
 
 
 def kinds_of(model):
@@ -82,9 +82,9 @@ def assert_close(actual, expected, context, tolerance=None):
     np.testing.assert_allclose(actual, expected, 0, tolerance * largest, err_msg=context, strict=True)
 
 
-def check(parameters, body, kinds, *, make=sample, tolerance=None, shapes=None, **sizes):
+def check(parameters, body, kinds, *, make=sample, tolerance=None, shapes=None, symbols="", **sizes):
     """The program must become kernels of these kinds. Each of `sizes` lists a symbol's values, one for each run."""
-    source = program(parameters, body)
+    source = program(parameters, body, symbols)
     plain = ferrule.load(source, passes=[], threads=1)
     on_host = [ferrule.load(source, shapes=shapes, threads=threads) for threads in (1, 2, 7)]
     elsewhere = {target: ferrule.load(source, shapes=shapes, target=target, threads=2) for target in OTHER_TARGETS}

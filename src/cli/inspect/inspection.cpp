@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/lists.h"
 #include "driver/builtins.h"
 #include "driver/compiler.h"
 #include "driver/interface.h"
@@ -18,11 +19,6 @@ namespace {
 
 using namespace driver;
 using Box = Inspection::Box;
-
-template <typename T>
-void add_once(std::vector<T>& items, const T& item) {
-  if (std::ranges::count(items, item) == 0) items.push_back(item);
-}
 
 void add_weight(Inspection& inspection, const Tensor& tensor) {
   Inspection::Weights& weights = inspection.weights[tensor.dtype()];

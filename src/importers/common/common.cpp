@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "base/near_matches.h"
 #include "importers/import.h"
 #include "loop/simplify.h"

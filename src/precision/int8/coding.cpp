@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/lists.h"
+
 namespace ferrule::precision {
 namespace {
 
@@ -18,13 +20,6 @@ constexpr Caution for_rectified_values{2, 0.95};
 
 /// The root mean square of a weight's code, roughly.
 constexpr double usual_weight_code = 18;
-
-template <typename T>
-T quantile(std::vector<T> values, double share) {
-  const auto place = values.begin() + std::lround(share * static_cast<double>(values.size() - 1));
-  std::ranges::nth_element(values, place);
-  return *place;
-}
 
 double total(std::span<const double> values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 

@@ -4,7 +4,7 @@
 
 #include "loop/simplify.h"
 #include "schedule/cpu/generators.h"
-#include "schedule/cpu/products/panels.h"
+#include "schedule/cpu/products/register_tile.h"
 #include "schedule/cpu/threads.h"
 
 namespace ferrule::cpu {

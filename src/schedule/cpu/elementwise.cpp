@@ -5,8 +5,8 @@
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cpu/loop_nest.h"
 #include "schedule/cpu/threads.h"
-#include "schedule/cpu/transpose.h"
 
 namespace ferrule::cpu {
 namespace {

@@ -82,13 +82,11 @@ bool prefers_vectors_of_results(const ReductionNest& nest, int lanes) {
 
 /// A convolution with few features is summed along its channels, which its constant weights should then end with too.
 void put_channels_last(KernelWriter& kernel, const Node& node) {
-  if (node.op.as<ops::Convolve>() == nullptr || !ops::constant_behind(node.inputs[1])) return;
+  if (node.op.as<ops::Convolve>() == nullptr) return;
   const Value weights = node.inputs[1];
   Axes order = all_axes(weights.rank());
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  const Stored packed = kernel.transposed_weight(ops::constant_behind(weights), order);
-  kernel.define(weights,
-                [=](const Index& at) { return loop::cast(weights.dtype(), packed(ops::permuted(at, order))); });
+  kernel.store_transposed(weights, order);
 }
 
 void write_reduction(KernelWriter& kernel) {

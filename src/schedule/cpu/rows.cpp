@@ -11,9 +11,8 @@
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/generators.h"
-#include "schedule/cpu/products/panels.h"
 #include "schedule/cpu/threads.h"
-#include "schedule/kernel/row_values.h"
+#include "schedule/kernel/kernel_writer.h"
 
 namespace ferrule::cpu {
 namespace {

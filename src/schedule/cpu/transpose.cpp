@@ -1,4 +1,4 @@
-#include "schedule/cpu/transpose.h"
+#include "schedule/cpu/loop_nest.h"
 
 #include <algorithm>
 

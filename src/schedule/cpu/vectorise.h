@@ -3,8 +3,7 @@
 #include <optional>
 
 #include "loop/builder.h"
-#include "schedule/kernel/strides.h"
-#include "schedule/kernel/substitution.h"
+#include "schedule/kernel/indices.h"
 
 /// From an expression for one element to an expression for a vector of neighbours.
 namespace ferrule::cpu {

@@ -109,7 +109,7 @@ class WindowWriter {
   loop::Buffer taps_then_channels(Value weights) {
     Axes order = all_axes(weights.rank());
     std::ranges::rotate(order, order.begin() + 1);
-    if (const Tensor source = ops::constant_behind(weights)) return kernel_.transposed_weight(source, order).buffer();
+    if (const std::optional<Stored> packed = kernel_.store_transposed(weights, order)) return packed->buffer();
     const Operand given = kernel_.operand(weights);
     const auto element = [&](const Index& at) { return ops::Transpose{order}.lower(at, given).term; };
     return materialise(kernel_, {{given.dtype, ops::permuted(given.shape, order)}, element}).buffer();

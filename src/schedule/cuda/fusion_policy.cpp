@@ -7,7 +7,7 @@
 #include "ops/index_maps.h"
 #include "ops/packed_matmul.h"
 #include "ops/products.h"
-#include "schedule/cuda/support.h"
+#include "schedule/cuda/generators.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -16,8 +16,7 @@ class GpuFusion : public FusionPolicy {
  public:
   /// A reshaped value times one number, as PyTorch exports an attention's queries, costs less than a launch.
   bool is_worth_repeating(const Node& node) const override {
-    const auto* elementwise = node.op.as<ops::Elementwise>();
-    if (elementwise == nullptr || elementwise->function != loop::Operation::Mul) return false;
+    if (!ops::match_function(loop::Operation::Mul, node.output())) return false;
     const Value repeated = match<ops::Broadcast>(node.inputs[1])[0];
     return made_by<ops::Reshape>(node.inputs[0]) && product((repeated ? repeated : node.inputs[1]).shape()).is(1);
   }

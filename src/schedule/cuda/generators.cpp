@@ -41,14 +41,10 @@ class SpreadingWriter : public ProcedureWriter {
 
 /// Neighbouring threads have neighbouring features, so constant weights are laid out as [taps..., channels, features].
 void put_features_last(KernelWriter& kernel, Value weights) {
-  const Tensor constant = ops::constant_behind(weights);
-  if (!constant) return;
   Axes order = all_axes(weights.rank());
   std::swap(order[0], order[1]);
   std::rotate(order.begin(), order.begin() + 2, order.end());
-  const Stored packed = kernel.transposed_weight(constant, order);
-  kernel.define(weights,
-                [=](const Index& at) { return loop::cast(weights.dtype(), packed(ops::permuted(at, order))); });
+  kernel.store_transposed(weights, order);
 }
 
 std::string write_anchored(KernelWriter& kernel) {

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "loop/gpu.h"
-#include "schedule/kernel/substitution.h"
+#include "schedule/kernel/indices.h"
 
 namespace ferrule::cuda {
 namespace {

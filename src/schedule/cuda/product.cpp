@@ -2,7 +2,7 @@
 
 #include "loop/simplify.h"
 #include "schedule/cuda/generators.h"
-#include "schedule/cuda/tiles.h"
+#include "schedule/cuda/tiling.h"
 
 namespace ferrule::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include "loop/simplify.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/cuda/sums.h"
-#include "schedule/kernel/strides.h"
+#include "schedule/kernel/indices.h"
 
 namespace ferrule::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include "ops/reduction.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/cuda/sums.h"
-#include "schedule/kernel/row_values.h"
+#include "schedule/kernel/kernel_writer.h"
 
 namespace ferrule::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "loop/gpu.h"
 #include "loop/simplify.h"
-#include "schedule/kernel/strides.h"
+#include "schedule/kernel/indices.h"
 
 namespace ferrule::cuda {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "schedule/cuda/threads.h"
+#include "schedule/kernel/indices.h"
 #include "schedule/kernel/kernel_writer.h"
-#include "schedule/kernel/substitution.h"
 
 /// What the generators of reductions have in common.
 namespace ferrule::cuda {

@@ -1,4 +1,4 @@
-#include "schedule/cuda/support.h"
+#include "schedule/cuda/generators.h"
 
 #include "loop/maths/expand.h"
 #include "loop/traverse.h"

@@ -2,7 +2,7 @@
 // them in registers, while the next slab is on its way. The sums leave through shared memory too, which adds up the
 // slices and lets each warp store whole rows.
 
-#include "schedule/cuda/tiles.h"
+#include "schedule/cuda/tiling.h"
 
 #include <cmath>
 

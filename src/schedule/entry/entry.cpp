@@ -7,7 +7,7 @@
 #include "ops/control_flow.h"
 #include "os/cancellation.h"
 #include "schedule/fusion/access.h"
-#include "schedule/memory/lifetimes.h"
+#include "schedule/memory/memory_plan.h"
 
 namespace ferrule {
 namespace {
@@ -200,6 +200,10 @@ void EntryWriter::bind(const Dim& symbol, const Expr& value, const Origin& origi
   frame_.bind(symbol, cell.value());
   check(is_within(cell.value(), symbol->bounds), origin,
         "got {}, where the number must be " + range_text(symbol->bounds), {&symbol, 1});
+}
+
+Schedule schedule(const Program& program, const Target& target, const ScheduleOptions& options) {
+  return EntryWriter(program, target, options).write();
 }
 
 }  // namespace ferrule

@@ -12,9 +12,9 @@
 #include "ops/require.h"
 #include "ops/script_call.h"
 #include "ops/sources.h"
-#include "schedule/cuda/support.h"
+#include "schedule/cuda/generators.h"
 #include "schedule/entry/entry.h"
-#include "schedule/kernel/stop_checks.h"
+#include "schedule/kernel/kernel.h"
 
 namespace ferrule {
 

@@ -41,9 +41,8 @@ StageKind kind_of_root(const Node& node, const ScheduleOptions& options) {
 
 /// Whether the node takes a broadcast value off one that has other readers, as a norm does its mean.
 bool centres_a_shared_value(const Node& node) {
-  const auto* elementwise = node.op.as<ops::Elementwise>();
-  return elementwise != nullptr && elementwise->function == loop::Operation::Sub && node.inputs[0].uses() > 1 &&
-         made_by<ops::Broadcast>(node.inputs[1]) != nullptr;
+  const auto difference = ops::match_function(loop::Operation::Sub, node.output());
+  return difference && difference[0].uses() > 1 && made_by<ops::Broadcast>(difference[1]) != nullptr;
 }
 
 /// Finds the lanewise work that finishes a reduction's result. It is best fused with that reduction, which would not

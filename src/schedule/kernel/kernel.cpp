@@ -4,10 +4,8 @@
 #include "loop/simplify.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cuda/generators.h"
-#include "schedule/cuda/support.h"
 #include "schedule/kernel/kernel_writer.h"
 #include "schedule/kernel/simple_sizes.h"
-#include "schedule/kernel/stop_checks.h"
 
 namespace ferrule {
 namespace {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "loop/stmt.h"
 #include "schedule/fusion/fusion.h"
 #include "schedule/schedule.h"
 
@@ -22,5 +23,11 @@ struct Kernel {
 
 /// What a GPU cannot run is generated for the host, whichever side is asked for.
 Kernel generate_kernel(const Group& group, Side side, const Target& target, const ScheduleOptions& options);
+
+/// Makes the long loops of a kernel look now and then whether the run should stop.
+void add_stop_checks(loop::Function& kernel);
+
+/// The runtime looks between the iterations of such a loop, which is enough for those that the generators write.
+bool has_parallel_loop(const loop::Block& block);
 
 }  // namespace ferrule

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "loop/simplify.h"
 #include "loop/walk.h"
 #include "ops/index_maps.h"
@@ -28,7 +29,7 @@ Origin origin_of(const Group& group) {
   Origin origin = (anchor != nullptr ? *anchor : group.root()).origin;
   for (const Node* node : group.nodes) {
     for (const int source : node->origin) {
-      if (std::ranges::count(origin, source) == 0) origin.push_back(source);
+      add_once(origin, source);
     }
   }
   return origin;
@@ -87,13 +88,17 @@ Expr KernelWriter::weight(Weight weight) {
   return weights_.emplace_back(loop::variable("weight", DType::Handle), std::move(weight)).pointer;
 }
 
-Stored KernelWriter::transposed_weight(const Tensor& source, const Axes& permutation) {
+std::optional<Stored> KernelWriter::store_transposed(Value weights, const Axes& permutation) {
+  const Tensor source = ops::constant_behind(weights);
+  if (!source) return std::nullopt;
   const auto pack = [permutation](const Tensor& tensor, std::byte* to) {
     std::copy_n(tensor.transposed(permutation).data(), tensor.bytes(), to);
   };
   const std::string layout = fmt::format("axes {}", fmt::join(permutation, " "));
-  return {{source.dtype(), ops::permuted(to_shape(source.shape()), permutation)},
-          weight({.source = source, .layout = layout, .pack = pack})};
+  const Stored packed{{source.dtype(), ops::permuted(to_shape(source.shape()), permutation)},
+                      weight({.source = source, .layout = layout, .pack = pack})};
+  define(weights, [=](const Index& at) { return loop::cast(weights.dtype(), packed(ops::permuted(at, permutation))); });
+  return packed;
 }
 
 Stored KernelWriter::temporary(TensorType type) {

@@ -35,7 +35,8 @@ class KernelWriter {
   /// Whether the group computes `value`.
   bool computes(Value value) const;
   loop::Expr weight(Weight weight);
-  Stored transposed_weight(const Tensor& source, const Axes& permutation);
+  /// If `weights` are constant, they are laid out with their axes in this order, and read from there.
+  std::optional<Stored> store_transposed(Value weights, const Axes& permutation);
   /// Float32 zeros to read in place of padding.
   loop::Expr zeros(int64_t count) { return weight({Tensor::filled({count}, Scalar::of_real(DType::F32, 0))}); }
   Stored temporary(TensorType type);
@@ -71,5 +72,11 @@ class KernelWriter {
 
 /// One new index variable for each axis, and 0 for an axis of size 1.
 Index index_variables(const Shape& shape);
+
+/// Computes, in order, those values of a stage that are one number for a whole row, and has the kernel read them from
+/// variables from then on. They are the reductions, whose code `reduce` writes, and what works on their results alone,
+/// as the square root in a norm does.
+void hold_row_values(KernelWriter& kernel, const Stage& stage, const Index& row,
+                     FunctionRef<loop::Expr(const Node&)> reduce);
 
 }  // namespace ferrule

@@ -1,4 +1,4 @@
-#include "schedule/kernel/row_values.h"
+#include "schedule/kernel/kernel_writer.h"
 
 #include <algorithm>
 #include <set>

@@ -1,4 +1,4 @@
-#include "schedule/kernel/stop_checks.h"
+#include "schedule/kernel/kernel.h"
 
 #include <algorithm>
 #include <iterator>

@@ -1,4 +1,4 @@
-#include "schedule/memory/lifetimes.h"
+#include "schedule/memory/memory_plan.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/function_ref.h"
 #include "graph/type.h"
+#include "schedule/fusion/fusion.h"
 
 namespace ferrule {
 
@@ -42,5 +44,9 @@ class MemoryPlan {
 
 /// The size of a tensor in memory.
 Dim bytes_in(const TensorType& type);
+
+/// For each group of a region, the values made by its groups that nothing needs once that group has run. One more
+/// entry, at the end, has those that are the region's results.
+std::vector<Values> last_uses(const Region& region, std::span<const Group> groups);
 
 }  // namespace ferrule

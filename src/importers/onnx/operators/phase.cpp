@@ -20,11 +20,6 @@ using loop::Operation;
 
 constexpr double pi = std::numbers::pi;
 
-Match<Elementwise> match_function(Operation function, Value value) {
-  const auto found = match<Elementwise>(value);
-  return found && found->function == function ? found : Match<Elementwise>();
-}
-
 /// Whether the value is this number, as nearly as its type or float32 can hold it.
 bool is_number(Value value, double number) {
   if (!value || !value.constant() || value.constant().size() != 1) return false;

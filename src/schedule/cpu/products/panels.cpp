@@ -8,12 +8,6 @@ namespace ferrule::cpu {
 
 using loop::Expr;
 
-Shape sizes_of(const Shape& shape, const Axes& axes) {
-  Shape sizes;
-  for (const int64_t axis : axes) sizes.push_back(shape[axis]);
-  return sizes;
-}
-
 Panels::Panels(KernelWriter& kernel, Value operand, PanelRoles roles, TileShape tile, std::optional<DType> stored)
     : kernel_(kernel),
       operand_(operand),

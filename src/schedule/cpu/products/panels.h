@@ -40,7 +40,4 @@ class Panels {
   Panel packed_;
 };
 
-/// The sizes of some axes.
-Shape sizes_of(const Shape& shape, const Axes& axes);
-
 }  // namespace ferrule::cpu

@@ -1,4 +1,4 @@
-#include "schedule/kernel/strides.h"
+#include "schedule/kernel/indices.h"
 
 #include "loop/arithmetic.h"
 #include "loop/simplify.h"
