@@ -100,15 +100,15 @@ def register_importer(
 
     Change `version` whenever `read` changes. Without one, the disk cache is off while the importer is registered.
     """
-    from ferrule.graph import ModelBuilder, _unwrap
+    from ferrule.graph import ModelBuilder, Value, _unwrap
 
     def packed_probe(file_name: str, first_bytes: Any) -> bool:
         return bool(probe(file_name, bytes(first_bytes)))
 
     def packed_read(builder: object, file_name: str) -> None:
         outputs = read(ModelBuilder(builder, file_name))
-        if not isinstance(outputs, Mapping):
-            raise InputError(f'the importer "{name}" must return a dict of outputs, not {type(outputs).__name__}')
+        if not isinstance(outputs, Mapping) or not all(isinstance(value, Value) for value in outputs.values()):
+            raise InputError(f'the importer "{name}" must return a dict with a Value for each output')
         for output, value in outputs.items():
             call("importing.add_output", builder, output, _unwrap(value))
 

@@ -170,8 +170,8 @@ class ModelBuilder(Builder):
         """The model's own file, or another in its folder. Only files read this way count in the disk cache's key."""
         return bytes(_call("importing.read_file", self._native, name))
 
-    def add_input(self, name: str, dtype: str, shape: Sequence[int | str]) -> Value:
-        """An axis that is given by a name may have any size, the same wherever that name is used."""
+    def add_input(self, name: str, dtype: str, shape: Sequence[int | str | None]) -> Value:
+        """An axis that is None or a name may have any size, which is the same wherever that name is used."""
         return Value(_call("importing.add_input", self._native, name, dtype, list(shape)))
 
     def start_node(self, name: str, op: str) -> None:

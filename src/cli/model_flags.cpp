@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstdio>
 
+#include "base/lists.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/output.h"

@@ -5,7 +5,6 @@
 #include <CLI/Formatter.hpp>
 #include <charconv>
 #include <iostream>
-#include <sstream>
 
 namespace ferrule::cli {
 
@@ -75,13 +74,6 @@ int64_t parse_integer(const std::string& text, int64_t least) {
     throw UsageError("expected a whole number from " + std::to_string(least) + " up, got \"" + text + "\"");
   }
   return value;
-}
-
-std::vector<std::string> split(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
-  return parts;
 }
 
 }  // namespace ferrule::cli

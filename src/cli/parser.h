@@ -46,7 +46,5 @@ int parse_and_run(int count, const char* const* arguments, void (*declare)(Comma
 
 /// Throws a UsageError unless `text` is a whole number that is at least `least`.
 int64_t parse_integer(const std::string& text, int64_t least = 0);
-/// No parts for an empty text.
-std::vector<std::string> split(const std::string& text, char separator);
 
 }  // namespace ferrule::cli

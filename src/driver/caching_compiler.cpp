@@ -1,7 +1,10 @@
 #include "driver/caching_compiler.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "base/lists.h"
 #include "cache/digest.h"
 #include "cache/folder.h"
 #include "cache/keys.h"
@@ -24,25 +27,9 @@ bool may_cache(const Options& options) {
   return options.cache && std::ranges::all_of(options.backends, is_native) && !Dump();
 }
 
-std::string telling_name(const ModelSource& source) {
+std::string importer_key(const ModelSource& source) {
   const Importer importer = importer_for(registry(), source);
   return importer.name + " " + (importer.reads_file_name ? source.path.filename().native() : "");
-}
-
-// A record lists names with a null after each, since no path holds one.
-
-std::string record_of(const std::vector<std::string>& names) {
-  std::string record;
-  for (const std::string& name : names) record += name + '\0';
-  return record;
-}
-
-std::vector<std::string> names_in(std::string_view record) {
-  std::vector<std::string> names;
-  for (const auto name : record | std::views::split('\0')) {
-    if (!name.empty()) names.emplace_back(name.begin(), name.end());
-  }
-  return names;
 }
 
 }  // namespace
@@ -60,7 +47,7 @@ CachingCompiler::CachingCompiler(ModelSource source, Options options)
   if (!options_.cache_folder.empty()) options_.cache_folder = std::filesystem::absolute(options_.cache_folder, ignored);
   key_ =
       Digest()
-          .add(platform_digest(), extensions_, options_digest(options_), program_digest(source_), telling_name(source_))
+          .add(platform_digest(), extensions_, options_digest(options_), program_digest(source_), importer_key(source_))
           .text();
 }
 
@@ -117,20 +104,21 @@ std::string CachingCompiler::entry_key(const std::vector<std::string>& data_file
 std::optional<runtime::Bundle> CachingCompiler::read() try {
   const std::unique_ptr<CacheFolder> folder = key_.empty() ? nullptr : open_folder();
   if (!folder) return std::nullopt;
-  return read_entry(*folder, entry_key(names_in(folder->read_record(key_).value_or(""))), weight_storage(options_));
+  return read_entry(*folder, entry_key(split(folder->read_record(key_).value_or(""), '\0')), weight_storage(options_));
 } catch (const Error&) {
   return std::nullopt;  // A file is missing or has changed, which the compile will explain.
 }
 
 void CachingCompiler::write(runtime::Bundle bundle) try {
-  const std::unique_ptr<CacheFolder> folder = key_.empty() ? nullptr : open_folder();
+  const std::unique_ptr<CacheFolder> folder = key_.empty() || source_.files->has_missed_one() ? nullptr : open_folder();
   if (!folder) {
     key_.clear();  // The model may now have a variant that its key does not account for.
     return;
   }
   const std::vector<std::string> names = data_files(source_);
   write_entry(*folder, entry_key(names), std::move(bundle));
-  if (!names.empty()) folder->write_record(key_, record_of(names));
+  // No path holds a null.
+  if (!names.empty()) folder->write_record(key_, fmt::to_string(fmt::join(names, std::string_view("\0", 1))));
 } catch (const Error&) {
   key_.clear();  // A file changed during the compile.
 }

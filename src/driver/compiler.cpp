@@ -44,14 +44,14 @@ ImportOptions import_options(const Options& options) {
 }
 
 ImportedModel import_model(const ModelSource& source, const Options& options) {
-  return importer_for(registry(), source).read(source, import_options(options));
+  return importer_for(registry(), source).read.call<ImportedModel>(source, import_options(options));
 }
 
 ImportedModel import_variant(const ModelSource& source, const Options& options, std::span<const Port> ports,
                              std::span<const ffi::Any> inputs) {
   ImportOptions importing = import_options(options);
   importing.run_inputs = by_name(ports, inputs);
-  ImportedModel imported = importer_for(registry(), source).read(source, importing);
+  ImportedModel imported = importer_for(registry(), source).read.call<ImportedModel>(source, importing);
   if (!imported.program) throw unsupported_error("the model cannot be compiled: {}", imported.waiting_for);
   // Some assumptions are the model's own rules, which no variant lifts.
   const std::vector<runtime::Guard> guards = guards_of(imported, ports);

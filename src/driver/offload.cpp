@@ -111,8 +111,6 @@ Offloading::Offloading(const Options& options, std::span<const Pass> passes, int
   }
 }
 
-Offloading::~Offloading() = default;
-
 void Offloading::remember_first(const Program& program) {
   if (!input_) input_ = program;
 }
@@ -138,7 +136,7 @@ Program Offloading::offload(const Program& program) {
     return std::string(name_of(is_kept ? Precision::Float32 : options_.precision));
   };
 
-  offloaded_ = std::make_unique<bridges::Offloaded>(bridges::offload(program, offload));
+  offloaded_ = bridges::offload(program, offload);
   if (!has_lower_precision(*offloaded_)) warn_of_unused_gpu_precision(options_);
   const Program input = *std::exchange(input_, std::nullopt);
   const Program rest = std::exchange(offloaded_->program, Program());

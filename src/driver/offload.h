@@ -9,10 +9,6 @@
 #include "driver/pass_table.h"
 #include "runtime/artifact.h"
 
-namespace ferrule::bridges {
-struct Offloaded;
-}
-
 /// The pipeline's dealings with backends: docs/backends.md.
 namespace ferrule::driver {
 
@@ -23,7 +19,6 @@ void require_backends(const Options& options);
 class Offloading {
  public:
   Offloading(const Options& options, std::span<const Pass> passes, int threads);
-  ~Offloading();
 
   /// Keeps the first program that it is given, which is the phase's input.
   void remember_first(const Program& program);
@@ -42,7 +37,7 @@ class Offloading {
   std::optional<Program> input_;
   std::optional<bridges::KeepNative> keep_native_;
   std::shared_ptr<std::atomic<int64_t>> engine_builds_;
-  std::unique_ptr<bridges::Offloaded> offloaded_;
+  std::optional<bridges::Offloaded> offloaded_;
 };
 
 /// The artifact's description as things stand: a group may have fallen back to native code since it was compiled.

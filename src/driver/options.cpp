@@ -12,6 +12,9 @@
 #include "runtime/threads/thread_pool.h"
 
 // How the values of options go into a digest, which finds these functions in its own namespace.
+
+#include "base/lists.h"
+
 namespace ferrule::cache {
 
 void add_to(Digest& /*digest*/, std::monostate /*nothing*/) {}
@@ -105,11 +108,9 @@ std::string options_digest(const Options& options) {
 
 std::vector<Target> targets_of(const Options& options) {
   std::vector<Target> targets;
-  const std::string_view list = options.target;
-  for (size_t start = 0; start <= list.size();) {
-    const std::string_view name = list.substr(start, list.find(',', start) - start);
+  // The comma keeps an empty last name, which is then refused.
+  for (const std::string& name : split(options.target + ",", ',')) {
     if (std::ranges::find(targets, name, &Target::name) == targets.end()) targets.push_back(target_named(name));
-    start += name.size() + 1;
   }
   return targets;
 }

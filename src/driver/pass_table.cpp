@@ -206,9 +206,10 @@ std::vector<Pass> plan_passes(const Options& options) {
   if ((options.passes && !options.is_reference()) || !is_listed(chosen, "decompose")) chosen.emplace_back("decompose");
 
   std::vector<Pass> passes;
-  const std::span later(std::ranges::find(chosen, "decompose"), chosen.end());
-  for (const std::string& name : chosen)
-    passes.push_back({name, &name < later.data() ? Phase::Composites : Phase::Primitives});
+  const auto first_later = std::ranges::find(chosen, "decompose");
+  const std::span later(first_later, chosen.end());
+  for (const std::string& name : std::span(chosen.begin(), first_later)) passes.push_back({name, Phase::Composites});
+  for (const std::string& name : later) passes.push_back({name, Phase::Primitives});
   for (const Row& row : pass_table) {
     if (row.phase == Phase::Offload && !options.has_backends()) continue;
     if (row.when == When::Always) passes.push_back({std::string(row.name), row.phase, row.run});

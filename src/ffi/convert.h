@@ -6,12 +6,11 @@
 
 #include "base/error.h"
 #include "ffi/any.h"
+#include "os/shared_library.h"
 
 /// How C++ types travel as values. Numbers, strings, tensors, functions, vectors and optionals are what one would
 /// expect. Any other class, or a shared_ptr to one, travels as an opaque object named after the class.
 namespace ferrule::ffi {
-
-std::string readable_name(const std::type_info& type);
 
 template <typename T>
 const std::string& opaque_name() {

@@ -1,7 +1,5 @@
 #include "ffi/function.h"
 
-#include <cxxabi.h>
-
 #include <cstdlib>
 #include <new>
 
@@ -86,12 +84,6 @@ std::pair<FerruleCallback, void*> parts_of(const Function& function) {
   if (!function) return {};
   const auto& object = *static_cast<const FunctionObject*>(function.value().raw().as.object);
   return {object.callback, object.state};
-}
-
-std::string readable_name(const std::type_info& type) {
-  const std::unique_ptr<char, void (*)(void*)> name(::abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  return name ? name.get() : type.name();
 }
 
 void detail::check_count(size_t given, size_t expected) {

@@ -11,6 +11,9 @@
 namespace ferrule {
 namespace {
 
+const std::string read_prefix = "importer.";
+const std::string record_prefix = "importer_record.";
+
 /// Program text has a line that starts with "def ". An ONNX file has control characters among its first bytes.
 bool is_program_text(const ModelSource& source) {
   const auto is_control = [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\r' && byte != '\t'; };
@@ -18,6 +21,7 @@ bool is_program_text(const ModelSource& source) {
   return source.bytes.starts_with("def ") || source.bytes.find("\ndef ") != std::string_view::npos;
 }
 
+/// Such a program means just what it says, so the options do not change it.
 ImportedModel read_program_text(const ModelSource& source, const ImportOptions& /*options*/) {
   check_node_count(std::ranges::count(source.bytes, '\n'));
   return model_of(parse_program(source.bytes, ops::builtin_ops()));
@@ -31,24 +35,24 @@ DeclaredPort port_of_type(const std::string& name, const TensorType& type) {
 
 }  // namespace
 
-ffi::Function Importer::entry() const {
-  return ffi::Function::typed([importer = *this] { return importer; });
+void Importer::add_to(ffi::Registry& registry, ffi::Registry::IfPresent if_present) const {
+  registry.add(read_prefix + name, read, if_present);
+  registry.add(record_prefix + name, [record = *this] { return record; }, ffi::Registry::IfPresent::Override);
 }
 
-Importer text_importer() { return {.name = "text", .probe = is_program_text, .read = read_program_text}; }
-
 void add_builtin_importers(ffi::Registry& registry) {
-  for (const Importer& importer : {onnx_importer(), paddle_importer(), text_importer()}) {
-    registry.add(std::string(Importer::prefix) + importer.name, importer.entry());
-  }
+  const Importer text{"text", Importer::Priority::Likely, false, is_program_text,
+                      ffi::Function::typed(read_program_text)};
+  for (const Importer& importer : {onnx_importer(), paddle_importer(), text}) importer.add_to(registry);
 }
 
 std::vector<Importer> importers_in(const ffi::Registry& registry) {
   std::vector<Importer> importers;
-  for (const std::string& name : registry.names(Importer::prefix)) {
-    if (const ffi::Function entry = registry.find(std::string(Importer::prefix) + name)) {
-      importers.push_back(entry.call<Importer>());
-    }
+  for (const std::string& name : registry.names(record_prefix)) {
+    // A user may have replaced or removed either.
+    const ffi::Function record = registry.find(record_prefix + name);
+    const ffi::Function read = registry.find(read_prefix + name);
+    if (record && read) importers.emplace_back(record.call<Importer>()).read = read;
   }
   std::ranges::stable_sort(importers, {}, &Importer::priority);
   return importers;
@@ -57,14 +61,13 @@ std::vector<Importer> importers_in(const ffi::Registry& registry) {
 Importer importer_for(const ffi::Registry& registry, const ModelSource& source) try {
   const std::vector<Importer> importers = importers_in(registry);
   const auto found = std::ranges::find_if(importers, [&](const Importer& importer) { return importer.probe(source); });
-  // A plugin may read one of the formats that Ferrule only knows by sight.
-  if (found == importers.end() || found->priority != Importer::Priority::Plugin) {
+  if (found == importers.end() || found->priority >= Importer::Priority::Likely) {
     refuse_wrong_format(source.bytes, "a model that Ferrule can read");
   }
   if (found == importers.end()) throw model_error("no importer accepts it");
   return *found;
 } catch (const Error& error) {
-  throw source.path.empty() ? error : error.at(source.path.string());
+  throw source.naming_file(error);
 }
 
 std::vector<SupportedOperator> supported_operators(const ffi::Registry& registry) {

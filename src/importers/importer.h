@@ -31,17 +31,21 @@ struct SupportedOperator {
   std::string remark;
 };
 
-/// A file format. In the registry it is the function "importer.<name>", which returns this record.
+/// A file format. The registry holds `read` as "importer.<name>", and the rest beside it.
 struct Importer {
-  static constexpr std::string_view prefix = "importer.";
   /// The order in which importers are probed.
-  enum class Priority : uint8_t { Plugin, Builtin, Fallback };
+  enum class Priority : uint8_t {
+    Plugin,
+    Sure,      ///< Its probe goes by a signature.
+    Likely,    ///< Its probe goes by a name or a guess, so a file that is known to be something else is refused first.
+    Fallback,  ///< The same, for a probe that accepts anything.
+  };
 
   std::string name;
-  Priority priority = Priority::Builtin;
+  Priority priority = Priority::Sure;
   bool reads_file_name = false;  ///< If so, the name is part of the cache's key.
   std::function<bool(const ModelSource&)> probe;
-  std::function<ImportedModel(const ModelSource&, const ImportOptions&)> read;
+  ffi::Function read;  ///< ImportedModel(const ModelSource&, const ImportOptions&)
 
   // The rest may be null.
   /// The model's file that a path stands for, such as a folder. It returns any other path as it is.
@@ -49,14 +53,11 @@ struct Importer {
   std::function<Survey(const ModelSource&, const ImportOptions&)> survey;
   std::function<std::vector<SupportedOperator>()> operators;
 
-  /// What the registry holds for it.
-  ffi::Function entry() const;
+  void add_to(ffi::Registry& registry, ffi::Registry::IfPresent if_present = ffi::Registry::IfPresent::Fail) const;
 };
 
 Importer onnx_importer();
 Importer paddle_importer();
-/// Program text means just what it says, so the options do not change it.
-Importer text_importer();
 
 void add_builtin_importers(ffi::Registry& registry);
 /// In the order that they are probed.

@@ -82,6 +82,11 @@ std::string Subscripts::contracted() const {
   return letters;
 }
 
+std::optional<int64_t> Subscripts::feature_axis() const {
+  if (result.empty() || has_letter(lhs, result.back())) return std::nullopt;
+  return rhs.find(result.back());
+}
+
 TensorType MatMul::infer(Inference& inference, const TensorType& lhs, const TensorType& rhs,
                          const std::optional<TensorType>& bias) const {
   const Subscripts letters = Subscripts::parse(equation);

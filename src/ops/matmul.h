@@ -18,6 +18,8 @@ struct Subscripts {
   std::string equation() const;
   /// The letters that are summed over, in the order of `lhs`.
   std::string contracted() const;
+  /// The axis of `rhs` that alone gives the result its last, as the features of a layer's weights do.
+  std::optional<int64_t> feature_axis() const;
 };
 
 /// A sum of products in Einstein's notation, plus an optional bias along the result's last axis. Since the equation

@@ -28,16 +28,9 @@ struct Merger {
   int64_t taken = 0;  ///< The features that have been sliced off.
 };
 
-/// The axis of a matmul's weights that becomes the last of its result, or npos if that comes from its input too.
-size_t feature_axis(const Contraction& contraction) {
-  const Subscripts letters = Subscripts::parse(contraction.equation);
-  if (letters.result.empty() || has_letter(letters.lhs, letters.result.back())) return std::string::npos;
-  return letters.rhs.find(letters.result.back());
-}
-
 /// Whether the node multiplies by a constant matrix of its own, and has one reader.
 bool is_projection(const Node& node, const Contraction& contraction) {
-  if (node.output().uses() != 1 || feature_axis(contraction) == std::string::npos) return false;
+  if (node.output().uses() != 1 || !Subscripts::parse(contraction.equation).feature_axis()) return false;
   const Value weights = node.inputs[1];
   const bool has_varying_bias = node.inputs.size() == 3 && !node.inputs[2].constant();
   return weights.constant() && weights.rank() == 2 && weights.uses() == 1 && !has_varying_bias;
@@ -60,7 +53,8 @@ void find_families(const Region& region, const AsContraction& as_contraction, st
     const auto contraction = reshape_after.contains(node.get()) ? as_contraction(*node) : std::nullopt;
     if (!contraction || !is_projection(*node, *contraction)) continue;
     // Where the input's depth is a symbol, only a run finds out that two weights disagree on it.
-    const int64_t depth = node->inputs[1].constant().shape()[1 - feature_axis(*contraction)];
+    const int64_t depth =
+        node->inputs[1].constant().shape()[1 - *Subscripts::parse(contraction->equation).feature_axis()];
     std::vector<Merger>& mergers = by_input_and_depth[{node->inputs[0].id(), depth}];
     const auto is_alike = [&](const Merger& one) { return same(one.contraction.with_bias, contraction->with_bias); };
     const auto alike = std::ranges::find_if(mergers, is_alike);
@@ -88,7 +82,7 @@ Tensor joined(const std::vector<Tensor>& parts, size_t axis) {
 
 /// One matmul whose result has those of the family side by side.
 Value merge(GraphBuilder& graph, const Contraction& contraction, const Family& family, Value input) {
-  const size_t axis = feature_axis(contraction);
+  const size_t axis = *Subscripts::parse(contraction.equation).feature_axis();
   std::vector<Tensor> weights;
   std::vector<Tensor> biases;
   Origin origin;

@@ -23,7 +23,7 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
-std::shared_ptr<const MappedFile> ModelFiles::open(const fs::path& path) {
+std::shared_ptr<const MappedFile> ModelFiles::open(const fs::path& path) try {
   const ForkSafeLock lock(mutex_);
   if (const auto found = files_.find(path); found != files_.end()) return found->second;
   std::shared_ptr<const MappedFile> file = MappedFile::open(path);
@@ -37,6 +37,9 @@ std::shared_ptr<const MappedFile> ModelFiles::open(const fs::path& path) {
         .with_help("if that file is the model's data, copy it beside the model, or make a hard link to it");
   }
   return files_[path] = std::move(file);
+} catch (const Error&) {
+  has_missed_one_ = true;
+  throw;
 }
 
 std::vector<fs::path> ModelFiles::paths() const {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "base/error.h"
 #include "base/function_ref.h"
 #include "os/mapped_file.h"
 
@@ -20,6 +22,8 @@ class ModelFiles {
   /// Any other is a model error, and a file that cannot be read is an input error.
   std::shared_ptr<const MappedFile> open(const std::filesystem::path& path);
 
+  /// Whether one could not be opened. An importer may have gone on without it, which no digest of files would show.
+  bool has_missed_one() const { return has_missed_one_; }
   /// Of those that have been opened, sorted.
   std::vector<std::filesystem::path> paths() const;
   /// Whether `path` leads to one of them, or to a file that has taken the name of one.
@@ -33,6 +37,7 @@ class ModelFiles {
 
  private:
   mutable std::mutex mutex_;
+  std::atomic<bool> has_missed_one_ = false;
   std::map<std::filesystem::path, std::shared_ptr<const MappedFile>> files_;
   std::vector<std::filesystem::path> folders_;  ///< With links resolved.
 };
@@ -44,6 +49,8 @@ struct ModelSource {
   std::filesystem::path path;         ///< Empty for a model that was given as bytes.
   /// Through which an importer opens the files beside `path`.
   std::shared_ptr<ModelFiles> files = std::make_shared<ModelFiles>();
+
+  Error naming_file(const Error& error) const { return path.empty() ? error : error.at(path.string()); }
 };
 
 }  // namespace ferrule

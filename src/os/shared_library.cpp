@@ -1,7 +1,11 @@
 #include "os/shared_library.h"
 
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <link.h>
+
+#include <fstream>
+#include <memory>
 
 namespace ferrule {
 namespace {
@@ -43,6 +47,19 @@ std::filesystem::path binary_folder() {
   const bool is_executable = holder->l_name[0] == '\0';
   std::error_code ignored;  // A path that cannot be resolved fails to load, and is reported then.
   return std::filesystem::canonical(is_executable ? "/proc/self/exe" : holder->l_name, ignored).parent_path();
+}
+
+std::string readable_name(const std::type_info& type) {
+  const std::unique_ptr<char, void (*)(void*)> name(::abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
+                                                    std::free);
+  return name ? name.get() : type.name();
+}
+
+std::vector<std::string> command_line() {
+  std::ifstream file("/proc/self/cmdline");
+  std::vector<std::string> words;
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  return words;
 }
 
 }  // namespace ferrule

@@ -3,6 +3,8 @@
 #include <compare>
 #include <filesystem>
 #include <string>
+#include <typeinfo>
+#include <vector>
 
 namespace ferrule {
 
@@ -38,5 +40,9 @@ class SharedLibrary {
 /// The folder of the executable or shared library that holds Ferrule, with links resolved. What is loaded on demand is
 /// found from there.
 std::filesystem::path binary_folder();
+/// The words that this process was started with.
+std::vector<std::string> command_line();
+/// The name of a type as the source spells it.
+std::string readable_name(const std::type_info& type);
 
 }  // namespace ferrule

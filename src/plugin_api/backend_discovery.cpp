@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <set>
-#include <sstream>
 
+#include "base/lists.h"
 #include "base/near_matches.h"
 #include "ffi/plugin.h"
 #include "os/shared_library.h"
@@ -33,8 +33,7 @@ constexpr auto shipped = std::to_array<Shipped>({
 std::vector<fs::path> folders() {
   std::vector<fs::path> all;
   const char* listed = std::getenv("FERRULE_BACKEND_PATH");
-  std::istringstream list(listed == nullptr ? "" : listed);
-  for (std::string folder; std::getline(list, folder, ':');) {
+  for (const std::string& folder : split(listed == nullptr ? "" : listed, ':')) {
     if (!folder.empty()) all.emplace_back(folder);
   }
   all.push_back(binary_folder() / "backends");

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/size_range.h"
 #include "bridges/layers/operators.h"
+#include "loop/simplify.h"
+#include "loop/traverse.h"
 #include "plugin_api/handles.h"
 #include "plugin_api/plugins.h"
 
@@ -61,9 +64,37 @@ void add_converter(const ffi::Registry& registry, const std::string& backend, co
   entry->backend.add_converter(op, versions.value_or(""), convert);
 }
 
+/// Whether the size's upper bound comes only from the limit that all sizes have.
+bool is_unlimited(const Dim& size) {
+  const int64_t usual_limit = SizeRange().max;
+  loop::Substitution halved;
+  for (const Dim& symbol : loop::variables_in(size)) {
+    if (symbol->bounds.max < usual_limit) continue;
+    halved.emplace_back(symbol, loop::size_variable("", {symbol->bounds.min, usual_limit / 2}));
+  }
+  return size->bounds.max >= loop::max_size || loop::substitute(size, halved)->bounds.max != size->bounds.max;
+}
+
+Any profile_of(const Dim& size, int64_t least) {
+  if (size.dtype() != DType::I64) throw input_error("only an integer size has a profile");
+  if (const std::optional<int64_t> fixed = size.integer()) return Any::list({*fixed, *fixed, *fixed});
+  const int64_t min = std::max(size->bounds.min, least);
+  const int64_t max = std::max(size->bounds.max, min);
+  return Any::list({min, std::clamp(loop::estimate(size), min, max), is_unlimited(size) ? Any() : Any(max)});
+}
+
+/// The minimum, typical and maximum of a size, or of each axis of a value, which some engines are built for.
+Any profile(const Any& subject) {
+  if (!holds<ValueHandle>(subject)) return profile_of(loop::simplify(size_from(subject)), INT64_MIN);
+  std::vector<Any> axes;
+  for (const Dim& size : ffi::unpack<ValueHandle>(subject).get().shape()) axes.push_back(profile_of(size, 0));
+  return Any::list(std::move(axes));
+}
+
 }  // namespace
 
 void add_backend_functions(ffi::Registry& registry) {
+  registry.add("graph.profile", profile);
   const auto adder_for = [&registry](Side side) {
     return [&registry, side](const std::string& name, const std::string& version, const ffi::Function& start,
                              const ffi::Function& build, bool may_override) {

@@ -10,7 +10,7 @@ namespace ferrule::plugin_api {
 
 inline constexpr std::string_view backend_prefix = "backend.";
 
-/// Adds "plugin.add_backend" and "plugin.add_converter". The registry must outlive them.
+/// Adds the functions that backends register through, and "graph.profile". The registry must outlive them.
 void add_backend_functions(ffi::Registry& registry);
 
 /// A name is also a file's name, an item of a list on the command line, and the prefix of an option there.

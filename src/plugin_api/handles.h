@@ -57,7 +57,6 @@ Values lend_builder(GraphBuilder& graph, const ProgramInfo& info, FunctionRef<ff
 
 void add_walking_functions(ffi::Registry& registry);
 void add_building_functions(ffi::Registry& registry);
-void add_profile_function(ffi::Registry& registry);
 void add_importer_functions(ffi::Registry& registry);
 
 }  // namespace ferrule::plugin_api

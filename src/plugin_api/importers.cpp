@@ -48,7 +48,7 @@ Tensor read_model_file(const BuilderHandle& builder, const std::optional<std::st
   return byte_tensor(source.files->open(source.path.parent_path() / relative)->text());
 }
 
-/// From a number, or from a name that axes of one size share.
+/// From a number, a name that axes of one size share, or none for any size.
 Dim declared_size(const BuilderHandle& builder, const std::string& input, size_t axis, const ffi::Any& size) {
   PluginImport& import = import_of(builder);
   if (size.tag() == FERRULE_INT) {
@@ -57,11 +57,13 @@ Dim declared_size(const BuilderHandle& builder, const std::string& input, size_t
       throw model_error("the input \"{}\" cannot have the size {}", input, fixed);
     return input_size(*builder.get(), input, axis, {fixed, fixed});
   }
-  Dim& shared = import.sizes_by_name[size.string()];
+  const std::string name = size.is_none() ? "" : size.string();
+  Dim unnamed;
+  Dim& shared = name.empty() ? unnamed : import.sizes_by_name[name];
   if (shared.defined()) return shared;
   const auto given = import.options.shapes.find(input);
   const bool is_given = given != import.options.shapes.end() && axis < given->second.size() && given->second[axis];
-  return shared = input_size(*builder.get(), input, axis, is_given ? *given->second[axis] : SizeRange(), size.string());
+  return shared = input_size(*builder.get(), input, axis, is_given ? *given->second[axis] : SizeRange(), name);
 }
 
 void claim_name(std::vector<std::string>& names, const std::string& name, std::string_view role) {
@@ -111,19 +113,25 @@ ImportedModel import_with(const ffi::Function& read, const ModelSource& source, 
   verify_program(program);
   return model_of(program);
 } catch (const Error& error) {
-  throw source.path.empty() ? error : error.at(source.path.string());
+  throw source.naming_file(error);
 }
 
 void add_importer(ffi::Registry& registry, const std::string& name, const ffi::Function& probe,
                   const ffi::Function& read, bool may_override) {
   if (name.empty()) throw input_error("an importer needs a name");
   Importer importer{.name = name, .priority = Importer::Priority::Plugin, .reads_file_name = true};
-  importer.probe = [probe](const ModelSource& source) {
-    return probe.call<bool>(source.path.filename().native(), byte_tensor(source.bytes.substr(0, probed_bytes)));
+  importer.probe = [name, probe](const ModelSource& source) {
+    try {
+      return probe.call<bool>(source.path.filename().native(), byte_tensor(source.bytes.substr(0, probed_bytes)));
+    } catch (const Error& error) {
+      throw error.at(fmt::format("the probe of the importer \"{}\"", name));
+    }
   };
-  importer.read = std::bind_front(import_with, read);
-  registry.add(std::string(Importer::prefix) + name, with_version(importer.entry(), version_of(read)),
-               if_present(may_override));
+  const auto import = [read](const ModelSource& source, const ImportOptions& options) {
+    return import_with(read, source, options);
+  };
+  importer.read = with_version(ffi::Function::typed(import), version_of(read));
+  importer.add_to(registry, if_present(may_override));
 }
 
 }  // namespace

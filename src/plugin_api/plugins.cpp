@@ -113,7 +113,6 @@ void add_plugin_interface(ffi::Registry& registry, Names pipeline) {
   add_walking_functions(registry);
   add_building_functions(registry);
   add_backend_functions(registry);
-  add_profile_function(registry);
   add_importer_functions(registry);
   registry.add("plugin.add_kernels", [&registry](const std::string& file, const std::string& text, bool may_override) {
     add_kernels(registry, {file, text}, may_override);

@@ -194,7 +194,7 @@ Any size_arithmetic(const std::string& name, const Any& a, const Any& b) {
 
 void Scope::require_open() const {
   if (program || builder != nullptr) return;
-  throw input_error("this belongs to a call of a rule or converter that has returned");
+  throw input_error("this belongs to a call of a rule, converter or importer that has returned");
 }
 
 Any handles_for(const std::shared_ptr<Scope>& scope, const Values& values) {

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "os/cpu.h"
 #include "os/fork.h"
 #include "target/gpu.h"
@@ -220,12 +221,8 @@ std::vector<std::string> target_names() {
 }
 
 std::vector<std::string> features_of(const Target& target) {
-  std::vector<std::string> names;
-  for (std::string_view rest = target.features; !rest.empty();) {
-    const std::string_view item = rest.substr(0, rest.find(','));
-    names.emplace_back(item.substr(item.starts_with('+') ? 1 : 0));
-    rest.remove_prefix(std::min(item.size() + 1, rest.size()));
-  }
+  std::vector<std::string> names = split(target.features, ',');
+  for (std::string& name : names) name.erase(0, name.starts_with('+') ? 1 : 0);
   return names;
 }
 

@@ -21,7 +21,7 @@ PrecisionChoice find_choice(const ModelSource& source, const Options& options) {
   driver::require_known(options.keep_float32, testbed.program(0).info());
   const std::optional<std::string> extensions = driver::extensions_digest();
   const std::unique_ptr<cache::CacheFolder> folder = open_cache(options);
-  if (!folder || !extensions) return search_for_precision(testbed, options);
+  if (!folder || !extensions || source.files->has_missed_one()) return search_for_precision(testbed, options);
 
   const std::string name =
       cache::Digest()

@@ -15,6 +15,7 @@ void parse(std::string_view bytes) {
   std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("fuzz-{}.pdiparams", ::getpid());
   std::filesystem::remove(path);  // Writing over a file would wait for the disk.
   std::ofstream(path, std::ios::binary) << bytes;
-  ferrule::paddle_importer().read(
-      {program, nullptr, path.replace_extension(program.starts_with('{') ? "json" : "pdmodel")}, {});
+  ferrule::paddle_importer().read.call(
+      ferrule::ModelSource{program, nullptr, path.replace_extension(program.starts_with('{') ? "json" : "pdmodel")},
+      ferrule::ImportOptions());
 }

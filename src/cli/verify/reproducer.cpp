@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
-#include <fstream>
 
 #include "cli/array_files.h"
 #include "cli/output.h"
@@ -12,6 +11,7 @@
 #include "graph/text/text.h"
 #include "os/descriptor.h"
 #include "os/log.h"
+#include "os/shared_library.h"
 
 namespace ferrule::cli {
 namespace {
@@ -44,12 +44,9 @@ std::string shell_word(const std::string& word) {
 
 /// How this process was started, up to the command: "ferrule", or "python -m ferrule", which Python plugins need.
 std::vector<std::string> launcher() {
-  std::ifstream command_line("/proc/self/cmdline");
-  std::vector<std::string> words;
-  for (std::string word; std::getline(command_line, word, '\0'); words.push_back(word)) {
-    if (word == "verify") return words;
-  }
-  return {"ferrule"};
+  const std::vector<std::string> words = command_line();
+  const auto command = std::ranges::find(words, "verify");
+  return command == words.end() ? std::vector<std::string>{"ferrule"} : std::vector(words.begin(), command);
 }
 
 NamedTensors inputs_of(const verify::Trial& trial) {

@@ -121,7 +121,7 @@ ferrule::Importer ferrule::onnx_importer() {
   return {.name = "onnx",
           .priority = Importer::Priority::Fallback,
           .probe = [](const ModelSource&) { return true; },
-          .read = onnx::import_model,
+          .read = ffi::Function::typed(onnx::import_model),
           .survey = onnx::survey,
           .operators = onnx::list_operators};
 }

@@ -67,7 +67,7 @@ Model read_model(const ModelSource& source) {
     }
     return model;
   } catch (const Error& error) {
-    throw source.path.empty() ? error : error.at(source.path.string());
+    throw source.naming_file(error);
   }
 }
 
@@ -166,9 +166,10 @@ std::vector<SupportedOperator> list_operators() {
 
 ferrule::Importer ferrule::paddle_importer() {
   return {.name = "paddle",
+          .priority = Importer::Priority::Likely,
           .reads_file_name = true,
           .probe = paddle::is_program,
-          .read = paddle::import_model,
+          .read = ffi::Function::typed(paddle::import_model),
           .locate = paddle::program_path,
           .survey = paddle::survey,
           .operators = paddle::list_operators};

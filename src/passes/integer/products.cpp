@@ -29,11 +29,10 @@ struct Features {
 std::optional<Features> features_of(const Node& node) {
   if (node.op.as<Conv>()) return Features{0, 1};
   const auto* matmul = node.op.as<MatMul>();
-  if (matmul == nullptr || node.inputs[1].rank() != 2 || node.output().rank() == 0) return std::nullopt;
+  if (matmul == nullptr || node.inputs[1].rank() != 2) return std::nullopt;
   const Subscripts letters = Subscripts::parse(matmul->equation);
-  const char column = letters.result.back();
-  if (has_letter(letters.lhs, column) || letters.contracted().size() != 1) return std::nullopt;
-  return Features{static_cast<int64_t>(letters.rhs.find(column)), node.output().rank() - 1};
+  if (!letters.feature_axis() || letters.contracted().size() != 1) return std::nullopt;
+  return Features{*letters.feature_axis(), node.output().rank() - 1};
 }
 
 /// The most terms that one sum has.

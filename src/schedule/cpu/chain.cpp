@@ -47,6 +47,8 @@ class ChainTiler {
     const int64_t task_rows = std::min(loop::estimate(rows), most_boxes * rows_per_box);
     spread(kernel_, tasks, prepare_cycles + row_cycles * task_rows, [&](const Index& task) {
       box.fixed.assign(task.begin(), task.end() - 1);
+      box.first_row = int64_t{0};
+      box.rows = rows_per_box;
       prepare(boxes_for(box));
       const Expr first = task.back() * part_boxes;
       code_.range("box", first, loop::min(first + part_boxes, boxes), 1, [&](const Expr& number) {
@@ -87,17 +89,18 @@ class ChainTiler {
     return box;
   }
 
-  /// Shares out the thread's scratch memory, among the stages and the boxes between them.
+  /// Shares out the thread's scratch memory, among the stages and the boxes between them, which are at their largest.
   void prepare(const std::vector<Box>& boxes) {
     Shape starts;
     Dim floats = 0;
-    for (Link& link : links_) {
+    for (size_t i = 0; i < links_.size(); ++i) {
+      Link& link = links_[i];
       starts.push_back(floats);
       floats = floats + link.needs.scratch;
       if (&link == &links_.back() || !link.needs.row_length.defined()) continue;
       // The extra cache line keeps the rows of a tile out of each other's cache sets.
       link.output.row_stride = loop::simplify(link.needs.row_length + cache_line_words);
-      floats = floats + rows_per_box * link.output.row_stride;
+      floats = floats + boxes[i].rows * link.output.row_stride;
     }
     const loop::Buffer memory = kernel_.scratch(DType::F32, floats);
     for (size_t i = 0; i < links_.size(); ++i) {

@@ -43,7 +43,8 @@ class StageWriter {
   virtual ~StageWriter() = default;
 
   virtual Needs needs() const = 0;
-  /// The box of the previous stage's result that a box of this one's is computed from.
+  /// The box of the previous stage's result that a box of this one's is computed from. It may have more rows, as a
+  /// window needs, and the tiler makes room for them.
   virtual Box input_for(Box box) const { return box; }
   /// Runs once in each task, whose boxes all have the fixed positions of `task`.
   virtual void prepare(const Box& task, const loop::Buffer& scratch) = 0;

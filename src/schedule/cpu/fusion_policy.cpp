@@ -17,8 +17,7 @@ std::optional<ops::MatrixProduct> chainable_product(const Stage* stage) {
 
 /// Whether the product sums along the rows of `input`, and is all that needs them.
 bool consumes_rows_of(const ops::MatrixProduct& product, Value input) {
-  return product.left == input && input.uses() == 1 && product.steps == std::string{product.letters.lhs.back()} &&
-         product.letters.result.size() == product.letters.lhs.size();
+  return product.left == input && input.uses() == 1 && product.steps == std::string{product.letters.lhs.back()};
 }
 
 int64_t float32_bytes(Value value) { return loop::estimate(product(value.shape())) * bytes_of(DType::F32); }
@@ -36,13 +35,13 @@ class CpuFusion : public FusionPolicy {
     const std::optional<ops::MatrixProduct> second = chainable_product(last);
     if (!second || !consumes_rows_of(*second, before_last.root().output())) return {};
 
-    if (rows != nullptr) return is_attention(first, *last) ? std::vector{rows, last} : std::vector<const Stage*>();
+    if (rows != nullptr) return have_no_weights(first, *last) ? std::vector{rows, last} : std::vector<const Stage*>();
     return are_small_layers(first, *last) ? std::vector{last} : std::vector<const Stage*>();
   }
 
  private:
   /// The scores of an attention grow with the square of its length, so they are never worth storing.
-  static bool is_attention(const Stage& first, const Stage& last) {
+  static bool have_no_weights(const Stage& first, const Stage& last) {
     const auto is_layer = [](const Node& node) {
       return node.inputs.size() > 2 || ops::constant_behind(node.inputs[1]);
     };
@@ -50,7 +49,7 @@ class CpuFusion : public FusionPolicy {
   }
 
   /// Each block of rows reads all the weights, so a chain pays where those stay in the cache and what lies between the
-  /// layers would not.
+  /// layers would not. A result that is far wider than that is better written by a kernel of its own, row by row.
   bool are_small_layers(const Stage& first, const Stage& last) const {
     const Value hidden = first.root().output();
     int64_t weight_bytes = 0;
@@ -59,7 +58,9 @@ class CpuFusion : public FusionPolicy {
       weight_bytes += float32_bytes(weights);
     }
     const Dim rows = product(std::span(hidden.shape()).first(hidden.rank() - 1));
-    return weight_bytes <= target_.l2_bytes / 2 && float32_bytes(hidden) > target_.l2_bytes && !may_be_few(rows);
+    const bool widens = float32_bytes(last.root().output()) > 4 * float32_bytes(hidden);
+    return !widens && weight_bytes <= target_.l2_bytes / 2 && float32_bytes(hidden) > target_.l2_bytes &&
+           !may_be_few(rows);
   }
 
   const Target& target_;

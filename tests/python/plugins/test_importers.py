@@ -106,6 +106,39 @@ def test_the_cache_sees_every_file_that_is_read(tmp_path):
     assert ferrule.load(tmp_path / "model").report()["compiles"] == 1
 
 
+def test_the_cache_sees_an_optional_file_appear(tmp_path):
+    def read(builder):
+        x = builder.add_input("x", "float32", [None, 3])
+        try:
+            return {"y": builder.add("mul", x, np.frombuffer(builder.read_file("factor"), np.float32))}
+        except ferrule.InputError:
+            return {"y": builder.add("neg", x)}
+
+    register(read, version=1)
+    (tmp_path / "model").write_text("toy")
+    assert_array_equal(ferrule.load(tmp_path / "model").run({"x": X})["y"], -X)
+    (tmp_path / "factor").write_bytes(np.float32(2).tobytes())
+    assert_array_equal(ferrule.load(tmp_path / "model").run({"x": X})["y"], 2 * X)
+
+
+def test_an_importer_is_a_packed_function_that_can_be_wrapped():
+    original, calls = ferrule.get_func("importer.text"), []
+    ferrule.register_func("importer.unrelated", lambda a, b: None)
+    ferrule.register_func("importer.text", lambda *given: calls.append(1) or original(*given), override=True)
+    try:
+        model = ferrule.load(b"def main(x: f32[2, 3]):\n    y = neg(x)\n    return y")
+    finally:
+        ferrule.register_func("importer.text", original, override=True)
+    assert calls == [1]
+    assert_array_equal(model.run({"x": X})["y"], -X)
+
+
+def test_a_probe_that_fails_is_named():
+    ferrule.register_importer("toy", lambda name, first_bytes: 1 // 0, scaled)
+    with pytest.raises(ferrule.InputError, match='the probe of the importer "toy"'):
+        ferrule.load(b"anything")
+
+
 @pytest.mark.parametrize("name", ["../factor", "{outside}", "link"])
 def test_files_outside_the_folder_are_refused(tmp_path, name):
     register(scaled)

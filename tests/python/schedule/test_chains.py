@@ -54,6 +54,10 @@ def test_a_chain_gives_the_bits_of_separate_layers():
     assert chained.run(feed)["y"].tobytes() == separate.run(feed)["y"].tobytes()
 
 
+def test_a_narrow_layer_before_a_wide_one_is_no_chain():
+    check("x: f32[n, 12]", layers(sizes=(12, 16, 256)), "matmul matmul", symbols=MANY_ROWS, n=[30])
+
+
 def test_a_value_that_is_read_again_goes_to_memory():
     body = layers("h", result='return {"h": h, "y": y}')
     check("x: f32[n, 12]", body, "matmul matmul", symbols=MANY_ROWS, n=[30])

@@ -17,7 +17,7 @@ class DotProduct : public Microkernel {
     return Microkernel::pack(kernel, weights, layout);
   }
 
-  void take(RegisterTile& tile, std::span<const TileStep> steps) const override {
+  void add_steps(RegisterTile& tile, std::span<const TileStep> steps) const override {
     for (const TileStep& step : steps) tile.add_products(step, tile.sums(), loop::dot_product);
   }
 };

@@ -63,7 +63,7 @@ class Microkernel {
     DType sum;
     double cost;           ///< In vector instructions for four factors of each operand.
     bool is_fused = true;  ///< Whether one instruction multiplies and adds, so that a product needs no register.
-    int unroll = 1;        ///< `take` is given a multiple of this many steps.
+    int unroll = 1;        ///< `add_steps` is given a multiple of this many steps.
   };
 
   explicit Microkernel(Traits traits) : traits(traits) {}
@@ -80,7 +80,7 @@ class Microkernel {
   /// Makes constant weights a parameter of the kernel, and returns their first panel.
   virtual Panel pack(KernelWriter& kernel, const Tensor& weights, PanelLayout layout) const;
   /// Adds the products of these steps to the tile's sums.
-  virtual void take(RegisterTile& tile, std::span<const TileStep> steps) const = 0;
+  virtual void add_steps(RegisterTile& tile, std::span<const TileStep> steps) const = 0;
 };
 
 using MicrokernelPtr = std::shared_ptr<const Microkernel>;

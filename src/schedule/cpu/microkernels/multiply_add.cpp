@@ -9,7 +9,7 @@ class MultiplyAdd : public Microkernel {
  public:
   using Microkernel::Microkernel;
 
-  void take(RegisterTile& tile, std::span<const TileStep> steps) const override {
+  void add_steps(RegisterTile& tile, std::span<const TileStep> steps) const override {
     for (const TileStep& step : steps) tile.add_products(step, tile.sums(), loop::multiply_add);
   }
 };

@@ -198,7 +198,7 @@ class ShortSums : public Microkernel {
     return first;
   }
 
-  void take(RegisterTile& tile, std::span<const TileStep> steps) const override {
+  void add_steps(RegisterTile& tile, std::span<const TileStep> steps) const override {
     const std::span<const Expr> sums = tile.sums();
     if (traits.unroll == 1) {
       for (const TileStep& step : steps) tile.add_products(step, sums, add_one_step);

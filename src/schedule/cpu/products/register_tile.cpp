@@ -102,7 +102,7 @@ void RegisterTile::take_block(std::span<const loop::Buffer> rows, const Expr& st
       unrolled.push_back({rows, loop::simplify((step + i) * stride), panels, step + i,
                           looks_ahead ? (first + step + i) * lookahead_.elements_per_step : Expr()});
     }
-    shape_.microkernel->take(*this, unrolled);
+    shape_.microkernel->add_steps(*this, unrolled);
   });
 }
 
