@@ -31,20 +31,32 @@ def write_float16(source: Path, destination: Path) -> None:
 
 def write_bfloat16(source: Path, destination: Path) -> None:
     """ONNX Runtime has no converter to bfloat16, so this changes the type in its float16 model."""
-    import ml_dtypes
-    import onnx
-    from onnx import TensorProto, numpy_helper
+    from onnx import TensorProto
 
     write_float16(source, destination)
-    model = onnx.load(destination)
+    _change_type(destination, destination, TensorProto.BFLOAT16)
+
+
+def write_widened(source: Path, destination: Path) -> None:
+    """A model in half precision as one in float32, with the very same weights."""
+    from onnx import TensorProto
+
+    _change_type(source, destination, TensorProto.FLOAT)
+
+
+def _change_type(source: Path, destination: Path, data_type: int) -> None:
+    import onnx
+    from onnx import TensorProto, helper, numpy_helper
+
+    halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+    model = onnx.load(source)
     del model.graph.value_info[:]
     attributes = [attribute for node in model.graph.node for attribute in node.attribute]
     for tensor in [*model.graph.initializer, *(attribute.t for attribute in attributes)]:
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(ml_dtypes.bfloat16), tensor.name)
-            )
+        if tensor.data_type in halves:
+            values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(data_type))
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     for attribute in attributes:
-        if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
-            attribute.i = TensorProto.BFLOAT16
+        if attribute.name == "to" and attribute.i in halves:
+            attribute.i = data_type
     onnx.save(model, destination)

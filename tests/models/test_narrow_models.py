@@ -21,6 +21,10 @@ def run(path, name, **options):
     return list(model.run(MODELS[name].feed()).values()), sorted(kind for kind in kinds if kind != "elementwise")
 
 
+def without_winograd(kinds):
+    return sorted(kind.replace("winograd", "convolution") for kind in kinds)
+
+
 def run_onnx_runtime(path, name):
     return import_onnxruntime().load(path, 1)(MODELS[name].feed())
 
@@ -41,17 +45,18 @@ def test_4_bit_gpt2_loses_no_more_than_onnx_runtime_by_8_bit_activations():
 
 
 @pytest.mark.parametrize("name", FLOAT_MODELS)
-def test_a_model_stored_in_half_precision_gets_the_kernels_of_float32(name):
+def test_a_model_stored_in_half_precision_gets_the_kernels_of_float32(name, tmp_path):
     path = MODELS[name].path()
     exact, usual_kinds = run(path, name)
     float16 = converted(path, f"{name}-float16", narrow.write_float16)
-    outputs, kinds = run(float16, name)
-    assert kinds == usual_kinds
-    assert error_of(outputs, exact) < 1.2 * error_of(run_onnx_runtime(float16, name), exact)
-
-    outputs, kinds = run(converted(path, f"{name}-bfloat16", narrow.write_bfloat16), name)
-    assert kinds == usual_kinds
-    assert error_of(outputs, exact) < 0.1
+    bfloat16 = converted(path, f"{name}-bfloat16", narrow.write_bfloat16)
+    for half, bound in (float16, 1.2 * error_of(run_onnx_runtime(float16, name), exact)), (bfloat16, 0.1):
+        outputs, kinds = run(half, name)
+        assert error_of(outputs, exact) < bound
+        # Winograd goes by the weights, and the converter gives all those of a dead feature one magnitude.
+        narrow.write_widened(half, tmp_path / "widened.onnx")
+        assert kinds == run(tmp_path / "widened.onnx", name)[1]
+        assert without_winograd(kinds) == without_winograd(usual_kinds)
 
 
 @pytest.mark.parametrize("name", FLOAT_MODELS)

@@ -76,7 +76,8 @@ def on_an_old_cpu(tmp_path_factory):
     changed.graph.initializer[0].raw_data = bytes(len(changed.graph.initializer[0].raw_data))
     onnx.save(changed, folder / "changed")
     (folder / "weights").write_bytes(bytes(4) + (folder / "weights").read_bytes()[4:])
-    command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", OLD_WORKER]
+    # Emulated on an AMD Zen 5, NumPy's OpenBLAS picks kernels that a Nehalem lacks.
+    command = ["qemu-x86_64", "-cpu", "Nehalem", "-E", "OPENBLAS_CORETYPE=Nehalem", sys.executable, "-c", OLD_WORKER]
     return pickle.loads(output_of(*command, input=pickle.dumps((messages, FEED))))
 
 

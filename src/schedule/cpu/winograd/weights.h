@@ -8,7 +8,7 @@
 /// What a layer's weights say about the rounding errors of Winograd convolution.
 namespace ferrule::cpu {
 
-/// The scales of the range check in winograd_check.h.
+/// The scales of the range check in range_check.h.
 struct RangeScales {
   std::vector<float> masses;    ///< For each channel, what turns the magnitude of an input into mass.
   std::vector<float> energies;  ///< For each channel, what turns the square of an input into energy.
