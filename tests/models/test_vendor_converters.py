@@ -38,10 +38,8 @@ def test_it_agrees_with_native_code(case, backend):
     assert any(backend in reason for reason in reasons) == is_refused
 
     model = ferrule.load(source, **options)
-    # Native code spreads a non-finite value further than it must in a transposed convolution.
-    extremes = (0, 100, -100) if "ConvTranspose" in case.body else (0, 100, -100, np.nan, np.inf, -np.inf)
     for name in case.inputs:
-        for value in extremes:
+        for value in (0, 100, -100, np.nan, np.inf, -np.inf):
             assert_same(model, native, spoiled(case.feed(), name, value))
     if case.is_dynamic:
         assert_same(model, native, case.feed(n=0))

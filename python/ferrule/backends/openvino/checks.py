@@ -4,8 +4,9 @@ import numpy as np
 
 from ferrule.graph import Node, Program, Value
 
-# Some of these keep a NaN alone, and lose it once they are fused into a convolution.
-_NEED_FINITE = {"max", "min", "max_pool", "exp", "log", "pow", "tanh", "sigmoid", "hard_sigmoid"}
+# Some of these keep a NaN alone, and lose it once they are fused into a convolution. With AVX-512, gelu turns
+# infinity into NaN.
+_NEED_FINITE = {"max", "min", "max_pool", "exp", "log", "pow", "tanh", "sigmoid", "hard_sigmoid", "gelu"}
 # These leave a NaN in a row, but not in all of it.
 _BLUR = {"softmax", "log_softmax", "attention"}
 # From finite operands, and other than by the overflow of a sum or product.
