@@ -107,6 +107,7 @@ deb: build/build.ninja
 	cpack --config build/CPackConfig.cmake -B dist
 
 # clang-tidy reads each source alone, so it also finds the includes that a batch of sources supplies by luck.
+# The examples are no part of the build, so it is told where the public headers are.
 lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	@scripts/install-debian-packages $(LINT_PACKAGES)
 	"$(PYTHON)" -m ruff check
@@ -114,7 +115,8 @@ lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	"$(PYTHON)" -m mypy
 	$(FIND_SOURCES) \( -name '*.cpp' -o -name '*.c' -o -name '*.h' \) -print0 | xargs -0 clang-format-19 --dry-run --Werror
 	@cmake -S . -B build/lint -G Ninja -DPython_EXECUTABLE="$(PYTHON)" -DCMAKE_UNITY_BUILD=OFF $(CUDNN_PATHS) >&2
-	$(FIND_SOURCES) -name '*.cpp' -print0 | xargs -0 -n 1 -P "$$(nproc)" clang-tidy-19 -p build/lint --quiet
+	$(FIND_SOURCES) -name '*.cpp' -print0 | xargs -0 -n 1 -P "$$(nproc)" clang-tidy-19 -p build/lint --quiet \
+	  --extra-arg=-I"$(CURDIR)/include"
 
 # pip has compiled the peers to bytecode, so the time of Ferrule's import leaves that out too.
 bench: build $(VENV)/.has-test $(VENV)/.has-bench
