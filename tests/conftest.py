@@ -26,6 +26,14 @@ def cache_folder():
 
 
 @pytest.fixture
+def clean_registry():
+    before = set(ferrule.list_funcs())
+    yield
+    for name in set(ferrule.list_funcs()) - before:
+        ferrule.remove_func(name)
+
+
+@pytest.fixture
 def forget_backends():
     before = set(ferrule.list_funcs())
     yield

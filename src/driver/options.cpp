@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/lists.h"
 #include "cache/digest.h"
 #include "cache/keys.h"
 #include "driver/precision.h"
@@ -12,9 +13,6 @@
 #include "runtime/threads/thread_pool.h"
 
 // How the values of options go into a digest, which finds these functions in its own namespace.
-
-#include "base/lists.h"
-
 namespace ferrule::cache {
 
 void add_to(Digest& /*digest*/, std::monostate /*nothing*/) {}

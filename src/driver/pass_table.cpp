@@ -125,9 +125,11 @@ Names names_that_run(std::initializer_list<When> whens) {
   return names;
 }
 
+Names builtin_pipeline() { return names_that_run({When::ByDefault, When::AlsoPlain}); }
+
 /// With the passes that plugins have placed.
 Names default_passes() {
-  Names names = names_that_run({When::ByDefault, When::AlsoPlain});
+  Names names = builtin_pipeline();
   const int64_t last_with_composites = std::ranges::find(names, "decompose") - names.begin();
   const std::multimap<int64_t, std::string> placed = plugin_api::placed_passes(registry());
   for (auto entry = placed.rbegin(); entry != placed.rend(); ++entry) {
@@ -192,7 +194,7 @@ Names register_passes(ffi::Registry& registry) {
                    return run(fetching(program, fetch), {Options(), target});
                  });
   }
-  return names_that_run({When::ByDefault, When::AlsoPlain});
+  return builtin_pipeline();
 }
 
 Names chosen_passes(const Options& options) {

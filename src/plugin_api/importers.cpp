@@ -1,6 +1,7 @@
 // The functions through which a plugin adds a file format.
 #include <algorithm>
 
+#include "base/lists.h"
 #include "graph/verify.h"
 #include "importers/common/common.h"
 #include "importers/importer.h"
@@ -67,7 +68,7 @@ Dim declared_size(const BuilderHandle& builder, const std::string& input, size_t
 }
 
 void claim_name(std::vector<std::string>& names, const std::string& name, std::string_view role) {
-  if (name.empty() || std::ranges::count(names, name) > 0) throw model_error("each {} needs a name of its own", role);
+  if (name.empty() || is_listed(names, name)) throw model_error("each {} needs a name of its own", role);
   names.push_back(name);
 }
 

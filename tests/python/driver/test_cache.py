@@ -29,6 +29,8 @@ y = model.run({"x": numpy.ones((1, 32), "float32")})["y"]
 print(y.flat[0], model.report()["compiles"], "libferrule_codegen" in open("/proc/self/maps").read())
 """
 
+pytestmark = pytest.mark.usefixtures("clean_registry")
+
 
 def dense(weight=1, columns=32):
     proto = parse("main (float[n, 32] x) => (float y) { p = MatMul(x, w) y = Relu(p) }")
@@ -59,14 +61,6 @@ def printed(process):
 def path(tmp_path):
     onnx.save(dense(), tmp_path / "model.onnx")
     return tmp_path / "model.onnx"
-
-
-@pytest.fixture(autouse=True)
-def clean_registry():
-    before = set(ferrule.list_funcs())
-    yield
-    for name in set(ferrule.list_funcs()) - before:
-        ferrule.remove_func(name)
 
 
 def test_a_hit_is_the_same_model_under_any_name(path):

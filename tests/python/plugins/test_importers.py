@@ -28,13 +28,7 @@ FERRULE_PLUGIN(result) {
 }
 """
 
-
-@pytest.fixture(autouse=True)
-def clean_registry():
-    before = set(ferrule.list_funcs())
-    yield
-    for name in set(ferrule.list_funcs()) - before:
-        ferrule.remove_func(name)
+pytestmark = pytest.mark.usefixtures("clean_registry")
 
 
 @pytest.fixture

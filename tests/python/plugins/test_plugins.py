@@ -49,6 +49,8 @@ FERRULE_PLUGIN(result) {
 }
 """
 
+pytestmark = pytest.mark.usefixtures("clean_registry")
+
 
 def custom(body, outputs="float[n, 3] y"):
     header = '<ir_version: 10, opset_import: ["": 21, "com.example": 1]>'
@@ -70,14 +72,6 @@ def rewritten(rule, model=SWISH, **options):
     ferrule.register_pass("test", rewrite, override=True)
     ferrule.load(model, passes=["test"], **options)
     return results[0]
-
-
-@pytest.fixture(autouse=True)
-def clean_registry():
-    before = set(ferrule.list_funcs())
-    yield
-    for name in set(ferrule.list_funcs()) - before:
-        ferrule.remove_func(name)
 
 
 @pytest.fixture
