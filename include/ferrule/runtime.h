@@ -61,9 +61,10 @@ typedef struct FerrulePort {
   const int64_t* min_shape;      /* The bounds of each size. */
   const int64_t* max_shape;      /* INT64_MAX where there is none. */
   const char* const* axis_names; /* "" for an axis with no name. */
-  int32_t is_sequence;           /* Its value is a list of tensors. */
+  int32_t is_sequence;           /* Its value is a list of tensors, or of maps. */
   int32_t is_optional;           /* Its value may be none. */
   int32_t has_default;           /* The model holds a value for this input, so it may be left out. */
+  const char* key_dtype;         /* NULL unless it is a map or a sequence of maps, whose values are of `dtype`. */
 } FerrulePort;
 
 FERRULE_API size_t ferrule_model_input_count(const FerruleModel* model);
@@ -119,7 +120,8 @@ FERRULE_API FerruleStatus ferrule_model_run(const FerruleModel* model, const Fer
 
 /* Runs on values, for any model, and allocates the outputs. `result` becomes a list with one value for each.
  *
- * A value is a tensor, a list of tensors for a sequence, or none for an input that is left out or an empty optional. */
+ * A value is a tensor, a list of tensors for a sequence, or none for an input that is left out or an empty optional.
+ * A map is a list of two tensors of rank 1, its keys and then its values, and a sequence of maps is a list of those. */
 FERRULE_API FerruleStatus ferrule_model_run_values(const FerruleModel* model, const FerruleValue* inputs,
                                                    size_t input_count, const FerruleRunOptions* options,
                                                    FerruleValue* result);

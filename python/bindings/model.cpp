@@ -8,6 +8,7 @@
 #include "bindings.h"
 #include "dlpack.h"
 #include "gil.h"
+#include "maps.h"
 #include "os/float_mode.h"
 #include "os/pages.h"
 #include "precision/choice.h"
@@ -75,6 +76,7 @@ Tensor tensor_for(const Model& model, const Port& port, nb::handle object) {
 ffi::Any input_from(nb::handle object, const Model& model, const Port& port) {
   if (object.is_none()) return {};
   try {
+    if (port.key_dtype) return maps_from(object, port);
     if (!port.is_sequence) return tensor_for(model, port, object);
     if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object)) {
       throw input_error("expected a list of arrays, got {}", nb::inst_name(object).c_str());
@@ -118,7 +120,10 @@ nb::dict run(const BoundModel& bound, const nb::dict& feeds, std::optional<doubl
   run_interruptibly({deadline, cancel},
                     [&](const runtime::RunOptions& options) { outputs = model->run(inputs, options); });
   nb::dict results;
-  for (size_t i = 0; i < outputs.size(); ++i) results[bound.output_names[i]] = output_from(outputs[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Port& port = model->outputs()[i];
+    results[bound.output_names[i]] = port.key_dtype ? dicts_from(outputs[i], port) : output_from(outputs[i]);
+  }
   return results;
 }
 
@@ -139,7 +144,8 @@ nb::list describe(const std::vector<Port>& ports) {
   nb::list rows;
   for (const Port& port : ports) {
     rows.append(nb::make_tuple(text_from(port.name), numpy_dtype(port.dtype), shape_of(port), port.is_sequence,
-                               port.is_optional, port.has_default));
+                               port.is_optional, port.key_dtype ? numpy_dtype(*port.key_dtype) : nb::none(),
+                               port.has_default));
   }
   return rows;
 }

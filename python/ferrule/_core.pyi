@@ -6,7 +6,7 @@ import numpy as np
 version: str
 OPTIONS: dict[str, tuple[str, bool]]
 
-_PortRow = tuple[str, np.dtype[Any], tuple[int | str | None, ...] | None, bool, bool, bool]
+_PortRow = tuple[str, np.dtype[Any], tuple[int | str | None, ...] | None, bool, bool, np.dtype[Any] | None, bool]
 
 class SizeRange:
     def __init__(self, min: int, max: int, typical: int | None, /) -> None: ...

@@ -41,6 +41,8 @@ class Port:
     """Its value is a list of arrays."""
     is_optional: bool = False
     """Its value may be None."""
+    key_dtype: np.dtype[Any] | None = None
+    """Set if its value is a dict, or with `is_sequence` a list of dicts. `dtype` is then the type of their values."""
 
 
 class Model:
@@ -154,9 +156,9 @@ def _native_options(given: Mapping[str, Any]) -> _core.Options:
     return options
 
 
-def _port(name: str, dtype: np.dtype[Any], shape: tuple[int | str | None, ...] | None, *flags: bool) -> Port:
+def _port(name: str, dtype: np.dtype[Any], shape: tuple[int | str | None, ...] | None, *rest: Any) -> Port:
     sizes = None if shape is None else tuple(UNNAMED if size is None else size for size in shape)
-    return Port(name, dtype, sizes, *flags)
+    return Port(name, dtype, sizes, *rest)
 
 
 def _source(model: ModelSource) -> _core.Source:

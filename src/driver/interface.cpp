@@ -24,8 +24,8 @@ std::vector<Axis> axes_of(const Shape& shape) {
 }
 
 Port port_of(const DeclaredPort& declared) {
-  Port port{declared.name,        declared.dtype,       std::nullopt,
-            declared.is_sequence, declared.is_optional, declared.has_default};
+  Port port{declared.name,        declared.dtype,       std::nullopt,      declared.is_sequence,
+            declared.is_optional, declared.has_default, declared.key_dtype};
   if (!declared.shape) return port;
   port.shape.emplace();
   for (const DeclaredAxis& axis : *declared.shape) {
@@ -53,9 +53,6 @@ void constrain(Port& port, std::span<const std::optional<SizeRange>> ranges) {
   }
 }
 
-/// The program sees a sequence or an optional as something other than a tensor of the port's shape.
-bool is_plain(const Port& port) { return !port.is_sequence && !port.is_optional; }
-
 /// The symbols met so far, each with the input and axis that gives it its value.
 using Bindings = std::map<uint64_t, std::pair<size_t, size_t>>;
 
@@ -75,7 +72,7 @@ std::vector<Port> input_ports(const ImportedModel& model, const Options& options
   for (const DeclaredPort& declared : model.inputs) ports.push_back(port_of(declared));
   for (const Value input : model.program ? model.program->inputs() : Values()) {
     Port& port = ports[find_input(ports, input.name())];
-    if (!is_plain(port) || !port.shape || port.shape->size() != input.shape().size()) continue;
+    if (!port.is_tensor() || !port.shape || port.shape->size() != input.shape().size()) continue;
     for (int64_t axis = 0; axis < input.rank(); ++axis) (*port.shape)[axis].typical = loop::estimate(input.dim(axis));
   }
   for (const auto& [name, ranges] : options.shapes) constrain(ports[find_input(ports, name)], ranges);
@@ -89,7 +86,7 @@ std::vector<Port> output_ports(const Program& program, std::span<const DeclaredP
     ports.push_back({program.output_names()[i], output.dtype(), axes_of(output.shape())});
     const auto claim = std::ranges::find(declared, ports.back().name, &DeclaredPort::name);
     if (claim == declared.end()) continue;
-    if (claim->is_sequence || claim->is_optional) {
+    if (!claim->is_tensor()) {
       ports.back() = port_of(*claim);
     } else if (output.dtype() == DType::Handle) {
       ports.back() = {claim->name, claim->dtype};  // A tensor whose rank is decided at run time.
@@ -130,7 +127,7 @@ std::vector<runtime::Guard> guards_of(const ImportedModel& model, std::span<cons
     const size_t place = find_input(ports, input.name());
     is_read[place] = true;
     if (ports[place].has_default) guards.emplace_back(runtime::IsGiven{place, true});
-    if (is_plain(ports[place])) add_shape_guards(guards, place, input.shape(), bindings);
+    if (ports[place].is_tensor()) add_shape_guards(guards, place, input.shape(), bindings);
   }
   for (size_t place = 0; place < ports.size(); ++place) {
     if (ports[place].has_default && !is_read[place]) guards.emplace_back(runtime::IsGiven{place, false});

@@ -42,7 +42,10 @@ struct DeclaredPort {
   std::optional<std::vector<DeclaredAxis>> shape;  ///< Nothing when not even the rank is declared.
   bool is_sequence = false;
   bool is_optional = false;
-  bool has_default = false;  ///< An initializer, which a run may override.
+  bool has_default = false;        ///< An initializer, which a run may override.
+  std::optional<DType> key_dtype;  ///< Set for a map or a sequence of maps, whose values are of `dtype`.
+
+  bool is_tensor() const { return !is_sequence && !is_optional && !key_dtype; }
 };
 
 struct ImportedModel {

@@ -42,8 +42,8 @@ void check_shape(const Port& port, const Tensor& tensor) {
 
 void conform_tensor(const Port& port, ffi::Any& value) {
   if (value.tag() != FERRULE_TENSOR) value.refuse(type_text(port));
-  // Only the host's library functions look into sequences and optionals.
-  if (value.tensor().side() == Side::Device && (port.is_sequence || port.is_optional)) {
+  // Only the host's library functions look into sequences, maps and optionals.
+  if (value.tensor().side() == Side::Device && !port.is_tensor()) {
     value = cuda::to_host(value.tensor());
   }
   const Tensor& tensor = value.tensor();
@@ -65,26 +65,39 @@ void conform_tensor(const Port& port, ffi::Any& value) {
   }
 }
 
+void conform_map(const Port& port, ffi::Any& value) {
+  if (value.tag() != FERRULE_LIST || value.items().size() != 2) value.refuse("a list of keys and values for a map");
+  std::vector<ffi::Any> parts = {cuda::on_host(value.items()[0]), cuda::on_host(value.items()[1])};
+  conform_tensor({.dtype = *port.key_dtype, .shape = {{Axis()}}}, parts[0]);
+  conform_tensor({.dtype = port.dtype, .shape = {{Axis::fixed(parts[0].tensor().size())}}}, parts[1]);
+  value = ffi::Any::list(std::move(parts));
+}
+
 void conform(const Port& port, ffi::Any& value) {
+  const auto conform_item = port.key_dtype ? conform_map : conform_tensor;
   if (value.is_none()) {
     if (port.is_required()) throw input_error("it is missing; expected {}", type_text(port));
   } else if (port.is_sequence) {
     if (value.tag() != FERRULE_LIST) value.refuse(type_text(port));
     std::vector<ffi::Any> items(value.items().begin(), value.items().end());
-    for (ffi::Any& item : items) conform_tensor(port, item);
+    for (ffi::Any& item : items) conform_item(port, item);
     value = ffi::Any::list(std::move(items));
   } else {
-    conform_tensor(port, value);
+    conform_item(port, value);
   }
 }
 
 }  // namespace
 
 std::string type_text(const Port& port) {
+  const std::string kind =
+      fmt::format("{}{}", port.is_optional ? "optional " : "", port.is_sequence ? "sequence of " : "");
+  if (port.key_dtype) {
+    return fmt::format("{}map from {} to {}", kind, long_name_of(*port.key_dtype), long_name_of(port.dtype));
+  }
   std::vector<std::string> axes;
   for (const Axis& axis : port.shape.value_or(std::vector{Axis{.name = "..."}})) axes.push_back(axis_text(axis));
-  return fmt::format("{}{}{}[{}]", port.is_optional ? "optional " : "", port.is_sequence ? "sequence of " : "",
-                     long_name_of(port.dtype), fmt::join(axes, ", "));
+  return fmt::format("{}{}[{}]", kind, long_name_of(port.dtype), fmt::join(axes, ", "));
 }
 
 std::string shape_difference(std::span<const Axis> shape, std::span<const int64_t> sizes) {

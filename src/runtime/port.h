@@ -23,15 +23,19 @@ struct Axis {
 };
 
 /// An input or output. Its value is a tensor, a list of tensors for a sequence, or none for an empty optional.
+/// A map is a list of two tensors of rank 1, its keys and then its values, and a sequence of maps is a list of those.
 struct Port {
   std::string name;
   DType dtype = DType::F32;
   std::optional<std::vector<Axis>> shape;  ///< Nothing when not even the rank is known.
   bool is_sequence = false;
   bool is_optional = false;
-  bool has_default = false;  ///< The model holds a value for this input, which the caller may override.
+  bool has_default = false;        ///< The model holds a value for this input, which the caller may override.
+  std::optional<DType> key_dtype;  ///< Set for a map or a sequence of maps, whose values are of `dtype`.
 
   bool is_required() const { return !is_optional && !has_default; }
+  /// Whether its value is always one tensor. The program holds any other by a handle.
+  bool is_tensor() const { return !is_sequence && !is_optional && !key_dtype; }
 };
 
 /// "float32[batch, 3, 224, 224]"

@@ -20,7 +20,8 @@ c_interface::PortView::PortView(const runtime::Port& port) {
            .axis_names = axis_names_.data(),
            .is_sequence = port.is_sequence,
            .is_optional = port.is_optional,
-           .has_default = port.has_default};
+           .has_default = port.has_default,
+           .key_dtype = port.key_dtype ? long_name_of(*port.key_dtype).data() : nullptr};
 }
 
 FerruleModel::FerruleModel(std::unique_ptr<const runtime::Model> loaded)

@@ -169,7 +169,7 @@ void Run::check_for_stop(const ThreadContext& context) {
 }
 
 void Run::pass_input(const Port& port, const ffi::Any& value) {
-  if (port.is_sequence || port.is_optional) {
+  if (!port.is_tensor()) {
     arguments_.push_back(reinterpret_cast<int64_t>(calls_.held().hold_input(value)));
     return;
   }

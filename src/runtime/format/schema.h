@@ -70,6 +70,7 @@ void fields(auto& field, Is<Port> auto& x) {
   field(4, x.is_sequence);
   field(5, x.is_optional);
   field(6, x.has_default);
+  field(7, x.key_dtype);
 }
 /// A shape that may be absent is a record, so that it differs from one with no axes.
 void fields(auto& field, Is<std::vector<Axis>> auto& x) { field(1, x); }

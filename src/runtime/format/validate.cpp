@@ -13,11 +13,13 @@ void require(bool condition, std::string_view part) {
 
 bool is_sound_input(const Port& port) {
   const auto is_sound = [](const Axis& axis) { return 0 <= axis.min && axis.min <= axis.max; };
-  return port.dtype != DType::Handle && (!port.shape || std::ranges::all_of(*port.shape, is_sound));
+  return port.dtype != DType::Handle && port.key_dtype != DType::Handle &&
+         (!port.shape || std::ranges::all_of(*port.shape, is_sound));
 }
 
 bool is_same_kind(const Port& a, const Port& b) {
-  return a.dtype == b.dtype && a.is_sequence == b.is_sequence && a.is_optional == b.is_optional;
+  return a.dtype == b.dtype && a.is_sequence == b.is_sequence && a.is_optional == b.is_optional &&
+         a.key_dtype == b.key_dtype;
 }
 
 void validate_guards(std::span<const Guard> guards, size_t input_count) {

@@ -1,0 +1,87 @@
+#include "maps.h"
+
+#include "base/error.h"
+
+namespace ferrule::python {
+namespace {
+
+/// NumPy would turn a mix of numbers and strings into strings.
+Tensor map_part_from(const nb::list& items, DType dtype, std::string_view role) {
+  std::vector<std::string> strings;
+  for (const nb::handle item : items) {
+    const bool is_text = nb::isinstance<nb::str>(item) || nb::isinstance<nb::bytes>(item);
+    if (is_text != (dtype == DType::String)) {
+      throw input_error("expected {} of type {}, got {}", role, long_name_of(dtype), nb::repr(item).c_str());
+    }
+    if (is_text) strings.push_back(bytes_from(item));
+  }
+  if (dtype != DType::String) return tensor_from(items, dtype);
+  const int64_t count = std::ssize(strings);
+  return Tensor::of_strings({count}, std::move(strings));
+}
+
+ffi::Any map_from(nb::handle object, const runtime::Port& port) {
+  // ONNX Runtime also takes one map as a list of one dict, which is how skl2onnx's users pass it.
+  if (!port.is_sequence && nb::isinstance<nb::list>(object) && nb::len(object) == 1) object = nb::object(object[0]);
+  if (!nb::isinstance<nb::dict>(object)) throw input_error("expected a dict, got {}", nb::inst_name(object).c_str());
+  const auto dict = nb::borrow<nb::dict>(object);
+  return ffi::Any::list(
+      {map_part_from(dict.keys(), *port.key_dtype, "keys"), map_part_from(dict.values(), port.dtype, "values")});
+}
+
+nb::object element_from(const Tensor& tensor, int64_t i) {
+  if (tensor.dtype() == DType::F32) return nb::float_(tensor.get<float>(i));
+  if (tensor.dtype() == DType::String) return text_from(tensor.string_at(i));
+  if (is_float(tensor.dtype())) return nb::float_(tensor.at(i).real());
+  return is_unsigned(tensor.dtype()) ? nb::int_(tensor.at(i).bits()) : nb::int_(tensor.at(i).integer());
+}
+
+/// Makes the dicts of one output. A classifier's all have the same keys, so those are converted and hashed just once.
+class DictMaker {
+ public:
+  nb::dict operator()(const ffi::Any& map) {
+    const Tensor& keys = map.items()[0].tensor();
+    if (&keys != last_keys_) take_keys(keys);
+    const Tensor& values = map.items()[1].tensor();
+    // A copy has room for all the keys from the start.
+    auto dict = nb::steal<nb::dict>(PyDict_Copy(blank_.ptr()));
+    if (!dict.is_valid()) throw nb::python_error();
+    for (int64_t i = 0; i < values.size(); ++i) dict[keys_[i]] = element_from(values, i);
+    return dict;
+  }
+
+ private:
+  void take_keys(const Tensor& keys) {
+    last_keys_ = &keys;
+    keys_.clear();
+    blank_.clear();
+    for (int64_t i = 0; i < keys.size(); ++i) blank_[keys_.emplace_back(element_from(keys, i))] = nb::none();
+  }
+
+  const Tensor* last_keys_ = nullptr;
+  std::vector<nb::object> keys_;
+  nb::dict blank_;
+};
+
+}  // namespace
+
+ffi::Any maps_from(nb::handle object, const runtime::Port& port) {
+  if (!port.is_sequence) return map_from(object, port);
+  if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object)) {
+    throw input_error("expected a list of dicts, got {}", nb::inst_name(object).c_str());
+  }
+  std::vector<ffi::Any> maps;
+  for (const nb::handle item : object) maps.push_back(map_from(item, port));
+  return ffi::Any::list(std::move(maps));
+}
+
+nb::object dicts_from(const ffi::Any& value, const runtime::Port& port) {
+  if (value.is_none()) return nb::none();
+  DictMaker dict_from;
+  if (!port.is_sequence) return dict_from(value);
+  nb::list dicts;
+  for (const ffi::Any& map : value.items()) dicts.append(dict_from(map));
+  return dicts;
+}
+
+}  // namespace ferrule::python
