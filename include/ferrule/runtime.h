@@ -113,7 +113,8 @@ typedef struct FerruleBuffer {
  *
  * Inputs are in the model's order, and are only read. One is left out if its dtype is NULL or it is past `input_count`.
  * There is a buffer for each output, which may be the memory of an input. If any is too small, the status is
- * FERRULE_INPUT_ERROR, no data is written, and each buffer's `bytes` says what it needs. */
+ * FERRULE_INPUT_ERROR, no data is written, and each buffer's `bytes` says what it needs. After any other failure
+ * the buffers may hold anything, but no input has been overwritten. */
 FERRULE_API FerruleStatus ferrule_model_run(const FerruleModel* model, const FerruleTensor* inputs, size_t input_count,
                                             FerruleBuffer* outputs, size_t output_count,
                                             const FerruleRunOptions* options, FerruleValue* error);

@@ -61,7 +61,7 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "enter_step",
     // (slot, dtype, sizes...) -> address: room for a tensor in a slot of the arena. What the slot held is lost.
     "reserve",
-    // (output, dtype, sizes...) -> address: fresh memory that becomes the caller's.
+    // (output, dtype, sizes...) -> address: the caller's buffer, or fresh memory that becomes the caller's.
     "make_output",
     // (bytes) -> address: memory of the calling thread, valid until that thread asks again.
     "scratch",
@@ -88,7 +88,7 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     // (address, dtype, sizes...): as "pass_tensor", but the memory stays mapped for as long as the tensor is held.
     "lend_tensor",
 
-    // The rest are for code with kernels on a GPU. Work on the device is done in the order that it is asked for, but
+    // The next are for code with kernels on a GPU. Work on the device is done in the order that it is asked for, but
     // perhaps later: only "copy_to_host" and the end of the run wait for it. Any size may be 0.
 
     // (argument) -> address: that tensor of the entry function on one side, copied there if the caller has it on the
@@ -109,6 +109,9 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
     "launch",
     // (address, dtype, sizes...): as "lend_tensor", for memory of the device.
     "lend_device_tensor",
+
+    // (output, bytes): says ahead of any kernel how large an output will be, if the run gets that far.
+    "expect_output",
 });
 
 /// The arguments of one launch must fit in 4 KB, with the two that the runtime adds.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 /// What a caller chooses about running: for a whole model, and for one run.
@@ -31,6 +32,7 @@ class Settings {
 class CancelToken {
  public:
   void cancel() { is_cancelled_.store(true, std::memory_order_relaxed); }
+  void reset() { is_cancelled_.store(false, std::memory_order_relaxed); }
   bool is_cancelled() const { return is_cancelled_.load(std::memory_order_relaxed); }
 
  private:
@@ -55,6 +57,9 @@ struct StepCall {
 /// The calls of one run, in order. A run that is given it replaces what it holds.
 using Profile = std::vector<StepCall>;
 
+/// The caller's memory for one output, if there is any.
+using OutputBuffer = std::optional<std::span<std::byte>>;
+
 /// A run that is stopped throws an error of the kind Cancelled.
 struct RunOptions {
   Deadline deadline = no_deadline;
@@ -62,6 +67,10 @@ struct RunOptions {
   /// Called on the caller's thread every so often during a long run. It throws to stop the run.
   void (*poll_interrupt)() = nullptr;
   Profile* profile = nullptr;
+  /// Empty, or an item for each output. The run writes to those that it can, and `fill_buffers` to the rest.
+  std::span<const OutputBuffer> buffers;
+  /// Whether arithmetic takes and gives subnormal numbers as zero.
+  bool flushes_subnormals = false;
 };
 
 }  // namespace ferrule::runtime

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/memory/output_buffers.h"
 #include "runtime_api/boundary.h"
 #include "runtime_api/model_handle.h"
 
@@ -52,20 +53,8 @@ void describe(const ffi::Any& output, const runtime::Port& port, FerruleBuffer& 
   std::ranges::copy(tensor.shape(), buffer.shape);
 }
 
-void copy_out(std::span<ffi::Any> outputs, std::span<const runtime::Port> ports, std::span<FerruleBuffer> buffers) {
-  for (size_t i = 0; i < outputs.size(); ++i) describe(outputs[i], ports[i], buffers[i]);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const size_t capacity = buffers[i].data == nullptr ? 0 : buffers[i].capacity;
-    if (buffers[i].bytes > capacity) {
-      throw input_error("output \"{}\" needs {} bytes, and its buffer has {}", ports[i].name, buffers[i].bytes,
-                        capacity);
-    }
-    // An optional that passes through the model may still be an input's memory, which a buffer may overwrite.
-    if (buffers[i].bytes > 0 && !outputs[i].tensor().owner()) outputs[i] = outputs[i].tensor().copy();
-  }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (buffers[i].bytes > 0) std::memcpy(buffers[i].data, outputs[i].tensor().data(), buffers[i].bytes);
-  }
+runtime::OutputBuffer memory_of(const FerruleBuffer& buffer) {
+  return std::span(static_cast<std::byte*>(buffer.data), buffer.data == nullptr ? 0 : buffer.capacity);
 }
 
 }  // namespace
@@ -89,8 +78,18 @@ FerruleStatus ferrule_model_run(const FerruleModel* model, const FerruleTensor* 
     }
     std::vector<ffi::Any> values = room_for_inputs(loaded, input_count);
     for (size_t i = 0; i < input_count; ++i) values[i] = view_of(tensors[i], loaded.inputs()[i]);
-    std::vector<ffi::Any> results = loaded.run(values, run_options(options));
-    copy_out(results, loaded.outputs(), buffers);
+    std::vector<runtime::OutputBuffer> memory(output_count);
+    std::ranges::transform(buffers, memory.begin(), memory_of);
+    runtime::RunOptions chosen = run_options(options);
+    chosen.buffers = memory;
+    std::vector<ffi::Any> results = loaded.run(values, chosen);
+    for (size_t i = 0; i < output_count; ++i) describe(results[i], loaded.outputs()[i], buffers[i]);
+    for (size_t i = 0; i < output_count; ++i) {
+      if (buffers[i].bytes <= memory[i]->size()) continue;
+      throw input_error("output \"{}\" needs {} bytes, and its buffer has {}", loaded.outputs()[i].name,
+                        buffers[i].bytes, memory[i]->size());
+    }
+    runtime::fill_buffers(memory, results);
   });
 }
 

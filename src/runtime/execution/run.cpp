@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "ffi/function.h"
+#include "os/float_mode.h"
+#include "os/guard_pages.h"
 #include "runtime/cuda/device_run.h"
 #include "runtime/execution/services.h"
 
@@ -52,6 +54,9 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
   arguments_.clear();
   for (const size_t place : description_.arguments) pass_input(description_.inputs[place], inputs[place]);
   outputs_.resize(description_.outputs.size());
+  const bool may_use_buffers = !device_ && !has_guard_pages();
+  buffers_.start(may_use_buffers ? options.buffers : std::span<const OutputBuffer>(), description_.outputs, inputs);
+  flushes_subnormals_ = options.flushes_subnormals;
   profile_ = options.profile;
   if (profile_ != nullptr) profile_->clear();
   has_failed_.store(false, std::memory_order_relaxed);
@@ -72,6 +77,7 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
 }
 
 abi::Status Run::call(abi::Entry entry, const void* const* weights) try {
+  const FloatMode float_mode(flushes_subnormals_);
   std::optional<cuda::DeviceRun::Turn> turn;
   if (device_) turn.emplace(*device_, inputs_);
   if (device_ && profile_ != nullptr) device_->queue().graphs().pause();
@@ -81,6 +87,18 @@ abi::Status Run::call(abi::Entry entry, const void* const* weights) try {
   return 0;
 } catch (...) {
   return fail(ffi::current_error());
+}
+
+const std::byte* Run::make_output(int64_t index, DType dtype, std::vector<int64_t> shape) {
+  const int64_t bytes = byte_size(dtype, shape);
+  ffi::Any& output = outputs_.at(index);
+  if (const std::byte* callers = buffers_.memory_for(index, dtype, bytes)) {
+    output = Tensor(dtype, std::move(shape), callers, nullptr);
+  } else {
+    demand_.add(bytes);
+    output = output_memory_[index].allocate(dtype, std::move(shape));
+  }
+  return output.tensor().data();
 }
 
 void Run::complete_outputs() {
@@ -202,6 +220,7 @@ abi::Status Run::parallel_for(ThreadContext& caller, abi::Task task, const void*
   try {
     team_.parallel_for(extent, [&, run_range](int member, int64_t begin, int64_t end) {
       ThreadContext& context = contexts_[member];
+      const FloatMode float_mode(flushes_subnormals_);
       context.is_in_parallel_loop = true;
       const abi::Status result = run_range(context, begin, end);
       context.is_in_parallel_loop = false;

@@ -10,6 +10,7 @@
 #include "runtime/execution/library_calls.h"
 #include "runtime/execution/stopping.h"
 #include "runtime/memory/arena.h"
+#include "runtime/memory/output_buffers.h"
 #include "runtime/memory/output_memory.h"
 #include "runtime/settings.h"
 #include "runtime/threads/thread_pool.h"
@@ -56,6 +57,9 @@ class Run {
   SharedState& shared() { return shared_; }
   void enter_step(int64_t step);
   OutputMemory& output_memory(int64_t index) { return output_memory_.at(index); }
+  void expect_output(int64_t index, int64_t bytes) { buffers_.expect(index, bytes); }
+  /// Returns where its elements go.
+  const std::byte* make_output(int64_t index, DType dtype, std::vector<int64_t> shape);
   const ffi::Any& output(int64_t index) const { return outputs_.at(index); }
   void set_output(int64_t index, ffi::Any value) { outputs_.at(index) = std::move(value); }
   /// What keeps the slot, input or output around `address` in memory, or null.
@@ -98,6 +102,7 @@ class Run {
   Demand demand_;
   Arena arena_;
   std::vector<OutputMemory> output_memory_;
+  OutputBuffers buffers_;
   LibraryCalls calls_;
   Team team_;
   std::vector<ThreadContext> contexts_;
@@ -110,6 +115,7 @@ class Run {
   int64_t loop_count_ = 0;
   int64_t step_ = no_step;
   Profile* profile_ = nullptr;
+  bool flushes_subnormals_ = false;
   std::atomic<bool> has_failed_ = false;
   std::optional<Error> failure_;
 

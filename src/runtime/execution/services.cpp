@@ -33,12 +33,13 @@ int64_t reserve(ThreadContext& context, Arguments arguments) {
 }
 
 int64_t make_output(ThreadContext& context, Arguments arguments) {
-  context.run->demand().add(byte_size(static_cast<DType>(arguments[1]), arguments.subspan(2)));
-  OutputMemory& memory = context.run->output_memory(arguments[0]);
-  Tensor output = memory.allocate(static_cast<DType>(arguments[1]), {arguments.begin() + 2, arguments.end()});
-  const int64_t address = address_of(output.data());
-  context.run->set_output(arguments[0], std::move(output));
-  return address;
+  const auto dtype = static_cast<DType>(arguments[1]);
+  return address_of(context.run->make_output(arguments[0], dtype, {arguments.begin() + 2, arguments.end()}));
+}
+
+int64_t expect_output(ThreadContext& context, Arguments arguments) {
+  context.run->expect_output(arguments[0], arguments[1]);
+  return 0;
 }
 
 int64_t scratch(ThreadContext& context, Arguments arguments) {
@@ -222,6 +223,7 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"copy_on_device", guarded<copy_on_device>},
     {"launch", guarded<launch>},
     {"lend_device_tensor", guarded<lend_device_tensor>},
+    {"expect_output", guarded<expect_output>},
 });
 
 template <double (*function)(double)>

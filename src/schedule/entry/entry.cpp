@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <iterator>
+#include <unordered_set>
 
 #include "loop/printer.h"
+#include "loop/traverse.h"
 #include "ops/control_flow.h"
 #include "os/cancellation.h"
 #include "schedule/fusion/access.h"
@@ -57,6 +59,7 @@ Schedule EntryWriter::write() && {
     outputs.push_back({Place::Kind::Output, std::ssize(outputs), placement_.side_of(output)});
   }
   bind_inputs();
+  announce_outputs();
   write_region(program_.body(), outputs, [&](size_t i) { storage_.move_to(outputs[i], program_.outputs()[i]); });
 
   loop::Module module{frame_.finish()};
@@ -103,6 +106,21 @@ void EntryWriter::bind_inputs() {
     code_.check(given == expected, ErrorKind::Input,
                 where + " has size {}, but it must be " + as_message_text(loop::to_string(dim)) + " = {}" + reason,
                 {given, expected});
+  });
+}
+
+/// The runtime lets kernels write to a caller's buffers only once it knows that every output fits. It sees fixed sizes
+/// in the ports, and that of a lone output when it is made.
+void EntryWriter::announce_outputs() {
+  const Values& outputs = program_.outputs();
+  if (outputs.size() < 2 || has_gpu(target_)) return;
+  std::unordered_set<Dim, loop::ExprHash, loop::ExprSame> input_sizes;
+  for (const Value input : program_.inputs()) input_sizes.insert(input.shape().begin(), input.shape().end());
+  const auto is_input_size = [&](const Dim& symbol) { return input_sizes.contains(symbol); };
+  frame_.in_parts(outputs.size(), [&](size_t i) {
+    const Dim bytes = bytes_in(outputs[i].type());
+    if (bytes.integer() || !std::ranges::all_of(loop::variables_in(bytes), is_input_size)) return;
+    code_.call_service("expect_output", {static_cast<int64_t>(i), frame_.evaluate(bytes)});
   });
 }
 

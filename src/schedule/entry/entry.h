@@ -25,6 +25,7 @@ class EntryWriter {
 
   // entry.cpp
   void bind_inputs();
+  void announce_outputs();
   /// Runs a region's nodes, and then what `use_results` writes for each result in turn. Results that are made here are
   /// written straight to their `places`, if there are any.
   void write_region(const Region& region, std::span<const Place> places, FunctionRef<void(size_t)> use_results);
