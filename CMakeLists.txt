@@ -59,6 +59,10 @@ ferrule_layer(plugin_api USES importers bridges cache)
 ferrule_layer(driver USES plugin_api precision codegen)
 ferrule_layer(verify USES driver)
 ferrule_layer(tuning USES verify)
+# Statically, so that the wheel does not need it.
+find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip REQUIRED)
+ferrule_layer(arguments USES driver LIBRARIES ${MINIZIP_LIBRARY} z)
+include(cmake/sessions.cmake)
 include(cmake/cli.cmake)
 include(cmake/compiler_library.cmake)
 

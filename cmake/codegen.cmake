@@ -29,8 +29,9 @@ target_include_directories(ferrule_codegen_llvm SYSTEM PRIVATE ${llvm_includedir
 add_library(ferrule_codegen_portable MODULE EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ferrule_codegen_llvm>)
 set_target_properties(ferrule_codegen_portable PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/portable)
 
+# A search path of its own would hide that of the program, which may bring a newer libstdc++.
 foreach(library ferrule_codegen_llvm ferrule_codegen_portable)
-  set_target_properties(${library} PROPERTIES OUTPUT_NAME ferrule_codegen LINKER_LANGUAGE CXX)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME ferrule_codegen LINKER_LANGUAGE CXX SKIP_BUILD_RPATH ON)
   target_link_directories(${library} PRIVATE ${llvm_libdir})
   target_link_libraries(${library} PRIVATE ferrule_loop lldELF lldCommon ${llvm_libraries} z libzstd.a Threads::Threads)
   target_link_options(${library} PRIVATE LINKER:--gc-sections LINKER:--no-undefined

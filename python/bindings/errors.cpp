@@ -2,6 +2,7 @@
 #include "bindings.h"
 #include "gil.h"
 #include "os/log.h"
+#include "sessions/failure.h"
 
 namespace ferrule::python {
 namespace {
@@ -15,6 +16,14 @@ thread_local Travelling travelling;
 
 nb::module_ errors_module() { return nb::module_::import_("ferrule._errors"); }
 
+nb::object exception_for(const Error& error) {
+  const nb::object type = errors_module().attr("BY_CODE")[nb::int_(static_cast<int>(error.kind()))];
+  const auto* failure = dynamic_cast<const sessions::Failure*>(&error);
+  if (failure == nullptr) return type(text_from(error.what()));
+  const nb::module_ errors = nb::module_::import_("ferrule.onnxruntime._errors");
+  return errors.attr("failure")(static_cast<int>(failure->code), type, text_from(error.what()));
+}
+
 void raise(const Error& error) {
   const Travelling original = std::exchange(travelling, {});
   const std::string_view message = error.what();
@@ -22,7 +31,7 @@ void raise(const Error& error) {
   if (original.exception && message == original.message) {
     exception = nb::borrow(original.exception.get());
   } else {
-    exception = errors_module().attr("BY_CODE")[nb::int_(static_cast<int>(error.kind()))](text_from(message));
+    exception = exception_for(error);
     if (original.exception && message.ends_with(original.message)) {
       exception.attr("__cause__") = nb::handle(original.exception.get());
     }

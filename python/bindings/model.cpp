@@ -6,11 +6,10 @@
 
 #include "arrays.h"
 #include "bindings.h"
-#include "dlpack.h"
+#include "bound_model.h"
 #include "gil.h"
-#include "maps.h"
 #include "os/float_mode.h"
-#include "os/pages.h"
+#include "ports.h"
 #include "precision/choice.h"
 #include "runtime/format/format.h"
 #include "stopping.h"
@@ -22,87 +21,10 @@ namespace {
 using driver::Model;
 using runtime::Port;
 
-/// A model, with its port names as Python strings so that a run need not make them.
-class BoundModel {
- public:
-  BoundModel(const ModelSource& source, const driver::Options& options) {
-    work_interruptibly(
-        [&] { model_ = std::make_shared<Model>(source, tuning::with_chosen_precision(source, options)); });
-    for (size_t i = 0; i < model_->inputs().size(); ++i) input_places[text_from(model_->inputs()[i].name)] = i;
-    for (const Port& output : model_->outputs()) output_names.push_back(text_from(output.name));
-  }
-
-  /// Call it with the GIL. The model then lives as long as the pointer, even if another thread closes it.
-  std::shared_ptr<const Model> model() const {
-    if (!model_) throw input_error("the model has been closed").with_help("load it again");
-    return model_;
-  }
-
-  void close() {
-    if (std::exchange(model_, nullptr) == nullptr) return;
-    const ReleasedGil no_gil;
-    trim_heap();
-  }
-
-  nb::dict input_places;
-  std::vector<nb::str> output_names;
-
- private:
-  std::shared_ptr<const Model> model_;
-};
-
-bool is_for_cpu(const Model& model) {
-  const runtime::Variant variant = model.representative();
-  return variant && !has_gpu(variant->artifact().target);
-}
-
-/// Some arrays on a device, such as JAX's, let NumPy copy them. Null for the rest.
-nb::object copy_for_numpy(nb::handle object) try {
-  return object.attr("__array__")();
-} catch (const nb::python_error& failure) {
-  if (!failure.matches(PyExc_Exception)) throw;
-  return {};
-}
-
-Tensor tensor_for(const Model& model, const Port& port, nb::handle object) {
-  if (is_numpy(object)) return tensor_from(object, port.dtype);
-  if (auto shared = is_for_cpu(model) ? std::nullopt : from_dlpack_exchange(object)) return *std::move(shared);
-  const std::optional<DlpackDevice> device = device_of(object);
-  if (!device) return tensor_from(object, port.dtype);
-  const nb::object copy = *device != dlpack_gpu || is_for_cpu(model) ? copy_for_numpy(object) : nb::object();
-  return copy.is_valid() ? tensor_from(copy) : from_dlpack(object, *device);
-}
-
-ffi::Any input_from(nb::handle object, const Model& model, const Port& port) {
-  if (object.is_none()) return {};
-  try {
-    if (port.key_dtype) return maps_from(object, port);
-    if (!port.is_sequence) return tensor_for(model, port, object);
-    if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object)) {
-      throw input_error("expected a list of arrays, got {}", nb::inst_name(object).c_str());
-    }
-    std::vector<ffi::Any> items;
-    for (const nb::handle item : object) items.emplace_back(tensor_for(model, port, item));
-    return ffi::Any::list(std::move(items));
-  } catch (const Error& error) {
-    throw error.at(fmt::format("input \"{}\"", port.name));
-  }
-}
-
-nb::object output_from(const ffi::Any& value) {
-  if (value.is_none()) return nb::none();
-  if (value.tag() == FERRULE_TENSOR) return array_from(value.tensor(), Access::Writable);
-  nb::list items;
-  for (const ffi::Any& item : value.items()) items.append(output_from(item));
-  return items;
-}
-
-size_t place_of(const BoundModel& bound, nb::handle name) {
-  if (!nb::isinstance<nb::str>(name))
-    throw input_error("an input's name must be a string, not {}", nb::repr(name).c_str());
-  if (PyObject* place = PyDict_GetItem(bound.input_places.ptr(), name.ptr()))
-    return nb::cast<size_t>(nb::handle(place));
-  return runtime::find_input(bound.model()->inputs(), bytes_from(name));
+void load_into(BoundModel* bound, const ModelSource& source, const driver::Options& options) {
+  std::shared_ptr<const Model> model;
+  work_interruptibly([&] { model = std::make_shared<Model>(source, tuning::with_chosen_precision(source, options)); });
+  new (bound) BoundModel(std::move(model));
 }
 
 nb::dict run(const BoundModel& bound, const nb::dict& feeds, std::optional<double> timeout,
@@ -113,41 +35,16 @@ nb::dict run(const BoundModel& bound, const nb::dict& feeds, std::optional<doubl
   const std::vector<Port>& ports = model->inputs();
   std::vector<ffi::Any> inputs(ports.size());
   for (const auto [name, object] : feeds) {
-    const size_t place = place_of(bound, name);
+    const size_t place = bound.input_place(name);
     inputs[place] = input_from(object, *model, ports[place]);
   }
   std::vector<ffi::Any> outputs;
   run_interruptibly({deadline, cancel},
                     [&](const runtime::RunOptions& options) { outputs = model->run(inputs, options); });
   nb::dict results;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Port& port = model->outputs()[i];
-    results[bound.output_names[i]] = port.key_dtype ? dicts_from(outputs[i], port) : output_from(outputs[i]);
-  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    results[bound.output_names[i]] = output_from(outputs[i], model->outputs()[i]);
   return results;
-}
-
-nb::object shape_of(const Port& port) {
-  if (!port.shape) return nb::none();
-  nb::list sizes;
-  for (const runtime::Axis& axis : *port.shape) {
-    if (axis.is_fixed()) {
-      sizes.append(axis.min);
-    } else {
-      sizes.append(axis.name.empty() ? nb::none() : nb::object(text_from(axis.name)));
-    }
-  }
-  return nb::tuple(sizes);
-}
-
-nb::list describe(const std::vector<Port>& ports) {
-  nb::list rows;
-  for (const Port& port : ports) {
-    rows.append(nb::make_tuple(text_from(port.name), numpy_dtype(port.dtype), shape_of(port), port.is_sequence,
-                               port.is_optional, port.key_dtype ? numpy_dtype(*port.key_dtype) : nb::none(),
-                               port.has_default));
-  }
-  return rows;
 }
 
 nb::dict metadata(const BoundModel& bound) {
@@ -226,12 +123,11 @@ ModelSource source_from_bytes(const nb::bytes& bytes) { return {{bytes.c_str(), 
 }  // namespace
 
 void bind_model(nb::module_& module) {
-  using driver::Options;
   nb::class_<ModelSource>(module, "Source")
       .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })
       .def_static("from_bytes", source_from_bytes);
   nb::class_<BoundModel>(module, "Model")
-      .def(nb::init<const ModelSource&, const Options&>())
+      .def("__init__", load_into)
       .def("inputs", [](const BoundModel& bound) { return describe(bound.model()->inputs()); })
       .def("outputs", [](const BoundModel& bound) { return describe(bound.model()->outputs()); })
       .def("metadata", metadata)

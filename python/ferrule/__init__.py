@@ -7,8 +7,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from ferrule._core import CancelToken, DeviceArray
-from ferrule._core import version as _version
+from ferrule._core import CancelToken, DeviceArray, version as _version
 from ferrule._errors import Cancelled, Error, InputError, InternalError, ModelError, ResourceError, UnsupportedError
 from ferrule._functions import get_func, list_funcs, register_func, remove_func
 from ferrule._kernels import compile_kernel

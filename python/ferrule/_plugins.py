@@ -169,7 +169,8 @@ def _may_hold_plugins(place: str) -> bool:
 
 def _has_other_finders() -> bool:
     """Whether installed packages may be found elsewhere than on `sys.path`."""
-    return any(hasattr(finder, "find_distributions") and finder is not PathFinder for finder in sys.meta_path)
+    others = (finder for finder in sys.meta_path if finder is not PathFinder and not hasattr(finder, "is_ferrules"))
+    return any(hasattr(finder, "find_distributions") for finder in others)
 
 
 def _load_module(name: str) -> None:

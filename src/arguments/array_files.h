@@ -10,7 +10,7 @@
 #include "runtime/port.h"
 
 /// The files that arrays are read from and written to.
-namespace ferrule::cli {
+namespace ferrule::arguments {
 
 // .npy is NumPy's format for one array, with NumPy's own numeric types and fixed-width strings.
 
@@ -36,4 +36,10 @@ std::pair<std::string, Tensor> read_pb_tensor(const std::filesystem::path& path)
 /// A TensorProto, SequenceProto or OptionalProto. The bytes do not say which, so the port does.
 ffi::Any read_pb_value(const std::filesystem::path& path, const runtime::Port& port);
 
-}  // namespace ferrule::cli
+// An argument names a file in any of these formats.
+
+/// The file of an argument "FILE" or "NAME=FILE".
+std::string file_named_by(const std::string& argument);
+NamedTensors read_arrays(const std::vector<std::string>& arguments);
+
+}  // namespace ferrule::arguments

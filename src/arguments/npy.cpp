@@ -5,11 +5,11 @@
 #include <array>
 #include <charconv>
 
+#include "arguments/array_files.h"
 #include "base/wrong_format.h"
-#include "cli/array_files.h"
 #include "runtime/port.h"
 
-namespace ferrule::cli {
+namespace ferrule::arguments {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
@@ -172,4 +172,4 @@ std::string format_npy(const Tensor& tensor) {
   return format_npy(runtime::convert_exactly(tensor, wider).value());
 }
 
-}  // namespace ferrule::cli
+}  // namespace ferrule::arguments

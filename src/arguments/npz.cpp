@@ -7,11 +7,11 @@
 #include <cstdio>
 #include <cstring>
 
+#include "arguments/array_files.h"
 #include "base/wrong_format.h"
-#include "cli/array_files.h"
 #include "os/atomic_file.h"
 
-namespace ferrule::cli {
+namespace ferrule::arguments {
 namespace {
 
 using Reader = std::unique_ptr<void, decltype(&unzClose)>;
@@ -111,4 +111,4 @@ void write_npz(const std::string& path, const NamedTensors& tensors) {
   file.finish(/*is_durable=*/false);
 }
 
-}  // namespace ferrule::cli
+}  // namespace ferrule::arguments

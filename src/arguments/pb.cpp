@@ -1,9 +1,9 @@
-#include "cli/array_files.h"
+#include "arguments/array_files.h"
 #include "driver/source_files.h"
 #include "importers/common/wire.h"
 #include "importers/onnx/tensor_reader.h"
 
-namespace ferrule::cli {
+namespace ferrule::arguments {
 namespace {
 
 // The same in a SequenceProto and an OptionalProto.
@@ -59,4 +59,4 @@ ffi::Any read_pb_value(const std::filesystem::path& path, const runtime::Port& p
   return port.is_sequence ? parse_file(path, read_sequence) : read_pb_tensor(path).second;
 }
 
-}  // namespace ferrule::cli
+}  // namespace ferrule::arguments

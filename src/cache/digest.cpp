@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <xxhash.h>
 
+#include "base/tensor.h"
 #include "os/cancellation.h"
 #include "os/mapped_file.h"
 #include "os/pages.h"
@@ -38,6 +39,15 @@ Digest& Digest::add_file(const MappedFile& file) {
 std::string Digest::text() const {
   const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+void add_to(Digest& digest, const Tensor& tensor) {
+  digest.add(tensor.dtype(), tensor.shape());
+  if (tensor.dtype() == DType::String) {
+    for (int64_t i = 0; i < tensor.size(); ++i) digest.add(tensor.string_at(i));
+  } else {
+    digest.add(std::string_view(reinterpret_cast<const char*>(tensor.data()), tensor.bytes()));
+  }
 }
 
 }  // namespace ferrule::cache

@@ -10,7 +10,8 @@
 
 namespace ferrule {
 class MappedFile;
-}
+class Tensor;
+}  // namespace ferrule
 
 namespace ferrule::cache {
 
@@ -60,5 +61,7 @@ class Digest {
 
   std::unique_ptr<State> state_;
 };
+
+void add_to(Digest& digest, const Tensor& tensor);
 
 }  // namespace ferrule::cache

@@ -19,7 +19,11 @@ std::string platform_digest() {
 
 std::string program_digest(const ModelSource& source) {
   const MappedFile* file = MappedFile::behind(source.owner);
-  return file != nullptr ? Digest().add_file(*file).text() : Digest().add(source.bytes).text();
+  Digest digest;
+  file != nullptr ? digest.add_file(*file) : digest.add(source.bytes);
+  if (!source.given_weights.empty() || !source.given_files.empty())
+    digest.add(source.given_weights, source.given_files);
+  return digest.text();
 }
 
 std::string source_digest(const ModelSource& source) {
@@ -33,7 +37,7 @@ std::string source_digest(const ModelSource& source) {
 
 std::vector<std::string> data_files(const ModelSource& source) {
   std::vector<std::string> names;
-  const size_t folder_length = (source.path.parent_path() / "").native().size();
+  const size_t folder_length = (source.folder() / "").native().size();
   for (const std::filesystem::path& path : source.files->paths()) {
     if (path != source.path) names.push_back(path.native().substr(folder_length));
   }
@@ -41,8 +45,8 @@ std::vector<std::string> data_files(const ModelSource& source) {
 }
 
 std::string data_file_digest(const ModelSource& source, const std::string& name) {
-  if (source.path.empty()) throw input_error("a model given as bytes has no folder");
-  return Digest().add_file(*source.files->open(source.path.parent_path() / name)).text();
+  if (source.folder().empty()) throw input_error("a model given as bytes has no folder");
+  return Digest().add_file(*source.files->open(source.folder() / name)).text();
 }
 
 }  // namespace ferrule::cache

@@ -5,7 +5,13 @@
 /// Each function declares one command and what it does. A command reports failure by throwing an Error.
 namespace ferrule::cli {
 
+/// What a command throws to end with a status of its own, once it has said why.
+struct Exit {
+  int status;
+};
+
 void add_run(Command& program);
+void add_exec(Command& program);
 void add_compile(Command& program);
 void add_bench(Command& program);
 void add_profile(Command& program);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/array_files.h"
+#include "arguments/array_files.h"
 #include "cli/model_flags.h"
 
 namespace ferrule::cli {
@@ -12,9 +12,6 @@ struct GivenInputs {
   NamedTensors arrays;
 };
 
-/// The file of an argument "FILE" or "NAME=FILE".
-std::string file_named_by(const std::string& argument);
-NamedTensors read_arrays(const std::vector<std::string>& arguments);
 /// The data sets of the ONNX test folder that an argument names. None if it names a file.
 std::vector<std::filesystem::path> data_sets_named_by(const std::string& argument);
 

@@ -2,10 +2,14 @@
 
 #include <string>
 
+#include "arguments/option_text.h"
 #include "cli/parser.h"
 #include "driver/model.h"
 
 namespace ferrule::cli {
+
+/// Adds a flag for each option of `load`. `set` gets each use of one.
+void declare_options(Command& command, const std::function<void(const OptionSpelling&, const std::string&)>& set);
 
 /// The model's path, and a flag for each option of `load`.
 class ModelFlags {

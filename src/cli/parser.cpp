@@ -3,7 +3,6 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <charconv>
 #include <iostream>
 
 namespace ferrule::cli {
@@ -20,6 +19,14 @@ void Command::positional(const std::string& name, std::string& value, const std:
 
 void Command::flag(const std::string& names, bool& value, const std::string& help) {
   app_->add_flag(names, value, help);
+}
+
+void Command::flag(const std::string& names, std::function<void()> set, const std::string& help) {
+  app_->add_flag_callback(names, std::move(set), help);
+}
+
+void Command::remaining(const std::string& name, std::vector<std::string>& words, const std::string& help) {
+  app_->positionals_at_end()->add_option(name, words, help)->required()->type_name("");
 }
 
 void Command::option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help) {
@@ -65,15 +72,6 @@ int parse_and_run(int count, const char* const* arguments, void (*declare)(Comma
     return 2;
   }
   return 0;
-}
-
-int64_t parse_integer(const std::string& text, int64_t least) {
-  int64_t value = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (failure != std::errc() || end != text.data() + text.size() || value < least) {
-    throw UsageError("expected a whole number from " + std::to_string(least) + " up, got \"" + text + "\"");
-  }
-  return value;
 }
 
 }  // namespace ferrule::cli

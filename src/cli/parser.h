@@ -2,9 +2,10 @@
 
 #include <functional>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "arguments/values.h"
 
 namespace CLI {
 class App;
@@ -12,10 +13,7 @@ class App;
 
 namespace ferrule::cli {
 
-/// The command line is malformed, which gives exit status 2.
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+using namespace arguments;
 
 /// Declares the arguments of a command. It is the only part that sees CLI11, which is slow to compile.
 class Command {
@@ -28,6 +26,9 @@ class Command {
   void positional(const std::string& name, std::string& value, const std::string& help,
                   const std::vector<std::string>& choices = {});
   void flag(const std::string& names, bool& value, const std::string& help);
+  void flag(const std::string& names, std::function<void()> set, const std::string& help);
+  /// Takes every word from the first that is no option.
+  void remaining(const std::string& name, std::vector<std::string>& words, const std::string& help);
   /// `set` is called for each use of the option, and may throw a UsageError.
   void option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help);
   /// Makes it bad usage to leave out the option of this name.
@@ -43,8 +44,5 @@ class Command {
 
 /// Has `declare` add the commands, and runs the chosen one. Returns the exit status: 0, or 2 after bad usage.
 int parse_and_run(int count, const char* const* arguments, void (*declare)(Command& program));
-
-/// Throws a UsageError unless `text` is a whole number that is at least `least`.
-int64_t parse_integer(const std::string& text, int64_t least = 0);
 
 }  // namespace ferrule::cli

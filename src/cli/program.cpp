@@ -16,6 +16,7 @@ int run_program(int count, const char* const* arguments) {
   try {
     const int status = parse_and_run(count, arguments, [](Command& program) {
       add_run(program);
+      add_exec(program);
       add_compile(program);
       add_bench(program);
       add_profile(program);
@@ -27,6 +28,8 @@ int run_program(int count, const char* const* arguments) {
     });
     if (std::fflush(stdout) != 0) throw resource_error("cannot write the results: {}", system_failure());
     return status;
+  } catch (const Exit& exit) {
+    return exit.status;
   } catch (...) {
     std::fprintf(stderr, "error: %s\n", printable_lines(ffi::current_error().what()).c_str());
     return 1;

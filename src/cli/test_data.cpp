@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "arguments/array_files.h"
 #include "base/error.h"
-#include "cli/array_files.h"
 
 namespace ferrule::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "cli/array_files.h"
+#include "arguments/array_files.h"
 #include "runtime/port.h"
 
 /// Inputs and expected outputs, from ONNX's test folders and from arrays.
@@ -22,6 +22,6 @@ std::vector<ffi::Any> read_data_set_inputs(const std::filesystem::path& data_set
 NamedValues read_data_set_outputs(const std::filesystem::path& data_set, std::span<const runtime::Port> ports);
 
 /// Puts the items "y.0", "y.1" and so on of each sequence among the ports back together.
-NamedValues as_outputs(const NamedTensors& tensors, std::span<const runtime::Port> ports);
+NamedValues as_outputs(const arguments::NamedTensors& tensors, std::span<const runtime::Port> ports);
 
 }  // namespace ferrule::cli

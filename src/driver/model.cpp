@@ -47,8 +47,12 @@ Model::Model(Start start)
 Model::~Model() = default;
 
 void Model::save(const std::filesystem::path& path) const {
-  if (compiler_) refuse_overwriting(compiler_->source(), compiler_->options(), path);
+  refuse_overwriting(path);
   runtime::Model::save(path);
+}
+
+void Model::refuse_overwriting(const std::filesystem::path& path) const {
+  if (compiler_) driver::refuse_overwriting(compiler_->source(), compiler_->options(), path);
 }
 
 std::string Model::source_digest() const { return compiler_ ? cache::source_digest(compiler_->source()) : ""; }

@@ -19,6 +19,8 @@ class Model : public runtime::Model {
 
   /// Refuses to write over a file that the model is compiled from.
   void save(const std::filesystem::path& path) const override;
+  /// Throws an input error if `path` is such a file.
+  void refuse_overwriting(const std::filesystem::path& path) const;
 
   bool is_precompiled() const { return !compiler_; }
   /// Of the contents of its files. It is empty for a .frl file.

@@ -22,14 +22,7 @@ void add_to(Digest& digest, const plugin_api::KernelFile& file) { digest.add(fil
 void add_to(Digest& digest, const ffi::Any& value) {
   digest.add(value.tag());
   if (value.tag() == FERRULE_LIST) digest.add(value.items());
-  if (value.tag() != FERRULE_TENSOR) return;
-  const Tensor& tensor = value.tensor();
-  digest.add(tensor.dtype(), tensor.shape());
-  if (tensor.dtype() == DType::String) {
-    for (int64_t i = 0; i < tensor.size(); ++i) digest.add(tensor.string_at(i));
-  } else {
-    digest.add(std::string_view(reinterpret_cast<const char*>(tensor.data()), tensor.bytes()));
-  }
+  if (value.tag() == FERRULE_TENSOR) digest.add(value.tensor());
 }
 
 }  // namespace ferrule::cache

@@ -32,7 +32,8 @@ struct ImportOptions {
 
 struct DeclaredAxis {
   std::optional<int64_t> size;
-  std::string name;  ///< It may be empty.
+  std::string name;        ///< It may be empty.
+  std::string denotation;  ///< What the axis stands for, such as "DATA_BATCH". Few files say.
 };
 
 /// An input or output as the file declares it.

@@ -23,6 +23,8 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
+ModelFiles::ModelFiles(const fs::path& data_folder) : folders_{resolved(data_folder)} {}
+
 std::shared_ptr<const MappedFile> ModelFiles::open(const fs::path& path) try {
   const ForkSafeLock lock(mutex_);
   if (const auto found = files_.find(path); found != files_.end()) return found->second;
@@ -30,7 +32,7 @@ std::shared_ptr<const MappedFile> ModelFiles::open(const fs::path& path) try {
   // The check follows the opening, and is of the file that was opened, so a link that changes meanwhile gains nothing.
   const fs::path target = resolved(path);
   const auto holds_file = [&](const fs::path& folder) { return is_inside(target, folder) && file->is_at(target); };
-  if (files_.empty()) {
+  if (folders_.empty()) {
     folders_ = {resolved(path.parent_path() / "."), target.parent_path()};
   } else if (std::ranges::none_of(folders_, holds_file)) {
     throw model_error("\"{}\" is a link to \"{}\", which is outside the model's folder", path.native(), target.native())

@@ -12,6 +12,6 @@ ferrule_fuzzer(paddle importers)
 ferrule_fuzzer(script script)
 ferrule_fuzzer(text ops)
 ferrule_fuzzer(artifact runtime)
-# Taking this file spares building the whole compiler, on which the rest of the command rests.
-ferrule_fuzzer(npy runtime ${PROJECT_SOURCE_DIR}/src/cli/npy.cpp)
-target_include_directories(fuzz_npy PRIVATE ${PROJECT_BINARY_DIR}/layers/cli)
+# Taking this file spares building the whole compiler, on which the rest of its layer rests.
+ferrule_fuzzer(npy runtime ${PROJECT_SOURCE_DIR}/src/arguments/npy.cpp)
+target_include_directories(fuzz_npy PRIVATE ${PROJECT_BINARY_DIR}/layers/arguments)

@@ -1,5 +1,5 @@
-#include "cli/array_files.h"
+#include "arguments/array_files.h"
 
 #include "fuzz.h"
 
-void parse(std::string_view bytes) { ferrule::cli::format_npy(ferrule::cli::parse_npy(bytes)); }
+void parse(std::string_view bytes) { ferrule::arguments::format_npy(ferrule::arguments::parse_npy(bytes)); }

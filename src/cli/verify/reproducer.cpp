@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "cli/array_files.h"
+#include "arguments/array_files.h"
 #include "cli/output.h"
 #include "cli/verify/report.h"
 #include "graph/text/text.h"

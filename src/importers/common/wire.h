@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -18,6 +19,7 @@ class Fields {
 
   bool next() {
     if (is_pending_) reader_.skip();
+    start_ = reader_.data().data();
     is_pending_ = reader_.next();
     return is_pending_;
   }
@@ -31,6 +33,11 @@ class Fields {
     return {view.data(), view.size()};
   }
   std::string text() { return std::string(bytes()); }
+  /// The whole field as it is stored, with its number.
+  std::string_view encoded() {
+    if (std::exchange(is_pending_, false)) reader_.skip();
+    return {start_, reader_.data().data()};
+  }
 
   // A repeated number comes packed, or as one field for each element.
   void append_to(std::vector<int64_t>& list) {
@@ -59,6 +66,7 @@ class Fields {
   }
 
   protozero::pbf_reader reader_;
+  const char* start_ = nullptr;
   bool is_pending_ = false;
 };
 

@@ -84,6 +84,9 @@ std::vector<const Graph*> subgraphs_in(const Attributes& attributes);
 /// The element type that has this number in TensorProto.DataType. Throws if Ferrule has none.
 DType element_type(int64_t code);
 
+/// The reverse.
+int64_t element_code(DType dtype);
+
 /// The last version of a domain that Ferrule knows. Nothing for a domain whose operators do not change in meaning.
 inline std::optional<int64_t> newest_opset(std::string_view domain) {
   if (domain.empty()) return 29;
@@ -99,6 +102,9 @@ inline int64_t opset_of(const GraphNode& node, const Opsets& opsets) {
 
 /// Throws a model error that says what is wrong with the file.
 Model read_model(const ModelSource& source);
+
+/// A ValueInfoProto.
+ValueInfo read_value_info(std::string_view message);
 
 /// Puts each node after those whose outputs it reads, moving as few as it can, and fills in `captures`. The graph's
 /// subgraphs must be in order already. A cycle is an error, and so is a name that is defined twice.

@@ -4,6 +4,7 @@
 
 #include "importers/common/common.h"
 #include "importers/common/wire.h"
+#include "importers/onnx/holders.h"
 #include "importers/onnx/model.h"
 #include "importers/onnx/tensor_reader.h"
 
@@ -31,6 +32,7 @@ DeclaredAxis read_axis(std::string_view message) {
   for (Fields field(message); field.next();) {
     if (field.number() == 1) axis.size = field.integer();
     if (field.number() == 2) axis.name = field.text();
+    if (field.number() == 3) axis.denotation = field.text();
   }
   if (axis.size && *axis.size < 0) axis.size.reset();
   return axis;
@@ -82,15 +84,6 @@ void read_type(std::string_view message, ValueInfo& info, int depth) {
       default: break;
     }
   }
-}
-
-ValueInfo read_value_info(std::string_view message) {
-  ValueInfo info;
-  for (Fields field(message); field.next();) {
-    if (field.number() == 1) info.name = field.text();
-    if (field.number() == 2) read_type(field.bytes(), info, 0);
-  }
-  return info;
 }
 
 /// What an attribute of this AttributeType is when no field holds its value: writers may leave out zeros.
@@ -155,7 +148,7 @@ class Reader {
     for (Fields field(message); field.next();) {
       switch (field.number()) {
         case 1: graph.nodes.push_back(read_node(field.bytes())); break;
-        case 5: add_initializer(tensors_.read(field.bytes())); break;
+        case 5: add_initializer(tensors_.read_initializer(field.bytes())); break;
         case 11: graph.inputs.push_back(read_value_info(field.bytes())); break;
         case 12: graph.outputs.push_back(read_value_info(field.bytes())); break;
         case 15: add_initializer(tensors_.read_sparse(field.bytes())); break;
@@ -233,23 +226,6 @@ class Reader {
   TensorReader tensors_;
 };
 
-/// Where the messages that can hold nodes hold one another.
-enum class Holder : uint8_t { Model, Graph, Function, Node, Attribute };
-struct Holding {
-  Holder outer;
-  uint32_t field;
-  Holder inner;
-};
-constexpr auto holdings = std::to_array<Holding>({
-    {Holder::Model, 7, Holder::Graph},
-    {Holder::Model, 25, Holder::Function},
-    {Holder::Graph, 1, Holder::Node},
-    {Holder::Function, 7, Holder::Node},
-    {Holder::Function, 11, Holder::Attribute},
-    {Holder::Node, 5, Holder::Attribute},
-    {Holder::Attribute, 6, Holder::Graph},
-});
-
 /// A node takes far more memory once it is read, so a file with too many, or nested too deep, is refused first.
 void count_nodes(std::string_view message, Holder holder, int depth, int64_t& count) {
   check_nesting(depth);
@@ -265,6 +241,15 @@ void count_nodes(std::string_view message, Holder holder, int depth, int64_t& co
 Error not_a_model(std::string_view cause) { return model_error("this is not a valid ONNX model: {}", cause); }
 
 }  // namespace
+
+ValueInfo read_value_info(std::string_view message) {
+  ValueInfo info;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) info.name = field.text();
+    if (field.number() == 2) read_type(field.bytes(), info, 0);
+  }
+  return info;
+}
 
 Model read_model(const ModelSource& source) {
   if (source.bytes.size() > UINT32_MAX) {

@@ -158,7 +158,41 @@ Tensor densified(const Tensor& values, const Tensor& indices, const std::vector<
   return dense;
 }
 
+TensorReader::Bytes bytes_in(const Tensor& tensor) {
+  return {{reinterpret_cast<const char*>(tensor.data()), tensor.bytes()}, tensor.owner()};
+}
+
+/// Null if the source gives none.
+const Tensor* given_weight(const ModelSource& source, const TensorFields& stored) {
+  const auto found = source.given_weights.find(stored.name);
+  if (found == source.given_weights.end()) return nullptr;
+  const Tensor& given = found->second;
+  const DType dtype = element_type(stored.type);
+  if (given.dtype() == dtype && given.shape() == stored.shape) return &given;
+  throw input_error("the initializer \"{}\" is {}[{}], and the value given for it is {}[{}]", stored.name,
+                    long_name_of(dtype), fmt::join(stored.shape, ", "), long_name_of(given.dtype()),
+                    fmt::join(given.shape(), ", "));
+}
+
 }  // namespace
+
+NamedTensor TensorReader::read_initializer(std::string_view message) {
+  if (source_.given_weights.empty()) return read(message);
+  const TensorFields fields = read_fields(message);
+  const Tensor* given = given_weight(source_, fields);
+  return given != nullptr ? NamedTensor{fields.name, *given} : read(message);
+}
+
+std::optional<TensorReader::Bytes> TensorReader::raw_data(std::string_view message, bool is_initializer) {
+  const TensorFields fields = read_fields(message);
+  if (const Tensor* given = is_initializer ? given_weight(source_, fields) : nullptr) {
+    if (given->dtype() != DType::String && stored_bits(given->dtype()) >= 8) return bytes_in(*given);
+    throw unsupported_error("the {} value given for \"{}\" cannot be saved", long_name_of(given->dtype()), fields.name);
+  }
+  if (!fields.is_external) return fields.raw ? std::optional(Bytes{*fields.raw, source_.owner}) : std::nullopt;
+  const DType dtype = element_type(fields.type);
+  return external_bytes(fields.external, stored_bytes(dtype, element_count(dtype, fields.shape)));
+}
 
 NamedTensor TensorReader::read(std::string_view message) {
   TensorFields fields = read_fields(message);
@@ -201,22 +235,29 @@ NamedTensor TensorReader::read_sparse(std::string_view message) {
   }
 }
 
-TensorReader::Bytes TensorReader::external_bytes(const std::map<std::string, std::string>& entries, int64_t needed) {
-  const std::string location = entries.contains("location") ? entries.at("location") : "";
-  require_inside_folder(location);
-  if (source_.path.empty()) {
+TensorReader::Bytes TensorReader::data_file(const std::string& location) {
+  const auto normal = [](const std::string& name) { return std::filesystem::path(name).lexically_normal(); };
+  for (const auto& [name, contents] : source_.given_files) {
+    if (normal(name) == normal(location)) return bytes_in(contents);
+  }
+  if (source_.path.empty() && source_.data_folder.empty()) {
     throw input_error("its data is in the file \"{}\", and a model given as bytes has no folder", location)
         .with_help("load the model by its path");
   }
-  std::shared_ptr<const MappedFile> file;
   try {
-    file = source_.files->open(source_.path.parent_path() / location);
+    const std::shared_ptr<const MappedFile> file = source_.files->open(source_.folder() / location);
+    return {file->text(), file};
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Input) throw;
     throw model_error("its external data is missing: {}", error.what())
         .with_help("keep the model's data files beside it");
   }
-  const std::string_view contents = file->text();
+}
+
+TensorReader::Bytes TensorReader::external_bytes(const std::map<std::string, std::string>& entries, int64_t needed) {
+  const std::string location = entries.contains("location") ? entries.at("location") : "";
+  require_inside_folder(location);
+  const auto [contents, file] = data_file(location);
   try {
     refuse_placeholder(contents, "the model's external data");
   } catch (const Error& error) {

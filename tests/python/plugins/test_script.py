@@ -10,8 +10,7 @@ import pytest
 from onnx_text import parse
 
 import ferrule
-from ferrule import _core
-from ferrule import script as T
+from ferrule import _core, script as T
 
 REPOSITORY = Path(__file__).parents[3]
 OPS = REPOSITORY / "examples/kernels/ops.py"

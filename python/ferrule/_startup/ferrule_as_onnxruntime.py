@@ -1,0 +1,110 @@
+"""Makes `import onnxruntime` give `ferrule.onnxruntime`.
+
+Every Python that `ferrule exec` reaches runs this as it starts, whatever its version and whether or not it has Ferrule.
+So it imports next to nothing until ONNX Runtime is asked for.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from importlib.metadata import Distribution, DistributionFinder
+    from types import ModuleType
+
+NAME = "onnxruntime"
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def install() -> None:
+    """Forgets the real package if it has been imported, and has later imports find Ferrule's."""
+    if any(hasattr(finder, "is_ferrules") for finder in sys.meta_path):
+        return
+    for name in [name for name in sys.modules if name.partition(".")[0] == NAME]:
+        del sys.modules[name]
+    sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+
+
+def real_folder() -> str | None:
+    """That of the real package, if it is installed."""
+    spec = PathFinder.find_spec(NAME)
+    return os.path.dirname(spec.origin) if spec is not None and spec.origin is not None else None
+
+
+def _ferrule_spec() -> ModuleSpec | None:
+    """This interpreter's own Ferrule, or else the one that this file is part of."""
+    from importlib.util import find_spec
+
+    spec = find_spec("ferrule")
+    if spec is None or spec.origin is None:
+        spec = PathFinder.find_spec("ferrule", [os.path.dirname(os.path.dirname(FOLDER))])
+    return spec if spec is not None and spec.origin is not None else None
+
+
+def _import_ferrule() -> None:
+    from importlib.util import module_from_spec
+
+    if "ferrule" in sys.modules:
+        return
+    spec = _ferrule_spec()
+    folder = [] if spec is None else spec.submodule_search_locations
+    if spec is None or spec.loader is None or PathFinder.find_spec("ferrule._core", folder) is None:
+        raise ImportError(
+            f"`ferrule exec` needs Ferrule's package for this version of Python, and {sys.executable} has none\n"
+            " help: install Ferrule's wheel in that environment"
+        )
+    sys.modules["ferrule"] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(sys.modules["ferrule"])
+    except BaseException:
+        del sys.modules["ferrule"]
+        raise
+
+
+class _Alias:
+    """Loads `onnxruntime.X` as the very module `ferrule.onnxruntime.X`, so that their classes are the same."""
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        _import_ferrule()
+        sys.modules[module.__name__] = import_module(f"ferrule.{module.__name__}")
+
+
+class _Finder:
+    is_ferrules = True
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        parent, *parts = name.split(".")
+        if parent != NAME:
+            return None
+        if parts and parts[:-1] not in ([], ["capi"]):
+            return None
+        own = PathFinder.find_spec(name, path if parts else self._own_places())
+        if own is None and parts:
+            # The real package's tools, such as onnxruntime.quantization, then run on Ferrule.
+            real = real_folder()
+            return None if real is None else PathFinder.find_spec(name, [os.path.join(real, *parts[:-1])])
+        alias = ModuleSpec(name, _Alias(), origin=own and own.origin)  # type: ignore[arg-type]
+        alias.submodule_search_locations = own and own.submodule_search_locations  # type: ignore[assignment]
+        return alias
+
+    def _own_places(self) -> list[str]:
+        spec = _ferrule_spec()
+        return [] if spec is None else list(spec.submodule_search_locations or ())
+
+    def find_distributions(self, context: DistributionFinder.Context | None = None) -> Iterator[Distribution]:
+        """Satisfies a check that onnxruntime is installed. An installer asks about one folder, and is not misled."""
+        if context is not None and ((context.name or NAME).lower() != NAME or context.path is not sys.path):
+            return
+        from importlib.metadata import DistributionFinder
+
+        if not any(PathFinder.find_distributions(DistributionFinder.Context(name=NAME))):
+            _import_ferrule()
+            yield import_module("ferrule.onnxruntime._distribution").StandIn()

@@ -1,0 +1,78 @@
+/* The library that programs get in place of libonnxruntime.
+ *
+ * `ferrule exec` loads it into every process, so it is small and needs only the C library. Ferrule itself, and with it
+ * libstdc++, is loaded by the first call of OrtGetApiBase, when a program that brings a newer libstdc++ has loaded its
+ * own. */
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+
+typedef void* (*Opener)(const char* path, int flags);
+
+static char own_path[PATH_MAX];
+
+/* It runs at the start, since the path may be relative to a working directory that then changes. */
+__attribute__((constructor)) static void find_own_path(void) {
+  Dl_info holder;
+  if (own_path[0] != '\0' || dladdr(own_path, &holder) == 0) return;
+  if (realpath(holder.dli_fname, own_path) == NULL) own_path[0] = '\0';
+}
+
+static void* open_ferrule(void) {
+  /* The wheel has a second copy of this library, in onnxruntime/capi. */
+  static const char* const folders[] = {"", "../../"};
+  find_own_path();
+  const char* slash = strrchr(own_path, '/');
+  const int folder_length = slash == NULL ? 0 : (int)(slash - own_path) + 1;
+  char path[PATH_MAX + 64];
+  for (size_t i = 0; i < sizeof folders / sizeof *folders; ++i) {
+    snprintf(path, sizeof path, "%.*s%slibferrule_ort_api.so", folder_length, own_path, folders[i]);
+    if (access(path, F_OK) == 0) return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  }
+  return dlopen("libferrule_ort_api.so", RTLD_NOW | RTLD_LOCAL);
+}
+
+EXPORTED const void* OrtGetApiBase(void) {
+  void* library = open_ferrule();
+  const void* (*base)(void) = library == NULL ? NULL : (const void* (*)(void))dlsym(library, "ferrule_ort_api_base");
+  if (base != NULL) return base();
+  /* The interface has no way to report this. */
+  fprintf(stderr, "ferrule: %s\n", dlerror());
+  return NULL;
+}
+
+/* The CPU's provider is always there. */
+EXPORTED void* OrtSessionOptionsAppendExecutionProvider_CPU(void* options, int uses_arena) {
+  (void)options;
+  (void)uses_arena;
+  return NULL;
+}
+
+/* It is libonnxruntime.so with any version after it. The tools that pack a wheel put a hash before the dot. */
+static bool is_onnx_runtime(const char* name) {
+  static const char stem[] = "libonnxruntime";
+  if (strncmp(name, stem, strlen(stem)) != 0) return false;
+  name += strlen(stem);
+  if (*name == '-') name += 1 + strspn(name + 1, "0123456789abcdef");
+  return strncmp(name, ".so", 3) == 0;
+}
+
+/* A program that opens ONNX Runtime by its name and looks for OrtGetApiBase in it would pass a preloaded library by. */
+EXPORTED void* dlopen(const char* path, int flags) {
+  const char* name = path == NULL ? "" : basename(path);
+  if (is_onnx_runtime(name)) {
+    find_own_path();
+    path = own_path;
+  } else if (strstr(name, "onnxruntime_pybind11_state") == name && getenv("FERRULE_LOADING_TOOLS") == NULL) {
+    fputs("ferrule: warning: this Python ignores PYTHONPATH, so its models run on ONNX Runtime\n", stderr);
+  }
+  /* dlopen searches the paths of the library that it will return to, so this has to be a tail call. */
+  return ((Opener)dlsym(RTLD_NEXT, "dlopen"))(path, flags);
+}
