@@ -3,12 +3,13 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <iostream>
 
 namespace ferrule::cli {
 
 Command Command::subcommand(const std::string& name, const std::string& help) {
-  return Command(*app_->add_subcommand(name, help));
+  return {*app_->add_subcommand(name, help), words_};
 }
 
 void Command::positional(const std::string& name, std::string& value, const std::string& help,
@@ -26,7 +27,14 @@ void Command::flag(const std::string& names, std::function<void()> set, const st
 }
 
 void Command::remaining(const std::string& name, std::vector<std::string>& words, const std::string& help) {
-  app_->positionals_at_end()->add_option(name, words, help)->required()->type_name("");
+  // CLI11 reads "[1,2]" as two values, so it only counts the words.
+  const auto take = [&words, name, app = app_, all = words_](const CLI::results_t& /*values*/) {
+    const std::span last = all.last(std::ranges::count(app->parse_order(), app->get_option(name)));
+    words.assign(last.begin(), last.end());
+    return true;
+  };
+  CLI::Option* option = app_->positionals_at_end()->add_option(name, CLI::callback_t(take), help);
+  option->required()->type_name("")->expected(1, -1)->allow_extra_args()->take_all();
 }
 
 void Command::option(const std::string& names, const std::string& placeholder, Setter set, const std::string& help) {
@@ -61,7 +69,7 @@ int parse_and_run(int count, const char* const* arguments, void (*declare)(Comma
   CLI::App app("Compiles trained neural networks to native code.", "ferrule");
   app.set_version_flag("--version", FERRULE_VERSION);
   app.require_subcommand(1);
-  Command program(app);
+  Command program(app, {arguments, static_cast<size_t>(count)});
   declare(program);
   try {
     app.parse(count, arguments);

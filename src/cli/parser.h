@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,7 @@ class Command {
  public:
   using Setter = std::function<void(const std::string&)>;
 
-  explicit Command(CLI::App& app) : app_(&app) {}
+  Command(CLI::App& app, std::span<const char* const> words) : app_(&app), words_(words) {}
 
   Command subcommand(const std::string& name, const std::string& help);
   void positional(const std::string& name, std::string& value, const std::string& help,
@@ -40,6 +41,7 @@ class Command {
 
  private:
   CLI::App* app_;
+  std::span<const char* const> words_;  ///< The whole command line.
 };
 
 /// Has `declare` add the commands, and runs the chosen one. Returns the exit status: 0, or 2 after bad usage.

@@ -27,7 +27,7 @@ def install() -> None:
         return
     for name in [name for name in sys.modules if name.partition(".")[0] == NAME]:
         del sys.modules[name]
-    sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Finder())
 
 
 def real_folder() -> str | None:
@@ -67,33 +67,43 @@ def _import_ferrule() -> None:
 
 
 class _Alias:
-    """Loads `onnxruntime.X` as the very module `ferrule.onnxruntime.X`, so that their classes are the same."""
+    """Loads a module as the very one that has another name, so that their classes are the same."""
+
+    def __init__(self, other_name: str) -> None:
+        self.other_name = other_name
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         _import_ferrule()
-        sys.modules[module.__name__] = import_module(f"ferrule.{module.__name__}")
+        sys.modules[module.__name__] = import_module(self.other_name)
+
+
+def _alias_of(spec: ModuleSpec | None, name: str, other_name: str) -> ModuleSpec:
+    alias = ModuleSpec(name, _Alias(other_name))  # type: ignore[arg-type]
+    if spec is not None:
+        alias.origin, alias.submodule_search_locations = spec.origin, spec.submodule_search_locations
+    return alias
 
 
 class _Finder:
     is_ferrules = True
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
-        parent, *parts = name.split(".")
-        if parent != NAME:
+        if name == NAME:
+            return _alias_of(PathFinder.find_spec(NAME, self._own_places()), name, f"ferrule.{name}")
+        # `from onnxruntime import quantization` asks under the name that the package has for itself.
+        public_name = name.removeprefix("ferrule.")
+        parents = public_name.split(".")[:-1]
+        if parents not in ([NAME], [NAME, "capi"]):
             return None
-        if parts and parts[:-1] not in ([], ["capi"]):
-            return None
-        own = PathFinder.find_spec(name, path if parts else self._own_places())
-        if own is None and parts:
-            # The real package's tools, such as onnxruntime.quantization, then run on Ferrule.
-            real = real_folder()
-            return None if real is None else PathFinder.find_spec(name, [os.path.join(real, *parts[:-1])])
-        alias = ModuleSpec(name, _Alias(), origin=own and own.origin)  # type: ignore[arg-type]
-        alias.submodule_search_locations = own and own.submodule_search_locations  # type: ignore[assignment]
-        return alias
+        if own := PathFinder.find_spec(name, path):
+            return _alias_of(own, name, f"ferrule.{name}") if name == public_name else own
+        # The real package's tools, such as onnxruntime.quantization, then run on Ferrule.
+        folder = real_folder()
+        real = None if folder is None else PathFinder.find_spec(public_name, [os.path.join(folder, *parents[1:])])
+        return real if real is None or name == public_name else _alias_of(real, name, public_name)
 
     def _own_places(self) -> list[str]:
         spec = _ferrule_spec()

@@ -4,7 +4,7 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
-import ferrule_as_onnxruntime
+import ferrule_as_onnxruntime  # type: ignore[import-not-found]
 
 
 def _run_hidden_module() -> None:

@@ -16,8 +16,10 @@ Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 def check_providers(providers: Providers | None, options: Sequence[Mapping[str, Any]] | None) -> None:
     if providers is None:
         return
-    if isinstance(providers, str) or not isinstance(providers, Sequence):
-        raise input_error(ValueError, f"providers must be a list, not {providers!r}")
+    if isinstance(providers, str):
+        providers = [providers]
+    if not isinstance(providers, Sequence):
+        raise input_error(TypeError, f"providers must be a list, not {providers!r}")
     if options is not None and len(options) != len(providers):
         raise input_error(ValueError, "providers and provider_options must have the same length")
     for provider in providers:

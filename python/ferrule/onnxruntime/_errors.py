@@ -1,6 +1,5 @@
 """ONNX Runtime's exceptions. What is raised is also of Ferrule's own class for its cause."""
 
-import functools
 from typing import Any
 
 from ferrule import Error, InputError, UnsupportedError
@@ -78,6 +77,7 @@ _CLASSES: dict[int, tuple[type[Exception], ...]] = {
     10: (InvalidGraph, Fail),
     12: (ModelLoadCanceled,),
 }
+_combined: dict[tuple[type[Exception], ...], type[Exception]] = {}
 
 
 def failure(code: int, cause: type[Error], message: str) -> Exception:
@@ -95,11 +95,12 @@ def unsupported(what: str) -> Exception:
 
 
 def error_of(classes: tuple[type[Exception], ...], message: str) -> Exception:
-    return _class_of(classes)(message)
+    if classes not in _combined:
+        _combined[classes] = _combine(classes)
+    return _combined[classes](message)
 
 
-@functools.cache
-def _class_of(classes: tuple[type[Exception], ...]) -> type[Exception]:
+def _combine(classes: tuple[type[Exception], ...]) -> type[Exception]:
     # A worker process sends its exception to its parent as a pickle.
     def reduce(error: Exception) -> tuple[Any, ...]:
         return error_of, (classes, str(error))

@@ -47,7 +47,8 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size > 0 and not address:
         raise input_error(RuntimeError, "the address of the buffer is null")
-    return np.ndarray(tuple(shape), dtype, (ctypes.c_char * size).from_address(address) if size > 0 else None)
+    memory = memoryview((ctypes.c_char * size).from_address(address)) if size > 0 else None
+    return np.ndarray(tuple(shape), dtype, memory)
 
 
 class OrtValue:
@@ -88,7 +89,8 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
-        return cls.ortvalue_from_numpy(np.from_dlpack(data if hasattr(data, "__dlpack__") else _Capsule(data)))
+        producer: Any = data if hasattr(data, "__dlpack__") else _Capsule(data)
+        return cls.ortvalue_from_numpy(np.from_dlpack(producer))
 
     def numpy(self) -> Array:
         if not isinstance(self._ort_contents, np.ndarray):
