@@ -32,8 +32,11 @@ def perturb(network: torch.nn.Module) -> None:
                 parameter.add_(0.1 * torch.randn_like(parameter))
 
 
-def calibrated(network: torch.nn.Module, size: Size) -> torch.nn.Module:
-    """Makes an image network's random weights behave like trained ones, so that the signal does not die away."""
+def calibrated(network: torch.nn.Module, size: Size, images: torch.Tensor | None = None) -> torch.nn.Module:
+    """Makes an image network's random weights behave like trained ones, so that the signal does not die away.
+
+    It is tuned to the given images, or else to noise of that size.
+    """
     network.eval()
     perturb(network)
     with torch.no_grad():
@@ -41,7 +44,7 @@ def calibrated(network: torch.nn.Module, size: Size) -> torch.nn.Module:
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.momentum = 1.0  # adopt the statistics of the one batch below
                 module.train()
-        network(torch.randn(8, 3, *size))
+        network(torch.randn(8, 3, *size) if images is None else torch.nn.functional.interpolate(images, size))
     return network
 
 

@@ -1,6 +1,9 @@
 """Realistic inputs, shared by the benchmark and the tests of real models."""
 
+import io
 import json
+import subprocess
+import wave
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,6 +41,27 @@ def pixels(images: Sequence[Image.Image], mean: Sequence[float] = (0.5,), deviat
     """Images of one size as a normalised [batch, channel, height, width] tensor."""
     normalised = (np.stack([np.asarray(image) for image in images]) / 255 - mean) / deviation
     return np.ascontiguousarray(normalised.transpose(0, 3, 1, 2), np.float32)
+
+
+def _espeak(text: str, *options: str) -> bytes:
+    command = ["espeak-ng", "-v", "en-us", *options]
+    return subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
+
+
+def phonemes(text: str) -> str:
+    return " ".join(_espeak(text, "-q", "--ipa").decode().split())
+
+
+def speech(text: str, rate: int = 16000) -> Array:
+    """The text read aloud, with half a second of silence at each end, as samples from -1 to 1."""
+    with wave.open(io.BytesIO(_espeak(text, "--stdout", "-s", "140"))) as sound:
+        samples = np.frombuffer(sound.readframes(sound.getnframes()), np.int16) / 32768
+        return np.pad(resample(samples, sound.getframerate(), rate), rate // 2)
+
+
+def resample(samples: Array, old_rate: int, new_rate: int) -> Array:
+    count = len(samples) * new_rate // old_rate
+    return (np.fft.irfft(np.fft.rfft(samples), count) * count / len(samples)).astype(np.float32)
 
 
 def encoder_feed(rows: Sequence[Sequence[int]]) -> Feed:
@@ -80,3 +104,22 @@ def piper_feed(phonemes: str, voice_settings: Path) -> Feed:
     table = json.loads(voice_settings.read_text(encoding="utf-8"))["phoneme_id_map"]
     ids = [number for symbol in "_".join(f"^{phonemes}$") for number in table[symbol]]
     return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.array([0, 1, 0], np.float32)}
+
+
+def kokoro_style(model: Path) -> Array:
+    """A style vector that gives speech, worked out from the weights so that no voice file is needed.
+
+    A random one gives noise far past full scale. Training moves the weights W of a layer that reads the style by the
+    change in its bias b times the style, so b @ W points toward the average voice. Each half has its own layers.
+    """
+    import onnx  # here, as no other sample needs it
+
+    graph = onnx.load(model).graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    halves = []
+    for half in "/decoder/Slice_output_0", "/encoder/Slice_output_0":
+        layers = [node.input[1:] for node in graph.node if node.op_type == "Gemm" and node.input[0] == half]
+        arrays = [[onnx.numpy_helper.to_array(weights[name]) for name in layer] for layer in layers]
+        direction = sum(bias @ matrix for matrix, bias in arrays)
+        halves.append(direction / np.linalg.norm(direction))
+    return np.hstack(halves)[None]

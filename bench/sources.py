@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -21,6 +21,7 @@ PYTORCH_VERSION = "2.13.0"
 TORCHVISION_VERSION = "0.28.0"
 OLDER_PYTORCH_VERSION = "2.10.0"
 EXPORT_REQUIREMENTS = ("timm==1.0.32", "transformers==5.27.1", "onnxscript==0.7.2")
+ONNXRUNTIME_HEADERS_VERSION = "1.26.0"
 
 Exporter = Literal["torchscript", "dynamo"]
 EXPORTERS: tuple[Exporter, ...] = ("torchscript", "dynamo")
@@ -73,12 +74,17 @@ def generated_transformer(layers: int) -> Path:
 
 def converted(source: Path, name: str, write: Callable[[Path, Path], None]) -> Path:
     """What `write(source, destination)` makes of a model."""
-    folder = CACHE / "converted" / name
+    return prepared(f"converted/{name}", lambda folder: write(source, folder / "model.onnx")) / "model.onnx"
+
+
+def prepared(name: str, fill: Callable[[Path], object]) -> Path:
+    """A folder that `fill(folder)` has filled."""
+    folder = CACHE / name
     if not folder.exists():
-        _say(f"Making {name}")
+        _say(f"Making {folder.name}")
         with _creating(folder) as draft:
-            write(source, draft / "model.onnx")
-    return folder / "model.onnx"
+            fill(draft.absolute())
+    return folder
 
 
 def environment(requirement: str) -> Path:
@@ -117,6 +123,41 @@ def pytorch_environment(*requirements: str) -> Path:
         _pip_install(python, *missing)
         record.write_text("\n".join(installed + missing))
     return python
+
+
+def environment_over_pytorch(name: str, *requirements: str) -> Path:
+    """The interpreter of an environment that borrows PyTorch, and whose own packages may conflict with the exporters'.
+
+    A .pth file does the borrowing, as `--system-site-packages` cannot see into another virtual environment.
+    """
+    folder = CACHE / "environments" / f"{name}-{sys.implementation.cache_tag}"
+    python, record = folder / "bin" / "python", folder / "installed.txt"
+    wanted = "\n".join((f"torch=={PYTORCH_VERSION}", *requirements))
+    if not record.exists() or record.read_text() != wanted:
+        lender = pytorch_environment(*EXPORT_REQUIREMENTS)
+        _say(f"Installing {', '.join(requirements)} in {folder}")
+        _run(lender, "-I", "-m", "venv", "--clear", "--without-pip", folder)
+        packages = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+        (folder / packages / "pytorch.pth").write_text(f"{lender.parents[1] / packages}\n")
+        _pip_install(python, "--no-warn-conflicts", *requirements)
+        record.write_text(wanted)
+    return python
+
+
+def onnxruntime_headers() -> Path:
+    """The folder of ONNX Runtime's C and C++ headers, which its wheel lacks. It needs micromamba."""
+    folder = CACHE / "headers" / f"onnxruntime-{ONNXRUNTIME_HEADERS_VERSION}"
+    if not folder.exists():
+        _say(f"Downloading the headers of ONNX Runtime {ONNXRUNTIME_HEADERS_VERSION}")
+        with _creating(folder) as draft, tempfile.TemporaryDirectory() as scratch:
+            prefix = Path(scratch) / "prefix"
+            # This release is built only for CUDA, so the solver is told that there is a driver.
+            package = f"onnxruntime-cpp={ONNXRUNTIME_HEADERS_VERSION}"
+            _conda_create(prefix, "--no-deps", package, variables={"CONDA_OVERRIDE_CUDA": "12.9"})
+            for pattern in "onnxruntime_*.h", "cpu_provider_factory.h":
+                for header in (prefix / "include").rglob(pattern):
+                    shutil.copy(header, draft)
+    return folder
 
 
 def bare_pytorch_environment() -> Path:
@@ -183,16 +224,17 @@ def _creating(folder: Path) -> Iterator[Path]:
         draft.rename(folder)
 
 
-def _conda_create(folder: Path, *packages: str) -> None:
-    _run("micromamba", "create", "-qy", "--prefix", folder, "--override-channels", "-c", "conda-forge", *packages)
+def _conda_create(folder: Path, *packages: str, variables: Mapping[str, str] = {}) -> None:
+    channel = "--override-channels", "-c", "conda-forge"
+    _run("micromamba", "create", "-qy", "--prefix", folder, *channel, *packages, variables=variables)
 
 
 def _pip_install(python: str | Path, *arguments: str | Path) -> None:
     _run(python, "-I", "-m", "pip", "install", "--quiet", *arguments)
 
 
-def _run(*command: str | Path, folder: Path | None = None) -> None:
-    subprocess.run(command, check=True, stdout=sys.stderr, cwd=folder)
+def _run(*command: str | Path, folder: Path | None = None, variables: Mapping[str, str] = {}) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr, cwd=folder, env={**os.environ, **variables})
 
 
 def _say(progress: str) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from bench.sources import EXPORTERS
 
-pytest.register_assert_rewrite("checked_model")
+pytest.register_assert_rewrite("checked_model", "spectra")
 
 
 @pytest.fixture(params=EXPORTERS)

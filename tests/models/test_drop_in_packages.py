@@ -1,61 +1,132 @@
-"""Unmodified packages give the same answers after `ferrule.onnxruntime.install()` as without it."""
+"""Unmodified packages, as bench/clients uses them, give the same answers under `ferrule exec` as on ONNX Runtime."""
 
-import json
-import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from real_inputs import REPOSITORY, speech
+from spectra import check_sounds_alike
 
-import ferrule
-from bench import catalog
-from bench.agreement import TOLERANCE
-from bench.samples import LINES, page
-from bench.sources import pytorch_environment
+from bench.agreement import check_agreement
+from bench.drop_in.files import SPOKEN
+from bench.drop_in.run import run_client
+from bench.samples import LINES
 
 
-def use_package(engine, package, files):
-    python = pytorch_environment(catalog.RAPIDOCR, catalog.SILERO_VAD, catalog.MAGIKA, "ml_dtypes")
-    command = [python, Path(__file__).with_name("use_package.py"), engine, package, *files]
-    settings = {"PYTHONPATH": str(Path(ferrule.__file__).parents[1]), "ORT_DISABLE_TELEMETRY": "1"}
-    return json.loads(subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, check=True).stdout)
+def real_engine_in(outcome):
+    """ONNX Runtime's native module and its C library. sherpa-onnx's own copy is apart, since it is always mapped."""
+    return [file for file in outcome.libraries if "/site-packages/onnxruntime/capi/" in file]
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
 
 
 @pytest.fixture
-def answers(tmp_path, monkeypatch):
-    """Gives a package's answer on Ferrule, which must have run all of its models, and its usual answer."""
-    monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path / "cache"))
+def run_both(cache):
+    """Runs a client on Ferrule, which must run the given number of sessions, and on ONNX Runtime."""
 
-    def get(package, files, models):
-        ours, usual = use_package("ferrule", package, files), use_package("onnxruntime", package, files)
-        assert (ours["sessions_run"], ours["onnxruntime_in_memory"]) == (["ferrule"] * models, False)
-        assert (usual["sessions_run"], usual["onnxruntime_in_memory"]) == (["onnxruntime"] * models, True)
-        return ours["answer"], usual["answer"]
+    def run(client, sessions=1):
+        ours, usual = run_client(client, cache), run_client(client)
+        assert len(ours.models("ran")) == sessions, ours.log
+        assert set(ours.models("ran")) <= set(ours.models("loaded"))
+        assert real_engine_in(ours) == []
+        assert usual.models("loaded") == []
+        assert real_engine_in(usual) or any(Path(file).name == "libonnxruntime.so" for file in usual.libraries)
+        return ours.answer, usual.answer
+
+    return run
+
+
+@pytest.fixture
+def agreed_answer(run_both):
+    """A client's answer, in which fractions must be close to ONNX Runtime's, and all else the same."""
+
+    def get(client, sessions=1):
+        ours, usual = run_both(client, sessions)
+        assert ours.keys() == usual.keys()
+        for field, expected in usual.items():
+            if np.array(expected).dtype.kind == "f":
+                check_agreement([np.array(ours[field])], [np.array(expected)])
+            else:
+                assert ours[field] == expected
+        return ours
 
     return get
 
 
-def test_rapidocr(answers, tmp_path):
-    files = [tmp_path / "page.png", tmp_path / "upside-down.png"]
-    page(LINES, 900, 400).save(files[0])
-    page(LINES[1:2], 640, 300).rotate(180).save(files[1])
-    ours, usual = answers("rapidocr", files, models=3)
-    assert [line["text"].replace(" ", "") for line in ours] == [line.replace(" ", "") for line in (*LINES, LINES[1])]
-    assert ours == [line | {"score": pytest.approx(line["score"], abs=TOLERANCE)} for line in usual]
+@pytest.mark.parametrize(
+    ("client", "sessions"), [("sentence-transformers", 1), ("fastembed", 1), ("fastembed-parallel", 2)]
+)
+def test_embeddings(agreed_answer, client, sessions):
+    """With `parallel=2`, fastembed's sessions are in its two worker processes alone."""
+    weather, sunshine, stadium = np.array(agreed_answer(client, sessions)["embeddings"][:3])
+    assert weather @ sunshine > weather @ stadium
 
 
-def test_silero_vad(answers, tmp_path):
-    file = tmp_path / "speech.npy"
-    np.save(file, np.concatenate([speech("The weather is very nice today."), speech("Please come in.")]))
-    ours, usual = answers("silero-vad", [file], models=1)
-    assert len(ours[0]) == 2
-    assert ours == usual
+def test_optimum_continues_a_text(agreed_answer):
+    assert len(agreed_answer("optimum-gpt2")["text"].split()) > 20
 
 
-def test_magika(answers):
-    files = [REPOSITORY / name for name in ("bench/race.py", "CMakeLists.txt", "pyproject.toml")]
-    ours, usual = answers("magika", files, models=1)
-    assert [file["label"] for file in ours] == ["python", "cmake", "toml"]
-    assert ours == [file | {"score": pytest.approx(file["score"], abs=TOLERANCE)} for file in usual]
+def test_optimum_translates_through_io_binding(agreed_answer):
+    assert agreed_answer("optimum-t5", sessions=2)["texts"][1] == "Es ist so sonnig draußen!"
+
+
+@pytest.mark.parametrize("client", ["optimum-whisper", "onnx-asr"])
+def test_whisper_transcribes(agreed_answer, client):
+    assert agreed_answer(client, sessions=2)["text"] == " ".join(SPOKEN)
+
+
+def test_genai_answers(agreed_answer):
+    assert "Paris" in agreed_answer("genai")["text"]
+
+
+def test_genai_answers_with_4_bit_weights(agreed_answer):
+    assert "Paris" in agreed_answer("genai-4bit")["text"]
+
+
+@pytest.mark.parametrize("client", ["piper-tts", "sherpa-piper"])
+def test_piper_speaks(agreed_answer, client):
+    sound = agreed_answer(client)
+    assert len(sound["samples"]) > 2 * sound["rate"]
+    assert np.abs(sound["samples"]).max() > 0.05
+
+
+def test_kokoro_speaks(run_both):
+    """The samples themselves differ, since the model reads the phases of bins that hold only rounding noise."""
+    ours, usual = run_both("kokoro-onnx")
+    check_sounds_alike(np.array(ours["samples"]), np.array(usual["samples"]), usual["rate"])
+
+
+@pytest.mark.parametrize("client", ["faster-whisper", "silero-vad", "sherpa-vad"])
+def test_voice_detection(agreed_answer, client):
+    assert len(agreed_answer(client)["spans"]) >= len(SPOKEN)
+
+
+def test_rapidocr(agreed_answer):
+    assert agreed_answer("rapidocr", sessions=3)["texts"] == [*LINES, LINES[1]]
+
+
+def test_rembg(run_both):
+    """The mask is cut to bytes and then enlarged, so a last bit can move a pixel by a level or two."""
+    ours, usual = (np.array(answer["alpha"]) for answer in run_both("rembg"))
+    assert usual.std() > 10
+    assert np.abs(ours - usual).max() <= 2
+    assert np.mean(ours != usual) < 0.01
+
+
+def test_insightface(agreed_answer):
+    """Its detector runs at two sizes, with a session for each."""
+    assert len(agreed_answer("insightface", sessions=3)["embedding"]) > 1
+
+
+def test_nudenet(agreed_answer):
+    assert agreed_answer("nudenet")["class"] == ["FACE_FEMALE"]
+
+
+def test_ultralytics(agreed_answer):
+    assert len(agreed_answer("ultralytics")["classes"]) > 1
+
+
+def test_magika(agreed_answer):
+    assert agreed_answer("magika")["labels"] == ["python", "cmake", "toml"]

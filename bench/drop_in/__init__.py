@@ -1,0 +1,1 @@
+"""Real packages that were written for ONNX Runtime, run on it and under `ferrule exec`."""
