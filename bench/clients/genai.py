@@ -18,9 +18,10 @@ def load(folder: str) -> Call:
         parameters.set_search_options(max_length=len(prompt) + 32, do_sample=False)
         generator = og.Generator(model, parameters)
         generator.append_tokens(prompt)
+        logits = generator.get_logits().ravel().copy()
         while not generator.is_done():
             generator.generate_next_token()
-        return {"text": tokenizer.decode(generator.get_sequence(0)[len(prompt) :])}
+        return {"text": tokenizer.decode(generator.get_sequence(0)[len(prompt) :]), "first_logits": logits}
 
     return reply
 

@@ -12,7 +12,11 @@ def load(folder: str, photograph: str) -> Call:
 
     def analyse() -> Answer:
         faces = app.get(image)
-        return {field: [face[field] for face in faces] for field in ("bbox", "kps", "det_score", "embedding")}
+        answer = {
+            field: [getattr(face, field) for face in faces]
+            for field in ("bbox", "kps", "det_score", "normed_embedding")
+        }
+        return answer | {"embedding_of_image": app.models["recognition"].get_feat(image)}
 
     return analyse
 

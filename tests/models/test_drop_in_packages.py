@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from spectra import check_sounds_alike
 
-from bench.agreement import check_agreement
+from bench.agreement import TOLERANCE, check_agreement, check_as_close
 from bench.drop_in.files import SPOKEN
 from bench.drop_in.run import run_client
 from bench.samples import LINES
@@ -15,6 +15,16 @@ from bench.samples import LINES
 def real_engine_in(outcome):
     """ONNX Runtime's native module and its C library. sherpa-onnx's own copy is apart, since it is always mapped."""
     return [file for file in outcome.libraries if "/site-packages/onnxruntime/capi/" in file]
+
+
+def check_same_answer(ours, usual):
+    """Floats must be within the usual tolerance, and all else equal."""
+    assert ours.keys() == usual.keys()
+    for field, expected in usual.items():
+        if np.array(expected).dtype.kind == "f":
+            check_agreement([np.array(ours[field])], [np.array(expected)])
+        else:
+            assert ours[field] == expected
 
 
 @pytest.fixture(scope="module")
@@ -40,16 +50,9 @@ def run_both(cache):
 
 @pytest.fixture
 def agreed_answer(run_both):
-    """A client's answer, in which fractions must be close to ONNX Runtime's, and all else the same."""
-
     def get(client, sessions=1):
         ours, usual = run_both(client, sessions)
-        assert ours.keys() == usual.keys()
-        for field, expected in usual.items():
-            if np.array(expected).dtype.kind == "f":
-                check_agreement([np.array(ours[field])], [np.array(expected)])
-            else:
-                assert ours[field] == expected
+        check_same_answer(ours, usual)
         return ours
 
     return get
@@ -81,8 +84,12 @@ def test_genai_answers(agreed_answer):
     assert "Paris" in agreed_answer("genai")["text"]
 
 
-def test_genai_answers_with_4_bit_weights(agreed_answer):
-    assert "Paris" in agreed_answer("genai-4bit")["text"]
+def test_genai_with_4_bit_weights_is_as_close_to_the_float_model(run_both):
+    """This model rounds its activations to 8 bits, so two right engines may soon choose different words."""
+    ours, usual = run_both("genai-4bit")
+    exact = run_client("genai").answer
+    check_as_close(*([np.array(answer["first_logits"])] for answer in (ours, usual, exact)))
+    assert "Paris" in ours["text"]
 
 
 @pytest.mark.parametrize("client", ["piper-tts", "sherpa-piper"])
@@ -115,9 +122,14 @@ def test_rembg(run_both):
     assert np.mean(ours != usual) < 0.01
 
 
-def test_insightface(agreed_answer):
+def test_insightface(run_both):
     """Its detector runs at two sizes, with a session for each."""
-    assert len(agreed_answer("insightface", sessions=3)["embedding"]) > 1
+    ours, usual = run_both("insightface", sessions=3)
+    # A face is cut out at its keypoints and rounded to bytes, so a last bit changes the pixels that are embedded.
+    cosines = np.sum(np.multiply(ours.pop("normed_embedding"), usual.pop("normed_embedding")), axis=1)
+    assert len(cosines) > 1
+    assert cosines.min() > 1 - TOLERANCE
+    check_same_answer(ours, usual)
 
 
 def test_nudenet(agreed_answer):
