@@ -289,8 +289,11 @@ Values convert_group_query_attention(const NodeContext& node) {
   const Positions positions{total, lengths, first};
 
   Projections heads = grouped_inputs(node, positions);
-  heads.keys = updated_cache(node.optional_input(3), heads.keys, positions, fresh);
-  heads.values = updated_cache(node.optional_input(4), heads.values, positions, fresh);
+  const Value keys = updated_cache(node.optional_input(3), heads.keys, positions, fresh);
+  const Value values = updated_cache(node.optional_input(4), heads.values, positions, fresh);
+  // A cache that is allocated once, for the longest text, is mostly rows that no query may see.
+  heads.keys = slice_axis(keys, 2, 0, total);
+  heads.values = slice_axis(values, 2, 0, total);
 
   const Attention settings{node.real("scale", 0), node.real("softcap", 0)};
   const Value bias = grouped_bias(node, heads, positions);
@@ -302,7 +305,7 @@ Values convert_group_query_attention(const NodeContext& node) {
     y = attention(settings, heads.queries, heads.keys, heads.values, bias);
   }
   y = without_empty_windows(merge_heads(y), positions, node.integer("local_window_size", -1));
-  return {y, heads.keys, heads.values};
+  return {y, keys, values};
 }
 
 }  // namespace
