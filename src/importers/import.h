@@ -32,7 +32,8 @@ struct ImportOptions {
 
 struct DeclaredAxis {
   std::optional<int64_t> size;
-  std::string name;  ///< It may be empty.
+  std::string name;        ///< It may be empty.
+  std::string denotation;  ///< What the axis stands for, such as "DATA_BATCH". Few files say.
 };
 
 /// An input or output as the file declares it.
@@ -42,7 +43,10 @@ struct DeclaredPort {
   std::optional<std::vector<DeclaredAxis>> shape;  ///< Nothing when not even the rank is declared.
   bool is_sequence = false;
   bool is_optional = false;
-  bool has_default = false;  ///< An initializer, which a run may override.
+  bool has_default = false;        ///< An initializer, which a run may override.
+  std::optional<DType> key_dtype;  ///< Set for a map or a sequence of maps, whose values are of `dtype`.
+
+  bool is_tensor() const { return !is_sequence && !is_optional && !key_dtype; }
 };
 
 struct ImportedModel {
