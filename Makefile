@@ -76,7 +76,7 @@ test: build/build.ninja $(VENV)/.has-test $(PTXAS)
 	"$(PYTHON)" -m pytest tests/python
 	"$(PYTHON)" -m pytest tests/cuda
 
-test-all: backends test $(VENV)/.has-bench $(VENV)/.has-ray $(VENV)/.has-wheel
+test-all: backends test $(VENV)/.has-bench $(VENV)/.has-tabular $(VENV)/.has-ray $(VENV)/.has-wheel
 	@scripts/install-debian-packages $(MODEL_TEST_PACKAGES) $(PACKAGING_PACKAGES) $(EMULATION_PACKAGES)
 	"$(PYTHON)" -m pytest tests/models
 
@@ -119,7 +119,7 @@ lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	  --extra-arg=-I"$(CURDIR)/include"
 
 # pip has compiled the peers to bytecode, so the time of Ferrule's import leaves that out too.
-bench: build $(VENV)/.has-test $(VENV)/.has-bench
+bench: build $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-tabular
 	@"$(PYTHON)" -m compileall -q build/python >&2
 	@"$(PYTHON)" -m bench $(ARGS)
 
