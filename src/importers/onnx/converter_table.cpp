@@ -61,6 +61,7 @@ static ConverterTable all_families() {
   ADD_FAMILY(add_string_converters);
   ADD_FAMILY(add_training_converters);
   ADD_FAMILY(add_transform_converters);
+  ADD_FAMILY(add_tree_converters);
   ADD_FAMILY(add_unary_converters);
   ADD_FAMILY(add_window_converters);
   return table;
