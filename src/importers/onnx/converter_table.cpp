@@ -27,7 +27,6 @@ static ConverterTable all_families() {
   ConverterTable table;
   ADD_FAMILY(add_arithmetic_converters);
   ADD_FAMILY(add_cast_converters);
-  ADD_FAMILY(add_classical_converters);
   ADD_FAMILY(add_control_flow_converters);
   ADD_FAMILY(add_einsum_converters);
   ADD_FAMILY(add_generator_converters);
@@ -37,6 +36,11 @@ static ConverterTable all_families() {
   ADD_FAMILY(add_microsoft_layers_converters);
   ADD_FAMILY(add_microsoft_weights_converters);
   ADD_FAMILY(add_microsoft_quantization_converters);
+  ADD_FAMILY(add_ml_category_converters);
+  ADD_FAMILY(add_ml_feature_converters);
+  ADD_FAMILY(add_ml_linear_converters);
+  ADD_FAMILY(add_ml_map_converters);
+  ADD_FAMILY(add_ml_svm_converters);
   ADD_FAMILY(add_ngram_converters);
   ADD_FAMILY(add_nn_activation_converters);
   ADD_FAMILY(add_nn_attention_converters);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/match.h"
 #include "loop/simplify.h"
 #include "ops/library.h"
 #include "ops/sources.h"
@@ -13,6 +14,8 @@ namespace {
 constexpr size_t max_undeclared_rank = 5;
 /// Past this a sequence is left to run time, so that a chain of insertions is not quadratic to import.
 constexpr size_t max_listed_tensors = 4096;
+
+constexpr const char* zip_function = "library.sequence.zip";
 
 void add_shape(std::vector<Shape>& shapes, const Shape& shape) {
   const auto place = std::ranges::lower_bound(shapes, shape.size(), {}, &Shape::size);
@@ -45,7 +48,11 @@ ItemType type_of(const Item& item) {
 }
 
 ItemType declared_type(const DeclaredPort& port) {
-  ItemType type{port.dtype, {}, port.is_sequence, port.is_optional};
+  ItemType type{port.dtype, {}, port.is_sequence, port.is_optional, port.key_dtype};
+  if (port.key_dtype) {
+    type.shapes.emplace_back();
+    return type;
+  }
   if (!port.shape) {
     for (size_t rank = 0; rank <= max_undeclared_rank; ++rank) type.shapes.emplace_back(rank);
     return type;
@@ -57,6 +64,7 @@ ItemType declared_type(const DeclaredPort& port) {
 
 ItemType either(ItemType a, const ItemType& b) {
   if (a.is_sequence != b.is_sequence) throw model_error("a value is a sequence in one case and a tensor in another");
+  if (a.key_dtype != b.key_dtype) throw model_error("a value is a map in one case, and another kind in another");
   if (a.shapes.empty() && !b.shapes.empty()) a.dtype = b.dtype;
   if (a.dtype != b.dtype && !b.shapes.empty()) {
     throw model_error("it mixes the element types {} and {}", long_name_of(a.dtype), long_name_of(b.dtype));
@@ -76,7 +84,7 @@ ItemType outside(ItemType type, const ops::LocalSymbols& locals) {
 bool same(const ItemType& a, const ItemType& b) {
   const auto same_shape = [](const Shape& x, const Shape& y) { return same(x, y); };
   return a.dtype == b.dtype && a.is_sequence == b.is_sequence && a.is_optional == b.is_optional &&
-         std::ranges::equal(a.shapes, b.shapes, same_shape);
+         a.key_dtype == b.key_dtype && std::ranges::equal(a.shapes, b.shapes, same_shape);
 }
 
 Value handle_of(GraphBuilder& graph, const Item& item) {
@@ -97,7 +105,7 @@ Item carried_item(Value carrier, ItemType type) {
 }
 
 Item call_for_item(GraphBuilder& graph, std::string function, Values inputs, std::vector<Dim> integers, ItemType type) {
-  if (type.shapes.empty() && !type.is_sequence && !type.is_optional) {
+  if (type.shapes.empty() && !type.is_container()) {
     throw model_error("it takes a tensor from something that is empty");
   }
   TensorType result = type.is_tensor() ? TensorType{type.dtype, type.shapes.front()} : ops::handle_type();
@@ -118,6 +126,7 @@ Item sequence_of(DType dtype, Values tensors) {
 
 ItemType sequence_type(const Item& sequence) {
   if (!sequence.held || !sequence.held->is_sequence) throw model_error("it needs a sequence");
+  if (sequence.held->key_dtype) throw model_error("it needs a sequence of tensors, not of maps");
   ItemType type = *sequence.held;
   type.is_optional = false;
   return type;
@@ -139,7 +148,7 @@ Item sequence_at(GraphBuilder& graph, const Item& sequence, const Dim& position)
 
 Item sequence_insert(GraphBuilder& graph, const Item& sequence, const Item& tensor, const Dim& position) {
   ItemType added = type_of(tensor);
-  if (added.is_sequence || added.is_optional) throw model_error("a sequence can hold only tensors");
+  if (added.is_container()) throw model_error("a sequence can hold only tensors");
   added.is_sequence = true;
   ItemType type = either(sequence_type(sequence), added);
   if (sequence.tensors && sequence.tensors->size() < max_listed_tensors && tensor.is_tensor()) {
@@ -162,6 +171,28 @@ Item sequence_erase(GraphBuilder& graph, const Item& sequence, const Dim& positi
     return sequence_of(type.dtype, std::move(tensors));
   }
   return call_for_item(graph, "library.sequence.erase", {handle_of(graph, sequence)}, {position}, std::move(type));
+}
+
+Item maps_of_rows(Value keys, Value rows) {
+  return call_for_item(keys.builder(), zip_function, {keys, rows}, {},
+                       {.dtype = rows.dtype(), .shapes = {Shape()}, .is_sequence = true, .key_dtype = keys.dtype()});
+}
+
+std::pair<Value, Value> keys_and_values(const Item& map) {
+  const ItemType type = type_of(map);
+  if (!type.key_dtype || type.is_sequence) throw model_error("it needs a map");
+  const auto part = [&](int64_t place, DType dtype, const Dim& size) {
+    return ops::call_library(map.value.builder(), "library.sequence.at", {map.value}, {place}, {dtype, {size}});
+  };
+  const Value keys = part(0, *type.key_dtype, Dim());
+  return {keys, part(1, type.dtype, keys.dim(0))};
+}
+
+Value detached(GraphBuilder& graph, const Item& item) {
+  const Value handle = handle_of(graph, item);
+  // A copy of these would cost more than making them did.
+  if (const auto call = match<ops::LibraryCall>(handle); call && call->function == zip_function) return handle;
+  return ops::call_library(graph, "library.value.detach", {handle}, {}, ops::handle_type());
 }
 
 }  // namespace ferrule::onnx

@@ -4,11 +4,11 @@
 #include "importers/onnx/item.h"
 #include "ops/control_flow.h"
 
-/// Sequences, optionals and tensors of open rank: their types, and the way to and from the values of a Program.
+/// Sequences, maps, optionals and tensors of open rank: their types, and the way to and from the values of a Program.
 namespace ferrule::onnx {
 
 ItemType type_of(const Item& item);
-/// Of a sequence or an optional.
+/// Of a sequence, a map or an optional.
 ItemType declared_type(const DeclaredPort& port);
 /// A type that covers both.
 ItemType either(ItemType a, const ItemType& b);
@@ -34,5 +34,13 @@ Item sequence_at(GraphBuilder& graph, const Item& sequence, const Dim& position)
 /// An undefined position is the end.
 Item sequence_insert(GraphBuilder& graph, const Item& sequence, const Item& tensor, const Dim& position = {});
 Item sequence_erase(GraphBuilder& graph, const Item& sequence, const Dim& position);
+
+/// A sequence with a map for each row of a matrix, from a vector of keys.
+Item maps_of_rows(Value keys, Value rows);
+/// Two vectors of one size. This throws unless the item is a map.
+std::pair<Value, Value> keys_and_values(const Item& map);
+
+/// A handle on the item as the caller of a model is given it, in memory of its own.
+Value detached(GraphBuilder& graph, const Item& item);
 
 }  // namespace ferrule::onnx

@@ -93,7 +93,7 @@ std::map<std::string, Shape> input_shapes(const std::vector<ValueInfo>& inputs, 
   std::map<std::string, Shape> shapes;
   std::vector<InputSize> sizes;
   for (const ValueInfo& input : inputs) {
-    if (input.is_sequence || input.is_optional) continue;
+    if (!input.is_tensor()) continue;
     shapes[input.name] = {};
     std::ranges::move(sizes_of(input, options), std::back_inserter(sizes));
   }

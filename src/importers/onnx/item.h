@@ -15,10 +15,12 @@ struct ItemType {
   std::vector<Shape> shapes;
   bool is_sequence = false;
   bool is_optional = false;
+  std::optional<DType> key_dtype;  ///< Set for a map or a sequence of maps, whose values are scalars of `dtype`.
 
-  bool is_tensor() const { return !is_sequence && !is_optional && shapes.size() == 1; }
+  bool is_container() const { return is_sequence || is_optional || key_dtype; }
+  bool is_tensor() const { return !is_container() && shapes.size() == 1; }
   /// A tensor whose rank is decided at run time.
-  bool has_open_rank() const { return !is_sequence && !is_optional && shapes.size() > 1; }
+  bool has_open_rank() const { return !is_container() && shapes.size() > 1; }
 };
 
 /// What a name in an ONNX graph stands for. A default one is an absent input or output.

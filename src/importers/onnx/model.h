@@ -18,7 +18,7 @@ struct Graph;
 /// A name with its declared type, if it has one. Only the types of a model's inputs can be trusted.
 struct ValueInfo : DeclaredPort {
   bool has_type = false;
-  std::string unsupported_type;  ///< "a map", say, for a type that a DeclaredPort cannot describe.
+  std::string unsupported_type;  ///< "a sparse tensor", say, for a type that a DeclaredPort cannot describe.
 };
 
 /// Inside a function: the attribute of this name on the node that calls it.

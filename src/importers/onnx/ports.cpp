@@ -51,7 +51,7 @@ Items add_inputs(const Graph& main, const ImportOptions& options, Specialisation
       const ffi::Any* given = run_input(options, port.name);
       if (given == nullptr) throw input_error("the input \"{}\" is missing", port.name);
       item = ops::constant(graph, imported.assumed_values[port.name] = given->tensor().copy());
-    } else if (port.is_sequence || port.is_optional) {
+    } else if (!port.is_tensor()) {
       item = carried_item(graph.add_input(port.name, ops::handle_type()), declared_type(port));
     } else if (shapes.contains(port.name)) {
       item = graph.add_input(port.name, {port.dtype, shapes.at(port.name)});
@@ -66,13 +66,11 @@ void add_outputs(const Items& results, GraphBuilder& graph, ImportedModel& impor
   std::vector<std::string> names;
   for (size_t i = 0; i < results.size(); ++i) {
     const ItemType type = type_of(results[i]);
-    const auto detached = [&] {
-      return ops::call_library(graph, "library.value.detach", {handle_of(graph, results[i])}, {}, ops::handle_type());
-    };
-    values.push_back(type.is_tensor() ? results[i].value : detached());
+    values.push_back(type.is_tensor() ? results[i].value : detached(graph, results[i]));
     names.push_back(imported.outputs[i].name);
     if (!type.shapes.empty()) imported.outputs[i].dtype = type.dtype;
     imported.outputs[i].is_sequence = type.is_sequence;
+    imported.outputs[i].key_dtype = type.key_dtype;
   }
   imported.program = graph.finish(std::move(values), std::move(names));
 }

@@ -58,6 +58,26 @@ void read_tensor_type(std::string_view message, ValueInfo& info) {
   }
 }
 
+void read_type(std::string_view message, ValueInfo& info, int depth);
+
+/// Exporters declare the values, which are scalars, with any shape.
+void read_map_type(std::string_view message, ValueInfo& info, int depth) {
+  int64_t key_code = 0;
+  ValueInfo values;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) key_code = field.integer();
+    if (field.number() == 2) read_type(field.bytes(), values, depth);
+  }
+  if (!values.is_tensor() || !values.unsupported_type.empty()) info.unsupported_type = "a map of more than scalars";
+  info.has_type = values.has_type;
+  info.dtype = values.dtype;
+  try {
+    info.key_dtype = element_type(key_code);
+  } catch (const Error&) {
+    info.unsupported_type = fmt::format("a map with keys of type {}", key_code);
+  }
+}
+
 void read_type(std::string_view message, ValueInfo& info, int depth) {
   check_nesting(depth);
   const auto read_element = [&](std::string_view container) {
@@ -72,7 +92,7 @@ void read_type(std::string_view message, ValueInfo& info, int depth) {
         if (std::exchange(info.is_sequence, true)) info.unsupported_type = "a sequence of sequences";
         read_element(field.bytes());
         break;
-      case 5: info.unsupported_type = "a map"; break;
+      case 5: read_map_type(field.bytes(), info, depth + 1); break;
       case 7: info.unsupported_type = "an opaque object"; break;
       case 8: info.unsupported_type = "a sparse tensor"; break;
       case 9:

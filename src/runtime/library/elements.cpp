@@ -56,6 +56,21 @@ std::vector<std::string_view> strings_of(const Tensor& tensor) {
 
 const std::string& only_string(const Tensor& tensor) { return expect(tensor, DType::String, 0).string_at(0); }
 
+Tensor padded_rows(std::vector<int64_t> shape, std::vector<std::vector<std::string>> rows, int64_t width,
+                   const std::string& padding) {
+  claim_memory(std::ssize(rows) * width, 2 * (bytes_for_each_string + std::ssize(padding)));
+  std::vector<std::string> strings;
+  strings.reserve(rows.size() * width);
+  for (std::vector<std::string>& row : rows) {
+    check_for_stop();
+    const size_t end = strings.size() + width;
+    std::move(row.begin(), row.begin() + std::min(width, std::ssize(row)), std::back_inserter(strings));
+    strings.resize(end, padding);
+  }
+  shape.push_back(width);
+  return Tensor::of_strings(std::move(shape), std::move(strings));
+}
+
 std::vector<uint64_t> sort_keys(const Tensor& tensor) {
   claim_memory(tensor.size(), sizeof(uint64_t));
   std::vector<uint64_t> keys(tensor.size());

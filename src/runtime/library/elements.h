@@ -26,6 +26,12 @@ std::vector<std::string_view> strings_of(const Tensor& tensor);
 /// The text of a tensor that has one string.
 const std::string& only_string(const Tensor& tensor);
 
+/// In a tensor, beside its characters.
+inline constexpr int64_t bytes_for_each_string = sizeof(std::string) + sizeof(void*);
+/// A row for each element of `shape` along a new last axis, cut or padded to `width`.
+Tensor padded_rows(std::vector<int64_t> shape, std::vector<std::vector<std::string>> rows, int64_t width,
+                   const std::string& padding);
+
 /// A word that compares as the number does. The two zeros are equal, and so are all NaNs, which come after every
 /// number.
 inline uint64_t sort_key(double value) {

@@ -1,4 +1,4 @@
-// The values that generated code holds by a handle: sequences, optionals and tensors of any rank.
+// The values that generated code holds by a handle: sequences, maps, optionals and tensors of any rank.
 
 #include "runtime/library/sequences.h"
 
@@ -165,12 +165,30 @@ Any split(const Tensor& whole, const Tensor& lengths, int64_t axis, int64_t keep
   return sequence_of(std::move(parts));
 }
 
-/// The value as a caller is given it: a tensor, a list of tensors or none, in memory of its own.
+/// A map from `keys` to each row of a matrix. The maps share one copy of both.
+Any zip(const Tensor& keys, const Tensor& rows) {
+  const int64_t width = expect(keys, keys.dtype(), 1).size();
+  if (expect(rows, rows.dtype(), 2).shape()[1] != width) throw input_error("each column needs a key");
+  const Any own_keys = copy_of(keys);
+  const Tensor values = copy_of(rows);
+  claim_memory(rows.shape()[0], bytes_for_each_tensor);
+  std::vector<Any> maps(rows.shape()[0]);
+  const std::byte* row = values.data();
+  Progress progress;
+  for (Any& map : maps) {
+    progress.add(bytes_for_each_tensor);
+    map = Any::list({own_keys, Tensor(values.dtype(), {width}, row, values.owner())});
+    row += width * bytes_of(values.dtype());
+  }
+  return Any::list(std::move(maps));
+}
+
+/// The value as a caller is given it: a tensor, a list or none, in memory of its own.
 Any detach(const Any& value) {
   if (value.is_none()) return value;
   if (value.tag() == FERRULE_TENSOR) return copy_of(value.tensor());
   std::vector<Any> copies;
-  for (const Any& tensor : tensors_in(value)) copies.emplace_back(copy_of(tensor.tensor()));
+  for (const Any& item : tensors_in(value)) copies.push_back(detach(item));
   return Any::list(std::move(copies));
 }
 
@@ -210,6 +228,7 @@ void add_sequence_functions(ffi::Registry& registry) {
   registry.add("library.sequence.length", [](const Any& sequence) { return scalar(DType::I64, length(sequence)); });
   registry.add("library.sequence.concatenate", concatenate);
   registry.add("library.sequence.split", split);
+  registry.add("library.sequence.zip", zip);
 
   registry.add("library.value.none", [] { return Any(); });
   registry.add("library.value.exists", [](const Any& value) { return scalar(DType::Bool, value.is_none() ? 0 : 1); });

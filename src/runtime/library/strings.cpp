@@ -17,9 +17,6 @@ using Strings = std::vector<std::string>;
 
 constexpr std::string_view white_space = " \t\n\v\f\r";
 
-/// In a tensor, beside its characters.
-constexpr int64_t bytes_for_each_string = sizeof(std::string) + sizeof(void*);
-
 void check_same_shape(const Tensor& a, const Tensor& b) {
   if (expect(a, DType::String).shape() != expect(b, DType::String).shape()) throw input_error("the shapes differ");
 }
@@ -67,16 +64,8 @@ std::vector<Tensor> split_strings(const Tensor& x, const Tensor& delimiter, int6
     claim_memory(std::ssize(text));
     counts.push_back(std::ssize(rows.emplace_back(split_one(text, only_string(delimiter), max_splits))));
   }
-  std::vector<int64_t> shape = x.shape();
-  shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
-  claim_memory(x.size() * shape.back(), 2 * bytes_for_each_string);
-  Strings parts;
-  for (Strings& row : rows) {
-    check_for_stop();
-    row.resize(shape.back());
-    std::ranges::move(row, std::back_inserter(parts));
-  }
-  return {Tensor::of_strings(shape, std::move(parts)), Tensor::of_integers(counts).reshaped(x.shape())};
+  const int64_t width = counts.empty() ? 0 : std::ranges::max(counts);
+  return {padded_rows(x.shape(), std::move(rows), width, ""), Tensor::of_integers(counts).reshaped(x.shape())};
 }
 
 enum class Case : uint8_t { Unchanged, Lower, Upper };
@@ -124,11 +113,15 @@ std::string text_of(Scalar number) {
   return number.dtype() == DType::F64 ? fmt::format("{}", real) : fmt::format("{}", static_cast<float>(real));
 }
 
+/// With six decimals, as C's "%f".
+std::string fixed_text_of(Scalar number) { return fmt::format("{:f}", number.real()); }
+
+template <std::string (*text_for)(Scalar)>
 Tensor format(const Tensor& numbers) {
   claim_memory(numbers.size(), bytes_for_each_string);
   Strings texts(numbers.size());
   Progress progress;
-  for (int64_t i = 0; i < numbers.size(); ++i, progress.add()) texts[i] = text_of(numbers.at(i));
+  for (int64_t i = 0; i < numbers.size(); ++i, progress.add()) texts[i] = text_for(numbers.at(i));
   return Tensor::of_strings(numbers.shape(), std::move(texts));
 }
 
@@ -170,7 +163,8 @@ void add_string_functions(ffi::Registry& registry) {
   registry.add("library.string.join", join);
   registry.add("library.string.split", split_strings);
   registry.add("library.string.normalise", normalise);
-  registry.add("library.string.format", format);
+  registry.add("library.string.format", format<text_of>);
+  registry.add("library.string.format_fixed", format<fixed_text_of>);
   registry.add("library.string.parse", parse);
 }
 

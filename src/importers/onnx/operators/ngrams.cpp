@@ -2,7 +2,8 @@
 #include <map>
 
 #include "importers/onnx/converter_table.h"
-#include "importers/onnx/operators/strings.h"
+#include "importers/onnx/operators/ml_common.h"
+#include "importers/onnx/operators/vocabulary.h"
 #include "ops/library.h"
 #include "ops/nn/common.h"
 
@@ -12,19 +13,7 @@ namespace {
 /// The n-grams to count, each with the column that counts it.
 using Ngrams = std::map<std::vector<int64_t>, int64_t>;
 
-/// A string's token is its last position in the pool, as `find_positions` gives it.
-std::vector<int64_t> pool_tokens(const NodeContext& node) {
-  if (!node.has("pool_strings")) return node.integers("pool_int64s");
-  const std::vector<std::string> pool = node.texts("pool_strings");
-  std::map<std::string_view, int64_t> positions;
-  for (int64_t i = 0; i < std::ssize(pool); ++i) positions[pool[i]] = i;
-  std::vector<int64_t> tokens;
-  for (const std::string& word : pool) tokens.push_back(positions[word]);
-  return tokens;
-}
-
-Ngrams read_ngrams(const NodeContext& node, const std::vector<int64_t>& columns) {
-  const std::vector<int64_t> pool = pool_tokens(node);
+Ngrams read_ngrams(const NodeContext& node, const std::vector<int64_t>& pool, const std::vector<int64_t>& columns) {
   std::vector<int64_t> starts = node.integers("ngram_counts");
   starts.push_back(std::ssize(pool));
   if (starts.front() < 0 || !std::ranges::is_sorted(starts)) throw model_error("ngram_counts does not fit the pool");
@@ -72,11 +61,14 @@ Value convert_tf_idf(const NodeContext& node) {
   const int64_t width = std::ranges::max(columns) + 1;
   if (node.has("pool_strings") != (x.dtype() == DType::String))
     throw model_error("the pool and the input differ in type");
-  Value tokens = node.has("pool_strings") ? find_positions(string_list(graph, node.texts("pool_strings")), x)
-                                          : ops::cast(x, DType::I64);
+  // A string's token is its position in the pool.
+  const Vocabulary words(string_attribute(node, "pool_strings"));
+  const bool is_text = x.dtype() == DType::String;
+  const std::vector<int64_t> pool = is_text ? words.own_positions() : node.integers("pool_int64s");
+  Value tokens = is_text ? words.positions_of(x) : ops::cast(x, DType::I64);
   if (x.rank() == 1) tokens = ops::unsqueeze(tokens, {0});
 
-  const Values trie = make_trie(graph, read_ngrams(node, columns));
+  const Values trie = make_trie(graph, read_ngrams(node, pool, columns));
   Value counts = ops::call_library(graph, "library.count_ngrams", {tokens, trie[0], trie[1]},
                                    {width, node.integer("max_skip_count")}, {DType::F32, {tokens.dim(0), width}});
   const std::string mode = node.choice("mode", {"TF", "IDF", "TFIDF"});

@@ -1,6 +1,7 @@
 #include "importers/onnx/operators/strings.h"
 
 #include "importers/onnx/converter_table.h"
+#include "importers/onnx/regex_automaton.h"
 #include "ops/broadcast.h"
 #include "ops/library.h"
 #include "ops/nn/common.h"
@@ -52,6 +53,24 @@ Value convert_full_match(const NodeContext& node) {
                            {DType::Bool, x.shape()});
 }
 
+Value convert_tokenizer(const NodeContext& node) {
+  GraphBuilder& graph = node.graph();
+  const Value x = require_strings(node.input(0));
+  std::vector<std::string> patterns =
+      node.has("separators") ? node.texts("separators") : std::vector{node.text("tokenexp")};
+  if (patterns.empty()) throw model_error("it has no separators");
+  const bool is_by_character = patterns == std::vector<std::string>{node.has("separators") ? "" : "."};
+  const int64_t separators = node.has("separators") && !is_by_character ? std::ssize(patterns) : 0;
+  if (is_by_character) patterns = {R"([\s\S])"};
+  const int64_t min_length = node.integer("mincharnum");
+  if (min_length < 1) throw model_error("mincharnum must be positive");
+  const auto [starts, table] = automaton_for(patterns);
+  const Values inputs = {x, ops::constant(graph, starts), ops::constant(graph, table),
+                         text_attribute(node, "pad_value")};
+  return ops::call_library(graph, "library.string.tokenize", inputs, {separators, min_length, node.flag("mark")},
+                           {DType::String, ops::joined({x.shape(), {Dim()}})});
+}
+
 }  // namespace
 
 Value equal_strings(Value a, Value b) { return pairwise("library.string.equal", a, b, DType::Bool); }
@@ -68,18 +87,12 @@ Value string_list(GraphBuilder& graph, std::vector<std::string> strings) {
   return ops::constant(graph, Tensor::of_strings({count}, std::move(strings)));
 }
 
-Value find_positions(Value keys, Value x) {
-  if (keys.dtype() != x.dtype()) {
-    throw model_error("it looks up {} among {}", long_name_of(x.dtype()), long_name_of(keys.dtype()));
-  }
-  return ops::call_library(x.builder(), "library.find", {keys, x}, {}, {DType::I64, x.shape()});
-}
-
 void add_string_converters(ConverterTable& table) {
   table.add("RegexFullMatch", 20, convert_full_match);
   table.add("StringConcat", 20, convert_string_concat);
   table.add("StringNormalizer", 10, convert_normalizer);
   table.add("StringSplit", 20, convert_string_split);
+  table.add("com.microsoft", "Tokenizer", 1, convert_tokenizer);
 }
 
 }  // namespace ferrule::onnx

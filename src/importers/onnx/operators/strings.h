@@ -11,7 +11,5 @@ Value cast_strings(Value x, DType to);
 
 /// A constant vector.
 Value string_list(GraphBuilder& graph, std::vector<std::string> strings);
-/// For each element of `x`, the position of the last equal one in `keys`, or the size of `keys` if there is none.
-Value find_positions(Value keys, Value x);
 
 }  // namespace ferrule::onnx
