@@ -21,8 +21,6 @@ Tensor map_part_from(const nb::list& items, DType dtype, std::string_view role) 
 }
 
 ffi::Any map_from(nb::handle object, const runtime::Port& port) {
-  // ONNX Runtime also takes one map as a list of one dict, which is how skl2onnx's users pass it.
-  if (!port.is_sequence && nb::isinstance<nb::list>(object) && nb::len(object) == 1) object = nb::object(object[0]);
   if (!nb::isinstance<nb::dict>(object)) throw input_error("expected a dict, got {}", nb::inst_name(object).c_str());
   const auto dict = nb::borrow<nb::dict>(object);
   return ffi::Any::list(

@@ -33,7 +33,7 @@ void write_npz(const std::string& path, const NamedTensors& tensors);
 /// A TensorProto, with the name that it gives itself. That may be empty.
 std::pair<std::string, Tensor> read_pb_tensor(const std::filesystem::path& path);
 
-/// A TensorProto, SequenceProto or OptionalProto. The bytes do not say which, so the port does.
+/// A TensorProto, SequenceProto, MapProto or OptionalProto. The bytes do not say which, so the port does.
 ffi::Any read_pb_value(const std::filesystem::path& path, const runtime::Port& port);
 
 }  // namespace ferrule::cli

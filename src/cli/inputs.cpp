@@ -61,15 +61,23 @@ Tensor sample_tensor(const runtime::Port& port, std::mt19937_64& random) {
   return tensor;
 }
 
+/// It has one entry.
+ffi::Any sample_map(const runtime::Port& port, std::mt19937_64& random) {
+  const std::vector one = {runtime::Axis::fixed(1)};
+  return ffi::Any::list({sample_tensor({.dtype = *port.key_dtype, .shape = one}, random),
+                         sample_tensor({.dtype = port.dtype, .shape = one}, random)});
+}
+
 std::vector<ffi::Any> sample_inputs(const std::vector<runtime::Port>& ports, int64_t seed) {
   std::mt19937_64 random(seed);
   std::vector<ffi::Any> inputs(ports.size());
   std::vector<std::string> described;
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!ports[i].is_required()) continue;
-    const Tensor sample = sample_tensor(ports[i], random);
-    inputs[i] = ports[i].is_sequence ? ffi::Any::list({sample}) : ffi::Any(sample);
-    described.push_back(fmt::format("{}: {}", printable(ports[i].name), type_text(sample)));
+    const ffi::Any sample = ports[i].key_dtype ? sample_map(ports[i], random) : sample_tensor(ports[i], random);
+    inputs[i] = ports[i].is_sequence ? ffi::Any::list({sample}) : sample;
+    described.push_back(fmt::format("{}: {}", printable(ports[i].name),
+                                    ports[i].key_dtype ? type_text(ports[i]) : type_text(sample.tensor())));
   }
   if (!described.empty()) {
     fmt::print(stderr, "no -i was given, so these are sample inputs (seed {}): {}\n", seed, fmt::join(described, ", "));
@@ -127,7 +135,9 @@ std::vector<ffi::Any> arrange_inputs(const std::vector<runtime::Port>& ports, co
   if (!given.are_given) return sample_inputs(ports, options.seed.value_or(0));
   std::vector<ffi::Any> inputs(ports.size());
   if (!given.data_set.empty()) inputs = read_data_set_inputs(given.data_set, ports);
-  for (const auto& [name, tensor] : given.arrays) inputs[runtime::find_input(ports, name)] = tensor;
+  for (const auto& [name, value] : values_of_ports(given.arrays, ports)) {
+    inputs[runtime::find_input(ports, name)] = value;
+  }
   return inputs;
 }
 
@@ -145,13 +155,6 @@ bool make_typical(driver::Options& options, std::span<const runtime::Port> ports
     }
   }
   return has_changed;
-}
-
-void add_tensors(NamedTensors& tensors, const std::string& name, const ffi::Any& value) {
-  if (value.tag() == FERRULE_TENSOR) tensors.emplace_back(name, value.tensor());
-  if (value.tag() != FERRULE_LIST) return;
-  for (size_t i = 0; i < value.items().size(); ++i)
-    add_tensors(tensors, fmt::format("{}.{}", name, i), value.items()[i]);
 }
 
 std::string type_text(const Tensor& tensor) {

@@ -34,9 +34,6 @@ std::vector<ffi::Any> arrange_inputs(const std::vector<runtime::Port>& ports, co
 /// Makes the sizes of `inputs` the typical ones, and returns whether any was not.
 bool make_typical(driver::Options& options, std::span<const runtime::Port> ports, std::span<const ffi::Any> inputs);
 
-/// The items of a sequence are named "y.0", "y.1" and so on. An empty optional gives nothing.
-void add_tensors(NamedTensors& tensors, const std::string& name, const ffi::Any& value);
-
 /// "float32[1, 3]"
 std::string type_text(const Tensor& tensor);
 

@@ -1,4 +1,5 @@
 #include "cli/array_files.h"
+#include "cli/port_arrays.h"
 #include "driver/source_files.h"
 #include "importers/common/wire.h"
 #include "importers/onnx/tensor_reader.h"
@@ -9,6 +10,7 @@ namespace {
 // The same in a SequenceProto and an OptionalProto.
 constexpr uint32_t tensor_field = 3;
 constexpr uint32_t sequence_field = 5;
+constexpr uint32_t map_field = 6;
 
 /// It is copied, as its file may be overwritten while the model runs.
 onnx::NamedTensor read_tensor(onnx::TensorReader& reader, std::string_view message) {
@@ -16,18 +18,40 @@ onnx::NamedTensor read_tensor(onnx::TensorReader& reader, std::string_view messa
   return {name, tensor.copy()};
 }
 
+ffi::Any read_map(onnx::TensorReader& reader, std::string_view message);
+
 ffi::Any read_sequence(onnx::TensorReader& reader, std::string_view message) {
   std::vector<ffi::Any> items;
   for (Fields field(message); field.next();) {
     if (field.number() == tensor_field) items.emplace_back(read_tensor(reader, field.bytes()).tensor);
+    if (field.number() == map_field) items.push_back(read_map(reader, field.bytes()));
   }
   return ffi::Any::list(std::move(items));
+}
+
+/// Each value is a tensor of one element.
+ffi::Any read_map(onnx::TensorReader& reader, std::string_view message) {
+  std::vector<int64_t> integers;
+  std::vector<std::string> strings;
+  std::vector<Tensor> values;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 3) field.append_to(integers);
+    if (field.number() == 4) strings.push_back(field.text());
+    if (field.number() != 5) continue;
+    for (Fields item(field.bytes()); item.next();) {
+      if (item.number() == tensor_field) values.push_back(read_tensor(reader, item.bytes()).tensor);
+    }
+  }
+  return ffi::Any::list(
+      {strings.empty() ? Tensor::of_integers(integers) : Tensor::of_strings({std::ssize(strings)}, strings),
+       stacked(values, values.empty() ? DType::F32 : values.front().dtype(), {std::ssize(values)})});
 }
 
 ffi::Any read_optional(onnx::TensorReader& reader, std::string_view message) {
   for (Fields field(message); field.next();) {
     if (field.number() == tensor_field) return read_tensor(reader, field.bytes()).tensor;
     if (field.number() == sequence_field) return read_sequence(reader, field.bytes());
+    if (field.number() == map_field) return read_map(reader, field.bytes());
   }
   return {};
 }
@@ -56,7 +80,8 @@ std::pair<std::string, Tensor> read_pb_tensor(const std::filesystem::path& path)
 
 ffi::Any read_pb_value(const std::filesystem::path& path, const runtime::Port& port) {
   if (port.is_optional) return parse_file(path, read_optional);
-  return port.is_sequence ? parse_file(path, read_sequence) : read_pb_tensor(path).second;
+  if (port.is_sequence) return parse_file(path, read_sequence);
+  return port.key_dtype ? parse_file(path, read_map) : read_pb_tensor(path).second;
 }
 
 }  // namespace ferrule::cli

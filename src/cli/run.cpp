@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/output.h"
+#include "cli/port_arrays.h"
 #include "loop/printer.h"
 
 namespace ferrule::cli {
@@ -33,7 +34,7 @@ void run(const RunFlags& flags) {
   std::vector<ffi::Any> inputs = arrange_inputs(model.inputs(), given, flags.model.options);
   const std::vector<ffi::Any> outputs = model.run(inputs);
   NamedTensors tensors;
-  for (size_t i = 0; i < outputs.size(); ++i) add_tensors(tensors, model.outputs()[i].name, outputs[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) add_tensors(tensors, model.outputs()[i], outputs[i]);
   for (const auto& [name, tensor] : tensors) fmt::print("{}: {}\n", printable(name), printable(preview(tensor)));
   if (!flags.output_path.empty()) write_npz(flags.output_path, tensors);
 }

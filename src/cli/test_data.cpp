@@ -18,7 +18,7 @@ NamedValues read_files(const fs::path& data_set, std::string_view side, std::spa
     const fs::path path = data_set / fmt::format("{}_{}.pb", side, i);
     if (!fs::exists(path)) return values;
     if (i >= ports.size()) throw input_error("{}: the model has no such {}", path.native(), side);
-    if (ports[i].is_sequence || ports[i].is_optional) {
+    if (!ports[i].is_tensor()) {
       values[ports[i].name] = read_pb_value(path, ports[i]);
       continue;
     }
@@ -61,17 +61,6 @@ NamedValues read_data_set_outputs(const fs::path& data_set, std::span<const Port
   NamedValues outputs = read_files(data_set, "output", ports);
   if (outputs.empty()) throw input_error("{} has no output_0.pb", data_set.native());
   return outputs;
-}
-
-NamedValues as_outputs(const NamedTensors& tensors, std::span<const Port> ports) {
-  NamedValues values(tensors.begin(), tensors.end());
-  for (const Port& port : ports) {
-    if (!port.is_sequence) continue;
-    std::vector<ffi::Any> items;
-    while (auto item = values.extract(fmt::format("{}.{}", port.name, items.size()))) items.push_back(item.mapped());
-    if (!items.empty()) values[port.name] = ffi::Any::list(std::move(items));
-  }
-  return values;
 }
 
 }  // namespace ferrule::cli

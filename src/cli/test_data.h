@@ -1,15 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 
-#include "cli/array_files.h"
+#include "cli/port_arrays.h"
 #include "runtime/port.h"
 
-/// Inputs and expected outputs, from ONNX's test folders and from arrays.
+/// Inputs and expected outputs, from ONNX's test folders.
 namespace ferrule::cli {
-
-using NamedValues = std::map<std::string, ffi::Any>;
 
 bool is_folder(const std::filesystem::path& path);
 
@@ -20,8 +17,5 @@ std::vector<std::filesystem::path> data_sets_in(const std::filesystem::path& fol
 std::vector<ffi::Any> read_data_set_inputs(const std::filesystem::path& data_set, std::span<const runtime::Port> ports);
 /// From the files output_N.pb.
 NamedValues read_data_set_outputs(const std::filesystem::path& data_set, std::span<const runtime::Port> ports);
-
-/// Puts the items "y.0", "y.1" and so on of each sequence among the ports back together.
-NamedValues as_outputs(const NamedTensors& tensors, std::span<const runtime::Port> ports);
 
 }  // namespace ferrule::cli

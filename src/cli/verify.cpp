@@ -40,7 +40,7 @@ struct RunData {
   }
   verify::CheckOptions check(const Ports& outputs) const {
     verify::CheckOptions check = flags.check;
-    check.expected = data_set.empty() ? as_outputs(read_arrays(flags.expected.files), outputs)
+    check.expected = data_set.empty() ? values_of_ports(read_arrays(flags.expected.files), outputs)
                                       : read_data_set_outputs(data_set, outputs);
     if (check.expected.empty() && !flags.expected.files.empty()) throw input_error("--expected holds no arrays");
     return check;

@@ -318,3 +318,34 @@ def test_quantising_rounds_ties_to_even_before_adding_the_zero_point(check, name
     signed = [-128, 1, 1, 3, 3, 4, 5, 5, 127, 127]
     unsigned = np.array([0, 99, 99, 101, 101, 102, 103, 103, 225, 255])
     check(source, lambda x: (signed, unsigned, (unsigned - 101) / 2), [ratios / 2])
+
+
+def test_a_tabular_pipeline_imputes_scales_and_regresses(check):
+    fill, offset, scale, weights = uniform(4, 4)
+    text = f"""g (float[n, 4] x) => (float y) {{
+        whole = ai.onnx.ml.Imputer<imputed_value_floats = {fill.tolist()}, replaced_value_float: float = nan>(x)
+        scaled = ai.onnx.ml.Scaler<offset = {offset.tolist()}, scale = {scale.tolist()}>(whole)
+        y = ai.onnx.ml.LinearRegressor<coefficients = {weights.tolist()}, intercepts = [2.5]>(scaled)
+    }}"""
+
+    def expect(x):
+        return [(np.where(np.isnan(x), fill, x) - offset) * scale @ weights[:, None] + 2.5]
+
+    x = uniform(9, 4)
+    x[x < -0.5] = np.nan
+    check(parse(text), expect, [x], [x[:1]])
+
+
+def test_a_vocabulary_maps_unknown_words_to_the_default(check):
+    table, ids = uniform(5, 6), {"north": 1, "south": 2, "east": 3, "süd": 4}
+    text = """g (string[n, 2] words) => (float y) {
+        ids = ai.onnx.ml.CategoryMapper<cats_strings = ["north", "south", "east", "süd"], cats_int64s = [1, 2, 3, 4],
+                                        default_int64 = 0>(words)
+        y = Gather(table, ids)
+    }"""
+
+    def expect(words):
+        return [table[[[ids.get(word, 0) for word in row] for row in words]]]
+
+    words = np.array([["süd", "west"], ["", "north"], ["East", "east"]], object)
+    check(parse(text, table=table), expect, [words], [words[:1]])

@@ -43,7 +43,11 @@ Value translated(const NodeContext& node, const Tensor& keys, const Tensor& valu
   const Tensor fallback = default_label(node, values.dtype());
   const Tensor table = Tensor::allocate(values.dtype(), {values.size() + 1});
   std::copy_n(fallback.data(), fallback.bytes(), std::copy_n(values.data(), values.bytes(), table.mutable_data()));
-  return ops::gather(ops::constant(node.graph(), table.copy()), Vocabulary(keys).positions_of(node.input(0)), 0);
+  const Value x = node.input(0);
+  Value found = Vocabulary(keys).positions_of(x);
+  // In ONNX Runtime, a NaN matches no key until version 4.
+  if (is_float(x.dtype()) && node.opset() < 4) found = ops::select(is_nan(x), static_cast<double>(keys.size()), found);
+  return ops::gather(ops::constant(node.graph(), table.copy()), found, 0);
 }
 
 /// The input's type gives the direction.

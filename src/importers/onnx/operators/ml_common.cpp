@@ -64,6 +64,7 @@ Value transformed_scores(const NodeContext& node, Value scores) {
 }
 
 Value with_complement(const NodeContext& node, Value score) {
+  if (post_transform_of(node) == PostTransform::Logistic) return ops::sigmoid(ops::concat({-score, score}, 1));
   return ops::concat({transformed_scores(node, 1.0 - score), transformed_scores(node, score)}, 1);
 }
 

@@ -29,7 +29,7 @@ Value best_columns(Value scores);
 
 /// As `post_transform`, except that ONNX Runtime applies only the probit to a single column.
 Value transformed_scores(const NodeContext& node, Value scores);
-/// The two columns that ONNX Runtime makes of the one score of a binary classifier: 1 - score, and the score.
+/// The two columns that ONNX Runtime makes of the one score of a binary classifier, which is for the second class.
 Value with_complement(const NodeContext& node, Value score);
 
 }  // namespace ferrule::onnx

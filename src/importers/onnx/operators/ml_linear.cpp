@@ -19,24 +19,17 @@ Value convert_linear_regressor(const NodeContext& node) {
   return transformed_scores(node, linear_scores(node, node.integer("targets", 1)));
 }
 
-/// The sign of the one score decides. Without two labels, they are 0 and 1.
-Values classify_by_sign(const NodeContext& node, Tensor labels, Value score) {
-  const bool has_both_classes = labels.size() == 2;
-  if (!has_both_classes) {
-    labels = labels.dtype() == DType::String ? Tensor::of_strings({2}, {"0", "1"}) : Tensor::of_integers(Axes{0, 1});
-  }
-  const Value classes = ops::cast(ops::squeeze(score, {1}) > 0.0, DType::I64);
-  return {ops::gather(ops::constant(node.graph(), labels), classes, 0),
-          has_both_classes ? with_complement(node, score) : transformed_scores(node, score)};
-}
-
 Values convert_linear_classifier(const NodeContext& node) {
   const Tensor labels = strings_or_integers(node, "classlabels_strings", "classlabels_ints");
   const int64_t columns = node.has("intercepts") ? std::ssize(node.reals("intercepts")) : labels.size();
   const Value scores = linear_scores(node, columns);
-  if (columns == 1) return classify_by_sign(node, labels, scores);
-  if (labels.size() < columns) throw model_error("it has {} labels for {} classes", labels.size(), columns);
-  return {ops::gather(ops::constant(node.graph(), labels), best_columns(scores), 0), transformed_scores(node, scores)};
+  if (labels.size() < std::max<int64_t>(columns, 2)) {
+    throw model_error("it has {} labels for {} classes", labels.size(), std::max<int64_t>(columns, 2));
+  }
+  // With one score, its sign decides.
+  const Value winners = columns == 1 ? ops::cast(ops::squeeze(scores, {1}) > 0.0, DType::I64) : best_columns(scores);
+  return {ops::gather(ops::constant(node.graph(), labels), winners, 0),
+          columns == 1 ? with_complement(node, scores) : transformed_scores(node, scores)};
 }
 
 }  // namespace
