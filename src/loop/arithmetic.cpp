@@ -91,6 +91,7 @@ Expr rebuild(const Expr& original, std::vector<Expr> operands) {
     case Ramp: return ramp(operands[0], operands[1], original.lanes());
     case Splat: return splat(operands[0], original.lanes());
     case Shuffle: return shuffle(std::move(operands), original->lane_order);
+    case Permute: return permute(operands[0], operands[1]);
     case Repack: return repack(original.dtype(), operands[0]);
     case DotProduct: return dot_product(operands[0], operands[1], operands[2]);
     case SumLanes: case MinLanes: case MaxLanes: return combine_lanes(operation, operands[0]);
@@ -206,6 +207,13 @@ Expr shuffle(std::vector<Expr> vectors, std::vector<int> lane_order) {
   }
   std::ranges::transform(vectors, vectors.begin(), settle);
   return make_node(Shuffle, {from.dtype, lanes}, std::move(vectors), std::move(lane_order));
+}
+
+Expr permute(const Expr& table, const Expr& index) {
+  if (bits_of(table.dtype()) != 32 || !std::has_single_bit<unsigned>(table.lanes()) || index.dtype() != DType::I32) {
+    throw internal_error("{} cannot be permuted by {}", to_string(table.type()), to_string(index.type()));
+  }
+  return make_node(Permute, index.type().with(table.dtype()), {table, index});
 }
 
 Expr combine_lanes(Operation operation, const Expr& vector) {

@@ -65,6 +65,8 @@ Expr if_then_else(const Expr& condition, const Expr& a, const Expr& b);
 Expr ramp(const Expr& base, const Expr& stride, int lanes);
 Expr splat(const Expr& x, int lanes);
 Expr shuffle(std::vector<Expr> vectors, std::vector<int> lane_order);
+/// For a table of 32-bit elements, whose number is a power of two.
+Expr permute(const Expr& table, const Expr& index);
 /// `operation` is SumLanes, MinLanes or MaxLanes; the lane count is a power of two.
 Expr combine_lanes(Operation operation, const Expr& vector);
 

@@ -123,6 +123,7 @@ class Interpreter {
         const auto [vector, position] = std::div(expr->lane_order[index], expr.operand(0).lanes());
         return lane(expr.operand(vector), position);
       }
+      case Permute: return lane(expr.operand(0), static_cast<int>(operand(1).bits() % expr.operand(0).lanes()));
       case Repack: return repacked(expr.operand(0), dtype, index);
       case DotProduct: return lane(expansion_of(expr), index);
       case SumLanes: return combine(Add, expr.operand(0), 0, 1);

@@ -17,7 +17,7 @@ constexpr auto names = std::to_array<std::string_view>({
     "and", "or", "xor", "shift_left", "shift_right",
     "equal", "not_equal", "less", "less_equal",
     "multiply_add", "select", "if_then_else",
-    "load", "offset", "ramp", "splat", "shuffle", "repack", "dot_product",
+    "load", "offset", "ramp", "splat", "shuffle", "permute", "repack", "dot_product",
     "sum_lanes", "min_lanes", "max_lanes",
 });
 // clang-format on

@@ -44,6 +44,7 @@ enum class Operation : uint8_t {
   Ramp,     ///< (base, stride): lane i is base + i * stride.
   Splat,    ///< A scalar in every lane.
   Shuffle,  ///< Picks lanes from one vector, or two of one type laid end to end. One lane makes a scalar.
+  Permute,  ///< (table, int32 index): each lane is the lane of `table` that its index names, modulo their number.
   Repack, DotProduct,  ///< See loop/packed.h.
   SumLanes, MinLanes, MaxLanes,  ///< Combine a vector's upper half with its lower half until one lane is left.
 };

@@ -166,8 +166,8 @@ class FunctionReader {
     using enum Operation;
     const size_t least = is_lanewise(operation) || operation == IfThenElse || operation == DotProduct
                              ? arity_of(operation)
-                         : operation >= Load && operation <= Ramp ? 2
-                                                                  : 1;
+                         : (operation >= Load && operation <= Ramp) || operation == Permute ? 2
+                                                                                            : 1;
     if (operation <= Variable || operands.size() < least)
       throw syntax.error("{} needs more operands", name_of(operation));
     loop::Type type = operands[operation == Offset ? 0 : operation == Load ? 1 : operands.size() - 1].type();
@@ -175,6 +175,7 @@ class FunctionReader {
     if (operation == Cast || operation == Bitcast || operation == Load) type.dtype = type_in(syntax[1]).dtype;
     // A NaN is printed as its bits.
     if (operation == Bitcast && operands[0].constant()) return loop::bitcast(type.dtype, operands[0]);
+    if (operation == Permute) return loop::permute(operands[0], operands[1]);
     if (operation == Repack) return loop::repack(type_in(syntax[1]).dtype, operands[0]);
     if (is_comparison(operation)) type.dtype = DType::Bool;
     if (operation == Ramp || operation == Splat) type.lanes = static_cast<int>(integer_in(syntax.children.back()));

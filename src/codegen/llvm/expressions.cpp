@@ -96,6 +96,10 @@ Value ExprEmitter::emit_node(const Expr& node) {
     case Ramp: return emit_ramp(node);
     case Splat: return ir_.splat(operand(0), node.lanes());
     case Shuffle: return emit_shuffle(node);
+    case Permute: {
+      Value table = operand(0);
+      return emit_permute(ir_, node.operand(0).type(), table, node.operand(1).type(), operand(1));
+    }
     case Repack: return ir_.convert(LLVMBitCast, operand(0), node.type());
     default: {
       std::array<Value, 3> operands{};

@@ -27,6 +27,10 @@ bool has_dot_instruction(const Target& target, const loop::Expr& node);
 /// For a node that has one.
 Value emit_dot_product(const Ir& ir, const loop::Expr& node, Value a, Value b, Value sum);
 
+// permutes.cpp
+
+Value emit_permute(const Ir& ir, loop::Type table_type, Value table, loop::Type index_type, Value index);
+
 // predicated.cpp: masked accesses to a GPU's global memory, of 2 to 16 aligned bytes. LLVM has none. It would branch
 // around each lane, and move the work that feeds a store into the branch, where its loads wait one by one.
 
