@@ -15,6 +15,7 @@ void add_reduction_ops(OpTable& table);
 void add_matmul_ops(OpTable& table);
 void add_packed_matmul_ops(OpTable& table);
 void add_window_ops(OpTable& table);
+void add_tree_ops(OpTable& table);
 void add_require_ops(OpTable& table);
 void add_quantization_ops(OpTable& table);
 void add_control_flow_ops(OpTable& table);
@@ -43,6 +44,7 @@ const OpTable& builtin_ops() {
     add_matmul_ops(table);
     add_packed_matmul_ops(table);
     add_window_ops(table);
+    add_tree_ops(table);
     add_require_ops(table);
     add_quantization_ops(table);
     add_control_flow_ops(table);

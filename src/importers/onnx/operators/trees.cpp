@@ -3,111 +3,164 @@
 #include <algorithm>
 #include <cmath>
 
+#include "importers/common/idioms.h"
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/operators/post_transform.h"
-#include "ops/broadcast.h"
+#include "importers/onnx/operators/strings.h"
+#include "importers/onnx/operators/tree_tables.h"
 #include "ops/indexing.h"
-#include "ops/library.h"
 #include "ops/nn/common.h"
-#include "ops/reduction.h"
 
 namespace ferrule::onnx {
 namespace {
 
-template <typename Number>
-Value tree_list(GraphBuilder& graph, DType dtype, const std::vector<Number>& numbers) {
-  return ops::constant(graph, Tensor(dtype, {std::ssize(numbers)}, numbers.data(), nullptr).copy());
+/// In the order of TreeEnsemble's integer attribute.
+enum class Aggregate : uint8_t { Average, Sum, Min, Max };
+
+/// The input as a matrix of the type that thresholds are compared in and weights are summed in. As in ONNX Runtime,
+/// integers are compared as float32. Float64 attributes keep their precision whatever the input is.
+Value tree_input(const NodeContext& node, std::initializer_list<std::string_view> tensor_attributes) {
+  const Value x = node.input(0).rank() == 1 ? ops::unsqueeze(node.input(0), {0}) : node.input(0);
+  ops::require_rank(x, 2, "the input");
+  if (x.dtype() == DType::String) throw model_error("the input must be numbers, not strings");
+  const auto is_double = [&](std::string_view name) {
+    return node.has(name) && node.tensor(name).dtype() == DType::F64;
+  };
+  return ops::cast(
+      x, x.dtype() == DType::F64 || std::ranges::any_of(tensor_attributes, is_double) ? DType::F64 : DType::F32);
 }
 
-std::vector<double> numbers_in(const Tensor& tensor) {
-  std::vector<double> numbers(tensor.size());
-  for (int64_t i = 0; i < tensor.size(); ++i) numbers[i] = tensor.at(i).real();
-  return numbers;
+/// A target that gets no votes is 0.
+Value aggregate_votes(const Trees& trees, Aggregate aggregate, Value x) {
+  using loop::Operation;
+  if (aggregate == Aggregate::Min || aggregate == Aggregate::Max) {
+    const Value extremes = combine_votes(trees, aggregate == Aggregate::Min ? Operation::Min : Operation::Max, x);
+    const Value is_voted_for = has_votes(trees, x);
+    return is_voted_for ? ops::select(is_voted_for, extremes, 0.0) : extremes;
+  }
+  const Value sums = combine_votes(trees, Operation::Add, x);
+  return aggregate == Aggregate::Sum ? sums : sums / static_cast<double>(trees.roots.size());
 }
 
-/// The table and the values that "library.find_leaves" takes.
-Values decision_table(const NodeContext& node) {
-  constexpr int64_t membership_test = 6;
-  const Tensor modes = node.tensor("nodes_modes");
-  const auto column = [&](std::string_view name, std::vector<int64_t> fallback = {}) {
-    std::vector<int64_t> numbers = node.integers(name, std::move(fallback));
-    if (std::ssize(numbers) != modes.size()) throw model_error("{} needs an entry for each node", name);
-    return numbers;
-  };
-  const auto children = [&](std::string_view positions, std::string_view are_leaves) {
-    std::vector<int64_t> numbers = column(positions);
-    std::ranges::transform(numbers, column(are_leaves), numbers.begin(),
-                           [](int64_t position, int64_t is_leaf) { return is_leaf != 0 ? ~position : position; });
-    return numbers;
-  };
-  const auto features = column("nodes_featureids");
-  const auto is_true_for_nan = column("nodes_missing_value_tracks_true", std::vector<int64_t>(modes.size()));
-  const auto true_children = children("nodes_truenodeids", "nodes_trueleafs");
-  const auto false_children = children("nodes_falsenodeids", "nodes_falseleafs");
-
-  // The thresholds, and then the sets of members, each of which ends with a NaN.
-  std::vector<double> values = numbers_in(node.tensor("nodes_splits"));
-  if (std::ssize(values) != modes.size()) throw model_error("nodes_splits needs an entry for each node");
-  if (node.has("membership_values")) {
-    std::ranges::copy(numbers_in(node.tensor("membership_values")), std::back_inserter(values));
+/// `base_values` is empty, or has one for each column.
+Value add_base_values(Value scores, std::span<const double> base_values) {
+  if (base_values.empty()) return scores;
+  if (!scores.dim(1).is(std::ssize(base_values))) {
+    throw model_error("base_values has {} entries, and needs one for each target or class", base_values.size());
   }
-  std::vector<int64_t> table;
-  for (int64_t i = 0, next_set = modes.size(); i < modes.size(); ++i) {
-    const int64_t test = modes.at(i).integer();
-    int64_t first = i;
-    int64_t count = 1;
-    if (test == membership_test) {
-      first = std::min(next_set, std::ssize(values));
-      count = std::find_if(values.begin() + first, values.end(), [](double x) { return std::isnan(x); }) -
-              values.begin() - first;
-      next_set = first + count + 1;
-    }
-    table.insert(table.end(),
-                 {features[i], test, first, count, is_true_for_nan[i], true_children[i], false_children[i]});
-  }
-  return {tree_list(node.graph(), DType::I64, table), tree_list(node.graph(), DType::F64, values)};
+  const Tensor list(DType::F64, {std::ssize(base_values)}, base_values.data(), nullptr);
+  return scores + ops::cast(ops::constant(scores.builder(), list.copy()), scores.dtype());
 }
 
-/// Combines, in each row, the weights that go to each target. One that gets none is 0.
-Value aggregate(const NodeContext& node, Value weights, Value targets, const Shape& shape) {
-  const auto combined = [&](Value updates, double start, std::string combine) {
-    return ops::scatter(ops::broadcast(ops::scalar_like(weights, start), shape), targets, updates, 1,
-                        std::move(combine));
+struct Classification {
+  Value position;  ///< Of each row's label.
+  Value scores;
+};
+
+Classification classify_by_highest_score(const Trees& trees, std::span<const double> base_values,
+                                         PostTransform transform, Value x) {
+  const Value scores = add_base_values(aggregate_votes(trees, Aggregate::Sum, x), base_values);
+  // A class with neither a vote nor a base value does not win with its score of 0.
+  const Value is_candidate = base_values.empty() ? has_votes(trees, x) : Value();
+  const Value ranked = is_candidate ? ops::select(is_candidate, scores, -HUGE_VAL) : scores;
+  return {idioms::position_of(loop::Operation::Max, ranked, 1, false),
+          post_transform(transform, ops::cast(scores, DType::F32))};
+}
+
+/// Exporters give two classes one score, which is the second one's although the votes name the first.
+Value both_scores(Value score, bool is_probability, PostTransform transform) {
+  const bool is_logistic = transform == PostTransform::Logistic;
+  const Value other = is_probability && !is_logistic ? 1.0 - score : -score;
+  const Value scores = ops::cast(ops::concat({other, score}, 1), DType::F32);
+  return is_logistic || transform == PostTransform::Probit ? post_transform(transform, scores) : scores;
+}
+
+/// ONNX says nothing of two classes, so these are ONNX Runtime's rules. One score decides the label.
+Classification classify_binary(Trees trees, std::span<const double> base_values, PostTransform transform, Value x) {
+  if (base_values.size() > 2) throw model_error("base_values has {} entries for two classes", base_values.size());
+  const auto is_named = [&](int32_t target) { return std::ranges::count(trees.votes, target, &Vote::target) > 0; };
+  const bool names_first = is_named(0);
+  const bool names_second = is_named(1);
+  const bool is_probability = names_first != names_second &&
+                              std::ranges::none_of(trees.votes, [](const Vote& vote) { return vote.weight < 0; });
+  const auto decide = [&](Value score) { return ops::cast(score > (is_probability ? 0.5 : 0.0), DType::I64); };
+  const auto plus_base = [&](Value score, size_t i) { return i < base_values.size() ? score + base_values[i] : score; };
+  const auto transformed = [&](Value first, Value second) {
+    return post_transform(transform, ops::cast(ops::concat({first, second}, 1), DType::F32));
   };
-  const auto if_reached = [&](Value x) {
-    return ops::select(combined(ops::broadcast(ops::scalar_like(x, 1), weights.shape()), 0, "add") > 0.0, x, 0.0);
-  };
-  switch (const int64_t function = node.integer("aggregate_function", 1)) {
-    case 0: return combined(weights, 0, "add") / ops::size_like(weights, weights.dim(1));
-    case 1: return combined(weights, 0, "add");
-    case 2: return if_reached(combined(weights, HUGE_VAL, "min"));
-    case 3: return if_reached(combined(weights, -HUGE_VAL, "max"));
-    default: throw model_error("there is no aggregate function {}", function);
+
+  if (!names_second && base_values.size() < 2) {
+    trees.targets = 1;
+    const Value score = plus_base(aggregate_votes(trees, Aggregate::Sum, x), 0);
+    return {decide(score), both_scores(score, is_probability, transform)};
   }
+  const Value sums = aggregate_votes(trees, Aggregate::Sum, x);
+  Value first = ops::slice_axis(sums, 1, 0, 1);
+  Value second = ops::slice_axis(sums, 1, 1, 1);
+  if (!names_second) return {decide(plus_base(first, 0)), transformed(plus_base(first, 0), second)};
+  if (!names_first) {
+    second = plus_base(second, 1);
+  } else if (base_values.size() == 2) {
+    second = plus_base(first, 1);
+    first = -second;
+  } else {
+    first = plus_base(first, 0);
+  }
+  return {decide(second), transformed(first, second)};
+}
+
+Value class_labels(const NodeContext& node) {
+  std::vector<std::string> strings = node.texts("classlabels_strings");
+  if (!strings.empty()) return string_list(node.graph(), std::move(strings));
+  return ops::constant(node.graph(), Tensor::of_integers(node.integers("classlabels_int64s")));
+}
+
+Values convert_tree_classifier(const NodeContext& node) {
+  const Value x = tree_input(node, {"nodes_values_as_tensor", "class_weights_as_tensor", "base_values_as_tensor"});
+  const Value labels = class_labels(node);
+  Trees trees = read_trees_by_id(node, "class", labels.constant().size());
+  const std::vector<double> base_values = reals_or_tensor(node, "base_values");
+  const auto [position, scores] = trees.targets == 2
+                                      ? classify_binary(std::move(trees), base_values, post_transform_of(node), x)
+                                      : classify_by_highest_score(trees, base_values, post_transform_of(node), x);
+  return {ops::gather(labels, ops::reshape(position, {x.dim(0)}), 0), scores};
+}
+
+Value convert_tree_regressor(const NodeContext& node) {
+  const Value x = tree_input(node, {"nodes_values_as_tensor", "target_weights_as_tensor", "base_values_as_tensor"});
+  const std::string function = node.choice("aggregate_function", {"SUM", "AVERAGE", "MIN", "MAX"});
+  const Aggregate aggregate = function == "SUM"       ? Aggregate::Sum
+                              : function == "AVERAGE" ? Aggregate::Average
+                              : function == "MIN"     ? Aggregate::Min
+                                                      : Aggregate::Max;
+  const Value votes = aggregate_votes(read_trees_by_id(node, "target", node.integer("n_targets")), aggregate, x);
+  const Value scores = add_base_values(votes, reals_or_tensor(node, "base_values"));
+  return post_transform(post_transform_of(node), ops::cast(scores, DType::F32));
+}
+
+/// An integer attribute that stands for one of the enumerators up to `last`.
+template <typename Enum>
+Enum enumerator(const NodeContext& node, std::string_view name, Enum fallback, Enum last) {
+  const int64_t number = node.integer(name, static_cast<int64_t>(fallback));
+  if (number < 0 || number > static_cast<int64_t>(last)) throw model_error("there is no {} {}", name, number);
+  return static_cast<Enum>(number);
 }
 
 Value convert_tree_ensemble(const NodeContext& node) {
-  GraphBuilder& graph = node.graph();
-  const Value x = node.input(0);
-  ops::require_rank(x, 2, "the input");
-  const Value roots = tree_list(graph, DType::I64, node.integers("tree_roots"));
-  const Values table = decision_table(node);
-  const Value weights = ops::cast(ops::constant(graph, node.tensor("leaf_weights")), DType::F64);
-  const Value targets =
-      ops::with_shape(tree_list(graph, DType::I64, node.integers("leaf_targetids")), weights.shape(), "leaf_targetids");
-  const Shape shape = simplified({x.dim(0), node.integer("n_targets")});
-
-  const Value found =
-      ops::call_library(graph, "library.find_leaves", {ops::cast(x, DType::F64), roots, table[0], table[1]}, {},
-                        {DType::I64, {x.dim(0), roots.dim(0)}});
-  const Value leaves = ops::check_indices(found, weights.dim(0));
-  const Value scores = aggregate(node, ops::gather(weights, leaves, 0),
-                                 ops::check_indices(ops::gather(targets, leaves, 0), shape[1]), shape);
-  return ops::cast(post_transform(static_cast<PostTransform>(node.integer("post_transform", 0)), scores), x.dtype());
+  ops::require_float(node.input(0), "the input");
+  const Value x = tree_input(node, {"nodes_splits", "membership_values", "leaf_weights"});
+  const Aggregate aggregate = enumerator(node, "aggregate_function", Aggregate::Sum, Aggregate::Max);
+  const PostTransform transform = enumerator(node, "post_transform", PostTransform::None, PostTransform::Probit);
+  const Value scores = aggregate_votes(read_trees_by_position(node), aggregate, x);
+  return ops::cast(post_transform(transform, scores), node.input(0).dtype());
 }
 
 }  // namespace
 
-void add_tree_converters(ConverterTable& table) { table.add("ai.onnx.ml", "TreeEnsemble", 5, convert_tree_ensemble); }
+void add_tree_converters(ConverterTable& table) {
+  table.add("ai.onnx.ml", "TreeEnsemble", 5, convert_tree_ensemble);
+  table.add("ai.onnx.ml", "TreeEnsembleClassifier", 1, convert_tree_classifier);
+  table.add("ai.onnx.ml", "TreeEnsembleRegressor", 1, convert_tree_regressor);
+}
 
 }  // namespace ferrule::onnx
