@@ -181,6 +181,11 @@ nb::str text_from(std::string_view bytes) {
 }
 
 std::string bytes_from(nb::handle text) {
+  if (PyUnicode_CheckExact(text.ptr())) {
+    Py_ssize_t size = 0;
+    if (const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {bytes, static_cast<size_t>(size)};
+    PyErr_Clear();  // It has surrogates.
+  }
   const nb::object encoded = PyBytes_Check(text.ptr())
                                  ? nb::borrow(text)
                                  : checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));

@@ -1,6 +1,7 @@
 #include "maps.h"
 
 #include "base/error.h"
+#include "ffi/zipped_rows.h"
 
 namespace ferrule::python {
 namespace {
@@ -34,32 +35,30 @@ nb::object element_from(const Tensor& tensor, int64_t i) {
   return is_unsigned(tensor.dtype()) ? nb::int_(tensor.at(i).bits()) : nb::int_(tensor.at(i).integer());
 }
 
-/// Makes the dicts of one output. A classifier's all have the same keys, so those are converted and hashed just once.
+/// Makes dicts with the same keys, which are converted and hashed just once.
 class DictMaker {
  public:
-  nb::dict operator()(const ffi::Any& map) {
-    const Tensor& keys = map.items()[0].tensor();
-    if (&keys != last_keys_) take_keys(keys);
-    const Tensor& values = map.items()[1].tensor();
+  explicit DictMaker(const Tensor& keys) {
+    for (int64_t i = 0; i < keys.size(); ++i) blank_[keys_.emplace_back(element_from(keys, i))] = nb::none();
+  }
+
+  nb::dict with_values(const Tensor& values, int64_t row = 0) const {
     // A copy has room for all the keys from the start.
     auto dict = nb::steal<nb::dict>(PyDict_Copy(blank_.ptr()));
     if (!dict.is_valid()) throw nb::python_error();
-    for (int64_t i = 0; i < values.size(); ++i) dict[keys_[i]] = element_from(values, i);
+    int64_t next = row * std::ssize(keys_);
+    for (const nb::object& key : keys_) dict[key] = element_from(values, next++);
     return dict;
   }
 
  private:
-  void take_keys(const Tensor& keys) {
-    last_keys_ = &keys;
-    keys_.clear();
-    blank_.clear();
-    for (int64_t i = 0; i < keys.size(); ++i) blank_[keys_.emplace_back(element_from(keys, i))] = nb::none();
-  }
-
-  const Tensor* last_keys_ = nullptr;
   std::vector<nb::object> keys_;
   nb::dict blank_;
 };
+
+nb::dict dict_from(const ffi::Any& map) {
+  return DictMaker(map.items()[0].tensor()).with_values(map.items()[1].tensor());
+}
 
 }  // namespace
 
@@ -75,10 +74,14 @@ ffi::Any maps_from(nb::handle object, const runtime::Port& port) {
 
 nb::object dicts_from(const ffi::Any& value, const runtime::Port& port) {
   if (value.is_none()) return nb::none();
-  DictMaker dict_from;
   if (!port.is_sequence) return dict_from(value);
   nb::list dicts;
-  for (const ffi::Any& map : value.items()) dicts.append(dict_from(map));
+  if (const ffi::ZippedRows* zipped = ffi::zipped_rows_of(value)) {
+    const DictMaker maker(zipped->keys);
+    for (int64_t row = 0; row < zipped->rows.shape()[0]; ++row) dicts.append(maker.with_values(zipped->rows, row));
+  } else {
+    for (const ffi::Any& map : value.items()) dicts.append(dict_from(map));
+  }
   return dicts;
 }
 

@@ -84,7 +84,10 @@ Tensor Tensor::allocate(DType dtype, std::vector<int64_t> shape) {
 
 Tensor Tensor::filled(std::vector<int64_t> shape, Scalar value) {
   Tensor tensor = allocate(value.dtype(), std::move(shape));
-  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, value);
+  if (tensor.size() > 0) tensor.set(0, value);
+  for (size_t done = bytes_of(value.dtype()); done < tensor.bytes(); done *= 2) {
+    std::memcpy(tensor.mutable_data() + done, tensor.data(), std::min(done, tensor.bytes() - done));
+  }
   return tensor;
 }
 

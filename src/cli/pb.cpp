@@ -1,5 +1,6 @@
+#include <algorithm>
+
 #include "cli/array_files.h"
-#include "cli/port_arrays.h"
 #include "driver/source_files.h"
 #include "importers/common/wire.h"
 #include "importers/onnx/tensor_reader.h"
@@ -29,7 +30,19 @@ ffi::Any read_sequence(onnx::TensorReader& reader, std::string_view message) {
   return ffi::Any::list(std::move(items));
 }
 
-/// Each value is a tensor of one element.
+/// A MapProto has each of its values as a tensor of one element.
+Tensor vector_of(std::span<const Tensor> elements) {
+  const DType dtype = elements.empty() ? DType::F32 : elements.front().dtype();
+  const Tensor vector = Tensor::allocate(dtype, {std::ssize(elements)});
+  std::byte* next = vector.mutable_data();
+  for (const Tensor& element : elements) {
+    if (element.dtype() != dtype || element.size() != 1)
+      throw input_error("a map's values must be scalars of one type");
+    next = std::copy_n(element.data(), element.bytes(), next);
+  }
+  return vector.copy();  // So that it owns its strings.
+}
+
 ffi::Any read_map(onnx::TensorReader& reader, std::string_view message) {
   std::vector<int64_t> integers;
   std::vector<std::string> strings;
@@ -44,7 +57,7 @@ ffi::Any read_map(onnx::TensorReader& reader, std::string_view message) {
   }
   return ffi::Any::list(
       {strings.empty() ? Tensor::of_integers(integers) : Tensor::of_strings({std::ssize(strings)}, strings),
-       stacked(values, values.empty() ? DType::F32 : values.front().dtype(), {std::ssize(values)})});
+       vector_of(values)});
 }
 
 ffi::Any read_optional(onnx::TensorReader& reader, std::string_view message) {

@@ -1,6 +1,9 @@
 #include "ffi/any.h"
 
+#include <mutex>
+
 #include "base/error.h"
+#include "ffi/zipped_rows.h"
 
 namespace ferrule::ffi {
 namespace {
@@ -16,6 +19,27 @@ struct Opaque {
   std::shared_ptr<void> object;
 };
 
+struct List {
+  struct Source : ZippedRows {
+    std::once_flag is_expanded;
+  };
+
+  mutable std::vector<Any> items;
+  std::unique_ptr<Source> source;  ///< Null, except in a zipped list.
+};
+
+std::vector<Any> items_of(const ZippedRows& zipped) {
+  const Any keys = zipped.keys;
+  const Tensor& rows = zipped.rows;
+  const int64_t width = rows.shape()[1];
+  std::vector<Any> items(rows.shape()[0]);
+  for (size_t i = 0; i < items.size(); ++i) {
+    const std::byte* row = rows.data() + i * width * bytes_of(rows.dtype());
+    items[i] = Any::list({keys, Tensor(rows.dtype(), {width}, row, rows.owner())});
+  }
+  return items;
+}
+
 template <typename Content>
 FerruleValue box(int32_t tag, Content content) {
   return {tag, {.object = new Box<Content>(std::move(content))}};
@@ -30,7 +54,19 @@ const Content& unbox(const FerruleValue& value) {
 
 Any::Any(std::string text) : raw_(box(FERRULE_STRING, std::move(text))) {}
 Any::Any(Tensor tensor) : raw_(box(FERRULE_TENSOR, std::move(tensor))) {}
-Any Any::list(std::vector<Any> items) { return adopt(box(FERRULE_LIST, std::move(items))); }
+Any Any::list(std::vector<Any> items) { return adopt(box(FERRULE_LIST, List{std::move(items)})); }
+
+Any zipped_list(ZippedRows zipped) {
+  if (zipped.keys.shape().size() != 1 || zipped.rows.shape().size() != 2 ||
+      zipped.rows.shape()[1] != zipped.keys.size()) {
+    throw input_error("a sequence of maps needs a vector of keys, and a matrix with a column for each");
+  }
+  return Any::adopt(box(FERRULE_LIST, List{{}, std::make_unique<List::Source>(std::move(zipped))}));
+}
+
+const ZippedRows* zipped_rows_of(const Any& value) {
+  return value.tag() == FERRULE_LIST ? unbox<List>(value.raw()).source.get() : nullptr;
+}
 
 Any Any::opaque(std::string type, std::shared_ptr<void> object) {
   return adopt(box(FERRULE_OPAQUE, Opaque{std::move(type), std::move(object)}));
@@ -85,7 +121,9 @@ const Tensor& Any::tensor() const {
 
 std::span<const Any> Any::items() const {
   if (tag() != FERRULE_LIST) refuse("list");
-  return unbox<std::vector<Any>>(raw_);
+  const List& list = unbox<List>(raw_);
+  if (list.source) std::call_once(list.source->is_expanded, [&] { list.items = items_of(*list.source); });
+  return list.items;
 }
 
 const std::shared_ptr<void>& Any::object(std::string_view type) const {

@@ -91,12 +91,14 @@ int ferrule_view_string(FerruleValue value, const char** text, size_t* size) {
   return 1;
 }
 
-int ferrule_view_list(FerruleValue value, const FerruleValue** items, size_t* count) {
+int ferrule_view_list(FerruleValue value, const FerruleValue** items, size_t* count) try {
   if (value.tag != FERRULE_LIST) return 0;
   const Arguments list = borrow(value).items();
   *items = reinterpret_cast<const FerruleValue*>(list.data());
   *count = list.size();
   return 1;
+} catch (const std::bad_alloc&) {
+  return 0;  // The items of a zipped list are made only now.
 }
 
 int ferrule_view_tensor(FerruleValue value, FerruleTensor* tensor) { return view(value, Side::Host, tensor); }

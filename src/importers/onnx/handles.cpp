@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graph/match.h"
 #include "loop/simplify.h"
 #include "ops/library.h"
 #include "ops/sources.h"
@@ -14,8 +13,6 @@ namespace {
 constexpr size_t max_undeclared_rank = 5;
 /// Past this a sequence is left to run time, so that a chain of insertions is not quadratic to import.
 constexpr size_t max_listed_tensors = 4096;
-
-constexpr const char* zip_function = "library.sequence.zip";
 
 void add_shape(std::vector<Shape>& shapes, const Shape& shape) {
   const auto place = std::ranges::lower_bound(shapes, shape.size(), {}, &Shape::size);
@@ -174,7 +171,7 @@ Item sequence_erase(GraphBuilder& graph, const Item& sequence, const Dim& positi
 }
 
 Item maps_of_rows(Value keys, Value rows) {
-  return call_for_item(keys.builder(), zip_function, {keys, rows}, {},
+  return call_for_item(keys.builder(), "library.sequence.zip", {keys, rows}, {},
                        {.dtype = rows.dtype(), .shapes = {Shape()}, .is_sequence = true, .key_dtype = keys.dtype()});
 }
 
@@ -186,13 +183,6 @@ std::pair<Value, Value> keys_and_values(const Item& map) {
   };
   const Value keys = part(0, *type.key_dtype, Dim());
   return {keys, part(1, type.dtype, keys.dim(0))};
-}
-
-Value detached(GraphBuilder& graph, const Item& item) {
-  const Value handle = handle_of(graph, item);
-  // A copy of these would cost more than making them did.
-  if (const auto call = match<ops::LibraryCall>(handle); call && call->function == zip_function) return handle;
-  return ops::call_library(graph, "library.value.detach", {handle}, {}, ops::handle_type());
 }
 
 }  // namespace ferrule::onnx

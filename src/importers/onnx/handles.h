@@ -40,7 +40,4 @@ Item maps_of_rows(Value keys, Value rows);
 /// Two vectors of one size. This throws unless the item is a map.
 std::pair<Value, Value> keys_and_values(const Item& map);
 
-/// A handle on the item as the caller of a model is given it, in memory of its own.
-Value detached(GraphBuilder& graph, const Item& item);
-
 }  // namespace ferrule::onnx

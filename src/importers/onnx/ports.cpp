@@ -66,7 +66,10 @@ void add_outputs(const Items& results, GraphBuilder& graph, ImportedModel& impor
   std::vector<std::string> names;
   for (size_t i = 0; i < results.size(); ++i) {
     const ItemType type = type_of(results[i]);
-    values.push_back(type.is_tensor() ? results[i].value : detached(graph, results[i]));
+    const auto detached = [&] {
+      return ops::call_library(graph, "library.value.detach", {handle_of(graph, results[i])}, {}, ops::handle_type());
+    };
+    values.push_back(type.is_tensor() ? results[i].value : detached());
     names.push_back(imported.outputs[i].name);
     if (!type.shapes.empty()) imported.outputs[i].dtype = type.dtype;
     imported.outputs[i].is_sequence = type.is_sequence;

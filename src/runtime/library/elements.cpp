@@ -35,6 +35,10 @@ std::vector<int64_t> find_each(const std::vector<Key>& keys, const std::vector<K
   return found;
 }
 
+bool is_ascii(const auto& text) {
+  return std::ranges::all_of(text, [](auto character) { return static_cast<uint32_t>(character) < 128; });
+}
+
 }  // namespace
 
 Tensor expect(const Tensor& tensor, DType dtype, int64_t rank) {
@@ -98,6 +102,7 @@ std::vector<int64_t> find_in(const Tensor& keys, const Tensor& x) {
 }
 
 std::wstring decode_utf8(std::string_view text) {
+  if (is_ascii(text)) return {text.begin(), text.end()};
   if (!utf8::is_valid(text)) throw input_error("a string is not valid UTF-8");
   std::wstring decoded;
   utf8::unchecked::utf8to32(text.begin(), text.end(), std::back_inserter(decoded));
@@ -105,6 +110,7 @@ std::wstring decode_utf8(std::string_view text) {
 }
 
 std::string encode_utf8(std::wstring_view text) {
+  if (is_ascii(text)) return {text.begin(), text.end()};
   std::string encoded;
   utf8::unchecked::utf32to8(text.begin(), text.end(), std::back_inserter(encoded));
   return encoded;

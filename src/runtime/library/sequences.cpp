@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ffi/registry.h"
+#include "ffi/zipped_rows.h"
 #include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
 
@@ -165,28 +166,14 @@ Any split(const Tensor& whole, const Tensor& lengths, int64_t axis, int64_t keep
   return sequence_of(std::move(parts));
 }
 
-/// A map from `keys` to each row of a matrix. The maps share one copy of both.
-Any zip(const Tensor& keys, const Tensor& rows) {
-  const int64_t width = expect(keys, keys.dtype(), 1).size();
-  if (expect(rows, rows.dtype(), 2).shape()[1] != width) throw input_error("each column needs a key");
-  const Any own_keys = copy_of(keys);
-  const Tensor values = copy_of(rows);
-  claim_memory(rows.shape()[0], bytes_for_each_tensor);
-  std::vector<Any> maps(rows.shape()[0]);
-  const std::byte* row = values.data();
-  Progress progress;
-  for (Any& map : maps) {
-    progress.add(bytes_for_each_tensor);
-    map = Any::list({own_keys, Tensor(values.dtype(), {width}, row, values.owner())});
-    row += width * bytes_of(values.dtype());
-  }
-  return Any::list(std::move(maps));
-}
+/// A map from `keys` to each row of a matrix.
+Any zip(const Tensor& keys, const Tensor& rows) { return ffi::zipped_list({copy_of(keys), copy_of(rows)}); }
 
 /// The value as a caller is given it: a tensor, a list or none, in memory of its own.
 Any detach(const Any& value) {
   if (value.is_none()) return value;
   if (value.tag() == FERRULE_TENSOR) return copy_of(value.tensor());
+  if (ffi::zipped_rows_of(value) != nullptr) return value;  // It owns its elements.
   std::vector<Any> copies;
   for (const Any& item : tensors_in(value)) copies.push_back(detach(item));
   return Any::list(std::move(copies));

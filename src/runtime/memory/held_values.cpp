@@ -3,6 +3,7 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "ffi/zipped_rows.h"
 #include "runtime/library/sequences.h"
 
 namespace ferrule::runtime {
@@ -17,6 +18,8 @@ class HeldBytes {
     if (value.tag() == FERRULE_TENSOR) {
       const Tensor& tensor = value.tensor();
       if (counted_.insert(&tensor).second) bytes_ += footprint_of(tensor);
+    } else if (const ffi::ZippedRows* zipped = ffi::zipped_rows_of(value)) {
+      if (counted_.insert(&zipped->rows).second) bytes_ += footprint_of(zipped->keys) + footprint_of(zipped->rows);
     } else if (is_sequence(value)) {
       for (const ffi::Any& item : tensors_in(value)) add(item);
     }

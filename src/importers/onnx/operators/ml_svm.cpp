@@ -1,6 +1,7 @@
 // Support vector machines, and the distances that they share with nearest neighbours.
 
 #include <algorithm>
+#include <numeric>
 
 #include "importers/onnx/operators/ml_common.h"
 #include "importers/onnx/operators/pairwise_coupling.h"
@@ -27,22 +28,32 @@ Value convert_distances(const NodeContext& node) {
   return node.choice("metric", {"sqeuclidean", "euclidean"}) == "euclidean" ? ops::sqrt(squares) : squares;
 }
 
-/// The kernel function of each row of the input and each of the `count` support vectors.
-Value kernel_values(const NodeContext& node, int64_t count) {
-  const Value vectors = matrix_attribute(node, "support_vectors", count);
-  const Value x = feature_rows(node.input(0), vectors);
+/// The kernel function of each row of `x` and each support vector.
+Value kernel_values(const NodeContext& node, std::string_view kernel, Value x, Value vectors) {
   std::vector<float> parameters = node.reals("kernel_params");
   if (!parameters.empty() && parameters.size() < 3) throw model_error("kernel_params must be gamma, coef0 and degree");
   parameters.resize(3);
   const double gamma = parameters[0];
   const double degree = parameters[2];
-  const std::string kernel = node.choice("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"});
   if (kernel == "RBF") return ops::exp(-gamma * squared_distances(x, vectors));
-  const Value products = ops::contract("nf,vf->nv", x, vectors);
-  if (kernel == "LINEAR") return products;
-  const Value base = gamma * products + parameters[1];
+  const Value base = gamma * ops::contract("nf,vf->nv", x, vectors) + parameters[1];
   if (kernel == "SIGMOID") return ops::tanh(base);
   return degree == 2 ? base * base : degree == 3 ? base * base * base : ops::pow(base, degree);
+}
+
+/// Applies `weigh`, a linear function of the columns of a matrix, to the kernel values of `count` support vectors.
+Value weighted_kernels(const NodeContext& node, int64_t count, FunctionRef<Value(Value)> weigh) {
+  const Value vectors = matrix_attribute(node, "support_vectors", count);
+  const Value x = feature_rows(node.input(0), vectors);
+  const std::string kernel = node.choice("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"});
+  if (kernel != "LINEAR") return weigh(kernel_values(node, kernel, x, vectors));
+  // The vectors fold into a weight for each feature. That sum cancels heavily, so it is taken in float64.
+  return ops::matmul(x, ops::cast(weigh(ops::cast(ops::transpose(vectors, {1, 0}), DType::F64)), DType::F32));
+}
+
+/// A sum of the columns of `kernels` for each row of `coefficients`.
+Value weighted_sums(Value kernels, Value coefficients) {
+  return ops::contract("nv,cv->nc", kernels, ops::cast(coefficients, kernels.dtype()));
 }
 
 /// The first `count` numbers of a list.
@@ -61,10 +72,11 @@ Value primal_scores(const NodeContext& node, int64_t classes) {
 /// ONNX Runtime ignores the post-transform here.
 Value convert_svm_regressor(const NodeContext& node) {
   const int64_t count = node.integer("n_supports", 0);
-  const Value score = count <= 0 ? primal_scores(node, 1)
-                                 : ops::contract("nv,cv->nc", kernel_values(node, count),
-                                                 ops::unsqueeze(leading_floats(node, "coefficients", count), {0}),
-                                                 leading_floats(node, "rho", 1));
+  const auto weigh = [&](Value kernels) {
+    return weighted_sums(kernels, ops::unsqueeze(leading_floats(node, "coefficients", count), {0}));
+  };
+  const Value score =
+      count > 0 ? weighted_kernels(node, count, weigh) + leading_floats(node, "rho", 1) : primal_scores(node, 1);
   return node.flag("one_class") ? ops::select(score > 0.0, ops::scalar_like(score, 1), -1.0) : score;
 }
 
@@ -115,19 +127,20 @@ class ClassPairs {
 Value pair_scores(const NodeContext& node, const std::vector<int64_t>& counts, const ClassPairs& pairs) {
   const Value coefficients = matrix_attribute(node, "coefficients", std::ssize(counts) - 1);
   const int64_t total = *coefficients.dim(1).integer();
-  const Value kernels = kernel_values(node, total);
-  Values shares;
-  int64_t first = 0;
-  for (const int64_t count : counts) {
-    if (count < 0 || count > total - first) break;
-    shares.push_back(ops::contract("nv,cv->nc", ops::slice_axis(kernels, 1, first, count),
-                                   ops::slice_axis(coefficients, 1, first, count)));
-    first += count;
-  }
-  if (shares.size() != counts.size() || first != total) {
+  const auto is_in_range = [&](int64_t count) { return count >= 0 && count <= total; };
+  if (!std::ranges::all_of(counts, is_in_range) || std::reduce(counts.begin(), counts.end()) != total) {
     throw model_error("vectors_per_class does not add up to the {} support vectors that have coefficients", total);
   }
-  return pairs.sum_shares(ops::concat(shares, 1)) + leading_floats(node, "rho", pairs.count());
+  const auto weigh = [&](Value kernels) {
+    Values shares;
+    for (int64_t first = 0; const int64_t count : counts) {
+      shares.push_back(
+          weighted_sums(ops::slice_axis(kernels, 1, first, count), ops::slice_axis(coefficients, 1, first, count)));
+      first += count;
+    }
+    return pairs.sum_shares(ops::concat(shares, 1));
+  };
+  return weighted_kernels(node, total, weigh) + leading_floats(node, "rho", pairs.count());
 }
 
 /// Platt's scaling gives each pair's probability.

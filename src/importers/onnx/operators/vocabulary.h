@@ -4,7 +4,7 @@
 
 namespace ferrule::onnx {
 
-/// Keys that are known when compiling. They are indexed then, so a look-up costs the same however many there are.
+/// Keys that are known when compiling. They are indexed then, so that a run builds no table.
 /// A repeated key is found at its last position. Among floats the two zeros are equal, and so are all NaNs.
 class Vocabulary {
  public:
