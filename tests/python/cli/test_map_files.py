@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from command import cli, cli_json
 from onnx import numpy_helper
 from onnx_text import parse
@@ -12,6 +13,11 @@ BOTH_WAYS = """g (map(string, float) x) => (seq(map(int64, float)) y) {
     row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)
     y = ai.onnx.ml.ZipMap<classlabels_int64s = [10, 20]>(row)
 }"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def saved(path):

@@ -200,6 +200,14 @@ def test_an_svm_may_have_no_support_vectors(weights):
     check_ml("SVMRegressor", normal(30, 4), coefficients=weights[0].tolist(), **common)
 
 
+def test_a_linear_svm_with_large_coefficients_keeps_its_precision():
+    x, vectors = normal(9, 4), np.tile(normal(50, 4), (2, 1))
+    coefficients = np.float32(np.repeat([2e5, -2e5], 50) + normal(100))
+    weights = {"n_supports": 100, "coefficients": coefficients.tolist(), "support_vectors": vectors.ravel().tolist()}
+    y = ferrule.load(ml_node("SVMRegressor", [x], rho=[0.0], **weights)).run({"x0": x})["y0"]
+    np.testing.assert_allclose(y[:, 0], x @ (np.float64(coefficients) @ vectors), 1e-4, 1e-4)
+
+
 def test_an_empty_batch_gives_empty_outputs():
     x = normal(0, 4)
     outputs = ferrule.load(ml_node("SVMClassifier", [x], **svm_classifier([2, 5, 3], True))).run({"x0": x})

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from c_runtime import BUILD, EXAMPLES, SHARED, STATIC, build_example, run_example
 from numpy.testing import assert_array_equal
+from onnx_text import parse
 
 import ferrule
 
@@ -29,6 +30,35 @@ int main(void) {
   FerruleBuffer output = {x, sizeof x};
   if (ferrule_model_run(model, &input, 1, &output, 1, NULL, NULL)) return 3;
   printf("%g %g %g\n", x[0], x[1], x[2]);
+}"""
+
+WITH_MAPS = r"""
+#include <ferrule/runtime.h>
+#include <stdio.h>
+
+static FerruleValue item(FerruleValue list, size_t index) {
+  const FerruleValue* items;
+  size_t count;
+  return ferrule_view_list(list, &items, &count) && index < count ? items[index] : (FerruleValue){0};
+}
+
+int main(void) {
+  FerruleModel* model;
+  if (ferrule_model_load("model.frl", NULL, &model, NULL)) return 1;
+  const FerrulePort *x = ferrule_model_input(model, 0), *y = ferrule_model_output(model, 0);
+  printf("%s %s %d, %s %s %d\n", x->key_dtype, x->dtype, x->is_sequence, y->key_dtype, y->dtype, y->is_sequence);
+
+  FerruleValue parts[2], map, result;
+  FerruleTensor keys = {"int64", 1, (int64_t[]){2}, (int64_t[]){7, 5}};
+  FerruleTensor values = {"float32", 1, (int64_t[]){2}, (float[]){1.5, 2.5}};
+  if (ferrule_make_tensor(&keys, NULL, NULL, &parts[0]) || ferrule_make_tensor(&values, NULL, NULL, &parts[1])) return 2;
+  if (ferrule_model_run_values(model, parts, 1, NULL, &result) != FERRULE_INPUT_ERROR) return 3;
+  puts(ferrule_message(result));
+  if (ferrule_make_list(parts, 2, &map) || ferrule_model_run_values(model, &map, 1, NULL, &result)) return 4;
+  ferrule_model_free(model);
+  map = item(item(result, 0), 0);
+  if (!ferrule_view_tensor(item(map, 0), &keys) || !ferrule_view_tensor(item(map, 1), &values)) return 5;
+  for (int i = 0; i < keys.shape[0]; ++i) printf("%d: %g\n", (int)((int64_t*)keys.data)[i], ((float*)values.data)[i]);
 }"""
 
 
@@ -79,3 +109,19 @@ def test_the_plugin_that_compiled_a_model_also_serves_the_runtime(tmp_path, monk
     refusal, _help, result = output_of("./main").splitlines()
     assert f'no function is named "{function}"' in refusal
     assert result == "3 3 4"
+
+
+@pytest.mark.without_sanitizers("plain cc cannot link an instrumented library")
+def test_maps_go_in_and_out_as_lists_of_keys_and_values(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = """g (map(int64, float) x) => (seq(map(int64, float)) y) {
+        row = ai.onnx.ml.DictVectorizer<int64_vocabulary = [5, 6, 7]>(x)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [50, 60, 70]>(row)
+    }"""
+    ferrule.load(parse(text)).save("model.frl")
+    Path("main.c").write_text(WITH_MAPS)
+    output_of("cc", "-I", ferrule.get_include(), "main.c", SHARED, f"-Wl,-rpath,{BUILD}", "-o", "main")
+    ports, refusal, *entries = output_of("./main").splitlines()
+    assert ports == "int64 float32 0, int64 float32 1"
+    assert refusal == 'input "x": expected a list of keys and values for a map, got tensor'
+    assert entries == ["50: 2.5", "60: 0", "70: 1.5"]
