@@ -71,6 +71,16 @@ def generated_transformer(layers: int) -> Path:
     return folder / "model.onnx"
 
 
+def trained(name: str, write: Callable[[Path], None]) -> Path:
+    """The model that `write(destination)` trains."""
+    folder = CACHE / "trained" / name
+    if not folder.exists():
+        _say(f"Training {name}")
+        with _creating(folder) as draft:
+            write(draft / "model.onnx")
+    return folder / "model.onnx"
+
+
 def converted(source: Path, name: str, write: Callable[[Path, Path], None]) -> Path:
     """What `write(source, destination)` makes of a model."""
     folder = CACHE / "converted" / name

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gpu_check import check, with_typical
 from kernel_check import constant, program, random, sample, with_specials
+from random_forest import MODES, Forest, ensemble, rows
 
 import ferrule
 
@@ -251,3 +252,12 @@ def test_scatter_keeps_the_order_of_its_updates(combine):
     body = f'scatter(x, check_indices(i, 3), u, 0, "{combine}")'
     parameters = "x: f32[3, n], i: i64[m, n], u: f32[m, n]"
     check(parameters, body, "check_indices, scatter", make=make, **GRID)
+
+
+@pytest.mark.parametrize("votes", [lambda tree: [tree % 3], lambda tree: [random.integers(3)]], ids=["own", "any"])
+def test_tree_ensembles(votes):
+    source = ensemble(Forest(leaves=(2, 20), modes=MODES, votes=votes), 3)
+    plain, on_gpu = ferrule.load(source, passes=[]), ferrule.load(source, target="cuda")
+    for count in (0, 1, 70):
+        feed = {"x": rows(count)}
+        np.testing.assert_array_equal(on_gpu.run(feed)["scores"], plain.run(feed)["scores"], strict=True)

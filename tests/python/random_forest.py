@@ -32,7 +32,7 @@ class Forest:
         self.random = np.random.default_rng(options.get("seed", 0))
         self.modes, self.votes = modes, votes
         self.dtype = options.get("dtype", np.float32)
-        self.features = options.get("features", range(FEATURES))
+        self.features = np.array(options.get("features", range(FEATURES)))
         self.skew = options.get("skew", 0.2)
         self.lowest_weight = options.get("lowest_weight", -1)
         self.tracks_true = options.get("tracks_true", 0.5)
@@ -52,6 +52,23 @@ class Forest:
             nodes.append((*test, len(sizes), len(sizes) + 1))
             sizes += [part, size - part]
         return nodes
+
+    def spell_out_sets(self):
+        """Makes each test of membership a chain of tests of equality, which share their true child."""
+        for tree in self.trees:
+            for i, node in enumerate(tree):
+                if not isinstance(node, dict) and node[0] == "MEMBER":
+                    _, feature, members, tracks_true, if_true, if_false = node
+                    tree[i] = (
+                        "EQ",
+                        feature,
+                        members[:1],
+                        tracks_true,
+                        if_true,
+                        len(tree) if members[1:].size else if_false,
+                    )
+                    if members[1:].size:
+                        tree.append(("MEMBER", feature, members[1:], tracks_true, if_true, if_false))
 
     def reals(self, name, values):
         if self.dtype == np.float64:

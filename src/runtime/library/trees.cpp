@@ -1,3 +1,5 @@
+// Only .frl files of version 0.1 call this. Newer ones have generated code for their trees.
+
 #include <algorithm>
 #include <cmath>
 

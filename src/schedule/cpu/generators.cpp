@@ -22,4 +22,6 @@ std::span<const Generator> generators() {
   return in_order;
 }
 
+std::span<const Generator> procedure_generators() { return {&trees_generator, 1}; }
+
 }  // namespace ferrule::cpu

@@ -40,8 +40,11 @@ extern const Generator reduction_generator;
 extern const Generator rows_generator;
 extern const Generator concat_generator;
 extern const Generator elementwise_generator;
+extern const Generator trees_generator;
 
 /// A group goes to the first that accepts it.
 std::span<const Generator> generators();
+/// Those for operators with loops of their own, which run if none accepts.
+std::span<const Generator> procedure_generators();
 
 }  // namespace ferrule::cpu

@@ -23,6 +23,9 @@ struct LoopNest {
   loop::Substitution merged_away_;
 };
 
+/// The transpose of a square of vectors, whose number is a power of two.
+std::vector<loop::Expr> turned_over(loop::Builder& code, std::vector<loop::Expr> rows);
+
 /// If the nest is a transpose with little else to it, writes it in square tiles that are turned over in registers.
 /// `fallback` writes it some other way, for sizes that turn out too small.
 bool write_as_transpose(KernelWriter& kernel, LoopNest nest, FunctionRef<void()> fallback);

@@ -17,26 +17,6 @@ constexpr int64_t max_cycles = 6;
 // A thread takes this many tiles along each axis at a time, so that it uses the whole of each cache line.
 constexpr int64_t block_tiles = 4;
 
-/// Swaps the off-diagonal blocks of size 1, 2, 4 and so on, which are the shuffles that processors are quickest at.
-std::vector<Expr> turned_over(loop::Builder& code, std::vector<Expr> rows) {
-  const int side = static_cast<int>(rows.size());
-  for (int block = 1; block < side; block *= 2) {
-    std::vector<int> upper(side);
-    std::vector<int> lower(side);
-    for (int lane = 0; lane < side; ++lane) {
-      upper[lane] = (lane & block) == 0 ? lane : side + lane - block;
-      lower[lane] = upper[lane] + block;
-    }
-    for (int row = 0; row < side; ++row) {
-      if ((row & block) != 0) continue;
-      const std::vector<Expr> pair = {rows[row], rows[row + block]};
-      rows[row] = code.let("turned", loop::shuffle(pair, upper));
-      rows[row + block] = code.let("turned", loop::shuffle(pair, lower));
-    }
-  }
-  return rows;
-}
-
 /// The last loop runs along the result's memory, and the one before it along the input's.
 void write_tiles(KernelWriter& kernel, const LoopNest& nest, int side) {
   loop::Builder& code = kernel.code;
@@ -74,6 +54,26 @@ void write_tiles(KernelWriter& kernel, const LoopNest& nest, int side) {
 }
 
 }  // namespace
+
+// Swaps the off-diagonal blocks of size 1, 2, 4 and so on, which are the shuffles that processors are quickest at.
+std::vector<Expr> turned_over(loop::Builder& code, std::vector<Expr> rows) {
+  const int side = static_cast<int>(rows.size());
+  for (int block = 1; block < side; block *= 2) {
+    std::vector<int> upper(side);
+    std::vector<int> lower(side);
+    for (int lane = 0; lane < side; ++lane) {
+      upper[lane] = (lane & block) == 0 ? lane : side + lane - block;
+      lower[lane] = upper[lane] + block;
+    }
+    for (int row = 0; row < side; ++row) {
+      if ((row & block) != 0) continue;
+      const std::vector<Expr> pair = {rows[row], rows[row + block]};
+      rows[row] = code.let("turned", loop::shuffle(pair, upper));
+      rows[row + block] = code.let("turned", loop::shuffle(pair, lower));
+    }
+  }
+  return rows;
+}
 
 bool write_as_transpose(KernelWriter& kernel, LoopNest nest, FunctionRef<void()> fallback) {
   const int side = std::min(kernel.lanes(), max_side);

@@ -13,17 +13,18 @@ namespace {
 /// Returns the kind of kernel that it chose.
 std::string write(KernelWriter& kernel) {
   const Node& root = kernel.stage.root();
-  if (kernel.stage.kind == StageKind::Procedure || !kernel.options.optimise) {
-    write_plain_loops(kernel.code, root.op, kernel.result, kernel.operands(root));
-    return std::string(root.op.name());
+  const bool is_procedure = kernel.stage.kind == StageKind::Procedure;
+  if (kernel.options.optimise) {
+    for (const cpu::Generator& generator : is_procedure ? cpu::procedure_generators() : cpu::generators()) {
+      const cpu::Generator::Write planned = generator.plan(kernel);
+      if (!planned) continue;
+      planned(kernel);
+      return std::string(generator.name);
+    }
+    if (!is_procedure) throw internal_error("no generator accepts {}", root.op.name());
   }
-  for (const cpu::Generator& generator : cpu::generators()) {
-    const cpu::Generator::Write planned = generator.plan(kernel);
-    if (!planned) continue;
-    planned(kernel);
-    return std::string(generator.name);
-  }
-  throw internal_error("no generator accepts {}", root.op.name());
+  write_plain_loops(kernel.code, root.op, kernel.result, kernel.operands(root));
+  return std::string(root.op.name());
 }
 
 Kernel generate_for(Side side, const Group& group, const Target& target, const ScheduleOptions& options) {

@@ -128,6 +128,18 @@ TEST(Expressions, DotProductsAndRepacking) {
   });
 }
 
+TEST(Expressions, PermutesWrapTheirIndices) {
+  expect_same_as_interpreter(DType::I32, 0, [](Builder& b, const Buffer& in, const Buffer& out, const Expr&) {
+    int64_t end = 0;
+    for (const int lanes : {4, 8, 16}) {
+      for (const int entries : {8, 16, 32, 64}) {
+        const Expr index = ramp(in[1], -13, lanes) + in[lanes_from(0, lanes)];
+        b.store(out, lanes_from(std::exchange(end, end + lanes), lanes), permute(ramp(in[2], 3, entries), index));
+      }
+    }
+  });
+}
+
 TEST(Expressions, ASharedNodeFollowsBranchesAndAssignments) {
   expect_same_as_interpreter(DType::I64, 5, [](Builder& b, const Buffer& in, const Buffer& out, const Expr& n) {
     const Expr counter = b.local("counter", in[1]);

@@ -4,18 +4,12 @@ import numpy as np
 import pytest
 from one_node import onnx_runtime
 from onnx import numpy_helper
-from onnx.reference import ReferenceEvaluator
 from random_forest import MODES, Forest, classifier, ensemble, model_of, regressor, rows
 
 import ferrule
 
 COMPARISONS = MODES[:-1]
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
-
-
-def onnx_reference(source):
-    evaluator = ReferenceEvaluator(source)
-    return lambda feed: evaluator.run(None, feed)
 
 
 def check(source, dtype=np.float32, tolerance=0.0, expect=None):
@@ -44,9 +38,13 @@ def test_branch_modes_and_missing_values(modes, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("modes", [["MEMBER"], MODES], ids="-".join)
 def test_sets_of_members(modes, dtype):
-    """ONNX Runtime takes only sets of integers."""
-    source = ensemble(Forest(leaves=(3, 12), modes=modes, votes=one_of(3), dtype=dtype), 3)
-    check(source, dtype, 1e-6, onnx_reference(source))
+    """ONNX Runtime takes only integers for members, so it is given chains of ==."""
+    forest = Forest(leaves=(3, 12), modes=modes, votes=one_of(3), dtype=dtype)
+    source = ensemble(forest, 3)
+    forest.spell_out_sets()
+    chains = onnx_runtime(regressor(forest, 3))
+    check(source, dtype, 1e-7, lambda feed: [chains(feed)[0].astype(dtype)])
+    check(regressor(forest, 3), dtype)
 
 
 @pytest.mark.parametrize("mode", COMPARISONS)
@@ -211,3 +209,23 @@ def test_rows_with_too_few_features():
     model = ferrule.load(regressor(Forest(), shape=["n", "features"]))
     with pytest.raises(ferrule.InputError, match="reads feature 6, and there are 3"):
         model.run({"x": rows(2, features=3)})
+
+
+def test_a_forest_of_stumps_sums_each_class():
+    random = np.random.default_rng(0)
+    forest = Forest(trees=6, leaves=(2, 2), votes=lambda tree: range(3), lowest_weight=0)
+    x = random.standard_normal((50, 7), np.float32)
+    sums = np.zeros((len(x), 3))
+    for (_, feature, (threshold,), *_), if_true, if_false in forest.trees:
+        sums += np.where(x[:, [feature]] <= threshold, list(if_true.values()), list(if_false.values()))
+    outputs = ferrule.load(classifier(forest, [10, 20, 30])).run({"x": x})
+    np.testing.assert_allclose(outputs["scores"], sums, 1e-6)
+    np.testing.assert_array_equal(outputs["label"], np.int64([10, 20, 30])[sums.argmax(axis=1)], strict=True)
+
+
+def test_half_precision():
+    forest, x = Forest(leaves=(2, 9), modes=MODES, dtype=np.float16), rows(300, np.float16)
+    scores = ferrule.load(ensemble(forest)).run({"x": x})["scores"]
+    forest.spell_out_sets()
+    (expected,) = onnx_runtime(regressor(forest, dtype=np.float32))({"x": x.astype(np.float32)})
+    np.testing.assert_allclose(scores, expected.astype(np.float16), 0, 2e-3, strict=True)

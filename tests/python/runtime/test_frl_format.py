@@ -75,6 +75,14 @@ def test_every_library_function_that_a_version_1_file_may_call_is_still_there():
     assert set(names) <= set(ferrule.list_funcs())
 
 
+def test_the_tree_walk_that_only_version_1_calls():
+    # One split: feature 1 <= the first value, which is true for NaN, leads to leaf 0 and otherwise to leaf 1.
+    split = np.int64([1, 0, 0, 1, 1, ~0, ~1])
+    x = np.float64([[9, 0.5], [9, 0.6], [9, np.nan]])
+    leaves = ferrule.get_func("library.find_leaves")(x, np.int64([0]), split, np.float64([0.5]))
+    assert np.asarray(leaves).tolist() == [[0], [1], [0]]
+
+
 @pytest.mark.parametrize(
     "file",
     [

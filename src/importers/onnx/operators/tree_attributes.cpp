@@ -175,6 +175,7 @@ Trees read_trees_by_id(const NodeContext& node, const std::string& prefix, int64
     trees.nodes[i].if_false = ids.find(tree_ids[i], if_false[i], "nodes_falsenodeids");
   }
   read_votes_by_id(node, prefix, ids, trees);
+  merge_equality_chains(trees);
   return trees;
 }
 

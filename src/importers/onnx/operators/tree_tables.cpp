@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 #include <unordered_map>
-#include <utility>
 
 #include "ops/elementwise.h"
 #include "ops/sources.h"
@@ -13,49 +12,23 @@
 namespace ferrule::onnx {
 namespace {
 
-using Positions = std::vector<int32_t>;
-
-constexpr int64_t max_leaf_values = int64_t{1} << 27;
-
-/// The nodes that the roots lead to, tree by tree, and each after its children.
-Positions children_first(const Trees& trees) {
-  enum class Mark : uint8_t { New, Open, Done };
-  std::vector<Mark> marks(trees.nodes.size());
-  Positions order;
-  for (size_t tree = 0; tree < trees.roots.size(); ++tree) {
-    for (Positions stack{trees.roots[tree]}; !stack.empty();) {
-      const int32_t at = stack.back();
-      const TreeNode& node = trees.nodes[at];
-      if (marks[at] == Mark::New && !node.is_leaf()) {
-        marks[at] = Mark::Open;
-        for (const int32_t child : {node.if_true, node.if_false}) {
-          if (marks[child] == Mark::Open) throw model_error("the tree at position {} has a cycle", tree);
-          stack.push_back(child);
-        }
-        continue;
-      }
-      if (std::exchange(marks[at], Mark::Done) != Mark::Done) order.push_back(at);
-      stack.pop_back();
-    }
-  }
-  return order;
-}
+constexpr int64_t max_leaf_values = int64_t{1} << 28;
 
 /// The roots whose leaves are combined, and how many targets those leaves have.
 struct TreeGroups {
-  std::vector<Positions> roots;
+  std::vector<TreePositions> roots;
   int64_t width;
 
-  int64_t largest() const { return std::ssize(std::ranges::max(roots, {}, &Positions::size)); }
+  int64_t largest() const { return std::ssize(std::ranges::max(roots, {}, &TreePositions::size)); }
 };
 
 /// In a boosted ensemble each tree votes for one target, so each target gets a group and a leaf needs only one value.
 /// Otherwise there is one group, whose leaves have a value for every target.
-TreeGroups group_trees(const Trees& trees, const Positions& order) {
+TreeGroups group_trees(const Trees& trees, const TreePositions& order) {
   constexpr int32_t none = -1;
   constexpr int32_t several = -2;
   const auto merged = [](int32_t a, int32_t b) { return a == none ? b : b == none || a == b ? a : several; };
-  Positions targets(trees.nodes.size(), none);
+  TreePositions targets(trees.nodes.size(), none);
   for (const int32_t at : order) {
     const TreeNode& node = trees.nodes[at];
     if (node.is_leaf()) {
@@ -64,7 +37,7 @@ TreeGroups group_trees(const Trees& trees, const Positions& order) {
       targets[at] = merged(targets[node.if_true], targets[node.if_false]);
     }
   }
-  TreeGroups groups{std::vector<Positions>(trees.targets), 1};
+  TreeGroups groups{std::vector<TreePositions>(trees.targets), 1};
   for (const int32_t root : trees.roots) {
     if (targets[root] == several) return {{trees.roots}, trees.targets};
     if (targets[root] != none) groups.roots[targets[root]].push_back(root);
@@ -74,15 +47,15 @@ TreeGroups group_trees(const Trees& trees, const Positions& order) {
   return is_even ? groups : TreeGroups{{trees.roots}, trees.targets};
 }
 
-bool is_every_target_voted_for(const Trees& trees, const Positions& order, const TreeGroups& groups) {
+bool is_every_target_voted_for(const Trees& trees, const TreePositions& order, const TreeGroups& groups) {
   const auto is_complete = [&](int32_t at) {
     if (!trees.nodes[at].is_leaf()) return true;
-    Positions targets;
+    TreePositions targets;
     for (const Vote& vote : trees.votes_of(trees.nodes[at])) targets.push_back(vote.target);
     std::ranges::sort(targets);
     return std::unique(targets.begin(), targets.end()) - targets.begin() == groups.width;
   };
-  return std::ranges::none_of(groups.roots, &Positions::empty) && std::ranges::all_of(order, is_complete);
+  return std::ranges::none_of(groups.roots, &TreePositions::empty) && std::ranges::all_of(order, is_complete);
 }
 
 /// Makes the inputs of `ops::TreeEnsemble` in the type `Real`. Each `add_` function returns the number of a node.
@@ -95,6 +68,9 @@ class TreeTables {
         groups_(group_trees(trees, order_)),
         numbers_(trees.nodes.size()),
         settings_{.combine = combine} {
+    if (std::ranges::count_if(trees.nodes, &TreeNode::is_leaf) * groups_.width > max_leaf_values) {
+      throw unsupported_error("its leaves times its targets are past the limit of {}", max_leaf_values);
+    }
     add_leaf({});  // The first has no votes, and pads the groups.
     for (const int32_t at : order_) {
       if (trees.nodes[at].is_leaf()) numbers_[at] = add_leaf(trees.votes_of(trees.nodes[at]));
@@ -106,7 +82,7 @@ class TreeTables {
 
   Value apply_to(Value x) const {
     const int64_t size = std::max<int64_t>(groups_.largest(), 1);
-    Positions roots(groups_.roots.size() * size);
+    TreePositions roots(groups_.roots.size() * size);
     for (int64_t group = 0; group < std::ssize(groups_.roots); ++group) {
       std::ranges::transform(groups_.roots[group], roots.begin() + group * size,
                              [&](int32_t at) { return numbers_[at]; });
@@ -150,9 +126,6 @@ class TreeTables {
     std::string bits(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Real));
     const auto [leaf, is_new] = leaf_numbers_.try_emplace(std::move(bits), leaf_numbers_.size());
     if (is_new) leaves_.insert(leaves_.end(), values.begin(), values.end());
-    if (std::ssize(leaves_) > max_leaf_values) {
-      throw unsupported_error("its leaves times its targets are past the limit of {}", max_leaf_values);
-    }
     return leaf->second;
   }
 
@@ -205,9 +178,9 @@ class TreeTables {
   }
 
   const Trees& trees_;
-  Positions order_;
+  TreePositions order_;
   TreeGroups groups_;
-  Positions numbers_;  ///< What each of the file's nodes has become.
+  TreePositions numbers_;  ///< What each of the file's nodes has become.
   ops::TreeEnsemble settings_;
   std::vector<ops::TreeEnsemble::Split> splits_;
   std::vector<Real> thresholds_;
@@ -223,7 +196,7 @@ Value combine_votes(const Trees& trees, loop::Operation combine, Value x) {
 }
 
 Value has_votes(const Trees& trees, Value x) {
-  const Positions order = children_first(trees);
+  const TreePositions order = children_first(trees);
   if (is_every_target_voted_for(trees, order, group_trees(trees, order))) return {};
   Trees counting = trees;
   for (Vote& vote : counting.votes) vote.weight = 1;

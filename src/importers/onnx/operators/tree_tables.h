@@ -1,6 +1,7 @@
 #pragma once
 
-#include "importers/onnx/operators/tree_attributes.h"
+#include "graph/builder.h"
+#include "importers/onnx/operators/tree_nodes.h"
 
 /// From the trees of a file to `ops::TreeEnsemble`, which has only one kind of split. Throws if they have a cycle.
 namespace ferrule::onnx {

@@ -7,6 +7,7 @@
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/operators/post_transform.h"
 #include "importers/onnx/operators/strings.h"
+#include "importers/onnx/operators/tree_attributes.h"
 #include "importers/onnx/operators/tree_tables.h"
 #include "ops/indexing.h"
 #include "ops/nn/common.h"
