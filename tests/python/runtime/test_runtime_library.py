@@ -51,7 +51,8 @@ int main(void) {
   FerruleValue parts[2], map, result;
   FerruleTensor keys = {"int64", 1, (int64_t[]){2}, (int64_t[]){7, 5}};
   FerruleTensor values = {"float32", 1, (int64_t[]){2}, (float[]){1.5, 2.5}};
-  if (ferrule_make_tensor(&keys, NULL, NULL, &parts[0]) || ferrule_make_tensor(&values, NULL, NULL, &parts[1])) return 2;
+  if (ferrule_make_tensor(&keys, NULL, NULL, &parts[0])) return 2;
+  if (ferrule_make_tensor(&values, NULL, NULL, &parts[1])) return 2;
   if (ferrule_model_run_values(model, parts, 1, NULL, &result) != FERRULE_INPUT_ERROR) return 3;
   puts(ferrule_message(result));
   if (ferrule_make_list(parts, 2, &map) || ferrule_model_run_values(model, &map, 1, NULL, &result)) return 4;
