@@ -35,6 +35,10 @@ std::vector<int64_t> find_each(const std::vector<Key>& keys, const std::vector<K
   return found;
 }
 
+bool is_ascii(const auto& text) {
+  return std::ranges::all_of(text, [](auto character) { return static_cast<uint32_t>(character) < 128; });
+}
+
 }  // namespace
 
 Tensor expect(const Tensor& tensor, DType dtype, int64_t rank) {
@@ -55,6 +59,21 @@ std::vector<std::string_view> strings_of(const Tensor& tensor) {
 }
 
 const std::string& only_string(const Tensor& tensor) { return expect(tensor, DType::String, 0).string_at(0); }
+
+Tensor padded_rows(std::vector<int64_t> shape, std::vector<std::vector<std::string>> rows, int64_t width,
+                   const std::string& padding) {
+  claim_memory(std::ssize(rows) * width, 2 * (bytes_for_each_string + std::ssize(padding)));
+  std::vector<std::string> strings;
+  strings.reserve(rows.size() * width);
+  for (std::vector<std::string>& row : rows) {
+    check_for_stop();
+    const size_t end = strings.size() + width;
+    std::move(row.begin(), row.begin() + std::min(width, std::ssize(row)), std::back_inserter(strings));
+    strings.resize(end, padding);
+  }
+  shape.push_back(width);
+  return Tensor::of_strings(std::move(shape), std::move(strings));
+}
 
 std::vector<uint64_t> sort_keys(const Tensor& tensor) {
   claim_memory(tensor.size(), sizeof(uint64_t));
@@ -83,6 +102,7 @@ std::vector<int64_t> find_in(const Tensor& keys, const Tensor& x) {
 }
 
 std::wstring decode_utf8(std::string_view text) {
+  if (is_ascii(text)) return {text.begin(), text.end()};
   if (!utf8::is_valid(text)) throw input_error("a string is not valid UTF-8");
   std::wstring decoded;
   utf8::unchecked::utf8to32(text.begin(), text.end(), std::back_inserter(decoded));
@@ -90,6 +110,7 @@ std::wstring decode_utf8(std::string_view text) {
 }
 
 std::string encode_utf8(std::wstring_view text) {
+  if (is_ascii(text)) return {text.begin(), text.end()};
   std::string encoded;
   utf8::unchecked::utf32to8(text.begin(), text.end(), std::back_inserter(encoded));
   return encoded;
