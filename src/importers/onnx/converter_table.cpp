@@ -30,11 +30,14 @@ static ConverterTable all_families() {
   ADD_FAMILY(add_classical_converters);
   ADD_FAMILY(add_control_flow_converters);
   ADD_FAMILY(add_einsum_converters);
+  ADD_FAMILY(add_experimental_converters);
   ADD_FAMILY(add_generator_converters);
   ADD_FAMILY(add_gguf_converters);
   ADD_FAMILY(add_indexing_converters);
   ADD_FAMILY(add_microsoft_attention_converters);
+  ADD_FAMILY(add_microsoft_experts_converters);
   ADD_FAMILY(add_microsoft_layers_converters);
+  ADD_FAMILY(add_microsoft_state_converters);
   ADD_FAMILY(add_microsoft_weights_converters);
   ADD_FAMILY(add_microsoft_quantization_converters);
   ADD_FAMILY(add_ngram_converters);

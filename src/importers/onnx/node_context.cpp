@@ -146,6 +146,16 @@ Dim NodeContext::size(Value value, loop::Interval bounds) const {
 
 bool NodeContext::is_never_negative(const Dim& number) const { return importer_.is_never_negative(number); }
 
+Items NodeContext::all_as(const std::string& op, int64_t opset, Items inputs, Attributes attributes) const {
+  const Converter* converter = builtin_converters().find("", op, opset);
+  if (converter == nullptr) throw internal_error("{} has no converter for opset {}", op, opset);
+  return (*converter)(NodeContext(importer_, node_, std::move(attributes), std::move(inputs), opset)).items;
+}
+
+Value NodeContext::as(const std::string& op, int64_t opset, const Values& inputs, Attributes attributes) const {
+  return all_as(op, opset, {inputs.begin(), inputs.end()}, std::move(attributes)).front().value;
+}
+
 Items NodeContext::import_subgraph(const Graph& subgraph, Items arguments) const {
   return importer_.import_subgraph(subgraph, std::move(arguments));
 }

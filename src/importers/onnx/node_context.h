@@ -34,11 +34,13 @@ class NodeContext {
   Values inputs() const;
   /// An input of any kind; a false one if it is absent.
   Item item(size_t position) const { return position < inputs_.size() ? inputs_[position] : Item(); }
+  const Items& items() const { return inputs_; }
 
   size_t output_count() const { return node_.outputs.size(); }
   bool has_output(size_t position) const { return position < output_count() && !node_.outputs[position].empty(); }
 
   // Attributes. With no fallback, one that is missing is an error.
+  const Attributes& attributes() const { return attributes_; }
   bool has(std::string_view name) const { return attributes_.contains(name); }
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback ? 1 : 0) != 0; }
@@ -68,6 +70,11 @@ class NodeContext {
   Dim size(Value value, loop::Interval bounds = {}) const;
   /// Unlike `can_prove`, this knows that whatever is the size of a tensor has been checked.
   bool is_never_negative(const Dim& number) const;
+
+  /// The outputs of an operator of the default domain, as this opset defines it, for other inputs and attributes.
+  Items all_as(const std::string& op, int64_t opset, Items inputs, Attributes attributes) const;
+  /// The first of them.
+  Value as(const std::string& op, int64_t opset, const Values& inputs, Attributes attributes) const;
 
   /// Adds the nodes of a subgraph to the region being built, with `arguments` for its inputs, and returns its outputs.
   /// It sees the names that this node sees. It may be imported more than once.

@@ -19,6 +19,14 @@ void check_opset(const std::string& domain, int64_t opset) {
       .with_help("export it for an older opset");
 }
 
+/// The weights of such a node are laid out for the vectors of the machine that saved the file, which does not say how.
+void check_layout(const GraphNode& node) {
+  if (node.domain != "com.microsoft.nchwc") return;
+  throw unsupported_error("ONNX Runtime saved this model in its NCHWc layout, which is specific to one machine")
+      .with_help("load the original model, or save it with a graph_optimization_level of ORT_ENABLE_EXTENDED or lower")
+      .at(describe(node));
+}
+
 /// The extent of a graph once its functions are inlined.
 struct Extent {
   int64_t nodes = 0;
@@ -53,8 +61,8 @@ class SupportCheck {
   void report() const {
     if (missing_.empty()) return;
     throw unsupported_operators(missing_).with_help(
-        "`ferrule list ops` shows those that it does. To add one, fill in this script and pass it as the option "
-        "kernels:\n\n" +
+        "`ferrule list ops` shows those that it does. To add one, compose it of others with `ferrule.register_op`, or "
+        "fill in this script and pass it as the option kernels:\n\n" +
         kernel_skeleton(*first_missing_));
   }
 
@@ -80,6 +88,7 @@ class SupportCheck {
 
   void check_operator(const GraphNode& node, int64_t opset) {
     check_opset(node.domain, opset);
+    check_layout(node);
     if (converters_.find(node.domain, node.op, opset) != nullptr) return;
     std::string op = qualified_op(node);
     if (const auto later = converters_.all().find({node.domain, node.op}); later != converters_.all().end()) {

@@ -40,6 +40,14 @@ Value rounded_once(Value x, FunctionRef<Value(Value)> formula) {
   return ops::cast(formula(ops::widened(x)), x.dtype());
 }
 
+Converter same_as(const char* op, int64_t opset) {
+  return [=](const NodeContext& node) { return node.all_as(op, opset, node.items(), node.attributes()); };
+}
+
+void refuse_if(bool is_used, std::string_view feature) {
+  if (is_used) throw unsupported_error("{} is not supported", feature).with_help("export the model without it");
+}
+
 Value list_attribute(const NodeContext& node, std::string_view name) {
   if (!node.has(name)) throw model_error("it needs the attribute \"{}\"", name);
   return ops::constant(node.graph(), Tensor::of_integers(node.integers(name)));

@@ -25,6 +25,10 @@ Value floor_mod(Value a, Value b);
 /// `formula` of a narrow float, worked out in float32 and rounded once.
 Value rounded_once(Value x, FunctionRef<Value(Value)> formula);
 
+/// For an operator that is one of the default domain under another name.
+Converter same_as(const char* op, int64_t opset);
+void refuse_if(bool is_used, std::string_view feature);
+
 /// A list of integers that later opsets take as an input, as that input.
 Value list_attribute(const NodeContext& node, std::string_view name);
 

@@ -1,4 +1,4 @@
-#include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/building_blocks.h"
 #include "importers/onnx/operators/quantization.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
@@ -23,17 +23,14 @@ struct Projections {
   Value values;
 };
 
-void refuse_if(bool is_used, std::string_view feature) {
-  if (is_used) throw unsupported_error("{} is not supported", feature).with_help("export the model without it");
-}
-
 /// The rows of a table of cosines or sines for some positions, which are [batch, positions].
 Value angles_at(Value table, Value positions, const Dim& pairs) {
   require_rank(table, 2, "the cosines and sines");
   return gather(slice_axis(table, 1, 0, pairs), check_indices(positions, table.dim(0)), 0);
 }
 
-Value convert_cached_rotary_embedding(const NodeContext& node) {
+/// Turns the first input by the angles that `look_up` takes from a table, for heads `x` with so many pairs.
+Value rotate_by_tables(const NodeContext& node, FunctionRef<Value(Value table, Value x, const Dim& pairs)> look_up) {
   refuse_if(node.flag("is_packed_batching"), "packed batching");
   const Value input = node.input(0);
   const int64_t features = node.integer("rotary_embedding_dim", 0);
@@ -41,13 +38,47 @@ Value convert_cached_rotary_embedding(const NodeContext& node) {
   const Dim pairs = features > 0 ? Dim(features / 2) : node.input(2).dim(-1);
   const Value x =
       input.rank() == 3 ? split_heads(input, heads > 0 ? Dim(heads) : loop::floor_div(input.dim(2), 2 * pairs)) : input;
-
-  // A lone position is that of the first token.
-  Value positions = node.input(1);
-  if (positions.rank() < 2) positions = reshape(positions, {1, 1}) + iota(node.graph(), x.dim(2));
-  const Value cosines = angles_at(node.input(2), positions, pairs);
-  const Value y = rotate_pairs(x, cosines, angles_at(node.input(3), positions, pairs), node.flag("interleaved"));
+  const Value cosines = look_up(node.input(2), x, pairs);
+  const Value y = rotate_pairs(x, cosines, look_up(node.input(3), x, pairs), node.flag("interleaved"));
   return input.rank() == 3 ? merge_heads(y) : y;
+}
+
+Value convert_cached_rotary_embedding(const NodeContext& node) {
+  return rotate_by_tables(node, [&](Value table, Value x, const Dim& pairs) {
+    // A lone position is that of the first token.
+    Value positions = node.input(1);
+    if (positions.rank() < 2) positions = reshape(positions, {1, 1}) + iota(node.graph(), x.dim(2));
+    return angles_at(table, positions, pairs);
+  });
+}
+
+/// A token has a position in time, in height and in width, and each of those turns some of the pairs.
+Value convert_multimodal_rotary_embedding(const NodeContext& node) {
+  const Axes sections = node.integers("mrope_section");
+  if (sections.size() != 3) throw model_error("`mrope_section` has {} entries, not 3", sections.size());
+  return rotate_by_tables(node, [&](Value table, Value x, const Dim& pairs) {
+    const Value positions = with_shape(node.input(1), {3, x.dim(0), x.dim(2)}, "the positions");
+    const Value pair = iota(node.graph(), pairs);
+    const auto section = [&](int axis) { return static_cast<double>(sections[axis]); };
+    Value angles = angles_at(table, entry(positions, 0, 0), pairs);
+    for (const int axis : {1, 2}) {
+      const Value is_turned = node.flag("mrope_layout")
+                                  ? equal(floor_mod(pair, scalar_like(pair, 3)), axis) & (pair / 3 < section(axis))
+                                  : pair >= section(0) + (axis == 2 ? section(1) : 0);
+      angles = select(is_turned, angles_at(table, entry(positions, 0, axis), pairs), angles);
+    }
+    return angles * node.real("scale", 1);
+  });
+}
+
+/// The rotary embedding of GPT-NeoX, whose angles come from no table. The first token is at position `first`.
+Value rotated_as_neox(const NodeContext& node, Value x, const Dim& first) {
+  constexpr double base = 10000;
+  const int64_t features = node.integer("rotary_embedding_dim", 0);
+  const Value pair = cast(iota(node.graph(), loop::floor_div(features > 0 ? features : x.dim(3), 2)), DType::F32);
+  const Value positions = cast(iota(node.graph(), x.dim(2)) + size_value(node.graph(), first), DType::F32);
+  const Value angles = unsqueeze(positions, {0, 2}) / pow(base, pair / size_like(pair, pair.dim(0)));
+  return rotate_pairs(x, cast(cos(angles), x.dtype()), cast(sin(angles), x.dtype()), /*interleaved=*/false);
 }
 
 /// Which keys a padding mask keeps. A vector holds where each batch entry's keys end, and may go on to where they
@@ -85,7 +116,6 @@ Value masked_bias(const NodeContext& node, const Projections& heads, Value mask,
 
 /// What follows the projection, whose result holds the queries, keys and values side by side.
 Values attend_to_self(const NodeContext& node, Value packed, Value mask, Value past, Value given_bias) {
-  refuse_if(node.flag("do_rotary"), "`do_rotary`");
   refuse_if(node.flag("past_present_share_buffer"), "a shared cache buffer");
   Shape widths = to_shape(node.integers("qkv_hidden_sizes"));
   if (widths.empty()) widths.assign(3, loop::floor_div(packed.dim(-1), 3));
@@ -95,11 +125,16 @@ Values attend_to_self(const NodeContext& node, Value packed, Value mask, Value p
     return split_heads(slice_axis(packed, 2, start, width), node.integer("num_heads"));
   };
   Projections heads{part(0, widths[0]), part(widths[0], widths[1]), part(widths[0] + widths[1], widths[2])};
+  const Dim cached = past ? past.dim(3) : 0;
+  if (node.flag("do_rotary")) {
+    heads.queries = rotated_as_neox(node, heads.queries, cached);
+    heads.keys = rotated_as_neox(node, heads.keys, cached);
+  }
   if (past) {
     heads.keys = concat({entry(past, 0, 0), heads.keys}, 2);
     heads.values = concat({entry(past, 0, 1), heads.values}, 2);
   }
-  const Value bias = masked_bias(node, heads, mask, given_bias, past ? past.dim(3) : 0);
+  const Value bias = masked_bias(node, heads, mask, given_bias, cached);
   const Value y = merge_heads(attention({node.real("scale", 0)}, heads.queries, heads.keys, heads.values, bias));
   if (!node.has_output(1)) return {y};
   return {y, concat({unsqueeze(heads.keys, {0}), unsqueeze(heads.values, {0})}, 0)};
@@ -311,6 +346,7 @@ void add_microsoft_attention_converters(ConverterTable& table) {
   const char* const microsoft = "com.microsoft";
   table.add(microsoft, "Attention", 1, convert_bert_attention);
   table.add(microsoft, "GroupQueryAttention", 1, convert_group_query_attention);
+  table.add(microsoft, "MRotaryEmbedding", 1, convert_multimodal_rotary_embedding);
   table.add(microsoft, "MultiHeadAttention", 1, convert_multi_head_attention);
   table.add(microsoft, "QAttention", 1, convert_quantized_attention);
   table.add(microsoft, "RotaryEmbedding", 1, convert_cached_rotary_embedding);

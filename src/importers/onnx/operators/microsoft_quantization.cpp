@@ -52,6 +52,10 @@ Value convert_qlinear_global_average_pool(const NodeContext& node) {
                        [&](Value x) { return coded(node, reduce_mean(x, spatial_axes(x)), 3); });
 }
 
+Value convert_nhwc_max_pool(const NodeContext& node) {
+  return channels_last(node.as("MaxPool", 12, {channels_first(node.input(0))}, node.attributes()));
+}
+
 Value convert_qlinear_concat(const NodeContext& node) {
   if (node.input_count() < 5 || node.input_count() % 3 != 2) {
     throw model_error("it needs a scale and a zero point for its result and for each part");
@@ -125,6 +129,7 @@ void add_microsoft_quantization_converters(ConverterTable& table) {
   add("DynamicQuantizeMatMul", convert_dynamic_quantize_matmul);
   add("MatMulInteger16", convert_matmul_integer_16);
   add("MatMulIntegerToFloat", convert_matmul_integer_to_float);
+  add("NhwcMaxPool", convert_nhwc_max_pool);
   add("QGemm", convert_qgemm);
   add("QLinearAdd", binary(loop::Operation::Add));
   add("QLinearAveragePool", convert_qlinear_average_pool);

@@ -1,7 +1,9 @@
 // What ONNX Runtime's weight-only quantiser writes: matmuls and embeddings whose weights have a scale for each block.
 #include <algorithm>
+#include <array>
 
 #include "importers/onnx/operators/building_blocks.h"
+#include "importers/onnx/operators/quantization.h"
 #include "ops/broadcast.h"
 #include "ops/indexing.h"
 #include "ops/matmul.h"
@@ -12,16 +14,11 @@ namespace {
 
 using namespace ops;
 
-/// The one `accuracy_level` that changes anything here: the input may be rounded to 8 bits.
-constexpr int64_t int8_accuracy = 4;
-
 int64_t size_attribute(const NodeContext& node, std::string_view name, std::optional<int64_t> fallback = {}) {
   const int64_t size = node.integer(name, fallback);
   if (size < 0 || size > INT32_MAX) throw model_error("{} is {}, and must be from 0 to {}", name, size, INT32_MAX);
   return size;
 }
-
-Value middle_code(GraphBuilder& graph, int64_t bits) { return scalar(graph, DType::F32, 1 << (bits - 1)); }
 
 /// With `g_idx` any feature may belong to any block, so the weights are written out in full.
 Value matmul_in_listed_blocks(const PackedMatMul& format, Value x, Value codes, Value scales, Value zero_points,
@@ -75,6 +72,39 @@ Value convert_matmul_nbits(const NodeContext& node) {
   Value y = is_omitted ? broadcast(scalar_like(x, 0), joined({rows, {Dim(columns)}})) : nbits_product(node, x, columns);
   if (const Value bias = node.optional_input(5)) y = y + cast(with_shape(bias, {Dim(columns)}, "the bias"), DType::F32);
   return cast(y, a.dtype());
+}
+
+/// What the 16 codes of bitsandbytes stand for, as shares of their block's largest magnitude.
+Value bnb4_levels(const NodeContext& node) {
+  constexpr std::array<float, 16> float4{0,  1.0F / 192,  2.0F / 3,  1,  1.0F / 3,  0.5,  1.0F / 6,  0.25,
+                                         -0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5, -1.0F / 6, -0.25};
+  constexpr std::array<float, 16> normal_float4{
+      -1,         -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.09105004F, 0,
+      0.0795803F, 0.1609302F,  0.2461123F,   0.33791524F,  0.44070983F,  0.562617F,    0.72295684F,  1};
+  const int64_t type = node.integer("quant_type");
+  if (type != 0 && type != 1) throw model_error("`quant_type` is {}, and must be 0 or 1", type);
+  std::vector<Dim> levels;
+  for (const float level : type == 0 ? float4 : normal_float4) levels.emplace_back(Scalar::of_real(DType::F32, level));
+  return from_contents(node.graph(), DType::F32, levels, {16});
+}
+
+/// The blocks run on from one row of the weights into the next, and a byte has its first code in its high half.
+Value convert_matmul_bnb4(const NodeContext& node) {
+  const int64_t block_size = size_attribute(node, "block_size");
+  if (block_size == 0) throw model_error("the block size is 0");
+  const Dim columns = size_attribute(node, "N");
+  const Dim depth = size_attribute(node, "K");
+  const Dim count = columns * depth;
+  const Value bytes = with_shape(merge_trailing_axes(node.input(1), 0), {loop::ceil_div(count, 2)}, "B");
+  const Value scales = with_shape(merge_trailing_axes(node.input(2), 0), {loop::ceil_div(count, block_size)}, "absmax");
+
+  const Value position = reshape(iota(node.graph(), count), {columns, depth});
+  const Value byte = cast(gather(bytes, position / 2, 0), DType::I64);
+  const Value codes = select(equal(position & scalar_like(position, 1), 0), byte / 16, byte & scalar_like(byte, 15));
+  const Value weights = gather(bnb4_levels(node), codes, 0) *
+                        cast(gather(scales, position / static_cast<double>(block_size), 0), DType::F32);
+  const Value x = node.input(0);
+  return cast(matmul(cast(x, DType::F32), node.flag("transB", true) ? transpose(weights, {1, 0}) : weights), x.dtype());
 }
 
 /// Gathers from a table whose elements may be packed along its last axis, and gives float32.
@@ -135,6 +165,7 @@ Value convert_gather_block_quantized(const NodeContext& node) {
 
 void add_microsoft_weights_converters(ConverterTable& table) {
   table.add("com.microsoft", "GatherBlockQuantized", 1, convert_gather_block_quantized);
+  table.add("com.microsoft", "MatMulBnb4", 1, convert_matmul_bnb4);
   table.add("com.microsoft", "MatMulNBits", 1, convert_matmul_nbits);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "importers/onnx/converter_table.h"
+#include "ops/sources.h"
 
 /// What the converters of quantised operators share.
 namespace ferrule::onnx {
@@ -11,6 +12,12 @@ struct Quantized {
   Value scale;
   Value zero_point;
 };
+
+/// The one `accuracy_level` that changes anything: the input may be rounded to 8 bits.
+inline constexpr int64_t int8_accuracy = 4;
+
+/// The zero point of packed weights that state none.
+inline Value middle_code(GraphBuilder& graph, int64_t bits) { return ops::scalar(graph, DType::F32, 1 << (bits - 1)); }
 
 /// As uint8, with the scale and zero point that just cover `x` and 0.
 Quantized quantize_dynamically(Value x);

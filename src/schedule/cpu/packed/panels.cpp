@@ -9,6 +9,7 @@
 #include "loop/packed.h"
 #include "loop/simplify.h"
 #include "ops/packed_matmul.h"
+#include "ops/weight_stack.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -39,31 +40,40 @@ int64_t run_length_of(const Node& node) {
   return length;
 }
 
-/// [column][item] as [panel][item][column of the panel]. What `copy(column, item, to)` does not write is zero.
+/// Places [column][item] as [panel][item][column of the panel], for each matrix of a stack, and gives the chosen one.
+/// What `copy(column, item, to)` does not write is zero.
 template <typename Copy>
-Weight in_panels(const Tensor& source, std::string layout, int64_t width, int64_t items, int64_t item_bytes,
-                 Copy copy) {
-  const int64_t columns = source.shape()[0];
-  // A spare word follows, into which `load_from_byte` reads.
-  const int64_t bytes = round_up(columns, width) * items * item_bytes + word_bytes;
+Expr in_panels(KernelWriter& kernel, const ops::WeightStack& stack, std::string layout, int64_t width, int64_t items,
+               int64_t item_bytes, Copy copy) {
+  const int64_t columns = stack.matrices.shape()[0] / stack.count;
+  const int64_t matrix_bytes = round_up(columns, width) * items * item_bytes;
   const auto pack = [=](const Tensor& from, std::byte* to) {
-    for (int64_t first = 0; first < columns; first += width, to += width * items * item_bytes) {
-      std::memset(to, 0, width * items * item_bytes);
-      for (int64_t column = first; column < std::min(first + width, columns); ++column) {
-        for (int64_t item = 0; item < items; ++item) {
-          copy(from, column, item, to + (item * width + column - first) * item_bytes);
+    for (int64_t end = columns; end <= from.shape()[0]; end += columns) {
+      for (int64_t first = end - columns; first < end; first += width, to += width * items * item_bytes) {
+        std::memset(to, 0, width * items * item_bytes);
+        for (int64_t column = first; column < std::min(first + width, end); ++column) {
+          for (int64_t item = 0; item < items; ++item) {
+            copy(from, column, item, to + (item * width + column - first) * item_bytes);
+          }
         }
       }
     }
     std::memset(to, 0, word_bytes);
   };
-  return {source, fmt::format("{} {} in panels of {}", items, layout, width), bytes, pack};
+  // A spare word follows, into which `load_from_byte` reads.
+  const Expr all =
+      kernel.weight({stack.matrices, fmt::format("{} {} in panels of {} from {}", items, layout, width, columns),
+                     stack.count * matrix_bytes + word_bytes, pack});
+  return stack.count == 1 ? all : loop::Buffer{all, DType::U8}.advanced(stack.chosen * matrix_bytes).pointer;
 }
 
 }  // namespace
 
 bool PackedPanels::suit(const Node& node) {
-  const auto is_known = [](Value input) { return input.constant() && input.constant().size() > 0; };
+  const auto is_known = [](Value input) {
+    const std::optional<ops::WeightStack> stack = ops::WeightStack::behind(input);
+    return stack && stack->matrices.size() > 0 && stack->matrices.dtype() == input.dtype();
+  };
   return node.op.as<ops::PackedMatMul>() != nullptr &&
          std::ranges::all_of(std::span(node.inputs).subspan(1), is_known) && depth_of(node) > 0 &&
          run_length_of(node) > 0;
@@ -77,18 +87,20 @@ PackedPanels::PackedPanels(KernelWriter& kernel)
       runs(ceil_div(depth_of(*kernel.stage.anchor), run_length)),
       kernel_(kernel) {
   const Node& node = *kernel.stage.anchor;
-  words_ = place_codes(node.inputs[1].constant());
-  scales_ = place_parameter(node.inputs[2].constant(), format_of(node).block_size);
-  const Tensor& zero_points = node.inputs[3].constant();
-  if (zero_points.shape().empty()) {
-    only_zero_point_ = loop::constant({DType::F32, tile.lanes}, zero_points.at(0).real());
+  words_ = place_codes(node.inputs[1]);
+  scales_ = place_parameter(node.inputs[2], format_of(node).block_size);
+  const Value zero_points = node.inputs[3];
+  if (zero_points.rank() == 0) {
+    only_zero_point_ = loop::constant({DType::F32, tile.lanes}, zero_points.constant().at(0).real());
   } else {
     zero_points_ = place_parameter(zero_points, format_of(node).block_size);
   }
 }
 
-loop::Buffer PackedPanels::place_codes(const Tensor& codes) const {
-  const auto copy = [length = codes.shape()[1]](const Tensor& from, int64_t column, int64_t word, std::byte* to) {
+loop::Buffer PackedPanels::place_codes(Value codes) const {
+  const ops::WeightStack stack = *ops::WeightStack::behind(codes);
+  const auto copy = [length = stack.matrices.shape()[1]](const Tensor& from, int64_t column, int64_t word,
+                                                         std::byte* to) {
     const int64_t first = word * word_bytes;
     if (first + word_bytes <= length) {
       std::memcpy(to, from.data() + column * length + first, word_bytes);
@@ -96,12 +108,11 @@ loop::Buffer PackedPanels::place_codes(const Tensor& codes) const {
       std::memcpy(to, from.data() + column * length + first, length - first);
     }
   };
-  return {kernel_.weight(in_panels(codes, "words", tile.columns(), runs * words_per_run(), word_bytes, copy)),
-          DType::I32};
+  return {in_panels(kernel_, stack, "words", tile.columns(), runs * words_per_run(), word_bytes, copy), DType::I32};
 }
 
 /// One for each run: floats as they are, and packed zero points as whole bytes.
-loop::Buffer PackedPanels::place_parameter(const Tensor& parameter, int64_t block_size) const {
+loop::Buffer PackedPanels::place_parameter(Value parameter, int64_t block_size) const {
   const int64_t size = bytes_of(parameter.dtype());
   const auto copy = [size, block_size, run_length = run_length, bits = bits](const Tensor& from, int64_t column,
                                                                              int64_t run, std::byte* to) {
@@ -114,7 +125,8 @@ loop::Buffer PackedPanels::place_parameter(const Tensor& parameter, int64_t bloc
     }
   };
   const std::string layout = fmt::format("runs of {} from {}-bit blocks of {}", run_length, bits, block_size);
-  return {kernel_.weight(in_panels(parameter, layout, tile.columns(), runs, size, copy)), parameter.dtype()};
+  return {in_panels(kernel_, *ops::WeightStack::behind(parameter), layout, tile.columns(), runs, size, copy),
+          parameter.dtype()};
 }
 
 loop::Buffer PackedPanels::words(const Expr& panel, const Expr& run) const {
@@ -155,9 +167,9 @@ Expr PackedPanels::zero_point(const Expr& panel, const Expr& run, const Expr& ve
 }
 
 bool PackedPanels::has_whole_zero_points() const {
-  const Tensor& zero_points = kernel_.stage.anchor->inputs[3].constant();
-  if (!zero_points.shape().empty()) return !is_float(zero_points.dtype());
-  const double only = zero_points.at(0).real();
+  const Value zero_points = kernel_.stage.anchor->inputs[3];
+  if (zero_points.rank() > 0) return !is_float(zero_points.dtype());
+  const double only = zero_points.constant().at(0).real();
   return only == std::trunc(only) && std::abs(only) <= UINT8_MAX;
 }
 

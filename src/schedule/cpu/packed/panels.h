@@ -11,7 +11,8 @@ namespace ferrule::cpu {
 /// zero point, and the last run is padded.
 class PackedPanels {
  public:
-  /// Whether the node is a packed matmul whose weights are constant and whose blocks are whole words.
+  /// Whether the node is a packed matmul whose weights are constant, or from a constant stack, and whose blocks are
+  /// whole words.
   static bool suit(const Node& node);
   /// For the group's anchor.
   explicit PackedPanels(KernelWriter& kernel);
@@ -48,8 +49,8 @@ class PackedPanels {
   loop::Buffer unpack(const loop::Expr& panel) const;
 
  private:
-  loop::Buffer place_codes(const Tensor& codes) const;
-  loop::Buffer place_parameter(const Tensor& parameter, int64_t block_size) const;
+  loop::Buffer place_codes(Value codes) const;
+  loop::Buffer place_parameter(Value parameter, int64_t block_size) const;
   loop::Expr load_parameter(const loop::Buffer& parameter, const loop::Expr& panel, const loop::Expr& run,
                             const loop::Expr& vector) const;
 

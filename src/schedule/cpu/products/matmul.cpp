@@ -1,3 +1,4 @@
+#include "ops/weight_stack.h"
 #include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/products/matrices.h"
@@ -9,8 +10,9 @@ using loop::Expr;
 
 /// Few rows wait for memory, so weights that the model has in half precision are left in it.
 std::optional<DType> half_storage(const KernelWriter& kernel, Value right, const Dim& rows, const TileShape& tile) {
-  const Tensor weights = ops::constant_behind(right);
-  if (!weights || tile.microkernel->traits.right != DType::F32 || !may_be_few(rows)) return std::nullopt;
+  const std::optional<ops::WeightStack> stack = ops::WeightStack::behind(right);
+  if (!stack || tile.microkernel->traits.right != DType::F32 || !may_be_few(rows)) return std::nullopt;
+  const Tensor& weights = stack->matrices;
   const bool converts_float16 = has_feature(kernel.target, "f16c") || has_feature(kernel.target, "neon");
   const bool is_cheap = weights.dtype() == DType::BF16 || (weights.dtype() == DType::F16 && converts_float16);
   const bool comes_from_memory = static_cast<int64_t>(weights.bytes()) > kernel.target.l2_bytes / 8;

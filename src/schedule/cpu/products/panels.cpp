@@ -1,6 +1,7 @@
 #include "schedule/cpu/products/panels.h"
 
 #include "loop/simplify.h"
+#include "ops/weight_stack.h"
 #include "schedule/cpu/products/words.h"
 #include "schedule/cpu/vectorise.h"
 
@@ -18,10 +19,14 @@ Panels::Panels(KernelWriter& kernel, Value operand, PanelRoles roles, TileShape 
   const Microkernel& formula = *tile.microkernel;
   steps_.back() = formula.words_in(steps_.back());
   depth_ = product(steps_);
-  if (const Tensor weights = ops::constant_behind(operand)) {
-    const PanelLayout layout{roles_, tile.columns(), stored.value_or(formula.traits.right), formula.packing()};
-    packed_ = formula.pack(kernel, weights, layout);
-  }
+  const std::optional<ops::WeightStack> stack = ops::WeightStack::behind(operand);
+  // The matrices of a stack are laid out as groups of columns. Integer kernels choose their formula by the weights.
+  const bool is_packable = stack && (stack->count == 1 || (roles_.column == 0 && formula.traits.right == DType::F32));
+  if (!is_packable) return;
+  PanelLayout layout{roles_, tile.columns(), stored.value_or(formula.traits.right), formula.packing()};
+  layout.roles.groups *= stack->count;
+  packed_ = formula.pack(kernel, stack->matrices, layout);
+  first_packed_ = loop::simplify(stack->chosen * roles_.groups * loop::ceil_div(columns_, tile.columns()));
 }
 
 Panel Panels::panel(const Index& batch, const Expr& number) const {
@@ -35,7 +40,7 @@ Panel Panels::panel(const Index& batch, const Expr& number) const {
   Index at = batch;
   at.push_back(number);
   Panel panel = packed_;
-  panel.number = flatten(at, extents);
+  panel.number = first_packed_ + flatten(at, extents);
   panel.items.pointer =
       kernel_.code.let("panel", panel.items.advanced(panel.number * depth_ * tile_.columns()).pointer);
   return panel;

@@ -38,6 +38,7 @@ class Panels {
   Dim depth_;
   Dim columns_;
   Panel packed_;
+  Dim first_packed_ = int64_t{0};  // The number of the operand's first panel, if it is one matrix of a stack.
 };
 
 }  // namespace ferrule::cpu

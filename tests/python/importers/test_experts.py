@@ -1,0 +1,141 @@
+"""Mixtures of experts, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from one_node import Fed, check, normal, one_node, onnx_runtime, random
+
+import ferrule
+
+EXPERTS, FEATURES, HIDDEN = 5, 64, 96
+TOKENS, SCORES = Fed("n", FEATURES), Fed("n", EXPERTS)
+RUNS = [{"n": n} for n in (1, 3, 70)]
+SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1}
+CLAMPED = SWIGLU | {"activation_alpha": 1.702, "activation_beta": 1.0, "swiglu_limit": 0.7}
+
+
+def layer_shapes(options):
+    return [((2 if options.get("activation_type") == "swiglu" else 1) * HIDDEN, FEATURES), (FEATURES, HIDDEN)]
+
+
+def float_layers(options):
+    return [x for shape in layer_shapes(options) for x in (normal(EXPERTS, *shape) / 8, normal(EXPERTS, shape[0]))]
+
+
+def packed(codes, bits):
+    digits = np.unpackbits(codes[..., None].astype(np.uint8), axis=-1, count=bits, bitorder="little")
+    return np.packbits(digits.reshape(*codes.shape[:-1], -1), axis=-1, bitorder="little")
+
+
+def quantised_layers(options, zero_points=False, dtype=np.float32):
+    bits, block_size = options.get("expert_weight_bits", 4), options.get("block_size")
+    layers, zeros = [], []
+    for outputs, inputs in layer_shapes(options):
+        blocks = (EXPERTS, outputs, inputs // block_size) if block_size else (EXPERTS, outputs)
+        scales = random.uniform(0.2, 0.4, blocks) / 2**bits
+        codes = packed(random.integers(0, 2**bits, (EXPERTS, outputs, inputs)), bits)
+        layers += [codes, scales.astype(dtype), normal(EXPERTS, outputs).astype(dtype)]
+        zeros.append(packed(random.integers(0, 2**bits, blocks), bits) if zero_points else None)
+    return [*layers, None, None, None, *zeros, None]
+
+
+def check_roughly(op, inputs, tolerance, **options):
+    """For where ONNX Runtime rounds the input or the hidden layer."""
+    source = one_node(op, inputs, **options)
+    feed = {"x0": inputs[0].sample({"n": 20}), "x1": inputs[1].sample({"n": 20})}
+    [actual], [expected] = ferrule.load(source).run(feed).values(), onnx_runtime(source)(feed)
+    np.testing.assert_allclose(actual, expected, atol=tolerance * abs(expected).max(), strict=True)
+
+
+ACTIVATIONS = [{}, *({"activation_type": name} for name in ("gelu", "silu", "identity")), SWIGLU, CLAMPED]
+
+
+@pytest.mark.parametrize("options", ACTIVATIONS, ids=str)
+def test_activations(options):
+    check("com.microsoft:MoE", [TOKENS, SCORES, *float_layers(options)], RUNS, k=2, **options)
+
+
+@pytest.mark.parametrize(("k", "normalises"), [(1, 0), (2, 0), (3, 1), (EXPERTS, 1)])
+def test_routing(k, normalises):
+    first, _, second, _ = float_layers({})
+    inputs = [Fed("b", "s", FEATURES), SCORES, first, None, second]
+    runs = [{"b": 2, "s": 9, "n": 18}, {"b": 1, "s": 1, "n": 1}]
+    check("com.microsoft:MoE", inputs, runs, k=k, normalize_routing_weights=normalises, use_sparse_mixer=int(k == 2))
+
+
+def test_tied_scores_send_every_token_to_the_same_experts():
+    scores = Fed("n", EXPERTS, make=lambda shape, _: np.zeros(shape))
+    check("com.microsoft:MoE", [TOKENS, scores, *float_layers({})], RUNS, k=2)
+
+
+def test_no_tokens():
+    model = ferrule.load(one_node("com.microsoft:MoE", [TOKENS, SCORES, *float_layers({})], k=2))
+    assert model.run({"x0": normal(0, FEATURES), "x1": normal(0, EXPERTS)})["y"].shape == (0, FEATURES)
+
+
+def test_weights_that_are_inputs():
+    first, second = (Fed(EXPERTS, *shape, make=lambda shape, _: normal(*shape) / 8) for shape in layer_shapes({}))
+    check("com.microsoft:MoE", [TOKENS, SCORES, first, None, second], RUNS, k=2)
+
+
+def test_weights_in_the_older_shape():
+    first, _, second, _ = float_layers({})
+    inputs = [TOKENS, SCORES, first.reshape(second.shape), None, second.reshape(first.shape)]
+    check("com.microsoft:MoE", inputs, RUNS, k=2)
+
+
+@pytest.mark.parametrize("zero_points", [False, True])
+@pytest.mark.parametrize(("bits", "block_size"), [(2, None), (4, None), (8, None), (4, 32)])
+def test_quantised_experts(bits, block_size, zero_points):
+    options = CLAMPED | {"expert_weight_bits": bits} | ({"block_size": block_size} if block_size else {})
+    check("com.microsoft:QMoE", [TOKENS, SCORES, *quantised_layers(options, zero_points)], RUNS, k=2, **options)
+
+
+@pytest.mark.parametrize(("bits", "level"), [(2, 0), (8, 0), (4, 4)])
+def test_blocks_whose_input_onnx_runtime_rounds(bits, level):
+    options = SWIGLU | {"expert_weight_bits": bits, "block_size": 32, "accuracy_level": level}
+    check_roughly("com.microsoft:QMoE", [TOKENS, SCORES, *quantised_layers(options, True)], 1e-2, k=2, **options)
+
+
+HALF = [Fed("n", FEATURES, dtype=np.float16), Fed("n", EXPERTS, dtype=np.float16)]
+
+
+@pytest.mark.parametrize("normalises", [0, 1])
+@pytest.mark.parametrize("bits", [3, 4])
+def test_quantised_experts_in_float16(bits, normalises):
+    options = SWIGLU | {"expert_weight_bits": bits, "block_size": 32, "weights_prepacked": 0}
+    inputs = [*HALF, *quantised_layers(options, dtype=np.float16)]
+    check_roughly("com.microsoft:QMoE", inputs, 3e-3, k=2, normalize_routing_weights=normalises, **options)
+
+
+@pytest.mark.parametrize("normalises", [0, 1])
+def test_shares_that_are_given(normalises):
+    shares = Fed("n", EXPERTS, make=lambda shape, _: random.uniform(0.3 * normalises - 0.2, 1, shape))
+    inputs = [TOKENS, SCORES, *quantised_layers({}), shares]
+    check("com.microsoft:QMoE", inputs, RUNS, k=2, normalize_routing_weights=normalises)
+
+
+def test_an_expert_that_no_token_chose_is_not_read():
+    layers = float_layers({})
+    for tensor in layers:
+        tensor[2] = np.nan
+    scores = Fed("n", EXPERTS, make=lambda shape, _: normal(*shape) - 100 * (np.arange(EXPERTS) == 2))
+    model = ferrule.load(one_node("com.microsoft:MoE", [TOKENS, SCORES, *layers], k=2))
+    assert np.isfinite(model.run({"x0": normal(30, FEATURES), "x1": scores.sample({"n": 30})})["y"]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"k": EXPERTS + 1}, ferrule.ModelError, "k is 6, and there are 5 experts"),
+        ({"expert_weight_bits": 5}, ferrule.ModelError, "5 bits"),
+        ({"expert_weight_bits": 8}, ferrule.ModelError, "the weights"),
+        ({"block_size": 32}, ferrule.ModelError, "the scales"),
+        ({"quant_type": "fp4"}, ferrule.UnsupportedError, "quant_type"),
+        ({"weights_prepacked": 1}, ferrule.UnsupportedError, "weights_prepacked"),
+        ({"activation_type": "relu2"}, ferrule.UnsupportedError, "relu2"),
+    ],
+    ids=str,
+)
+def test_what_is_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        ferrule.load(one_node("com.microsoft:QMoE", [TOKENS, SCORES, *quantised_layers({})], **options))
