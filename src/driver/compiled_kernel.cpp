@@ -81,6 +81,10 @@ CompiledKernel::CompiledKernel(const KernelFile& file, const std::optional<std::
   const script::Script script(file.name, file.text);
   const script::Definition& definition = chosen_from(script, name);
   name_ = definition.name();
+  if (!script::list_parameters(script, definition).empty()) {
+    throw input_error("{} takes a list, which only the node of a model can give", name_)
+        .with_help("declare a buffer instead");
+  }
   runtime::Artifact artifact;
   runtime::Description& description = artifact.description;
   script::Kernel kernel = script::read_kernel(script, definition, {}, description.functions);

@@ -34,7 +34,7 @@ Value node_for(const Expr& part, GraphBuilder& graph, Values operands) {
 }
 
 Value expand_elementwise(const script::Script& script, const script::Definition& definition, const Values& inputs,
-                         const std::map<std::string, Expr>& attributes) {
+                         const std::map<std::string, Expr>& attributes, const script::Lists& lists) {
   std::vector<Expr> elements;
   std::unordered_map<Expr, Value, loop::ExprHash, loop::ExprSame> values;
   Shape shape;
@@ -43,7 +43,7 @@ Value expand_elementwise(const script::Script& script, const script::Definition&
     values[elements.emplace_back(loop::variable("x", input.dtype()))] = input;
     shape = broadcast_shape(shape, input.shape());
   }
-  const Expr result = script::read_elementwise(script, definition, elements, attributes);
+  const Expr result = script::read_elementwise(script, definition, elements, attributes, lists);
   loop::visit(result, [&](const Expr& part) {
     if (values.contains(part)) return;
     Values operands;
@@ -68,6 +68,18 @@ Dim scalar_for(const Parameter& parameter, const std::map<std::string, Expr>& at
 }
 
 }  // namespace
+
+script::Lists ScriptCall::lists(const script::Script& script, const script::Definition& definition,
+                                std::span<const Value> inputs) {
+  script::Lists lists;
+  for (const std::string& name : script::list_parameters(script, definition)) {
+    const Tensor elements = lists.size() < inputs.size() ? inputs[lists.size()].constant() : Tensor();
+    if (!elements || is_address(elements.dtype())) throw model_error("the list {} must be a constant", name);
+    std::vector<Expr>& items = lists[name];
+    for (int64_t i = 0; i < elements.size(); ++i) items.emplace_back(elements.at(i));
+  }
+  return lists;
+}
 
 loop::Substitution ScriptCall::bind(const script::Kernel& kernel, std::span<const Value> inputs) const {
   loop::Substitution given;
@@ -98,10 +110,12 @@ std::vector<TensorType> ScriptCall::infer(Inference& inference, std::span<const 
   const script::Script script(file, source);
   const script::Definition& definition = script.find(function);
   if (definition.op.empty()) throw model_error("{} is not an operator", function);
-  const script::Kernel kernel = script::read_signature(script, definition);
+  const script::Lists given_lists = lists(script, definition, inference.inputs);
+  const script::Kernel kernel = script::read_signature(script, definition, given_lists);
   const std::vector<Parameter> buffers = buffers_of(kernel);
   if (inputs.size() + definition.outputs != buffers.size()) {
-    throw model_error("{} takes {} inputs, not {}", function, buffers.size() - definition.outputs, inputs.size());
+    throw model_error("{} takes {} inputs, not {}", function, buffers.size() - definition.outputs - given_lists.size(),
+                      inputs.size() - given_lists.size());
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     inference.require_dtype(inputs[i], buffers[i].type.dtype, buffers[i].name);
@@ -129,14 +143,26 @@ std::vector<TensorType> ScriptCall::infer(Inference& inference, std::span<const 
 }
 
 Values call_script(const script::Script& script, const script::Definition& definition, const Values& inputs,
-                   const std::map<std::string, Expr>& attributes) {
+                   const std::map<std::string, Expr>& attributes, const script::Lists& lists) {
   if (inputs.empty()) throw model_error("it needs at least one input");
-  if (definition.is_elementwise) return {expand_elementwise(script, definition, inputs, attributes)};
+  for (const std::string& name : script::list_parameters(script, definition)) {
+    if (attributes.contains(name) && !lists.contains(name)) {
+      throw model_error("the attribute \"{}\" must be a list of numbers", name);
+    }
+  }
+  if (definition.is_elementwise) return {expand_elementwise(script, definition, inputs, attributes, lists)};
+
+  GraphBuilder& graph = inputs.front().builder();
   ScriptCall call{definition.name(), {}, script.file, script.text};
-  for (const Parameter& parameter : script::read_signature(script, definition).parameters) {
+  Values operands;
+  for (const Parameter& parameter : script::read_signature(script, definition, lists).parameters) {
+    if (const auto& items = parameter.items) {
+      operands.push_back(from_contents(graph, parameter.type.dtype, *items, {std::ssize(*items)}));
+    }
     if (!parameter.is_buffer()) call.scalars.push_back(scalar_for(parameter, attributes));
   }
-  return inputs.front().builder().add(Op::of(std::move(call)), inputs);
+  operands.insert(operands.end(), inputs.begin(), inputs.end());
+  return graph.add(Op::of(std::move(call)), operands);
 }
 
 void add_script_ops(OpTable& table) { add_ops<ScriptCall>(table); }

@@ -10,11 +10,11 @@ namespace ferrule::ops {
 
 std::optional<WeightStack> WeightStack::behind(Value value) {
   if (const Tensor weights = constant_behind(value)) return WeightStack{weights};
-  if (const Value narrow = match<Cast>(value)[0]) value = narrow;
-  const auto slice = match<Slice>(value);
+  const auto cast = match<Cast>(value);
+  const auto slice = match<Slice>(cast ? cast[0] : value);
   if (!slice || value.rank() != 2) return std::nullopt;
 
-  const Tensor matrices = constant_behind(slice[0]);
+  const Tensor matrices = cast ? slice[0].constant() : constant_behind(slice[0]);
   const int64_t rows = value.dim(0).integer().value_or(0);
   if (!matrices || rows == 0 || matrices.shape()[0] % rows != 0) return std::nullopt;
   const bool takes_whole_rows = value.dim(1).is(matrices.shape()[1]) && slice->steps[0].is(1) && slice->steps[1].is(1);

@@ -21,7 +21,7 @@ class ElementwiseReader : ExpressionReader {
   ElementwiseReader(const Script& script, const Definition& definition)
       : ExpressionReader(script, definition, max_steps) {}
 
-  Expr run(std::span<const Expr> inputs, const std::map<std::string, Expr>& attributes) {
+  Expr run(std::span<const Expr> inputs, const std::map<std::string, Expr>& attributes, const Lists& lists) {
     const std::vector<Syntax>& parameters = definition.parameters();
     if (inputs.size() > parameters.size()) {
       throw definition.syntax.error("{} takes {} values, and the node has {} inputs", definition.name(),
@@ -29,6 +29,10 @@ class ElementwiseReader : ExpressionReader {
     }
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Syntax& parameter = parameters[i];
+      if (i >= inputs.size() && list_type_of(script, parameter) != nullptr) {
+        scope.names[parameter.text] = {.items = read_list(parameter, lists)};
+        continue;
+      }
       scope.names[parameter.text] = {at(parameter.position, [&] {
         return i < inputs.size() ? input(parameter, inputs[i]) : attribute(parameter, attributes);
       })};
@@ -136,9 +140,9 @@ class ElementwiseReader : ExpressionReader {
 }  // namespace
 
 Expr read_elementwise(const Script& script, const Definition& definition, std::span<const Expr> inputs,
-                      const std::map<std::string, Expr>& attributes) {
+                      const std::map<std::string, Expr>& attributes, const Lists& lists) {
   try {
-    return ElementwiseReader(script, definition).run(inputs, attributes);
+    return ElementwiseReader(script, definition).run(inputs, attributes, lists);
   } catch (const PlacedError& error) {
     throw script.explain(error);
   }

@@ -102,6 +102,7 @@ Expr ExpressionReader::read_name(const Syntax& syntax) {
   if (syntax.text == "True" || syntax.text == "False") return syntax.text == "True";
   if (const auto found = scope.names.find(syntax.text); found != scope.names.end()) {
     const Binding& binding = found->second;
+    if (binding.items) throw syntax.error("{} is a list, and needs an index", syntax.text);
     if (binding.value.dtype() == DType::Handle) throw syntax.error("{} is a buffer, and needs an index", syntax.text);
     if (binding.value.lanes() > 1 && binding.region != scope.region) require_one_iteration(syntax);
     return binding.value;
@@ -221,6 +222,7 @@ const Binding* ExpressionReader::find_buffer(const Syntax& syntax) const {
 }
 
 Expr ExpressionReader::read_subscript(const Syntax& syntax) {
+  if (Expr item = read_list_item(syntax); item.defined()) return item;
   if (find_buffer(syntax[0]) != nullptr) {
     const auto [buffer, position] = locate(syntax);
     return buffer.load(position, scope.mask);
@@ -386,6 +388,7 @@ Expr ExpressionReader::read_vector_function(const std::string& name, const Synta
 }
 
 Expr ExpressionReader::read_call(const Syntax& call) {
+  if (call[0].is_name("len")) return read_length(call);
   const bool is_builtin = call[0].is_name("min") || call[0].is_name("max") || call[0].is_name("abs");
   const std::string name = is_builtin ? call[0].text : script.callee(call);
   if (name == "if_then_else") {

@@ -15,6 +15,8 @@ struct Binding {
   bool holds_vectors = false;
   loop::Expr first;  ///< The first value of a loop variable.
   int region = 0;    ///< How many parallel, bound and vectorized loops lie around its definition.
+  /// The elements of a list. In an elementwise function it is no buffer, and has nothing else.
+  std::optional<std::vector<loop::Expr>> items;
 };
 
 /// What holds at one point of a kernel, and ends with its block.
@@ -59,6 +61,9 @@ class ExpressionReader {
   /// The buffer that `A[i, j]` indexes and the position in it, which has been checked.
   std::pair<loop::Buffer, loop::Expr> locate(const Syntax& subscript);
 
+  /// The elements of a parameter that is a list: those of its attribute, or else of its default.
+  std::vector<loop::Expr> read_list(const Syntax& parameter, const Lists& lists);
+
   struct Range {
     loop::Expr first;
     loop::Expr count;
@@ -80,6 +85,11 @@ class ExpressionReader {
  private:
   loop::Expr read_node(const Syntax& syntax);
   loop::Expr read_name(const Syntax& syntax);
+  /// Null unless it names a list.
+  const std::vector<loop::Expr>* find_list(const Syntax& syntax) const;
+  /// No expression if the element has to be loaded at run time.
+  loop::Expr read_list_item(const Syntax& subscript);
+  loop::Expr read_length(const Syntax& call);
   loop::Expr read_subscript(const Syntax& syntax);
   loop::Expr read_slice(const Syntax& slice, const loop::Expr& size);
   loop::Expr read_call(const Syntax& call);
@@ -101,6 +111,9 @@ class ExpressionReader {
   int64_t steps_ = 0;
   int depth_ = 0;
 };
+
+/// The element type in `T.List[type]`, or null if the parameter is declared as anything else.
+const Syntax* list_type_of(const Script& script, const Syntax& parameter);
 
 /// For a variable that keeps its type. A literal adapts and a narrower type widens, but nothing is cut silently.
 loop::Expr widened_to(loop::Type type, const loop::Expr& value);

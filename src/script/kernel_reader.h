@@ -22,9 +22,10 @@ inline Statements items_of(const Syntax& syntax) {
 class KernelReader : ExpressionReader {
  public:
   KernelReader(const Script& script, const Definition& definition, const std::map<std::string, loop::Expr>& known,
-               std::vector<std::string>& functions, bool has_gpu)
+               const Lists& lists, std::vector<std::string>& functions, bool has_gpu)
       : ExpressionReader(script, definition, max_steps),
         known_(known),
+        lists_(lists),
         functions_(functions),
         has_gpu_(has_gpu),
         has_bindings_(mentions_binding(definition.syntax)) {}
@@ -44,6 +45,7 @@ class KernelReader : ExpressionReader {
   /// Returns the statements that follow the declarations.
   Statements read_header();
   void declare_parameter(const Syntax& syntax);
+  void declare_list(const Syntax& syntax);
   void bind_given(const loop::Expr& variable);
   /// `n = T.int64()`, `A = T.match_buffer(a, ...)` and `T.func_attr(...)`.
   bool read_declaration(const Syntax& statement);
@@ -105,6 +107,7 @@ class KernelReader : ExpressionReader {
   void read_barrier(const Syntax& call);
 
   const std::map<std::string, loop::Expr>& known_;
+  const Lists& lists_;
   std::vector<std::string>& functions_;
   const bool has_gpu_;
   const bool has_bindings_;

@@ -51,6 +51,12 @@ struct Script {
 std::vector<const Syntax*> arguments_of(const Syntax& call, std::initializer_list<std::string_view> names,
                                         size_t required);
 
+/// The list attributes of a node, by name. Their elements are constants.
+using Lists = std::map<std::string, std::vector<loop::Expr>>;
+
+/// The names of the parameters that are declared as `T.List`, in order.
+std::vector<std::string> list_parameters(const Script& script, const Definition& definition);
+
 struct Array {
   DType dtype = DType::F32;
   std::vector<loop::Expr> shape;
@@ -62,32 +68,34 @@ struct Parameter {
   loop::Expr variable;  ///< The scalar, or the address of the buffer.
   loop::Expr fallback;  ///< The default of a scalar, if it has one.
   bool is_written = false;
+  /// For a list, which is also a buffer of one axis: its elements.
+  std::optional<std::vector<loop::Expr>> items;
 
   bool is_buffer() const { return variable.dtype() == DType::Handle; }
 };
 
 struct Kernel {
-  std::vector<Parameter> parameters;
-  std::vector<loop::Expr> sizes;  ///< Each is the whole size of some buffer's axis, and not of an output's alone.
+  std::vector<Parameter> parameters;  ///< The lists come first.
+  std::vector<loop::Expr> sizes;      ///< Each is the whole size of some buffer's axis, and not of an output's alone.
   std::vector<Array> temporaries;
   /// Takes the parameters, the sizes, and the address of each temporary.
   loop::Function function;
 };
 
 /// Only the parameters and sizes.
-Kernel read_signature(const Script& script, const Definition& definition);
+Kernel read_signature(const Script& script, const Definition& definition, const Lists& lists = {});
 /// `known` has constants for sizes and scalar parameters, by name. The packed functions that the code calls are found
 /// in `functions`, or added to it.
 ///
 /// With `has_gpu`, thread bindings become launches (loop/gpu.h), and if there are any, only they touch buffers. Without
 /// it they become parallel and serial loops.
 Kernel read_kernel(const Script& script, const Definition& definition, const std::map<std::string, loop::Expr>& known,
-                   std::vector<std::string>& functions, bool has_gpu = false);
+                   std::vector<std::string>& functions, bool has_gpu = false, const Lists& lists = {});
 
 /// The result of an elementwise function as one expression. Its first parameters are the `inputs`, and the others come
-/// from the literals in `attributes`.
+/// from the literals in `attributes` and `lists`.
 loop::Expr read_elementwise(const Script& script, const Definition& definition, std::span<const loop::Expr> inputs,
-                            const std::map<std::string, loop::Expr>& attributes);
+                            const std::map<std::string, loop::Expr>& attributes, const Lists& lists);
 
 /// Reads back what `to_string` prints for functions of the loop IR. Nothing is folded, and no access is checked.
 loop::Module read_loops(std::string_view text);

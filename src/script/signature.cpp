@@ -18,7 +18,7 @@ Statements KernelReader::read_header() {
   // Only now, as a shape may name a scalar parameter that comes later.
   for (size_t i = 0; i < kernel_.parameters.size(); ++i) {
     const Syntax& type = definition.parameters()[i][0];
-    if (!type.is(Kind::Call) && !type.is(Kind::Subscript)) continue;
+    if (kernel_.parameters[i].items || (!type.is(Kind::Call) && !type.is(Kind::Subscript))) continue;
     const auto arguments = arguments_of(type, {"shape", "dtype", "align", "offset_factor", "scope"}, 1);
     match(kernel_.parameters[i], kernel_.parameters[i].name, *arguments[0], arguments[1]);
   }
@@ -31,6 +31,7 @@ Statements KernelReader::read_header() {
 }
 
 void KernelReader::declare_parameter(const Syntax& syntax) {
+  if (list_type_of(script, syntax) != nullptr) return declare_list(syntax);
   const Syntax& type = syntax[0];
   if (type.is_name("None"))
     throw syntax.error("{} needs a type, such as T.Buffer((\"n\",), \"float32\") or T.float32", syntax.text);
@@ -47,6 +48,15 @@ void KernelReader::declare_parameter(const Syntax& syntax) {
     if (!parameter.fallback.constant()) throw syntax[1].error("a default must be a constant");
   }
   bind_given(parameter.variable);
+}
+
+void KernelReader::declare_list(const Syntax& syntax) {
+  const std::vector<Expr> items = read_list(syntax, lists_);
+  const Array array{read_type(*list_type_of(script, syntax)).dtype,
+                    {Scalar::of_integer(DType::I64, std::ssize(items))}};
+  const Expr address = loop::variable(syntax.text, DType::Handle);
+  kernel_.parameters.push_back({.name = syntax.text, .type = array, .variable = address, .items = items});
+  scope.names[syntax.text] = {.value = address, .array = array, .items = items};
 }
 
 void KernelReader::bind_given(const Expr& variable) {
@@ -122,16 +132,21 @@ Expr KernelReader::read_quoted_size(const Syntax& size, bool declares_sizes) {
 }
 
 void KernelReader::check_signature() {
-  std::vector<const Parameter*> given;
   for (size_t i = 0; i < kernel_.parameters.size(); ++i) {
     const Parameter& parameter = kernel_.parameters[i];
     if (parameter.type.dtype == DType::Handle) {
       throw definition.parameters()[i].error("{} needs a T.match_buffer at the top of the function", parameter.name);
     }
+  }
+  // An operator's node has its lists as constant inputs, ahead of the others.
+  const auto is_list = [](const Parameter& parameter) { return parameter.items.has_value(); };
+  const size_t lists = std::ranges::stable_partition(kernel_.parameters, is_list).begin() - kernel_.parameters.begin();
+  std::vector<const Parameter*> given;
+  for (const Parameter& parameter : kernel_.parameters) {
     if (parameter.is_buffer()) given.push_back(&parameter);
   }
   if (!definition.op.empty()) {
-    if (given.size() <= definition.outputs) {
+    if (given.size() <= lists + definition.outputs) {
       throw definition.syntax.error("the operator needs an input buffer, and then {} for its outputs",
                                     definition.outputs);
     }

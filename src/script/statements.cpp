@@ -113,14 +113,14 @@ void KernelReader::read_with(const Syntax& context, Statements body) {
   is_first_ = outer;
 }
 
-Kernel read_signature(const Script& script, const Definition& definition) {
+Kernel read_signature(const Script& script, const Definition& definition, const Lists& lists) {
   std::vector<std::string> functions;
-  return KernelReader(script, definition, {}, functions, /*has_gpu=*/false).run(/*reads_body=*/false);
+  return KernelReader(script, definition, {}, lists, functions, /*has_gpu=*/false).run(/*reads_body=*/false);
 }
 
 Kernel read_kernel(const Script& script, const Definition& definition, const std::map<std::string, Expr>& known,
-                   std::vector<std::string>& functions, bool has_gpu) {
-  return KernelReader(script, definition, known, functions, has_gpu).run(/*reads_body=*/true);
+                   std::vector<std::string>& functions, bool has_gpu, const Lists& lists) {
+  return KernelReader(script, definition, known, lists, functions, has_gpu).run(/*reads_body=*/true);
 }
 
 }  // namespace ferrule::script

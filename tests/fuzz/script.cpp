@@ -8,7 +8,7 @@ void parse(std::string_view bytes) {
   for (const script::Definition& definition : script.definitions) {
     if (definition.is_elementwise) {
       const loop::Expr input = loop::variable("x", DType::F32);
-      script::read_elementwise(script, definition, {&input, 1}, {});
+      script::read_elementwise(script, definition, {&input, 1}, {}, {});
     } else {
       std::vector<std::string> functions;
       script::read_kernel(script, definition, {}, functions);

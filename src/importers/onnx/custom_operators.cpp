@@ -65,6 +65,8 @@ std::string kernel_skeleton(const GraphNode& node) {
     if (!is_identifier(name)) continue;
     if (std::holds_alternative<int64_t>(value)) parameters.push_back(name + ": T.int64");
     if (std::holds_alternative<float>(value)) parameters.push_back(name + ": T.float32");
+    if (std::holds_alternative<std::vector<int64_t>>(value)) parameters.push_back(name + ": T.List[T.int64]");
+    if (std::holds_alternative<std::vector<float>>(value)) parameters.push_back(name + ": T.List[T.float32]");
   }
   std::string text = fmt::format(
       "from ferrule import script as T\n\n@T.op({}, outputs={})\ndef kernel(\n    {},\n):\n    for i, j in T.grid(n, "

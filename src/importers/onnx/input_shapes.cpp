@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "importers/common/common.h"
+#include "importers/onnx/input_roles.h"
 #include "importers/onnx/ports.h"
 
 namespace ferrule::onnx {
@@ -10,6 +11,7 @@ namespace {
 struct InputSize {
   Specialisation::InputAxis axis;
   std::string name;
+  AxisRole role = AxisRole::Plain;
   SizeRange range;
   std::optional<int64_t> in_run;
 
@@ -26,7 +28,7 @@ struct InputSize {
 /// Exporters write these for a size that they know nothing about.
 bool is_placeholder(const std::string& name) { return name.empty() || name == "?" || name == "-1"; }
 
-std::vector<InputSize> sizes_of(const ValueInfo& input, const ImportOptions& options) {
+std::vector<InputSize> sizes_of(const ValueInfo& input, const InputRoles& roles, const ImportOptions& options) {
   const ffi::Any* given = run_input(options, input.name);
   const auto* ranges = options.shapes.contains(input.name) ? &options.shapes.at(input.name) : nullptr;
   if (!input.shape && ranges == nullptr && given == nullptr) {
@@ -47,6 +49,7 @@ std::vector<InputSize> sizes_of(const ValueInfo& input, const ImportOptions& opt
     const DeclaredAxis declared = input.shape ? (*input.shape)[axis] : DeclaredAxis();
     InputSize& size = sizes[axis];
     size.axis = {input.name, axis};
+    size.role = roles.of(input.name, static_cast<int64_t>(axis), std::ssize(sizes));
     if (!is_placeholder(declared.name)) size.name = declared.name;
     if (declared.size) size.range = {*declared.size, *declared.size};
     if (ranges != nullptr) size.range = (*ranges)[axis].value_or(size.range);
@@ -55,12 +58,14 @@ std::vector<InputSize> sizes_of(const ValueInfo& input, const ImportOptions& opt
   return sizes;
 }
 
-/// By name. Nothing for a name whose axes cannot all be equal.
-std::map<std::string, std::optional<InputSize>> merge_by_name(const std::vector<InputSize>& sizes) {
-  std::map<std::string, std::optional<InputSize>> merged;
+/// By name and role. Nothing for those whose axes cannot all be equal.
+using MergedSizes = std::map<std::pair<std::string, AxisRole>, std::optional<InputSize>>;
+
+MergedSizes merge_by_name(const std::vector<InputSize>& sizes) {
+  MergedSizes merged;
   for (const InputSize& size : sizes) {
     if (size.name.empty()) continue;
-    std::optional<InputSize>& shared = merged.emplace(size.name, size).first->second;
+    std::optional<InputSize>& shared = merged.try_emplace({size.name, size.role}, size).first->second;
     if (shared && !shared->merge(size)) shared.reset();
   }
   return merged;
@@ -88,20 +93,22 @@ const ffi::Any* run_input(const ImportOptions& options, const std::string& name)
   return found == options.run_inputs->end() || found->second.is_none() ? nullptr : &found->second;
 }
 
-std::map<std::string, Shape> input_shapes(const std::vector<ValueInfo>& inputs, const ImportOptions& options,
-                                          Specialisation& specialisation, GraphBuilder& graph) {
+std::map<std::string, Shape> input_shapes(const Graph& main, const std::vector<ValueInfo>& inputs,
+                                          const ImportOptions& options, Specialisation& specialisation,
+                                          GraphBuilder& graph) {
+  const InputRoles roles(main);
   std::map<std::string, Shape> shapes;
   std::vector<InputSize> sizes;
   for (const ValueInfo& input : inputs) {
     if (input.is_sequence || input.is_optional) continue;
     shapes[input.name] = {};
-    std::ranges::move(sizes_of(input, options), std::back_inserter(sizes));
+    std::ranges::move(sizes_of(input, roles, options), std::back_inserter(sizes));
   }
 
   const auto merged = merge_by_name(sizes);
   std::map<Specialisation::InputAxis, Dim> dims;
   for (const InputSize& own : sizes) {
-    const InputSize size = own.name.empty() ? own : merged.at(own.name).value_or(own);
+    const InputSize size = own.name.empty() ? own : merged.at({own.name, own.role}).value_or(own);
     Dim& dim = dims[size.axis];
     if (!dim.defined()) dim = make_dim(size, specialisation, graph);
     shapes[own.axis.first].push_back(dim);

@@ -41,7 +41,7 @@ Items add_inputs(const Graph& main, const ImportOptions& options, Specialisation
   };
   std::vector<ValueInfo> read;
   std::ranges::copy_if(main.inputs, std::back_inserter(read), is_read_at_run_time);
-  const std::map<std::string, Shape> shapes = input_shapes(read, options, specialisation, graph);
+  const std::map<std::string, Shape> shapes = input_shapes(main, read, options, specialisation, graph);
 
   Items items;
   for (size_t i = 0; i < main.inputs.size(); ++i) {

@@ -187,12 +187,13 @@ void EntryWriter::write_script_call(const Node& node) {
   const script::Script script(call.file, call.source);
   const script::Definition& definition = script.find(call.function);
   // What is known of the sizes and attributes is compiled in.
+  const script::Lists lists = ops::ScriptCall::lists(script, definition, node.inputs);
   std::map<std::string, Expr> known;
-  for (const auto& [variable, value] : call.bind(script::read_signature(script, definition), node.inputs)) {
+  for (const auto& [variable, value] : call.bind(script::read_signature(script, definition, lists), node.inputs)) {
     if (value.constant()) known[variable->name] = value;
   }
   script::Kernel kernel =
-      script::read_kernel(script, definition, known, functions_, has_gpu(target_) && options_.optimise);
+      script::read_kernel(script, definition, known, functions_, has_gpu(target_) && options_.optimise, lists);
   const Side side = loop::has_launch(kernel.function.body) ? Side::Device : Side::Host;
   if (side == Side::Host) {
     add_stop_checks(kernel.function);

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from kernel_check import kinds_of
 from one_node import Fed, check, normal, one_node, onnx_runtime, random
 
 import ferrule
@@ -121,6 +122,14 @@ def test_an_expert_that_no_token_chose_is_not_read():
     scores = Fed("n", EXPERTS, make=lambda shape, _: normal(*shape) - 100 * (np.arange(EXPERTS) == 2))
     model = ferrule.load(one_node("com.microsoft:MoE", [TOKENS, SCORES, *layers], k=2))
     assert np.isfinite(model.run({"x0": normal(30, FEATURES), "x1": scores.sample({"n": 30})})["y"]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("level", "kind"), [(0, "packed_matmul"), (4, "packed_integer_matmul")])
+def test_quantised_experts_are_multiplied_as_they_are_packed(level, kind, dtype):
+    options = {"block_size": 32, "accuracy_level": level}
+    inputs = [Fed("n", FEATURES, dtype=dtype), Fed("n", EXPERTS, dtype=dtype), *quantised_layers(options, dtype=dtype)]
+    assert kinds_of(ferrule.load(one_node("com.microsoft:QMoE", inputs, k=2, **options))).count(kind) == 2
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,37 @@ def test_sizes_of_one_name_may_differ_after_all(name, total):
     assert compiles(model) == total
 
 
+@pytest.mark.parametrize("past_name", ["past", "source", "new"])
+@pytest.mark.parametrize("placeholder", [0, 1])
+def test_a_merged_decoder_is_compiled_once(past_name, placeholder):
+    """As optimum writes one. The first step has placeholders for caches whose lengths are named after other sizes."""
+    source = parse(f"""g (float[b, new, 4] x, float[b, source, 4] encoded, float[b, source, 1] mask, bool[1] has_past,
+                          float[b, {past_name}, 4] own_keys, float[b, source, 4] source_keys)
+                      => (float[] y, float[] present_own, float[] present_source) {{
+        y, present_own, present_source = If(has_past) <
+            then_branch = later () => (float[] y1, float[] own1, float[] source1) {{
+                own1 = Concat<axis = -2>(own_keys, x)  source1 = Identity(source_keys)  y1 = Mul(source_keys, mask) }},
+            else_branch = first () => (float[] y0, float[] own0, float[] source0) {{
+                own0 = Identity(x)  source0 = Neg(encoded)  y0 = Mul(source0, mask) }}>
+    }}""")
+    model = ferrule.load(source, recompile=False)
+    feed = {"x": numbers(2, 1, 4), "encoded": numbers(2, 5, 4), "mask": numbers(2, 5, 1)}
+    own_keys = source_keys = numbers(2, placeholder, 4)
+    for step in range(3):
+        caches = {"own_keys": own_keys, "source_keys": source_keys, "has_past": np.array([step > 0])}
+        y, own_keys, source_keys = model.run(feed | caches).values()
+        np.testing.assert_array_equal(y, -feed["encoded"] * feed["mask"])
+        np.testing.assert_array_equal(own_keys, feed["x"].repeat(step + 1, 1))
+
+
+def test_a_cache_that_is_named_after_the_new_tokens_compiles_nothing():
+    source = parse("g (float[b, n] x, float[b, n] past) => (float[] present) { present = Concat<axis = 1>(past, x) }")
+    model, past = ferrule.load(source, recompile=False), numbers(2, 0)
+    for count in (3, 1, 1):
+        past = model.run({"x": numbers(2, count), "past": past})["present"]
+    assert past.tolist() == [[0, 1, 2, 0, 0], [3, 4, 5, 1, 1]]
+
+
 def test_an_initializer_that_is_also_an_input_can_be_overridden():
     model = ferrule.load(parse("g (float[2] x, float[2] w) => (float y) { y = Mul(x, w) }", w=np.float32([2, 3])))
     x = np.float32([1, 10])

@@ -270,11 +270,12 @@ def test_an_elementwise_operator_replaces_a_built_in_and_broadcasts():
 
 
 def test_the_skeleton_of_a_missing_operator_runs():
-    proto = model_of("g (float[2, 3] x) => (float[2, 3] y) { y = com.example.New <alpha = 0.5, k = 1> (x, x) }")
-    with pytest.raises(ferrule.UnsupportedError) as error:
+    proto = model_of("""g (float[2, 3] x) => (float[2, 3] y) {
+        y = com.example.New <alpha = 0.5, k = 1, pads = [1, 2], bias = [0.5]> (x, x) }""")
+    with pytest.raises(ferrule.UnsupportedError, match="register_op") as error:
         ferrule.load(proto)
     skeleton = str(error.value).split("\n\n", 1)[1]
-    assert "alpha: T.float32" in skeleton
+    assert "alpha: T.float32" in skeleton and "pads: T.List[T.int64]" in skeleton
     x = random.standard_normal((2, 3), "f")
     np.testing.assert_array_equal(ferrule.load(proto, kernels=[skeleton]).run({"x": x})["y"], x)
 
@@ -327,3 +328,51 @@ def test_numbers_of_numpy_are_constants_too():
     a = np.zeros(2, "f")
     ferrule.compile_kernel(fill)(a)
     assert a.tolist() == [0, 0.5]
+
+
+FILTER = """def f(X: T.Buffer("n"), taps: T.List[T.float32], Y: T.Buffer(("n + pads[0] + pads[1] - len(taps) + 1",)),
+        pads: T.List[T.int64] = (0, 0)):
+    for i in range(Y.shape[0]):
+        Y[i] = 0.0
+        for k in range(len(taps)):
+            if 0 <= i + k - pads[0] < n:
+                Y[i] += taps[k] * X[i + k - pads[0]]
+"""
+
+
+@pytest.mark.parametrize(("attribute", "pads"), [("", (0, 0)), (", pads = [2, 1]", (2, 1))])
+def test_a_kernel_takes_lists_for_its_shapes_and_its_loops(attribute, pads):
+    model = custom_node(FILTER, attributes=f"<taps = [1.0, -2.0, 0.5]{attribute}>", decorator="op")
+    np.testing.assert_allclose(model.run({"x": X})["y"], np.correlate(np.pad(X, pads), [1, -2, 0.5]))
+
+
+def test_an_elementwise_function_takes_lists():
+    horner = "def f(x, c: T.List[T.float32]):\n  y = 0.0\n  for i in range(len(c)): y = y * x + c[i]\n  return y"
+    y = custom_node(horner, attributes="<c = [2.0, 0.0, -1.0]>").run({"x": X})["y"]
+    np.testing.assert_array_equal(y, 2 * X * X - 1)
+
+
+@pytest.mark.parametrize(
+    ("decorator", "body", "attributes", "message"),
+    [
+        ("op", "Y[0] = c[0]", "", 'it needs the attribute "c", a list of numbers'),
+        ("op", "Y[0] = c[0]", "<c = 1>", 'the attribute "c" must be a list of numbers'),
+        ("op", "Y[0] = c[0]", '<c = ["a"]>', 'the attribute "c" must be a list of numbers'),
+        ("op", "Y[0] = c[0]", "<c = [0.5]>", "int64"),
+        ("op", "c[0] = 1", "<c = [1]>", "input"),
+        ("op", "Y[0] = c", "<c = [1]>", "c is a list, and needs an index"),
+        ("op", "for i in range(n): Y[i] = c[i]", "<c = [1, 2]>", "the index 2 is out of bounds"),
+        ("elementwise", "return x * c[2]", "<c = [1, 2]>", "the index 2 is out of bounds for c, whose length is 2"),
+        ("elementwise", "return c[T.int64(x)]", "<c = [1, 2]>", "must be known when the model is compiled"),
+    ],
+)
+def test_mistakes_with_lists(decorator, body, attributes, message):
+    tensors = "X: T.Buffer('n'), Y: T.Buffer('n')" if decorator == "op" else "x"
+    function = f"def f({tensors}, c: T.List[T.int64]):\n  {body}"
+    with pytest.raises(ferrule.Error, match=message):
+        custom_node(function, attributes=attributes, decorator=decorator).run({"x": X})
+
+
+def test_a_kernel_on_its_own_takes_no_list():
+    with pytest.raises(ferrule.InputError, match="declare a buffer instead"):
+        kernel("B[0] = c[0]", ", c: T.List[T.int64] = (1,)")

@@ -72,7 +72,11 @@ Expr in_panels(KernelWriter& kernel, const ops::WeightStack& stack, std::string 
 bool PackedPanels::suit(const Node& node) {
   const auto is_known = [](Value input) {
     const std::optional<ops::WeightStack> stack = ops::WeightStack::behind(input);
-    return stack && stack->matrices.size() > 0 && stack->matrices.dtype() == input.dtype();
+    if (!stack || stack->matrices.size() == 0) return false;
+    // Scales in half precision are widened as they are loaded.
+    const DType stored = stack->matrices.dtype();
+    return stored == input.dtype() ||
+           (input.dtype() == DType::F32 && input.rank() > 0 && accumulator_for(stored) == DType::F32);
   };
   return node.op.as<ops::PackedMatMul>() != nullptr &&
          std::ranges::all_of(std::span(node.inputs).subspan(1), is_known) && depth_of(node) > 0 &&
@@ -113,7 +117,8 @@ loop::Buffer PackedPanels::place_codes(Value codes) const {
 
 /// One for each run: floats as they are, and packed zero points as whole bytes.
 loop::Buffer PackedPanels::place_parameter(Value parameter, int64_t block_size) const {
-  const int64_t size = bytes_of(parameter.dtype());
+  const ops::WeightStack stack = *ops::WeightStack::behind(parameter);
+  const int64_t size = bytes_of(stack.matrices.dtype());
   const auto copy = [size, block_size, run_length = run_length, bits = bits](const Tensor& from, int64_t column,
                                                                              int64_t run, std::byte* to) {
     const std::byte* row = from.data() + column * from.shape()[1] * size;
@@ -125,8 +130,7 @@ loop::Buffer PackedPanels::place_parameter(Value parameter, int64_t block_size) 
     }
   };
   const std::string layout = fmt::format("runs of {} from {}-bit blocks of {}", run_length, bits, block_size);
-  return {in_panels(kernel_, *ops::WeightStack::behind(parameter), layout, tile.columns(), runs, size, copy),
-          parameter.dtype()};
+  return {in_panels(kernel_, stack, layout, tile.columns(), runs, size, copy), stack.matrices.dtype()};
 }
 
 loop::Buffer PackedPanels::words(const Expr& panel, const Expr& run) const {
