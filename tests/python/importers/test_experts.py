@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kernel_check import kinds_of
+from kernel_check import OTHER_TARGETS, assert_close, kinds_of
 from one_node import Fed, check, normal, one_node, onnx_runtime, random
 
 import ferrule
@@ -113,6 +113,24 @@ def test_shares_that_are_given(normalises):
     shares = Fed("n", EXPERTS, make=lambda shape, _: random.uniform(0.3 * normalises - 0.2, 1, shape))
     inputs = [TOKENS, SCORES, *quantised_layers({}), shares]
     check("com.microsoft:QMoE", inputs, RUNS, k=2, normalize_routing_weights=normalises)
+
+
+@pytest.mark.parametrize("op", ["MoE", "QMoE"])
+def test_every_way_to_compile_agrees_with_the_plain_pipeline(op, tmp_path):
+    layers = float_layers(CLAMPED) if op == "MoE" else quantised_layers(CLAMPED, zero_points=True)
+    source = one_node(f"com.microsoft:{op}", [TOKENS, SCORES, *layers], k=2, **CLAMPED)
+    feed = {"x0": normal(41, FEATURES), "x1": normal(41, EXPERTS)}
+    expected = ferrule.load(source, passes=[]).run(feed)["y"]
+    ferrule.load(source).save(tmp_path / "model.frl")
+    models = [ferrule.load(source, threads=3, target=target) for target in ("host", *OTHER_TARGETS)]
+    for model in (*models, ferrule.load(tmp_path / "model.frl")):
+        assert_close(model.run(feed)["y"], expected, op)
+
+
+def test_the_weights_of_the_experts_are_kept_once(tmp_path):
+    layers = float_layers(SWIGLU)
+    ferrule.load(one_node("com.microsoft:MoE", [TOKENS, SCORES, *layers], k=2, **SWIGLU)).save(tmp_path / "model.frl")
+    assert (tmp_path / "model.frl").stat().st_size < 1.5 * sum(x.nbytes for x in layers)
 
 
 def test_an_expert_that_no_token_chose_is_not_read():

@@ -167,6 +167,39 @@ def test_group_query_attention_on_the_cache_of_another_layer(new, settings):
     check_grouped(inputs, runs + ([step | {"k": step["s"]} for step in STEPS] if new else []), **settings)
 
 
+def windowed_attention(*more_inputs):
+    inputs = [*grouped_inputs(lengths=lambda sizes: sizes["ends"]), small(64, 8), small(64, 8), *more_inputs]
+    settings = {"do_rotary": 1, "local_window_size": 4, "sliding_window_cache": 1}
+    op = "com.microsoft:GroupQueryAttention"
+    return inputs, one_node(op, inputs, outputs=CACHED, num_heads=4, kv_num_heads=2, **settings)
+
+
+@pytest.mark.parametrize("more_inputs", [[], [None, Fed(1, 1, "s", "t"), normal(4)]], ids=["plain", "bias and sinks"])
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_group_query_attention_with_a_cache_of_the_window_alone(capacity, more_inputs):
+    """The rows past those in use are unspecified."""
+    inputs, source = windowed_attention(*more_inputs)
+    model, reference = ferrule.load(source, recompile=False), onnx_runtime(source)
+    steps = [(3, [3, 3]), (13, [13]), (5, [11]), (9, [30]), *((1, [total, total // 2]) for total in range(2, 18))]
+    for count, totals in steps:
+        sizes = {"b": len(totals), "s": count, "p": capacity, "t": totals[0], "ends": np.array(totals) - 1}
+        feed = {f"x{i}": item.sample(sizes) for i, item in enumerate(inputs) if isinstance(item, Fed)}
+        (y, *caches), (expected_y, *expected_caches) = model.run(feed).values(), reference(feed)
+        np.testing.assert_allclose(y, expected_y, 1e-4, 2e-5)
+        for entry, total in enumerate(totals):
+            used = total if total <= capacity else 4 + (total - 4) % (capacity - 3)
+            for cache, expected in zip(caches, expected_caches, strict=True):
+                assert cache.shape == expected.shape
+                np.testing.assert_allclose(cache[entry, :, :used], expected[entry, :, :used], 1e-4, 2e-5)
+
+
+def test_a_cache_that_is_smaller_than_its_window_is_refused():
+    inputs, source = windowed_attention()
+    sizes = {"b": 1, "s": 1, "p": 3, "t": 2, "ends": [1]}
+    with pytest.raises(ferrule.InputError, match="room for 3 positions, and the window has 4"):
+        ferrule.load(source).run({f"x{i}": item.sample(sizes) for i, item in enumerate(inputs[:7])})
+
+
 def test_group_query_attention_with_given_positions():
     inputs = [*grouped_inputs(), small(32, 8), small(32, 8), integers("b", "s", high=16, dtype=np.int64)]
     check_grouped(inputs, PROMPTS + STEPS, do_rotary=1)

@@ -1,3 +1,5 @@
+#include <optional>
+
 #include "importers/onnx/operators/building_blocks.h"
 #include "importers/onnx/operators/quantization.h"
 #include "loop/simplify.h"
@@ -275,6 +277,50 @@ Value updated_cache(Value past, Value fresh, const Positions& positions, const D
   return select(fresh_row < 0, pad(past, Shape(4, 0), {0, 0, capacity - cached, 0}, scalar_like(past, 0)), after_past);
 }
 
+/// A cache of fixed capacity that holds at least the latest window of positions, from its first row on. When it is full
+/// it drops at once all those that the next query cannot see.
+class WindowedCache {
+ public:
+  WindowedCache(const NodeContext& node, const Positions& positions, const Dim& new_keys)
+      : capacity_(node.input(3).dim(2)), window_(node.integer("local_window_size", -1)) {
+    if (window_ < 1) throw model_error("`sliding_window_cache` needs a positive `local_window_size`");
+    const Value lengths = require(positions.lengths, capacity_ >= window_,
+                                  "the cache has room for {} positions, and the window has {}", {capacity_, window_});
+    dropped_before_ = dropped_of(select(size_like(lengths, new_keys) > 0, positions.first, lengths));
+    dropped_now_ = dropped_of(lengths) - dropped_before_;
+    rows_ = {capacity_ + new_keys, lengths - dropped_before_, positions.first - dropped_before_};
+  }
+
+  /// The positions as rows of the cache, while it has room for the new keys as well.
+  const Positions& rows() const { return rows_; }
+  /// The columns for those rows, of a bias that has one for every position.
+  Value bias_for_rows(Value bias) const { return from_row(bias, 3, dropped_before_, rows_.total); }
+  /// What the next step is given of those rows.
+  Value kept(Value cache) const { return from_row(cache, 2, dropped_now_, capacity_); }
+
+ private:
+  Value dropped_of(Value length) const {
+    const Value at_once = size_like(length, capacity_ - window_ + 1);
+    return max(length - size_like(length, window_), 0) / at_once * at_once;
+  }
+
+  static Value from_row(Value x, int64_t axis, Value first, const Dim& count) {
+    require_rank(x, 4, "the bias");
+    Shape shape = x.shape();
+    shape[0] = first.dim(0);
+    x = broadcast(x, shape);
+    shape[axis] = count;
+    const Value rows = AttentionBias::per_batch(first) + along_axis(iota(x.builder(), count), axis, 4);
+    return gather_elements(x, broadcast(rows, shape), axis);
+  }
+
+  Dim capacity_;
+  int64_t window_;
+  Value dropped_before_;
+  Value dropped_now_;
+  Positions rows_;
+};
+
 /// A softmax in which each head has one more score, which takes its share and belongs to no key.
 Value softmax_with_sink(Value scores, Value sinks) {
   const Value sink = sinks ? along_axis(cast(sinks, scores.dtype()), 1, 4) : scalar_like(scores, 0);
@@ -282,9 +328,9 @@ Value softmax_with_sink(Value scores, Value sinks) {
   return slice_axis(softmax(all, -1), 3, 0, scores.dim(3));
 }
 
-Value grouped_bias(const NodeContext& node, const Projections& heads, const Positions& positions) {
+Value grouped_bias(const NodeContext& node, const Projections& heads, const Positions& positions, Value given) {
   AttentionBias bias(heads.queries, heads.keys);
-  if (const Value given = node.optional_input(10)) {
+  if (given) {
     bias.add(pad(given, Shape(4, 0), {0, 0, 0, heads.keys.dim(2) - given.dim(3)}, scalar_like(given, 0)));
   }
   bias.allow(bias.key_positions() < AttentionBias::per_batch(positions.lengths));
@@ -312,7 +358,6 @@ Value checked_lengths(Value last_keys, const Dim& total) {
 
 Values convert_group_query_attention(const NodeContext& node) {
   refuse_if(node.optional_input(12) || node.optional_input(13), "a quantised cache");
-  refuse_if(node.flag("sliding_window_cache"), "`sliding_window_cache`");
   refuse_if(static_cast<bool>(node.optional_input(16)), "`query_seqlens`");
   refuse_if(node.has_output(3), "the output of scores");
 
@@ -324,11 +369,15 @@ Values convert_group_query_attention(const NodeContext& node) {
   const Positions positions{total, lengths, first};
 
   Projections heads = grouped_inputs(node, positions);
-  heads.keys = updated_cache(node.optional_input(3), heads.keys, positions, fresh);
-  heads.values = updated_cache(node.optional_input(4), heads.values, positions, fresh);
+  std::optional<WindowedCache> windowed;
+  if (node.flag("sliding_window_cache")) windowed.emplace(node, positions, heads.keys.dim(2));
+  const Positions& rows = windowed ? windowed->rows() : positions;
+  heads.keys = updated_cache(node.optional_input(3), heads.keys, rows, fresh);
+  heads.values = updated_cache(node.optional_input(4), heads.values, rows, fresh);
 
   const Attention settings{node.real("scale", 0), node.real("softcap", 0)};
-  const Value bias = grouped_bias(node, heads, positions);
+  const Value given = node.optional_input(10);
+  const Value bias = grouped_bias(node, heads, rows, given && windowed ? windowed->bias_for_rows(given) : given);
   Value y;
   if (const Value sinks = node.optional_input(11); sinks || node.integer("smooth_softmax", 0) == 1) {
     const Value scores = Attention::biased(settings.capped(settings.scores(heads.queries, heads.keys)), bias);
@@ -337,6 +386,7 @@ Values convert_group_query_attention(const NodeContext& node) {
     y = attention(settings, heads.queries, heads.keys, heads.values, bias);
   }
   y = without_empty_windows(merge_heads(y), positions, node.integer("local_window_size", -1));
+  if (windowed) return {y, windowed->kept(heads.keys), windowed->kept(heads.values)};
   return {y, heads.keys, heads.values};
 }
 
