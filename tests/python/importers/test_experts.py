@@ -39,12 +39,18 @@ def quantised_layers(options, zero_points=False, dtype=np.float32):
     return [*layers, None, None, None, *zeros, None]
 
 
-def check_roughly(op, inputs, tolerance, **options):
-    """For where ONNX Runtime rounds the input or the hidden layer."""
-    source = one_node(op, inputs, **options)
+def dequantised(codes, scales, bits):
+    digits = np.unpackbits(codes, axis=-1, bitorder="little").reshape(*codes.shape[:-1], -1, bits)
+    numbers = (digits @ 2.0 ** np.arange(bits) - 2 ** (bits - 1)).astype(np.float32)
+    return numbers * scales.repeat(numbers.shape[-1] // scales.shape[-1], -1)
+
+
+def error_between(inputs, source, reference):
+    """The length of the difference as a share of that of ONNX Runtime's result, for where one of the two rounds."""
     feed = {"x0": inputs[0].sample({"n": 20}), "x1": inputs[1].sample({"n": 20})}
-    [actual], [expected] = ferrule.load(source).run(feed).values(), onnx_runtime(source)(feed)
-    np.testing.assert_allclose(actual, expected, atol=tolerance * abs(expected).max(), strict=True)
+    [actual], [expected] = ferrule.load(source).run(feed).values(), onnx_runtime(reference)(feed)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    return np.linalg.norm(actual.astype(float) - expected) / np.linalg.norm(expected.astype(float))
 
 
 ACTIVATIONS = [{}, *({"activation_type": name} for name in ("gelu", "silu", "identity")), SWIGLU, CLAMPED]
@@ -91,10 +97,15 @@ def test_quantised_experts(bits, block_size, zero_points):
     check("com.microsoft:QMoE", [TOKENS, SCORES, *quantised_layers(options, zero_points)], RUNS, k=2, **options)
 
 
-@pytest.mark.parametrize(("bits", "level"), [(2, 0), (8, 0), (4, 4)])
-def test_blocks_whose_input_onnx_runtime_rounds(bits, level):
+@pytest.mark.parametrize(("bits", "level", "error"), [(2, 0, 1e-5), (8, 0, 1e-5), (4, 4, 2e-2)])
+def test_blocks_whose_input_onnx_runtime_rounds(bits, level, error):
+    """So they are compared with its float experts."""
     options = SWIGLU | {"expert_weight_bits": bits, "block_size": 32, "accuracy_level": level}
-    check_roughly("com.microsoft:QMoE", [TOKENS, SCORES, *quantised_layers(options, True)], 1e-2, k=2, **options)
+    layers = quantised_layers(options)
+    exact = [x for i in (0, 3) for x in (dequantised(layers[i], layers[i + 1], bits), layers[i + 2])]
+    source = one_node("com.microsoft:QMoE", [TOKENS, SCORES, *layers], k=2, **options)
+    reference = one_node("com.microsoft:MoE", [TOKENS, SCORES, *exact], k=2, normalize_routing_weights=1, **SWIGLU)
+    assert error_between([TOKENS, SCORES], source, reference) < error
 
 
 HALF = [Fed("n", FEATURES, dtype=np.float16), Fed("n", EXPERTS, dtype=np.float16)]
@@ -105,7 +116,8 @@ HALF = [Fed("n", FEATURES, dtype=np.float16), Fed("n", EXPERTS, dtype=np.float16
 def test_quantised_experts_in_float16(bits, normalises):
     options = SWIGLU | {"expert_weight_bits": bits, "block_size": 32, "weights_prepacked": 0}
     inputs = [*HALF, *quantised_layers(options, dtype=np.float16)]
-    check_roughly("com.microsoft:QMoE", inputs, 3e-3, k=2, normalize_routing_weights=normalises, **options)
+    source = one_node("com.microsoft:QMoE", inputs, k=2, normalize_routing_weights=normalises, **options)
+    assert error_between(inputs, source, source) < 2e-3
 
 
 @pytest.mark.parametrize("normalises", [0, 1])
