@@ -46,9 +46,13 @@ class Contestant:
         start: Start = self._await_reply()
         return start
 
-    def take_turn(self) -> float:
+    def switch_to(self, path: Path, feed: Feed) -> list[Array]:
+        """Loads another model in place of this one, which spares importing the engine again, and gives its outputs."""
+        return list(self._ask(("load", path, feed)))
+
+    def take_turn(self, seconds: float = TURN_SECONDS) -> float:
         """The best time, in seconds, of a short series of runs."""
-        return float(self._ask("turn"))
+        return float(self._ask(("turn", seconds)))
 
     def run_once(self) -> list[Array]:
         """The outputs of one more run."""
@@ -63,7 +67,7 @@ class Contestant:
         self._process.join()
         self._connection.close()
 
-    def _ask(self, request: str) -> Any:
+    def _ask(self, request: str | tuple[Any, ...]) -> Any:
         self._signal(signal.SIGCONT)
         self._connection.send(request)
         return self._await_reply()
@@ -97,8 +101,12 @@ def _serve(connection: Connection, import_engine: Callable[[], Engine], path: Pa
         connection.send(Start(engine.version, loaded - imported, answered - began, _peak_bytes(), outputs))
         while True:
             match connection.recv():
-                case "turn":
-                    connection.send(_best_time(run, feed))
+                case "load", other_path, other_feed:
+                    run = engine.load(other_path, threads)
+                    feed = {name: engine.upload(array) for name, array in other_feed.items()}
+                    connection.send(list(map(engine.download, run(feed))))
+                case "turn", seconds:
+                    connection.send(_best_time(run, feed, seconds))
                 case "run":
                     connection.send(list(map(engine.download, run(feed))))
                 case "limit":
@@ -108,9 +116,9 @@ def _serve(connection: Connection, import_engine: Callable[[], Engine], path: Pa
         connection.send(EngineError(f"{type(error).__name__}: {error}"))
 
 
-def _best_time(run: Run, feed: Feed) -> float:
+def _best_time(run: Run, feed: Feed, seconds: float) -> float:
     times: list[float] = []
-    deadline = perf_counter() + TURN_SECONDS
+    deadline = perf_counter() + seconds
     while len(times) < LEAST_RUNS_PER_TURN or perf_counter() < deadline:
         began = perf_counter()
         run(feed)
