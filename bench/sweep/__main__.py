@@ -21,6 +21,7 @@ from bench.race import Entry, Race
 from bench.sweep.case import Case, Sizes
 from bench.sweep.cases import CASES
 
+FORMS = ["static", "dynamic"]
 TURN_SECONDS = 0.01
 # A shorter run mostly times the call from Python, so it does not count as a loss.
 LEAST_TELLING_SECONDS = 20e-6
@@ -107,7 +108,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.sweep", description=__doc__)
     parser.add_argument("patterns", nargs="*", help="only cases whose family/name matches a regular expression")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--shapes", nargs="+", choices=["static", "dynamic"], default=["static", "dynamic"])
+    parser.add_argument("--shapes", choices=FORMS, help="only this form of each case")
     parser.add_argument("--draw", type=int, metavar="SEED", help="draw fresh sizes from this seed")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--target", default="host", help="Ferrule's target")
@@ -122,13 +123,14 @@ def main(argv: list[str] | None = None) -> int:
         print(*names, sep="\n")
         return 0
 
+    forms = [arguments.shapes] if arguments.shapes else FORMS
     results: list[Result] = []
     with closing(Processes(arguments.threads, arguments.target)) as processes:
         for name in names:
             if sys.stderr.isatty():
                 print(name, file=sys.stderr)
             case = CASES[name] if arguments.draw is None else CASES[name].redrawn(arguments.draw)
-            results += [run_case(name, case, shapes, processes, arguments.rounds) for shapes in arguments.shapes]
+            results += [run_case(name, case, shapes, processes, arguments.rounds) for shapes in forms]
     results.sort(key=lambda result: result.speedup or 0)
     if arguments.json:
         settings = {"threads": arguments.threads, "target": arguments.target, "draw": arguments.draw}

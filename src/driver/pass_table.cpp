@@ -102,6 +102,7 @@ constexpr auto pass_table = [] {
     {"fold-constants",              Primitives, ByDefault,  call<driver::fold_constants>},
     {"simplify-algebra",            Primitives, ByDefault,  call<simplify_algebra>},
     {"fold-padding",                Primitives, ByDefault,  call<fold_padding>},
+    {"separate-windows",            Primitives, ByDefault,  call<separate_windows>},
     // Its operands are now constants, with no transpose in between. The next pass folds the new biases.
     {"fold-affine",                 Primitives, ByDefault,  call<fold_affine>},
     {"fold-constants",              Primitives, ByDefault,  call<driver::fold_constants>},

@@ -52,6 +52,9 @@ void CheckIndices::emit(ProcedureWriter& writer, const Stored& result, const Ope
   });
 }
 
+Expr CheckIndices::accepts(const Expr& index) const { return is_valid(index, size); }
+Expr CheckIndices::position_of(const Expr& index) const { return from_start(index, size); }
+
 TensorType Gather::infer(Inference& inference, const TensorType& x, const TensorType& indices) const {
   require_indexable(inference, x, indices, axis);
   Shape shape = x.shape;
@@ -95,12 +98,20 @@ void Scatter::emit(ProcedureWriter& writer, const Stored& result, const Operand&
   loop::Builder& code = writer.code;
   writer.for_each(x.shape, {}, [&](const Index& at) { code.store(result.buffer(), result.offset(at), x(at)); });
   writer.for_each(updates.shape, axis, [&](const Index& at) {
-    Index target = at;
-    target[axis] = code.let("index", held_inside(indices(at), x.shape[axis]));
-    const auto operation = loop::operation_named(combine);
-    code.store(result.buffer(), result.offset(target),
-               operation ? loop::apply(*operation, {result(target), updates(at)}) : updates(at));
+    Index target = destination(at, indices, x.shape);
+    target[axis] = code.let("index", target[axis]);
+    code.store(result.buffer(), result.offset(target), combined(result(target), updates(at)));
   });
+}
+
+Index Scatter::destination(Index at, const Operand& indices, const Shape& shape) const {
+  at[axis] = held_inside(indices(at), shape[axis]);
+  return at;
+}
+
+Expr Scatter::combined(const Expr& element, const Expr& update) const {
+  const auto operation = loop::operation_named(combine);
+  return operation ? loop::apply(*operation, {element, update}) : update;
 }
 
 Value check_indices(Value indices, const Dim& size) {

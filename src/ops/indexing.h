@@ -14,6 +14,8 @@ struct CheckIndices {
 
   TensorType infer(Inference& inference, const TensorType& indices) const;
   void emit(ProcedureWriter& writer, const Stored& result, const Operand& indices) const;
+  loop::Expr accepts(const loop::Expr& index) const;
+  loop::Expr position_of(const loop::Expr& index) const;
 };
 
 /// y[i..., j..., k...] = x[i..., indices[j...], k...]
@@ -48,6 +50,9 @@ struct Scatter {
                    const TensorType& updates) const;
   void emit(ProcedureWriter& writer, const Stored& result, const Operand& x, const Operand& indices,
             const Operand& updates) const;
+  /// Where the update at `at` goes, in a result of this shape.
+  Index destination(Index at, const Operand& indices, const Shape& shape) const;
+  loop::Expr combined(const loop::Expr& element, const loop::Expr& update) const;
 };
 
 /// Indices of any integer type as int64 in [0, size). Those from a user's model or data always come through here.

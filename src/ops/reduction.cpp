@@ -48,7 +48,7 @@ void Scan::emit(ProcedureWriter& writer, const Stored& result, const Operand& x)
   Shape lines = x.shape;
   lines[axis] = 1;
   writer.for_each(lines, {}, [&](Index at) {
-    const Expr total = code.local("total", identity_element(combine, is_float(x.dtype) ? DType::F64 : x.dtype));
+    const Expr total = code.local("total", identity_element(combine, accumulator(x.dtype)));
     code.repeat("k", x.shape[axis], [&](const Expr& k) {
       at[axis] = k;
       code.assign(total, loop::apply(combine, {total, loop::cast(total.dtype(), x(at))}));

@@ -29,6 +29,7 @@ struct Scan {
 
   TensorType infer(Inference& inference, const TensorType& x) const;
   void emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const;
+  static DType accumulator(DType dtype) { return is_float(dtype) ? DType::F64 : dtype; }
 };
 
 /// The logarithm of the running sum of exp(x) along one axis, with no overflow on the way.

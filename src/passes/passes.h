@@ -53,6 +53,9 @@ Program fold_constants(const Program& program, const Evaluator& evaluator);
 /// Zeros put around the input of a convolution become its padding.
 Program fold_padding(const Program& program);
 
+/// Takes a large pooling window one axis at a time.
+Program separate_windows(const Program& program);
+
 /// A constant scale or shift after a convolution or matmul moves into its weights and bias. Batch norm is both.
 Program fold_affine(const Program& program);
 

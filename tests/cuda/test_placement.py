@@ -122,12 +122,12 @@ def test_a_weight_can_be_read_on_both_sides():
     text = """m (float[300] x) => (float[] y, float[] z) {
         y = Add (x, w)
         angle = Mul (x, w)
-        z = Atan (angle)
+        z = Mod <fmod = 1> (angle, w)
     }"""
     assert agree(text, (normal(300),), w=normal(300)) == ["elementwise", "elementwise on host"]
 
 
-@pytest.mark.parametrize(("dtype", "body"), [("f64", "exp(x)"), ("f32", "tan(x)"), ("f32", "trunc_mod(x, f32(0.3))")])
+@pytest.mark.parametrize(("dtype", "body"), [("f64", "exp(x)"), ("f32", "trunc_mod(x, f32(0.3))")])
 def test_what_needs_the_c_library_runs_on_the_host(dtype, body):
     check(f"x: {dtype}[n]", body, "elementwise on host", n=[300])
 
@@ -135,9 +135,9 @@ def test_what_needs_the_c_library_runs_on_the_host(dtype, body):
 @pytest.mark.parametrize(
     ("body", "kinds"),
     [
-        ('atan(matmul(x, w, "ab,bc->ac"))', "matmul, elementwise on host"),
-        ('matmul(x, atan(w), "ab,bc->ac")', "elementwise on host, matmul"),
-        ('add(atan(x), matmul(x, w, "ab,bc->ac"))', "elementwise on host, matmul"),
+        ('trunc_mod(matmul(x, w, "ab,bc->ac"), f32(99))', "matmul, elementwise on host"),
+        ('matmul(x, trunc_mod(w, f32(0.3)), "ab,bc->ac")', "elementwise on host, matmul"),
+        ('add(trunc_mod(x, f32(0.3)), matmul(x, w, "ab,bc->ac"))', "elementwise on host, matmul"),
     ],
 )
 def test_a_product_stays_on_the_gpu_beside_such_a_function(body, kinds):

@@ -64,6 +64,39 @@ Dim in_int64(const loop::Expr& narrow) {
   return loop::apply(narrow.operation(), {in_int64(narrow.operand(0)), in_int64(narrow.operand(1))});
 }
 
+Value positions_along(Value x, int64_t axis) {
+  return ops::along_axis(ops::iota(x.builder(), x.dim(axis)), axis, x.rank());
+}
+
+/// Int32s that are the larger the more extreme an element is. Every NaN has the same, highest one, and -0 has that of
+/// 0. No step is used twice, so that all of them fuse into a reduction.
+Value ranks_of(loop::Operation extreme, Value x) {
+  const bool is_max = extreme == loop::Operation::Max;
+  if (is_integer(x.dtype())) return is_max ? ops::cast(x, DType::I32) : ~ops::cast(x, DType::I32);
+  constexpr int32_t first_nan = 0x7f800001;
+  const Value magnitude = ops::min(ops::bitcast(ops::abs(x), DType::I32), first_nan);
+  const Value minus_magnitude = (is_max ? INT32_MIN : 0) - ops::bitcast(x, DType::I32);
+  return ops::select(is_max ? x < 0 : x > 0, minus_magnitude, magnitude);
+}
+
+/// One reduction, of int64 keys that hold an element's rank above its position.
+Value position_by_keys(loop::Operation extreme, Value x, int64_t axis, bool last) {
+  const int64_t room = bits_of(x.dtype()) < 32 ? loop::max_size : int64_t{1} << 32;
+  const Value ranks = ops::cast(last ? ranks_of(extreme, x) : ~ranks_of(extreme, x), DType::I64);
+  const Value keys = ranks * static_cast<double>(room) + positions_along(x, axis);
+  const Value best = last ? ops::reduce_max(keys, {axis}) : ops::reduce_min(keys, {axis});
+  return ops::require(best & ops::scalar_like(best, static_cast<double>(room - 1)), x.dim(axis) <= room,
+                      "axis {} has {} elements, and at most {} can be searched", {axis, x.dim(axis), room});
+}
+
+/// Two reductions: for the extreme, and for where it is.
+Value position_by_search(loop::Operation extreme, Value x, int64_t axis, bool last) {
+  Value is_extreme = ops::equal(x, ops::reduce(extreme, x, {axis}));
+  if (is_float(x.dtype())) is_extreme = is_extreme | ops::not_equal(x, x);
+  return last ? ops::reduce_max(ops::select(is_extreme, positions_along(x, axis), 0), {axis})
+              : ops::reduce_min(ops::select(is_extreme, positions_along(x, axis), loop::max_size), {axis});
+}
+
 }  // namespace
 
 Dim without_narrowing(const Dim& size) {
@@ -172,11 +205,9 @@ Values top_k(Value x, const Dim& k, int64_t axis, bool largest) {
 }
 
 Value position_of(loop::Operation extreme, Value x, int64_t axis, bool last) {
-  Value is_extreme = ops::equal(x, ops::reduce(extreme, x, {axis}));
-  if (is_float(x.dtype())) is_extreme = is_extreme | ops::not_equal(x, x);
-  const Value positions = ops::along_axis(ops::iota(x.builder(), x.dim(axis)), axis, x.rank());
-  const Value position = last ? ops::reduce_max(ops::select(is_extreme, positions, 0), {axis})
-                              : ops::reduce_min(ops::select(is_extreme, positions, loop::max_size), {axis});
+  const DType dtype = x.dtype();
+  const bool has_rank = dtype == DType::F32 || dtype == DType::I32 || (is_integer(dtype) && bits_of(dtype) <= 16);
+  const Value position = (has_rank ? position_by_keys : position_by_search)(extreme, x, axis, last);
   return ops::require(position, x.dim(axis) > 0 || product(position.shape()) == 0, "axis {} is empty", {axis});
 }
 

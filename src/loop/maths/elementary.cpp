@@ -19,6 +19,7 @@ namespace {
 
 using std::numbers::ln2;
 using std::numbers::log2e;
+using std::numbers::pi;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
@@ -39,6 +40,13 @@ constexpr std::array erf_exponent = {-1.12837923,     -0.636613667,   -0.1028416
 /// sin(r) / r in powers of r^2, for |r| <= pi / 2.
 constexpr std::array sine_series = {0.99999999469620815, -0.16666656689154333, 0.008333025210493377,
                                     -0.00019807422451612874, 2.601909579528572e-06};
+/// (atan(t) / t - 1) / t^2 in powers of t^2, for |t| <= 1.
+constexpr std::array atan_tail = {-0.333331525,  0.199937686,  -0.142110243,  0.106658928,
+                                  -0.0755199343, 0.0432094261, -0.0163665209, 0.00292035984};
+/// The same for asin, and |t| <= 1 / 2.
+constexpr std::array asin_tail = {0.166667521, 0.0749530941, 0.0454691499, 0.0241847783, 0.0421583056};
+/// The same for sinh, and |t| <= 1.
+constexpr std::array sinh_tail = {0.166666672, 0.00833331048, 0.000198428956, 2.78221319e-06};
 /// log2((1 + s) / (1 - s)) / s in powers of s^2, for |s| <= 0.1716.
 constexpr std::array log2_series = {2.8853900817901388, 0.96179667326822638, 0.57708359857090796, 0.41167193456781542,
                                     0.34074410362573576};
@@ -51,6 +59,11 @@ Expr polynomial(const Expr& x, std::span<const double> coefficients) {
   Expr sum = constant(x.type(), coefficients.back());
   for (size_t i = coefficients.size() - 1; i-- > 0;) sum = multiply_add(sum, x, coefficients[i]);
   return sum;
+}
+
+/// t + t^3 * tail(t^2)
+Expr odd_series(const Expr& t, const Expr& square, std::span<const double> tail) {
+  return multiply_add(polynomial(square, tail) * square, t, t);
 }
 
 bool is_single(const Expr& x) { return x.dtype() == DType::F32; }
@@ -88,6 +101,16 @@ Expr exp_of_remainder(const Expr& x, const Expr& n, double scale = 1) {
   return polynomial(r, series);
 }
 
+/// scale * e^x, for a scale of 1 or 1 / 2.
+Expr scaled_exp(const Expr& x, double scale) {
+  // 2^n is applied in two halves, which reach both the subnormal numbers and overflow. At the lower bound the halves
+  // are zero, so the -infinity of a masked softmax never takes the processor's slow path for underflow.
+  const Expr bounded = clamp(x, -176.0, 90.0);
+  const Nearest n(bounded, log2e, 2 * 127);
+  const Expr half = n.biased >> 1;
+  return exp_of_remainder(bounded, n.real, scale) * power_of_two(half) * power_of_two(n.biased - half);
+}
+
 /// e^x - 1 for -87 < x <= 0, with a small relative error near 0.
 Expr exp_minus_one(const Expr& x) {
   const Nearest n(x, log2e, 127);
@@ -112,6 +135,26 @@ struct Split {
 /// A logarithm of `x`, given what it is for positive finite numbers.
 Expr with_log_limits(const Expr& x, const Expr& ordinary) {
   return select(x > 0.0, select(x < infinity, ordinary, x), select(x == 0.0, constant(x.type(), -infinity), nan));
+}
+
+/// ln(1 + u). The second term makes up for what the addition rounds away.
+Expr log_one_plus(const Expr& u) {
+  const Expr sum = u + 1.0;
+  return float32::log(sum) + select(sum < infinity, (u - (sum - 1.0)) / sum, 0.0);
+}
+
+/// ln(1 + near), or ln(2 * a) where `a` is so large that the square in `near` could overflow.
+Expr inverse_hyperbolic(const Expr& a, const Expr& near) {
+  const Expr is_far = a > 0x1p32;
+  return log_one_plus(select(is_far, a, near)) + select(is_far, constant(a.type(), ln2), 0.0);
+}
+
+/// asin(a) for 0 <= a <= 1 / 2, and acos(a) above that, where asin is too steep for a polynomial.
+Expr arc_from_nearer_end(const Expr& a) {
+  const Expr is_steep = a > 0.5;
+  const Expr square = select(is_steep, (1.0 - a) * 0.5, a * a);
+  const Expr arc = odd_series(select(is_steep, apply(Operation::Sqrt, {square}), a), square, asin_tail);
+  return select(is_steep, arc + arc, arc);
 }
 
 Expr any_lane(const Expr& condition) {
@@ -148,7 +191,7 @@ Expr far_sine(const Expr& x, bool is_cosine) {
   const Expr angle =
       m * bits_of_inverse_pi(offset + 32) + (m * (bits_of_inverse_pi(offset) & int64_t{0xffffffff}) >> 32);
   const Expr turned = is_cosine ? angle + quarter_turn : select(x < 0.0, 0 - angle, angle);
-  const Expr r = cast(DType::F64, bitcast(DType::I64, turned << 1)) * (std::numbers::pi * 0x1p-64);
+  const Expr r = cast(DType::F64, bitcast(DType::I64, turned << 1)) * (pi * 0x1p-64);
   return select(abs(x) < infinity, sine_after(bitcast(DType::I64, (turned + quarter_turn) >> 63), r), nan);
 }
 
@@ -160,7 +203,7 @@ Expr sine_or_cosine(Operation operation, const Expr& x) {
   const bool is_cosine = operation == Operation::Cos;
 
   // cos(x) = sin(x + pi / 2)
-  const Nearest n(is_cosine ? wide + std::numbers::pi / 2 : wide, std::numbers::inv_pi, 0);
+  const Nearest n(is_cosine ? wide + pi / 2 : wide, std::numbers::inv_pi, 0);
   const Expr half_turns = is_cosine ? n.real - 0.5 : n.real;
   const Expr near = sine_after(n.biased, multiply_add(half_turns, -pi_low, multiply_add(half_turns, -pi_high, wide)));
 
@@ -186,14 +229,7 @@ Expr sigmoid_from_exp(const Expr& x, const Expr& decay) { return select(x < 0.0,
 
 namespace float32 {
 
-Expr exp(const Expr& x) {
-  // 2^n is applied in two halves, which reach both the subnormal numbers and overflow. At the lower bound the halves
-  // are zero, so the -infinity of a masked softmax never takes the processor's slow path for underflow.
-  const Expr bounded = clamp(x, -176.0, 89.0);
-  const Nearest n(bounded, log2e, 2 * 127);
-  const Expr half = n.biased >> 1;
-  return exp_of_remainder(bounded, n.real) * power_of_two(half) * power_of_two(n.biased - half);
-}
+Expr exp(const Expr& x) { return scaled_exp(x, 1); }
 
 Expr log(const Expr& x) {
   const Expr is_subnormal = x < 0x1p-126;
@@ -222,6 +258,50 @@ Expr sigmoid(const Expr& x) {
 
 Expr sin(const Expr& x) { return sine_or_cosine(Operation::Sin, x); }
 Expr cos(const Expr& x) { return sine_or_cosine(Operation::Cos, x); }
+Expr tan(const Expr& x) { return sin(x) / cos(x); }
+
+Expr asin(const Expr& x) {
+  const Expr arc = arc_from_nearer_end(abs(x));
+  return copy_sign(select(abs(x) > 0.5, pi / 2 - arc, arc), x);
+}
+
+Expr acos(const Expr& x) {
+  const Expr arc = arc_from_nearer_end(abs(x));
+  return select(abs(x) > 0.5, select(x < 0.0, pi - arc, arc), pi / 2 - copy_sign(arc, x));
+}
+
+Expr atan(const Expr& x) {
+  const Expr a = abs(x);
+  const Expr t = select(a > 1.0, 1.0 / a, a);
+  const Expr arc = odd_series(t, t * t, atan_tail);
+  return copy_sign(select(a > 1.0, pi / 2 - arc, arc), x);
+}
+
+Expr sinh(const Expr& x) {
+  const Expr a = abs(x);
+  const Expr half = scaled_exp(a, 0.5);
+  return copy_sign(select(a < 1.0, odd_series(a, a * a, sinh_tail), half - 0.25 / half), x);
+}
+
+Expr cosh(const Expr& x) {
+  const Expr half = scaled_exp(abs(x), 0.5);
+  return half + 0.25 / half;
+}
+
+Expr asinh(const Expr& x) {
+  const Expr a = abs(x);
+  return copy_sign(inverse_hyperbolic(a, a + a * a / (apply(Operation::Sqrt, {multiply_add(a, a, 1.0)}) + 1.0)), x);
+}
+
+Expr acosh(const Expr& x) {
+  const Expr t = x - 1.0;
+  return select(x < 1.0, nan, inverse_hyperbolic(x, t + apply(Operation::Sqrt, {multiply_add(t, t, t + t)})));
+}
+
+Expr atanh(const Expr& x) {
+  const Expr a = abs(x);
+  return copy_sign(log_one_plus((a + a) / (1.0 - a)) * 0.5, x);
+}
 
 Expr pow(const Expr& x, const Expr& y) {
   if (const auto known = uniform_constant(y)) {

@@ -83,9 +83,18 @@ Expr expand_float32(const Expr& node) {
     case Sigmoid: return float32::sigmoid(x);
     case Sin: return float32::sin(x);
     case Cos: return float32::cos(x);
+    case Tan: return float32::tan(x);
+    case Asin: return float32::asin(x);
+    case Acos: return float32::acos(x);
+    case Atan: return float32::atan(x);
+    case Sinh: return float32::sinh(x);
+    case Cosh: return float32::cosh(x);
+    case Asinh: return float32::asinh(x);
+    case Acosh: return float32::acosh(x);
+    case Atanh: return float32::atanh(x);
     case Pow: return float32::pow(x, node.operand(1));
     case TruncMod: return compute_in(DType::F64, node);
-    default: return is_transcendental(node.operation()) ? compute_in(DType::F64, node) : Expr();
+    default: return {};
   }
 }
 

@@ -37,8 +37,10 @@ Value through_reduce(const Reduce& op, Value x, const Axes& p) {
 
 Value through_window(const ReduceWindow& op, Value x, const Axes& p) {
   const Axes undo = inverse_permutation(p);
-  // Pooling runs on vectors along the last axis, so the window is kept off that.
-  if (op.window.back() == 1 && op.window[undo.back()] != 1) return {};
+  // Pooling runs on vectors along the last axis, so the window is kept off that unless the channels are too few to
+  // fill them, and neighbouring windows can.
+  const bool is_better_across = x.dim(p.back())->bounds.max <= 4 && op.strides[undo.back()] == 1;
+  if (op.window.back() == 1 && op.window[undo.back()] != 1 && !is_better_across) return {};
   return transpose(reduce_window({op.combine, permuted(op.window, undo), permuted(op.strides, undo),
                                   permuted(op.dilations, undo), permuted(op.before, undo), permuted(op.after, undo)},
                                  x),

@@ -6,43 +6,9 @@
 #include "ops/index_maps.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/loop_nest.h"
-#include "schedule/cpu/threads.h"
 
 namespace ferrule::cpu {
 namespace {
-
-using loop::Expr;
-
-void write_rows(KernelWriter& kernel, const LoopNest& nest) {
-  const Dim& length = nest.extents.back();
-  const int lanes = lanes_along(length, kernel.lanes());
-  const int64_t cycles = cycles_of(nest.value) + (is_contiguous_along(nest.value, nest.variables.back()) ? 0 : lanes);
-  // A long row is cut into pieces, so that even a single one is shared among the threads.
-  const int64_t piece = lanes * std::max<int64_t>(task_cycles / cycles, 1);
-  const bool is_cut = loop::estimate(length) > 2 * piece || (nest.extents.size() == 1 && !length.integer());
-  const Dim pieces = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
-  Shape tasks = nest.extents;
-  tasks.back() = pieces;
-
-  spread(kernel, tasks, (is_cut ? piece : loop::estimate(length)) * cycles / lanes, [&](const Index& task) {
-    Binding binding{nest.bind(std::span(task).first(task.size() - 1)), nest.variables.back()};
-    const auto write_vector = [&](const Lanes& vector) {
-      binding.lanes = vector;
-      store_vector(kernel.code, nest.place, binding, vectorise(nest.value, binding));
-    };
-    if (lanes == 1 && length.integer() && *length.integer() < 4) {
-      for (int64_t i = 0; i < *length.integer(); ++i) write_vector({i});
-      return;
-    }
-    if (!is_cut) return for_each_vector(kernel.code, 0, length, lanes, write_vector);
-    const Expr begin = task.back() * piece;
-    const Expr whole_end = loop::simplify(length - length % lanes);
-    kernel.code.range("column", begin, loop::min(begin + piece, whole_end), lanes,
-                      [&](const Expr& first) { write_vector({first, lanes}); });
-    kernel.code.when(loop::simplify(length % lanes != 0) && task.back() == pieces - 1,
-                     [&] { write_vector(Lanes::before(whole_end, lanes, length)); });
-  });
-}
 
 void write_elementwise(KernelWriter& kernel) {
   const Node& root = kernel.stage.root();
@@ -66,7 +32,11 @@ void write_concat(KernelWriter& kernel) {
 
 void fill(KernelWriter& kernel, const Stored& destination, const Operand& source, const Index& corner) {
   const LoopNest nest(destination, source, corner);
-  const auto by_rows = [&] { write_rows(kernel, nest); };
+  const auto by_rows = [&] {
+    spread_vectors(kernel, nest, [&](const Binding& binding) {
+      store_vector(kernel.code, nest.place, binding, vectorise(nest.value, binding));
+    });
+  };
   if (!write_as_transpose(kernel, nest, by_rows)) by_rows();
 }
 

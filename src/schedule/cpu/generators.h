@@ -25,7 +25,7 @@ struct Generator {
   Plan plan;
 };
 
-// One file each, but for the integer forms.
+// One file each, but for the integer forms and the last two, which are in indexing.cpp.
 extern const Generator attention_generator;
 extern const Generator chain_generator;
 extern const Generator matmul_generator;
@@ -41,6 +41,9 @@ extern const Generator rows_generator;
 extern const Generator concat_generator;
 extern const Generator elementwise_generator;
 extern const Generator trees_generator;
+extern const Generator scan_generator;
+extern const Generator check_indices_generator;
+extern const Generator scatter_generator;
 
 /// A group goes to the first that accepts it.
 std::span<const Generator> generators();

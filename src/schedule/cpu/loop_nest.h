@@ -23,6 +23,9 @@ struct LoopNest {
   loop::Substitution merged_away_;
 };
 
+/// Visits the nest's elements in vectors along its last loop, on all threads.
+void spread_vectors(KernelWriter& kernel, const LoopNest& nest, FunctionRef<void(const Binding&)> body);
+
 /// The transpose of a square of vectors, whose number is a power of two.
 std::vector<loop::Expr> turned_over(loop::Builder& code, std::vector<loop::Expr> rows);
 

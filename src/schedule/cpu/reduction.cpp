@@ -38,6 +38,26 @@ void write_one_by_one(KernelWriter& kernel, const ReductionNest& nest) {
   });
 }
 
+/// The reduced axes for results side by side. Where a padded window moves with `column`, its lanes differ in their
+/// range of taps, so all the taps are visited.
+struct SharedAxes {
+  std::vector<ReductionAxis> axes;
+  Expr has_tap = true;       ///< Whether the result at `column` has the tap that the axes' variables name.
+  Expr has_all_taps = true;  ///< It holds between any two columns where it does.
+
+  SharedAxes(const ReductionNest& nest, const Expr& column) : axes(nest.reduced) {
+    for (ReductionAxis& axis : axes) {
+      if (!loop::depends_on(axis.begin, column) && !loop::depends_on(axis.end, column)) continue;
+      // Narrow lanes make each comparison one instruction, and the ends are the same for all taps.
+      const DType dtype = axis.extent()->bounds.max <= INT32_MAX ? DType::I32 : DType::I64;
+      const auto narrow = [&](const Expr& tap) { return loop::cast(dtype, loop::clamp(tap, 0, axis.extent())); };
+      has_tap = has_tap && narrow(axis.variable) >= narrow(axis.begin) && narrow(axis.variable) < narrow(axis.end);
+      has_all_taps = has_all_taps && axis.begin <= 0 && axis.end >= axis.extent();
+      axis = {axis.variable, int64_t{0}, axis.extent()};
+    }
+  }
+};
+
 /// Several vectors of results at a time, side by side along the last axis.
 void write_across(KernelWriter& kernel, const ReductionNest& nest) {
   const Formula& formula = nest.formula;
@@ -48,13 +68,17 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
   Shape tasks = nest.extents;
   tasks.back() = loop::simplify(loop::ceil_div(length, width));
 
+  const SharedAxes shared(nest, column);
+  const Expr term_at_border =
+      loop::if_then_else(shared.has_tap, formula.term, identity_element(formula.combine, formula.term.dtype()));
+
   spread(kernel, tasks, nest.cycles * independent_sums, [&](const Index& task) {
     const Substitution values = nest.bind(std::span(task).first(task.size() - 1));
-    const auto reduce = [&](const std::vector<Lanes>& vectors) {
+    const auto reduce = [&](const Expr& term, const std::vector<Lanes>& vectors) {
       const int64_t count = std::ssize(vectors);
       Accumulators sums(kernel.code, formula.combine, {formula.term.dtype(), lanes}, count, size_of(nest.reduced));
-      nest.loop_over(nest.reduced, values, [&](const Substitution& point) {
-        for (int64_t i = 0; i < count; ++i) sums.add(i, vectorise(formula.term, {values + point, column, vectors[i]}));
+      nest.loop_over(shared.axes, values, [&](const Substitution& point) {
+        for (int64_t i = 0; i < count; ++i) sums.add(i, vectorise(term, {values + point, column, vectors[i]}));
         sums.end_step();
       });
       for (int64_t i = 0; i < count; ++i) nest.epilogue.store({values, column, vectors[i]}, sums.total(i));
@@ -64,10 +88,16 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
     const auto reduce_whole = [&] {
       std::vector<Lanes> vectors(independent_sums);
       for (int i = 0; i < independent_sums; ++i) vectors[i] = {first + i * lanes, lanes};
-      reduce(vectors);
+      const auto is_inside = [&](const Expr& at) {
+        return value_at(shared.has_all_taps, values + Substitution{{column, at}});
+      };
+      kernel.code.when(
+          is_inside(first) && is_inside(first + (width - 1)), [&] { reduce(formula.term, vectors); },
+          [&] { reduce(term_at_border, vectors); });
     };
     const auto reduce_rest = [&] {
-      for_each_vector(kernel.code, whole_end, length, lanes, [&](const Lanes& vector) { reduce({vector}); });
+      for_each_vector(kernel.code, whole_end, length, lanes,
+                      [&](const Lanes& vector) { reduce(term_at_border, {vector}); });
     };
     kernel.code.when(loop::simplify(first < whole_end), reduce_whole, reduce_rest);
   });
@@ -75,9 +105,11 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
 
 /// Whether neighbouring results along the last axis can be one vector, and that beats vectors along a reduced axis.
 bool prefers_vectors_of_results(const ReductionNest& nest, int lanes) {
-  if (nest.variables.empty() || nest.moves_a_window(nest.variables.back())) return false;
+  if (nest.variables.empty()) return false;
+  const bool is_contiguous = is_contiguous_along(nest.formula.term, nest.variables.back());
+  if (nest.moves_a_window(nest.variables.back()) && !is_contiguous) return false;
   if (nest.reduced.empty() || !is_contiguous_along(nest.formula.term, nest.reduced.back().variable)) return true;
-  return is_contiguous_along(nest.formula.term, nest.variables.back()) && lanes_along(nest.extents.back(), lanes) > 1;
+  return is_contiguous && lanes_along(nest.extents.back(), lanes) > 1;
 }
 
 /// A convolution with few features is summed along its channels, which its constant weights should then end with too.

@@ -23,10 +23,15 @@ namespace {
 using loop::Expr;
 using ops::WindowAxis;
 
-// The sums of a tile and a row of weights must fit in sixteen registers. Longer rows work, with some spilling.
+// The sums of a tile, and the weights that are in use at one column of its input, must fit in sixteen registers.
 constexpr int64_t max_tile_width = 8;
-constexpr int64_t max_row_taps = 32;
-constexpr int64_t max_taps = 256;
+// A row of taps is written out in full, and the table of pixels is on the stack.
+constexpr int64_t max_row_taps = 256;
+constexpr int64_t max_table_pixels = 8192;
+// A pool with more taps than this must slide. One that is nearly global shares no input, and is a plain reduction.
+constexpr int64_t max_still_taps = 256;
+// A block of a long sum may end after this many columns, since each gives a window at most one term.
+constexpr int64_t columns_in_step = 32;
 
 /// One window for each axis but the channels, or none if the node is of another kind or mixes channels.
 std::vector<WindowAxis> windows_of(const Node& node) {
@@ -61,6 +66,19 @@ int64_t best_tile_width(const Dim& width) {
   return best;
 }
 
+int64_t column_of(const WindowAxis& axis, int64_t window, int64_t tap) {
+  return window * axis.stride + tap * axis.dilation;
+}
+
+/// The columns of the input that a tile of neighbouring windows reads, counted from its first.
+std::vector<int64_t> columns_under(const WindowAxis& axis, int64_t windows) {
+  std::set<int64_t> columns;
+  for (int64_t i = 0; i < windows; ++i) {
+    for (int64_t tap = 0; tap < *axis.taps.integer(); ++tap) columns.insert(column_of(axis, i, tap));
+  }
+  return {columns.begin(), columns.end()};
+}
+
 class WindowWriter {
  public:
   explicit WindowWriter(KernelWriter& kernel)
@@ -79,11 +97,7 @@ class WindowWriter {
                                     : lanes_along(channels_, kernel.target.vector_bytes / bytes_of(dtype_))) {
     outer_.pop_back();
     for (const WindowAxis& window : outer_) outer_taps_.push_back(window.taps);
-    std::set<int64_t> columns;
-    for (int64_t i = 0; i < tile_width_; ++i) {
-      for (int64_t tap = 0; tap < row_taps(); ++tap) columns.insert(column_of(i, tap));
-    }
-    columns_.assign(columns.begin(), columns.end());
+    columns_ = columns_under(sliding_, tile_width_);
     if (node_.inputs.size() == 1) return;
     weights_ = taps_then_channels(node_.inputs[1]);
     const Tensor known = ops::constant_behind(node_.inputs[1]);
@@ -104,7 +118,6 @@ class WindowWriter {
 
  private:
   int64_t row_taps() const { return *sliding_.taps.integer(); }
-  int64_t column_of(int64_t window, int64_t tap) const { return window * sliding_.stride + tap * sliding_.dilation; }
 
   loop::Buffer taps_then_channels(Value weights) {
     Axes order = all_axes(weights.rank());
@@ -160,22 +173,28 @@ class WindowWriter {
                         product(outer_taps_) * row_taps());
 
     for_each_row(corner, [&](const Index&, const Expr& number) {
-      std::vector<Expr> weights;
-      for (int64_t tap = 0; tap < row_taps() && weights_.pointer.defined(); ++tap) {
-        const Expr weight = weights_.load(lanes.positions((number * row_taps() + tap) * channels_), lanes.mask);
-        weights.push_back(code_.let("weight", loop::cast(DType::F32, weight)));
-      }
+      // A weight is loaded when the first window needs it, so a long row takes no more registers than a short one.
+      std::vector<Expr> weights(row_taps());
+      const auto weighted = [&](const Expr& value, int64_t tap) {
+        if (!weights_.pointer.defined()) return value;
+        if (!weights[tap].defined()) {
+          const Expr weight = weights_.load(lanes.positions((number * row_taps() + tap) * channels_), lanes.mask);
+          weights[tap] = code_.let("weight", loop::cast(DType::F32, weight));
+        }
+        return value * weights[tap];
+      };
       // Column by column, so that each input is finished with before the next takes a register.
       for (int64_t c = 0; c < std::ssize(columns_); ++c) {
         const loop::Buffer pixel{pixels[loop::simplify(number * std::ssize(columns_) + c)], x_.origin.dtype};
         const Expr value = code_.let("value", loop::cast(dtype_, pixel.load(lanes.positions(), lanes.mask)));
         for (int64_t i = 0; i < tile_width_; ++i) {
           for (int64_t tap = 0; tap < row_taps(); ++tap) {
-            if (column_of(i, tap) == columns_[c]) totals.add(i, weights.empty() ? value : value * weights[tap]);
+            if (column_of(sliding_, i, tap) == columns_[c]) totals.add(i, weighted(value, tap));
           }
         }
+        if (row_taps() > columns_in_step && (c + 1) % columns_in_step == 0) totals.end_step(columns_in_step);
       }
-      totals.end_step(row_taps());
+      totals.end_step(std::min(row_taps(), columns_in_step));
     });
 
     const bool is_whole = loop::simplify(width_ % tile_width_).is(0);
@@ -200,7 +219,7 @@ class WindowWriter {
   const DType dtype_;
   const int lanes_;
   Shape outer_taps_;
-  std::vector<int64_t> columns_;  // Of the input, counted from the tile's first.
+  std::vector<int64_t> columns_;
   loop::Buffer weights_;
   bool skips_rows_of_padding_ = true;  // Unless a weight may not be finite, which makes NaN of a zero.
 };
@@ -214,8 +233,16 @@ bool accepts_windows(const KernelWriter& kernel) {
   const std::vector<WindowAxis> windows = windows_of(*node);
   Shape taps;
   for (const WindowAxis& window : windows) taps.push_back(window.taps);
-  return !windows.empty() && fixed_sizes(taps) && *product(taps).integer() <= max_taps &&
-         *taps.back().integer() <= max_row_taps && node->output().dim(-1).integer().value_or(0) > 1;
+  if (windows.empty() || !fixed_sizes(taps) || node->output().dim(-1).integer().value_or(0) <= 1) return false;
+
+  const WindowAxis& sliding = windows.back();
+  const int64_t all_taps = *product(taps).integer();
+  const int64_t row_taps = *sliding.taps.integer();
+  if (row_taps > max_row_taps || all_taps > max_table_pixels) return false;
+  const bool slides = sliding.stride < row_taps && loop::estimate(sliding.output()) > 1;
+  const bool is_small = all_taps <= max_still_taps && row_taps <= columns_in_step;
+  if (!slides && !is_small && node->op.as<ops::ReduceWindow>() != nullptr) return false;
+  return all_taps / row_taps * std::ssize(columns_under(sliding, max_tile_width)) <= max_table_pixels;
 }
 
 }  // namespace

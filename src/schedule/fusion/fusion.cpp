@@ -62,10 +62,12 @@ class Epilogues {
   void note(const Node& node) {
     if (reduces_last_axis(node)) of_rows_.insert(&node);
     if (!is_lanewise(node) && !is_any<ops::Broadcast>(node)) return;
+    // A comparison with a row's result is as cheap where it is read, and needs no memory there.
+    const bool is_mask = node.output().dtype() == DType::Bool;
     for (const Value input : node.inputs) {
       if (input.producer() == nullptr) continue;
       const Node& producer = *input.producer();
-      if (follows_rows(producer) && input.uses() == 1) of_rows_.insert(&node);
+      if (follows_rows(producer) && input.uses() == 1 && !is_mask) of_rows_.insert(&node);
       if (!is_lanewise(node)) continue;
       if (is_any<ops::Convolve>(producer) || follows_convolution(producer)) of_convolutions_.insert(&node);
       const bool is_integer_sum = is_any<ops::MatMul>(producer) && input.dtype() == DType::I32;

@@ -223,6 +223,30 @@ def test_pool(window, channels_last):
     check(parameters, pool("x", "max", window, channels_last), "windows" if channels_last else "reduction", **SPACES)
 
 
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [([21, 21], 1, 1), ([1, 129], 1, 1), ([17, 35], 2, 3)])
+def test_large_depthwise_convolution(taps, stride, dilation):
+    padding = [count // 2 * dilation for count in taps]
+    body = f"convolve(x, {constant(19, 1, *taps)}, {[stride] * 2}, {[dilation] * 2}, {padding}, {padding}, 19)"
+    check("x: f32[n, h, w, 19]", body, "windows", **SPACES)
+
+
+WIDE = {"h": [1, 9, 12, 3], "w": [1, 70, 200, 333]}
+
+
+@pytest.mark.parametrize(("dtype", "combine"), [("f32", "max"), ("f32", "add"), ("i8", "min"), ("f64", "max")])
+@pytest.mark.parametrize("window", [WINDOWS[0], ([1, 90], [1, 1], [1, 1], [0, 80], [0, 9]), ([2, 3], [2, 1], [1, 4], [1, 17], [0, 17])], ids=str)
+def test_pool_along_the_last_axis(window, dtype, combine):
+    check(f"x: {dtype}[1, 2, h, w]", pool("x", combine, window, channels_last=False), "reduction", **WIDE)
+
+
+@pytest.mark.parametrize(("channels", "kinds"), [(1, "reduction"), (3, "reduction"), (19, "windows")])
+@pytest.mark.parametrize("combine", ["max", "add"])
+def test_a_large_pool_takes_one_axis_at_a_time(combine, channels, kinds):
+    body = pool("transpose(x, [0, 2, 3, 1])", combine, ([9, 11], [1, 1], [1, 1], [4, 5], [4, 5]))
+    kinds = f"{kinds} {kinds}" + (" elementwise" if channels == 19 else "")
+    check(f"x: f32[1, {channels}, h, w]", f"transpose({body}, [0, 3, 1, 2])", kinds, make=with_specials, **WIDE)
+
+
 def test_pool_of_any_channels():
     check("x: f32[n, h, w, c]", pool("x", "max", WINDOWS[3]), "reduction", c=[1, 37, 3, 8], **SPACES)
 
@@ -245,3 +269,19 @@ def test_sine_and_cosine_of_huge_angles(name):
     y = ferrule.load(program("x: f32[n]", f"{name}(x)")).run({"x": x})["y"]
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(y, getattr(np, name)(x.astype(np.float64)), rtol=2**-23)
+
+
+@pytest.mark.parametrize("name", ["tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"])
+def test_the_rarer_functions_are_within_four_last_places(name):
+    spread = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    edges = np.float32([0, 0.5, 1, 89.4, 89.5, 2**32, np.inf])
+    x = np.concatenate([spread, edges, -edges, np.nextafter(edges, 0), np.nextafter(edges, 2)], dtype=np.float32)
+    y = ferrule.load(program("x: f32[n]", f"{name}(x)")).run({"x": x})["y"]
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name.replace("a", "arc", 1) if name[0] == "a" else name)(x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    is_finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(y[~is_finite], rounded[~is_finite])
+    y, exact, rounded = y[is_finite], exact[is_finite], rounded[is_finite]
+    np.testing.assert_array_equal(np.signbit(y), np.signbit(rounded))
+    assert (np.abs(y - exact) / np.spacing(np.abs(rounded))).max() <= 4
