@@ -35,6 +35,18 @@ CPP_PROGRAM = """
 int main(int, char** arguments) { ferrule::api::compile_to_file(arguments[1], arguments[2]); }
 """
 
+# It makes an environment and a session through slots 3 and 7 of ONNX Runtime's table.
+ONNX_RUNTIME_PROGRAM = """
+#include <dlfcn.h>
+typedef void* (*Call)();
+int main(int count, char** arguments) {
+  const Call* base = ((Call)dlsym(dlopen("libonnxruntime.so.1", RTLD_NOW), "OrtGetApiBase"))();
+  const Call* api = base[0](26);
+  void *environment, *session;
+  return api[3](2, "", &environment) || api[7](environment, arguments[1], (void*)0, &session);
+}
+"""
+
 CMAKE_PROJECT = """
 cmake_minimum_required(VERSION 3.25)
 project(user {language})
@@ -73,6 +85,9 @@ def check_command(command):
     call(command, "run", "digits.frl", "-i", "image=image.npy", "-o", "out.npz")
     np.load("out.npz")["probabilities"].tofile("output0.raw")
     assert_right_output()
+    Path("session.c").write_text(ONNX_RUNTIME_PROGRAM)
+    call("cc", "session.c", "-o", "session")
+    call(command, "exec", "--cache", "false", "--", "./session", DIGITS)
 
 
 def check_c_program(program, **variables):
@@ -87,6 +102,10 @@ def check_pip_install(requirement):
     maps = call("env/bin/python", "-c", PYTHON_PROGRAM, DIGITS)
     assert_right_output()
     check_command("env/bin/ferrule")
+    session = "import sys, onnxruntime; print(onnxruntime.InferenceSession(sys.argv[1]).ferrule_model)"
+    assert "<ferrule.Model" in call("env/bin/ferrule", "exec", "--", "env/bin/python", "-c", session, DIGITS)
+    (library,) = Path("env").glob("lib/*/site-packages/ferrule/onnxruntime/capi/libonnxruntime.so.1")
+    call("./session", DIGITS, LD_LIBRARY_PATH=str(library.parent))
     assert str(ROOT / "build") not in maps
     return set(re.findall(r"[^/]+\.so\S*$", maps, re.MULTILINE))
 
@@ -115,7 +134,7 @@ def test_the_wheel_needs_only_what_its_tag_promises(wheel):
     package = Path("unpacked/ferrule")
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     binaries = [package / "ferrule", *package.glob("*.so")]
-    assert len(binaries) == 3
+    assert len(binaries) == 5
     for binary in binaries:
         assert all(SYSTEM_LIBRARY.fullmatch(name) for name in needed_by(binary)), binary
     assert not Path("unpacked/ferrule.libs").exists()
@@ -172,6 +191,7 @@ def check_pkg_config(prefix):
 
 def test_the_installed_command_and_pkg_config(prefix):
     check_command(prefix / "bin" / "ferrule")
+    call("./session", DIGITS, LD_LIBRARY_PATH=str(*prefix.glob("lib*/ferrule")))
     check_pkg_config(prefix)
 
 

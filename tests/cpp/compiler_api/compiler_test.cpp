@@ -29,6 +29,24 @@ TEST(Compiler, CompilesWithOptionsAndSaves) {
   EXPECT_EQ(loaded.inputs().at(0).max_shape[0], 4);
 }
 
+TEST(Compiler, WritesStraightToTheCallersBuffersOnceAllAreKnownToFit) {
+  constexpr std::string_view two = "def main(x: f32[n]):\n    y = neg(x)\n    z = cast(y, i64)\n    return y, z\n";
+  // The limit leaves no room for outputs of the run's own.
+  const Model model = compile_memory(two.data(), two.size(), {.cache = false, .memory_limit = 1 << 20});
+  constexpr int64_t count = 1 << 19;
+  const Value x = tensor({count}, std::vector<float>(count, 3));
+  std::vector<float> y(count);
+  std::vector<int64_t> z(count);
+  std::vector<FerruleBuffer> buffers = {{y.data(), 4 * count}, {z.data(), 8 * count - 1}};
+
+  EXPECT_THROW(model.run_into({x.as<FerruleTensor>()}, buffers), Error);
+  EXPECT_EQ(y, std::vector<float>(count));
+  buffers[1].capacity += 1;
+  model.run_into({x.as<FerruleTensor>()}, buffers);
+  EXPECT_EQ(y, std::vector<float>(count, -3));
+  EXPECT_EQ(z, std::vector<int64_t>(count, -3));
+}
+
 TEST(Compiler, WritesAFileForOtherMachinesToo) {
   const std::string path = testing::TempDir() + "ferrule-program";
   std::ofstream(path) << program;
