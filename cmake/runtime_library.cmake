@@ -36,7 +36,9 @@ set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp
                     src/runtime/cuda/kernels.cpp src/runtime/cuda/memory.cpp src/runtime/cuda/output_pool.cpp
                     src/runtime/cuda/tensors.cpp
                     src/runtime/format/read.cpp src/runtime/format/records.cpp src/runtime/format/validate.cpp
-                    src/runtime/format/write.cpp
+                    src/runtime/format/write.cpp src/runtime/bundle.cpp src/runtime/distinct_weights.cpp
+                    src/runtime/evicted_variants.cpp src/runtime/library/library.cpp src/runtime/loader.cpp
+                    src/runtime/variants.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 set(runtime_objects $<TARGET_OBJECTS:ferrule_base> $<TARGET_OBJECTS:ferrule_os> $<TARGET_OBJECTS:ferrule_target>
