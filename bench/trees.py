@@ -9,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from bench.agreement import DisagreementError, check_agreement
-from bench.arrays import Array
+from bench.arrays import Array, Feed
 from bench.contestant import Contestant
-from bench.engines import REFERENCE, Engine, Run, import_ferrule, import_onnxruntime
+from bench.engines import REFERENCE, Engine, Run, import_onnxruntime, importer
 from bench.race import Entry, Race
 from bench.sources import trained
 
@@ -92,6 +92,9 @@ def model_path(name: str) -> Path:
 
 def import_library() -> Engine:
     """Whichever trained the model. It gives only the scores, and LightGBM and XGBoost skip their wrappers' checks."""
+    import joblib
+
+    joblib.parallel_config(backend="threading")  # or scikit-learn keeps to one thread in a child process
 
     def load(path: Path, threads: int) -> Run:
         model = pickle.loads(path.with_suffix(".pickle").read_bytes()).set_params(n_jobs=threads)
@@ -104,6 +107,13 @@ def import_library() -> Engine:
     return Engine("", load)
 
 
+@cache
+def feed_and_answer(model: str, rows: int) -> tuple[Feed, list[Array]]:
+    """The answer is ONNX Runtime's on one thread. On more it sums in another order, and so breaks ties otherwise."""
+    feed = {"x": table(rows, 2, MODELS[model][1])[0]}
+    return feed, import_onnxruntime().load(model_path(model), 1)(feed)
+
+
 def check_outputs(outputs: list[Array], expected: list[Array]) -> None:
     check_agreement(outputs, expected, tolerance=1e-5)
     if len(outputs) == 2 and not np.array_equal(outputs[0], expected[0]):
@@ -111,16 +121,16 @@ def check_outputs(outputs: list[Array], expected: list[Array]) -> None:
 
 
 def run_race(model: str, rows: int, threads: int, rounds: int, target: str) -> Race:
-    path, feed = model_path(model), {"x": table(rows, 2, MODELS[model][1])[0]}
-    engines = {REFERENCE: import_onnxruntime, "ferrule": partial(import_ferrule, target), "library": import_library}
+    path, (feed, answer) = model_path(model), feed_and_answer(model, rows)
+    engines = {name: importer(name, target) for name in (REFERENCE, "ferrule")} | {"library": import_library}
     race = Race(model, threads, {name: Entry() for name in engines})
     with ExitStack() as processes:
         contestants = {
-            name: processes.enter_context(closing(Contestant(engine, path, feed, threads)))  # type: ignore[arg-type]
+            name: processes.enter_context(closing(Contestant(engine, path, feed, threads)))
             for name, engine in engines.items()
         }
         outputs = {name: contestant.start().outputs for name, contestant in contestants.items()}
-        check_outputs(outputs["ferrule"], outputs[REFERENCE])
+        check_outputs(outputs["ferrule"], answer)
         for turn in range(rounds):
             for name in race.rotation(turn):
                 race.entries[name].turn_seconds.append(contestants[name].take_turn())

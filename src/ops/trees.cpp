@@ -48,8 +48,9 @@ void TreeEnsemble::emit(ProcedureWriter& writer, const Stored& result, const Ope
         return splits({split, static_cast<int64_t>(offset / sizeof(int32_t))});
       };
       const Expr value = code.let("value", x({row, at_most(field_at(offsetof(Split, feature)), features - 1)}));
+      const Expr is_nan = value != value;  // NOLINT(misc-redundant-expression)
       const Expr goes_left =
-          loop::select(value != value, field_at(offsetof(Split, sends_nan_right)) == 0, value <= thresholds({split}));
+          loop::select(is_nan, field_at(offsetof(Split, sends_nan_right)) == 0, value <= thresholds({split}));
       const Expr child = loop::select(goes_left, field_at(offsetof(Split, left)), field_at(offsetof(Split, right)));
       code.assign(node, at_most(child, node - 1));
     });

@@ -91,7 +91,7 @@ std::optional<int64_t> TreeBitvectors::block_cycles(const KernelWriter& kernel, 
   const int64_t keys = forest.columns.count() * block_rows(kernel);
   if (forest.dtype() != DType::F32 || keys * bytes_of(DType::U32) > kernel.target.l2_bytes) return std::nullopt;
   // These figures are from timings on Zen 5.
-  const int64_t lookup_cycles = kernel.lanes() >= 16 ? 2 : 6;
+  const int64_t lookup_cycles = kernel.lanes() >= 16 ? 2 : kernel.lanes() >= 8 ? 6 : 16;
   int64_t cycles = keys / 2;
   for (const int32_t root : forest.roots) {
     if (leaves[root] > max_tree_leaves) return std::nullopt;

@@ -95,7 +95,8 @@ void write_keys(KernelWriter& kernel, const Forest& forest, const RowBlock& rows
   const Operand x = kernel.operand(kernel.stage.root().inputs.front());
   const Expr place = loop::index_variable("place", std::max<int64_t>(count, 1));
   const bool is_in_order = count == 0 || columns.features.back() == count - 1;
-  const Expr feature = is_in_order ? place : loop::cast(DType::I64, table_of(kernel, DType::I32, columns.features)[place]);
+  const Expr feature =
+      is_in_order ? place : loop::cast(DType::I64, table_of(kernel, DType::I32, columns.features)[place]);
   const Expr zero = loop::integer_constant(forest.key_dtype(), 0);
 
   code.repeat("row", rows.count, [&](const Expr& row) {
@@ -103,8 +104,9 @@ void write_keys(KernelWriter& kernel, const Forest& forest, const RowBlock& rows
     code.store(keys, 0, zero);
     for_each_vector(code, 0, count, lanes_along(count, kernel.lanes()), [&](const Lanes& lanes) {
       const Expr values = code.let("values", vectorise(x({rows.first + row, feature}), {{}, place, lanes}));
+      const Expr is_nan = values != values;  // NOLINT(misc-redundant-expression)
       for (int64_t copy = 0; copy < std::ssize(columns.copies); ++copy) {
-        const Expr key = loop::select(values != values, columns.copies[copy] ? ~zero : zero, key_of(values, keys.dtype));
+        const Expr key = loop::select(is_nan, columns.copies[copy] ? ~zero : zero, key_of(values, keys.dtype));
         code.store(keys, lanes.positions(1 + copy * count), key, lanes.mask);
       }
     });
