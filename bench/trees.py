@@ -59,7 +59,7 @@ def train_xgboost(x: Array, score: Array) -> tuple[Any, Any]:
 
 
 def train_forest(x: Array, score: Array) -> tuple[Any, Any]:
-    """A classifier of three classes, with 100 fully grown trees and about a million nodes."""
+    """A classifier of three classes, with 100 fully grown trees and 770,000 nodes."""
     from skl2onnx import convert_sklearn
     from skl2onnx.common.data_types import FloatTensorType
     from sklearn.ensemble import RandomForestClassifier
