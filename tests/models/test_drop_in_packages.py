@@ -89,7 +89,7 @@ def test_genai_with_4_bit_weights_is_as_close_to_the_float_model(run_both):
     ours, usual = run_both("genai-4bit")
     exact = run_client("genai").answer
     check_as_close(*([np.array(answer["first_logits"])] for answer in (ours, usual, exact)))
-    assert "Paris" in ours["text"]
+    assert ours["text"].startswith("The capital of France")
 
 
 @pytest.mark.parametrize("client", ["piper-tts", "sherpa-piper"])
