@@ -100,7 +100,9 @@ void describe(const Ort::Session& session) {
   const Ort::ModelMetadata metadata = session.GetModelMetadata();
   std::cout << metadata.GetProducerNameAllocated(allocator).get() << ' '
             << metadata.GetGraphNameAllocated(allocator).get() << ' ' << metadata.GetVersion();
-  print_all(session.GetOverridableInitializerNames());
+  for (size_t i = 0; i < session.GetOverridableInitializerCount(); ++i) {
+    std::cout << ' ' << session.GetOverridableInitializerNameAllocated(i, allocator).get();
+  }
   for (const auto& key : metadata.GetCustomMetadataMapKeysAllocated(allocator)) {
     std::cout << ' ' << key.get() << '=' << metadata.LookupCustomMetadataMapAllocated(key.get(), allocator).get();
   }
