@@ -140,8 +140,12 @@ def bare_pytorch_environment() -> Path:
 
 
 def from_paddle(script: Path, file_format: PaddleFormat, *arguments: str | Path) -> Path:
-    """The folder that `script FOLDER ARGUMENTS...` fills, under a release of Paddle that writes this format."""
-    digest = hashlib.sha256(script.read_bytes() + repr([str(each) for each in arguments]).encode()).hexdigest()
+    """The folder that `script FOLDER ARGUMENTS...` fills, under a release of Paddle that writes this format.
+
+    The script may be a folder with a `__main__.py`.
+    """
+    source = b"".join(file.read_bytes() for file in (sorted(script.glob("*.py")) if script.is_dir() else [script]))
+    digest = hashlib.sha256(source + repr([str(each) for each in arguments]).encode()).hexdigest()
     folder = CACHE / "exports" / f"{script.stem}-{file_format}-{digest[:12]}"
     if not folder.exists():
         python = sys.executable if file_format == "json" else _old_paddle_environment()

@@ -13,12 +13,13 @@ import pytest
 import ferrule
 from bench.sources import PADDLE_FORMATS, from_paddle
 
+SCRIPT = Path(paddle_cases.__file__).parent
 CASES = [(name, file_format) for name, (*_, formats) in paddle_cases.CASES.items() for file_format in formats]
 
 
 @pytest.mark.parametrize(("name", "file_format"), CASES)
 def test_the_outputs_are_paddles(name, file_format):
-    folder = from_paddle(Path(paddle_cases.__file__), file_format) / name
+    folder = from_paddle(SCRIPT, file_format) / name
     model = ferrule.load(folder / f"model.{file_format}")
     for feed, expected in pickle.loads((folder / "runs.pickle").read_bytes()):
         for position, (output, reference) in enumerate(zip(model.run(feed).values(), expected, strict=True)):
@@ -30,7 +31,7 @@ def test_the_outputs_are_paddles(name, file_format):
 def test_the_cases_reach_every_converter(file_format):
     listing = subprocess.check_output([sys.executable, "-m", "ferrule", "list", "ops"], text=True)
     supported = re.findall(rf"^paddle\.{file_format} +(?:builtin\.)?(\w+)", listing, re.MULTILINE)
-    folder = from_paddle(Path(paddle_cases.__file__), file_format)
+    folder = from_paddle(SCRIPT, file_format)
     programs = b"".join(path.read_bytes() for path in folder.glob(f"*/model.{file_format}"))
 
     def is_reached(name):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "importers/common/formulas.h"
 #include "loop/simplify.h"
 #include "loop/traverse.h"
 #include "ops/indexing.h"
@@ -35,20 +36,15 @@ Dim resolve(SignTest is_never_negative, const Dim& written, const Dim& size, int
   return loop::select(position < 0, margin == 0 ? from_end : loop::min(from_end, high), loop::min(position, high));
 }
 
-struct Span {
-  Dim start;
-  Dim length;
-};
-
 Span forward_span(SignTest is_never_negative, const Dim& start, const Dim& end, const Dim& stride, const Dim& size) {
   const Dim first = resolve(is_never_negative, start, size, 0, 0);
   const Dim last = resolve(is_never_negative, end, size, 0, 0);
-  return {first, loop::ceil_div(first.is(0) ? last : loop::max(last - first, 0), stride)};
+  return {first, loop::ceil_div(first.is(0) ? last : loop::max(last - first, 0), stride), stride};
 }
 
 Span backward_span(SignTest is_never_negative, const Dim& start, const Dim& end, const Dim& stride, const Dim& size) {
   const Dim first = resolve(is_never_negative, start, size, 0, -1);
-  return {first, loop::ceil_div(loop::max(first - resolve(is_never_negative, end, size, -1, -1), 0), stride)};
+  return {first, loop::ceil_div(loop::max(first - resolve(is_never_negative, end, size, -1, -1), 0), stride), -stride};
 }
 
 /// Arithmetic on sizes that a model does in int32, done in int64. The two differ only where the model's overflows.
@@ -97,6 +93,14 @@ Value reshape(Value x, Shape shape, bool allow_zero, SignTest is_never_negative)
   return ops::reshape(x, std::move(shape));
 }
 
+Span span_of(const Dim& size, const Dim& start, const Dim& end, const Dim& step, SignTest is_never_negative) {
+  const Dim held = held_in_range(step);
+  const Span forward = forward_span(is_never_negative, start, end, loop::max(held, 1), size);
+  const Span backward = backward_span(is_never_negative, start, end, loop::max(-held, 1), size);
+  return {loop::select(held > 0, forward.start, backward.start),
+          loop::select(held > 0, forward.length, backward.length), held};
+}
+
 Value slice(Value x, const Axes& axes, const Shape& starts, const Shape& ends, Shape steps,
             SignTest is_never_negative) {
   if (steps.empty()) steps.assign(starts.size(), int64_t{1});
@@ -111,13 +115,11 @@ Value slice(Value x, const Axes& axes, const Shape& starts, const Shape& ends, S
   Shape all_steps(x.rank(), 1);
   for (size_t i = 0; i < starts.size(); ++i) {
     const int64_t axis = normalise_axis(axes[i], x.rank());
-    const Dim step = held_in_range(steps[i]);
-    x = ops::require(x, step != 0, "the step on axis {} is 0", {axis});
-    const Span forward = forward_span(is_never_negative, starts[i], ends[i], loop::max(step, 1), x.dim(axis));
-    const Span backward = backward_span(is_never_negative, starts[i], ends[i], loop::max(-step, 1), x.dim(axis));
-    all_starts[axis] = loop::select(step > 0, forward.start, backward.start);
-    all_lengths[axis] = loop::select(step > 0, forward.length, backward.length);
-    all_steps[axis] = step;
+    const Span span = span_of(x.dim(axis), starts[i], ends[i], steps[i], is_never_negative);
+    x = ops::require(x, span.step != 0, "the step on axis {} is 0", {axis});
+    all_starts[axis] = span.start;
+    all_lengths[axis] = span.length;
+    all_steps[axis] = span.step;
   }
   return ops::slice(x, std::move(all_starts), std::move(all_lengths), std::move(all_steps));
 }
@@ -141,7 +143,6 @@ Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after
 
   const Dim size = x.dim(axis);
   const auto number = [&](const Dim& value) { return ops::size_value(x.builder(), value); };
-  const auto floor_mod = [](Value a, Value b) { return ops::elementwise(loop::Operation::FloorMod, {a, b}); };
   const Dim lead = loop::max(before, 0);
   const Value position = ops::iota(x.builder(), lead + size + loop::max(after, 0)) - number(lead);
   if (mode == "edge") return ops::gather(x, ops::clamp(position, 0, number(size - 1)), axis);
@@ -169,6 +170,18 @@ Values top_k(Value x, const Dim& k, int64_t axis, bool largest) {
                                        {k, largest}, {DType::I64, {count, k}});
   const Value indices = ops::move_axis(ops::reshape(best, shape), -1, axis);
   return {ops::gather_elements(x, indices, axis), indices};
+}
+
+Values unique(Value x, int64_t axis, bool sorted) {
+  const Value slices = ops::move_axis(x, axis, 0);
+  const Value rows = ops::reshape(slices, {x.dim(axis), product(std::span(slices.shape()).subspan(1))});
+
+  const Dim count = x.builder().new_symbol("unique");
+  const TensorType per_group{DType::I64, {count}};
+  const ops::LibraryCall call{"library.unique", {sorted}, {per_group, {DType::I64, {x.dim(axis)}}, per_group}, {count}};
+  Values results = ops::call_library(x.builder(), call, {rows});
+  results.insert(results.begin(), ops::gather(x, results.front(), axis));
+  return results;
 }
 
 Value position_of(loop::Operation extreme, Value x, int64_t axis, bool last) {

@@ -15,6 +15,15 @@ Dim without_narrowing(const Dim& size);
 /// that is computed from the sizes of tensors stands for itself, so that an empty batch keeps the shape that was meant.
 Value reshape(Value x, Shape shape, bool allow_zero, SignTest is_never_negative);
 
+/// The positions start, start + step, ... on one axis.
+struct Span {
+  Dim start;
+  Dim length;
+  Dim step;
+};
+/// What Python's [start:end:step] picks from an axis of this size.
+Span span_of(const Dim& size, const Dim& start, const Dim& end, const Dim& step, SignTest is_never_negative);
+
 /// As Python's x[start:end:step] on each of the axes. No steps means steps of 1.
 Value slice(Value x, const Axes& axes, const Shape& starts, const Shape& ends, Shape steps, SignTest is_never_negative);
 Value flipped(Value x, int64_t axis);
@@ -29,9 +38,14 @@ Axes distinct_axes(Axes axes, int64_t rank);
 
 /// The k largest or smallest elements along an axis in order, and their positions.
 Values top_k(Value x, const Dim& k, int64_t axis, bool largest);
+/// The distinct slices along an axis, in ascending order or else as they first appear. Then the first position of each,
+/// the place of every slice among them, and how often each occurs.
+Values unique(Value x, int64_t axis, bool sorted);
 /// Where the first or `last` Min or Max lies on an axis, which stays with size 1. A NaN counts as the extreme.
 Value position_of(loop::Operation extreme, Value x, int64_t axis, bool last = false);
 /// A scan. An `exclusive` one starts with `neutral`, and a `reverse` one runs from the end.
 Value cumulative(loop::Operation combine, double neutral, Value x, int64_t axis, bool exclusive, bool reverse);
+
+Value einsum(const std::string& equation, const Values& operands);
 
 }  // namespace ferrule::idioms

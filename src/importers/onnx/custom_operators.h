@@ -1,6 +1,6 @@
 #pragma once
 
-#include "importers/onnx/item.h"
+#include "importers/common/item.h"
 #include "importers/onnx/model.h"
 
 /// The operators that users supply: see `ImportOptions::operators`.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/builder.h"
-#include "importers/onnx/item.h"
+#include "importers/common/item.h"
 #include "importers/onnx/model.h"
 
 namespace ferrule::onnx {

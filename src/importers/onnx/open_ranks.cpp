@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/match.h"
-#include "importers/onnx/regions.h"
+#include "importers/common/regions.h"
 #include "loop/simplify.h"
 #include "ops/control_flow.h"
 #include "ops/elementwise.h"

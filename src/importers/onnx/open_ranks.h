@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/function_ref.h"
-#include "importers/onnx/item.h"
+#include "importers/common/item.h"
 
 /// Getting at a tensor whose rank is decided at run time.
 namespace ferrule::onnx {

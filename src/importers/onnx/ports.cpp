@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "importers/common/common.h"
-#include "importers/onnx/handles.h"
+#include "importers/common/handles.h"
 #include "ops/library.h"
 #include "ops/sources.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "importers/onnx/item.h"
+#include "importers/common/item.h"
 #include "importers/onnx/model.h"
 #include "importers/onnx/specialisation.h"
 

@@ -1,6 +1,7 @@
 #include "importers/paddle/block_importer.h"
 
 #include "importers/common/common.h"
+#include "importers/common/handles.h"
 #include "importers/paddle/converter_table.h"
 #include "ops/index_maps.h"
 
@@ -21,25 +22,35 @@ Names output_names(const Operation& operation, Words slots) {
   return names;
 }
 
+Values values_in(const Items& items) {
+  Values values;
+  for (const Item& item : items) {
+    if (item.value) values.push_back(item.value);
+    if (item.tensors) values.insert(values.end(), item.tensors->begin(), item.tensors->end());
+  }
+  return values;
+}
+
 }  // namespace
 
-Values BlockImporter::import_block(const Block& block, const Names& arguments, const Values& values,
-                                   const Names& results) {
+Items BlockImporter::import_block(const Block& block, const Names& arguments, const Items& values,
+                                  const Names& results) {
   if (arguments.size() != values.size()) {
     throw model_error("it passes {} values to a block with {} arguments", values.size(), arguments.size());
   }
   Scope scope(scope_);
   const Origin origin = graph_.origin();
+  for (const auto& [name, dtype] : block.arrays) assign(name, sequence_of(dtype, {}));
   for (size_t i = 0; i < values.size(); ++i) assign(arguments[i], values[i]);
   for (const Operation& operation : block.operations) import_operation(operation);
 
-  Values outputs;
+  Items outputs;
   for (const std::string& name : results) {
-    const Values* found = find(name);
+    const Items* found = find(name);
     if (found != nullptr && found->size() != 1) throw unsupported_error("the result \"{}\" is a list", name);
-    outputs.push_back(found != nullptr ? found->front() : Value());
+    outputs.push_back(found != nullptr ? found->front() : Item());
   }
-  keep_checks_of_unread(scope.used, outputs);
+  keep_checks_of_unread(scope.used, values_in(outputs));
   graph_.set_origin(origin);
   return outputs;
 }
@@ -55,16 +66,10 @@ void BlockImporter::import_operation(const Operation& operation) {
   }
   try {
     const Converter& converter = *builtin_converters().find(format(), operation.op);
-    Values values = converter.convert(NodeContext(*this, operation, converter.operands)).values;
-    const Names names =
-        format() == Format::Json ? operation.outputs.at("") : output_names(operation, converter.results);
-    if (operation.returns_list) {
-      scope_->variables[names.front()] = std::move(values);
-      return;
-    }
-    for (size_t i = 0; i < std::min(names.size(), values.size()); ++i) {
-      if (values[i] && !names[i].empty()) assign(names[i], values[i]);
-    }
+    const Items results = converter.convert(NodeContext(*this, operation, converter.operands)).items;
+    assign_results(operation,
+                   format() == Format::Json ? operation.outputs.at("") : output_names(operation, converter.results),
+                   results);
   } catch (const Error& error) {
     throw error.at(graph_.info().describe(origin));
   }
@@ -74,12 +79,38 @@ void BlockImporter::note_use(const std::string& name) {
   for (Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
     const auto found = scope->variables.find(name);
     if (found == scope->variables.end()) continue;
-    scope->used.insert(scope->used.end(), found->second.begin(), found->second.end());
+    for (const Item& item : found->second) {
+      if (item.is_tensor()) scope->used.push_back(item.value);
+    }
     return;
   }
 }
 
-void BlockImporter::assign(const std::string& name, Value value) {
+/// A list takes as many results as the file says, or all that are left if it is the last output.
+void BlockImporter::assign_results(const Operation& operation, const Names& names, const Items& results) {
+  std::span<const Item> rest = results;
+  for (const std::string& name : names) {
+    const auto list = operation.list_lengths.find(name);
+    const bool is_list = list != operation.list_lengths.end();
+    const size_t wanted = !is_list ? 1 : &name == &names.back() ? rest.size() : list->second;
+    const std::span own = rest.first(std::min(wanted, rest.size()));
+    rest = rest.subspan(own.size());
+    if (is_list) {
+      scope_->variables[name] = Items(own.begin(), own.end());
+    } else if (!own.empty() && own.front() && !name.empty()) {
+      assign(name, own.front());
+    }
+  }
+}
+
+void BlockImporter::assign(const std::string& name, const Item& item) {
+  if (item.held && item.held->has_open_rank())
+    throw unsupported_error("the rank of \"{}\" is decided at run time", name);
+  const Item held = item.is_tensor() ? named(name, item.value) : item;
+  scope_->variables[name] = {held};
+}
+
+Value BlockImporter::named(const std::string& name, Value value) const {
   // Paddle had no scalars until 2.5, and older models count on a vector of one where it now makes a scalar.
   if (const auto declared = model_.declared.find(name); value.rank() == 0 && declared != model_.declared.end()) {
     if (declared->second.shape == std::vector<int64_t>{1}) value = ops::unsqueeze(value, {0});
@@ -89,18 +120,18 @@ void BlockImporter::assign(const std::string& name, Value value) {
     if (!value.name().empty() && !value.constant()) value = ops::identity(value);
     if (value.name().empty()) GraphBuilder::set_name(value, name);
   }
-  scope_->variables[name] = {value};
+  return value;
 }
 
-const Values* BlockImporter::find(const std::string& name) const {
+const Items* BlockImporter::find(const std::string& name) const {
   for (const Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
     if (const auto found = scope->variables.find(name); found != scope->variables.end()) return &found->second;
   }
   return nullptr;
 }
 
-const Values& BlockImporter::look_up(const std::string& name) const {
-  if (const Values* found = find(name)) return *found;
+const Items& BlockImporter::look_up(const std::string& name) const {
+  if (const Items* found = find(name)) return *found;
   throw model_error("no input, parameter or operator gives \"{}\" a value at inference", name);
 }
 

@@ -6,11 +6,26 @@
 namespace ferrule::paddle {
 
 // One for each family, defined at the end of its file.
+void add_activation_converters(ConverterTable& table);
 void add_arithmetic_converters(ConverterTable& table);
+void add_array_converters(ConverterTable& table);
+void add_box_converters(ConverterTable& table);
 void add_control_flow_converters(ConverterTable& table);
-void add_layer_converters(ConverterTable& table);
-void add_selection_converters(ConverterTable& table);
+void add_convolution_converters(ConverterTable& table);
+void add_generator_converters(ConverterTable& table);
+void add_indexing_converters(ConverterTable& table);
+void add_normalisation_converters(ConverterTable& table);
+void add_pooling_converters(ConverterTable& table);
+void add_product_converters(ConverterTable& table);
+void add_quantization_converters(ConverterTable& table);
+void add_recurrent_converters(ConverterTable& table);
+void add_reduction_converters(ConverterTable& table);
+void add_region_converters(ConverterTable& table);
+void add_resampling_converters(ConverterTable& table);
 void add_shape_converters(ConverterTable& table);
+void add_slicing_converters(ConverterTable& table);
+void add_sorting_converters(ConverterTable& table);
+void add_suppression_converters(ConverterTable& table);
 
 namespace {
 
@@ -41,11 +56,26 @@ const ConverterTable& builtin_converters() {
   const ForkDelay delay;
   static const ConverterTable filled = [] {
     ConverterTable table;
+    add_activation_converters(table);
     add_arithmetic_converters(table);
+    add_array_converters(table);
+    add_box_converters(table);
     add_control_flow_converters(table);
-    add_layer_converters(table);
-    add_selection_converters(table);
+    add_convolution_converters(table);
+    add_generator_converters(table);
+    add_indexing_converters(table);
+    add_normalisation_converters(table);
+    add_pooling_converters(table);
+    add_product_converters(table);
+    add_quantization_converters(table);
+    add_recurrent_converters(table);
+    add_reduction_converters(table);
+    add_region_converters(table);
+    add_resampling_converters(table);
     add_shape_converters(table);
+    add_slicing_converters(table);
+    add_sorting_converters(table);
+    add_suppression_converters(table);
     return table;
   }();
   return filled;

@@ -8,10 +8,12 @@ namespace ferrule::paddle {
 
 /// What a converter returns. Outputs that serve only training, such as masks and saved means, are left out.
 struct Outputs {
-  Values values;
+  Items items;
 
-  Outputs(Value one) : values{one} {}
-  Outputs(Values many) : values(std::move(many)) {}
+  Outputs(Value one) : items{one} {}
+  Outputs(Item one) : items{std::move(one)} {}
+  Outputs(const Values& many) : items(many.begin(), many.end()) {}
+  Outputs(Items many) : items(std::move(many)) {}
 };
 
 using Convert = std::function<Outputs(const NodeContext&)>;

@@ -8,6 +8,7 @@
 
 #include "importers/paddle/block_importer.h"
 #include "importers/paddle/converter_table.h"
+#include "importers/paddle/fetching.h"
 #include "importers/paddle/input_shapes.h"
 #include "importers/paddle/model.h"
 #include "ops/sources.h"
@@ -71,10 +72,11 @@ Model read_model(const ModelSource& source) {
   }
 }
 
-Program make_program(const Model& model, const Weights& weights, const InputShapes& shapes) {
+Program make_program(const Model& model, const Weights& weights, const InputShapes& shapes,
+                     std::optional<int64_t> seed) {
   GraphBuilder graph;
   Names names;
-  Values values;
+  Items values;
   for (const Shape& shape : shapes(graph)) {
     const Variable& input = model.inputs[values.size()];
     names.push_back(input.name);
@@ -91,9 +93,11 @@ Program make_program(const Model& model, const Weights& weights, const InputShap
     results.push_back(output.name);
     output_names.push_back(output.external_name);
   }
-  Values outputs = BlockImporter(model, graph).import_block(model.main, names, values, results);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i]) throw model_error("nothing computes the output \"{}\"", output_names[i]);
+  Values outputs;
+  for (const Item& output : BlockImporter(model, graph, seed).import_block(model.main, names, values, results)) {
+    if (!output.is_tensor())
+      throw model_error("nothing computes a tensor for the output \"{}\"", output_names[outputs.size()]);
+    outputs.push_back(output.value);
   }
   return graph.finish(std::move(outputs), std::move(output_names));
 }
@@ -111,14 +115,17 @@ bool is_program(const ModelSource& source) {
 }
 
 ImportedModel import_model(const ModelSource& source, const ImportOptions& options) {
-  const Model model = read_model(source);
+  Model model = read_model(source);
+  const std::vector<Variable> all_inputs = model.inputs;
+  drop_unneeded_inputs(model, options.fetch);
   check_support(model);
   if (source.path.empty() && !model.parameters.empty()) {
     throw input_error("a Paddle program that is given as bytes has no weights").with_help("give its path instead");
   }
   const Weights weights = weights_of(model, source);
-  ImportedModel imported = import_with_shapes(
-      model.inputs, options, [&](const InputShapes& shapes) { return make_program(model, weights, shapes); });
+  ImportedModel imported = import_with_shapes(model.inputs, all_inputs, options, [&](const InputShapes& shapes) {
+    return make_program(model, weights, shapes, options.seed);
+  });
   for (const Variable& output : model.outputs) imported.outputs.push_back({output.external_name, output.dtype});
   return imported;
 }
@@ -127,12 +134,6 @@ DeclaredPort declare(const Variable& variable) {
   std::vector<DeclaredAxis> shape;
   for (const int64_t size : variable.shape) shape.push_back({size < 0 ? std::nullopt : std::optional(size)});
   return {variable.external_name, variable.dtype, std::move(shape)};
-}
-
-Names names_in(const Slots& slots) {
-  Names names;
-  for (const auto& [slot, variables] : slots) names.insert(names.end(), variables.begin(), variables.end());
-  return names;
 }
 
 void add_nodes(Survey& survey, Format format, const Block& block) {

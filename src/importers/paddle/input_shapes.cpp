@@ -33,9 +33,6 @@ SizeRange range_of(const InputAxis& axis, Assumption assumption) {
 class InputAxes {
  public:
   InputAxes(const std::vector<Variable>& inputs, const ImportOptions& options) : inputs_(inputs), options_(options) {
-    Names names;
-    for (const Variable& input : inputs) names.push_back(input.external_name);
-    check_shape_names(options, names);
     for (size_t input = 0; input < inputs.size(); ++input) add_axes(input);
   }
 
@@ -126,14 +123,31 @@ std::optional<Program> open_program(const InputAxes& axes, ProgramMaker make) {
   }
 }
 
+std::vector<DeclaredPort> with_optional_ports(std::vector<DeclaredPort> ports,
+                                              const std::vector<Variable>& all_inputs) {
+  for (size_t i = 0; i < all_inputs.size(); ++i) {
+    const Variable& input = all_inputs[i];
+    if (i < ports.size() && ports[i].name == input.external_name) continue;
+    ports.insert(ports.begin() + static_cast<int64_t>(i), {.name = input.external_name,
+                                                           .dtype = input.dtype,
+                                                           .shape = std::vector<DeclaredAxis>(input.shape.size()),
+                                                           .is_optional = true});
+  }
+  return ports;
+}
+
 }  // namespace
 
-ImportedModel import_with_shapes(const std::vector<Variable>& inputs, const ImportOptions& options, ProgramMaker make) {
+ImportedModel import_with_shapes(const std::vector<Variable>& inputs, const std::vector<Variable>& all_inputs,
+                                 const ImportOptions& options, ProgramMaker make) {
+  Names names;
+  for (const Variable& input : all_inputs) names.push_back(input.external_name);
+  check_shape_names(options, names);
   InputAxes axes(inputs, options);
   if (axes.has_guesses()) {
     if (const std::optional<Program> open = open_program(axes, make)) axes.pin_required_sizes(*open);
   }
-  ImportedModel imported{.inputs = axes.ports()};
+  ImportedModel imported{.inputs = with_optional_ports(axes.ports(), all_inputs)};
   if (options.run_inputs) imported.program = open_program(axes, make);
   if (!imported.program)
     imported.program = make(axes.shapes(options.run_inputs ? Assumption::ThisRun : Assumption::Declared));

@@ -13,6 +13,8 @@ using InputShapes = std::function<std::vector<Shape>(GraphBuilder&)>;
 using ProgramMaker = FunctionRef<Program(const InputShapes&)>;
 
 /// The model's inputs and program. An axis of an input is declared fixed only if the graph admits no other size.
-ImportedModel import_with_shapes(const std::vector<Variable>& inputs, const ImportOptions& options, ProgramMaker make);
+/// The program reads `inputs`, and the others among `all_inputs` become optional.
+ImportedModel import_with_shapes(const std::vector<Variable>& inputs, const std::vector<Variable>& all_inputs,
+                                 const ImportOptions& options, ProgramMaker make);
 
 }  // namespace ferrule::paddle

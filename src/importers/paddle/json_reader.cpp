@@ -64,6 +64,14 @@ std::string operator_name(std::string name) {
   return name;
 }
 
+/// Whether the first result takes the place of an operand. Some operators are marked as working in place for the sake
+/// of their statistics, which change only in training.
+bool overwrites_operand(const std::string& op, bool is_marked) {
+  const bool has_statistics =
+      op == "batch_norm" || op == "rnn" || op == "moving_average_abs_max_scale" || op.find("quantize") != op.npos;
+  return op == "array_pop" || (is_marked && !has_statistics);
+}
+
 bool is_persistable(const Json& operation) {
   Attribute flags;
   for (const char* key : {"A", "OA"}) {
@@ -117,15 +125,17 @@ class JsonReader {
     Names& inputs = operation.inputs[""];
     Names& outputs = operation.outputs[""];
     for (const Json& operand : list_at(entry, "I")) inputs.push_back(variable_of(operand));
-    for (const Json& result : list_at(entry, "O")) outputs.push_back(define(result.at("%"), depth));
+    for (const Json& result : list_at(entry, "O")) {
+      outputs.push_back(define(result.at("%"), depth));
+      if (result.at("TT").at("#") == "0.t_vec") operation.list_lengths[outputs.back()] = result.at("TT").at("D").size();
+    }
     for (const Json& attribute : list_at(entry, "A")) {
       read_attribute(attribute.at("AT"), operation.attributes[attribute.at("N").get<std::string>()]);
     }
     if (!outputs.empty()) {
       // It starts with the path of the layer, as in "/ResNet/Conv2D/".
       operation.label = operation.attributes["struct_name"].text + outputs.front();
-      operation.returns_list = entry.at("O").at(0).at("TT").at("#") == "0.t_vec";
-      if (entry.at("#").get<std::string>().ends_with('_')) write_in_place(operation);
+      if (overwrites_operand(operation.op, entry.at("#").get<std::string>().ends_with('_'))) write_in_place(operation);
     }
     if (entry.contains("regions")) read_regions(entry.at("regions"), depth, operation);
     return operation;
@@ -143,7 +153,6 @@ class JsonReader {
 
   /// Makes the result one variable with the operand that it overwrites.
   void write_in_place(Operation& operation) {
-    if (operation.op == "batch_norm") return;  // It overwrites only its statistics, and only in training.
     const Names& inputs = operation.inputs[""];
     const size_t target = operation.op == "assign_out" || operation.op == "where" ? 1 : 0;
     if (target >= inputs.size()) return;

@@ -29,12 +29,19 @@ using Names = std::vector<std::string>;
 /// The variables in each slot. JSON has one slot, with no name, where an empty name is an absent operand.
 using Slots = std::map<std::string, Names, std::less<>>;
 
+inline Names names_in(const Slots& slots) {
+  Names names;
+  for (const auto& [slot, variables] : slots) names.insert(names.end(), variables.begin(), variables.end());
+  return names;
+}
+
 struct Operation;
 
 struct Block {
   Names arguments;
   std::vector<Operation> operations;
   Names results;
+  std::map<std::string, DType> arrays;  ///< The tensor arrays that a .pdmodel file declares here, which start empty.
 };
 
 struct Operation {
@@ -44,7 +51,7 @@ struct Operation {
   Slots outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
   std::vector<Block> blocks;
-  bool returns_list = false;  ///< Whether its one output is a list of tensors.
+  std::map<std::string, size_t> list_lengths;  ///< For each output in JSON that is a list of tensors.
 };
 
 struct Variable {

@@ -65,15 +65,35 @@ const Names& NodeContext::slot(std::string_view name) const {
   return found == inputs_.end() ? nothing : found->second;
 }
 
-Value NodeContext::variable(const std::string& name) const {
-  const Values* found = importer_.find(name);
-  return found != nullptr && found->size() == 1 ? found->front() : Value();
+Item NodeContext::variable(const std::string& name) const {
+  const Items* found = importer_.find(name);
+  return found != nullptr && found->size() == 1 ? found->front() : Item();
+}
+
+std::optional<int64_t> NodeContext::seed() const {
+  return integer("seed", 0) != 0 ? integer("seed") : importer_.seed();
+}
+
+Items NodeContext::items(Words names) const {
+  Items items;
+  for (const std::string& name : slot(first_of(names)))
+    std::ranges::copy(importer_.look_up(name), std::back_inserter(items));
+  return items;
+}
+
+Item NodeContext::item(Words names) const {
+  const Items all = items(names);
+  return all.size() == 1 ? all.front() : input(names);
 }
 
 Values NodeContext::tensors(std::string_view slot_name) const {
   Values values;
-  for (const std::string& name : slot(slot_name))
-    std::ranges::copy(importer_.look_up(name), std::back_inserter(values));
+  for (const std::string& name : slot(slot_name)) {
+    for (const Item& item : importer_.look_up(name)) {
+      if (!item.is_tensor()) throw unsupported_error("\"{}\" is a tensor array, where it takes a tensor", name);
+      values.push_back(item.value);
+    }
+  }
   return values;
 }
 
@@ -155,6 +175,13 @@ std::vector<int64_t> NodeContext::integers(Words names) const {
   return integers;
 }
 
+Value NodeContext::vector(Words names, DType dtype) const {
+  const std::vector<Scalar> list = numbers(names);
+  const Tensor tensor = Tensor::allocate(dtype, {std::ssize(list)});
+  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, list[i]);
+  return ops::constant(graph(), tensor);
+}
+
 std::optional<Scalar> NodeContext::number(Words names, bool is_required) const {
   const std::vector<Scalar> list = numbers(names);
   if (list.size() > 1) throw model_error("\"{}\" must be one number, not {}", first_of(names), list.size());
@@ -197,8 +224,8 @@ const Block& NodeContext::block(size_t position) const {
   return operation_.blocks[position];
 }
 
-Values NodeContext::import_block(size_t position, const Names& arguments, const Values& values,
-                                 const Names& results) const {
+Items NodeContext::import_block(size_t position, const Names& arguments, const Items& values,
+                                const Names& results) const {
   return importer_.import_block(block(position), arguments, values, results);
 }
 

@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "graph/builder.h"
+#include "importers/common/common.h"
+#include "importers/common/item.h"
 #include "importers/paddle/model.h"
 
 namespace ferrule::paddle {
@@ -27,8 +29,10 @@ class NodeContext {
   const Operation& source() const { return operation_; }
   /// The names in an input slot.
   const Names& slot(std::string_view name) const;
-  /// What a variable holds now; a false value if it has not been assigned.
-  Value variable(const std::string& name) const;
+  /// What a variable holds now; a false item if it has not been assigned.
+  Item variable(const std::string& name) const;
+  /// For a random operator: its own, or else the one that the model is loaded with.
+  std::optional<int64_t> seed() const;
 
   /// An empty list counts as missing.
   bool has(Words names) const { return !first_of(names).empty(); }
@@ -37,6 +41,9 @@ class NodeContext {
   Value optional_input(Words names) const;
   /// A list of at least one tensor.
   Values inputs(Words names = "X") const;
+  // These may also be tensor arrays.
+  Item item(Words names = "X") const;
+  Items items(Words names = "X") const;
 
   // Settings that may be computed at run time.
   /// A scalar of this type.
@@ -48,6 +55,8 @@ class NodeContext {
   // Settings that must be known when compiling. A list that is missing is empty.
   std::vector<Scalar> numbers(Words names) const;
   std::vector<int64_t> integers(Words names) const;
+  /// The same as a constant vector.
+  Value vector(Words names, DType dtype) const;
   int64_t integer(Words names, std::optional<int64_t> fallback = {}) const;
   bool flag(Words names, bool fallback = false) const { return integer(names, fallback ? 1 : 0) != 0; }
   double real(Words names, std::optional<double> fallback = {}) const;
@@ -59,7 +68,7 @@ class NodeContext {
 
   /// Adds the operations of a block to the region being built, with `values` in the variables `arguments`, and returns
   /// what `results` then hold. Whatever else it assigns is forgotten.
-  Values import_block(size_t position, const Names& arguments, const Values& values, const Names& results) const;
+  Items import_block(size_t position, const Names& arguments, const Items& values, const Names& results) const;
   const Block& block(size_t position) const;
 
  private:

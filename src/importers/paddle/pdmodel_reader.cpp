@@ -9,6 +9,7 @@ namespace ferrule::paddle {
 namespace {
 
 constexpr int64_t dense_tensor_kind = 7;
+constexpr int64_t tensor_array_kind = 13;
 
 Scalar integer(int64_t value) { return Scalar::of_integer(DType::I64, value); }
 Scalar real(double value) { return Scalar::of_real(DType::F64, value); }
@@ -104,14 +105,17 @@ class PdmodelReader {
     if (!message) throw model_error("block {} is missing, or is used twice", index);
     Block block;
     for (Fields field(message.mapped()); field.next();) {
-      if (field.number() == 3) read_variable(field.bytes());
+      if (field.number() == 3) read_variable(field.bytes(), block);
       if (field.number() == 4) block.operations.push_back(read_operation(field.bytes(), depth));
     }
     return block;
   }
 
-  void read_variable(std::string_view message) {
+  void read_variable(std::string_view message, Block& block) {
     const std::string_view type = child(message, 2);
+    if (last_integer(type, 1) == tensor_array_kind) {
+      block.arrays.emplace(child(message, 1), read_tensor_description(child(child(type, 4), 1)).dtype);
+    }
     if (last_integer(type, 1) != dense_tensor_kind) return;
     const bool is_parameter = last_integer(message, 3) != 0;
     Variable variable;

@@ -1,16 +1,10 @@
 #include "importers/onnx/operators/building_blocks.h"
 
-#include <cmath>
-
 #include "ops/indexing.h"
 #include "ops/reduction.h"
 #include "ops/require.h"
 
 namespace ferrule::onnx {
-
-Value zero_of(GraphBuilder& graph, DType dtype) {
-  return dtype == DType::String ? ops::constant(graph, Tensor::of_strings({}, {""})) : ops::scalar(graph, dtype, 0);
-}
 
 Value as_scalar(Value x) {
   if (const auto count = product(x.shape()).integer(); count && count != 1) {
@@ -19,25 +13,10 @@ Value as_scalar(Value x) {
   return ops::reshape(x, {});
 }
 
-Value positions(Value x, int64_t axis) { return ops::along_axis(ops::iota(x.builder(), x.dim(axis)), axis, x.rank()); }
-
-Shape sizes_between(Value x, int64_t begin, int64_t end) {
-  return {x.shape().begin() + begin, x.shape().begin() + end};
-}
-
 Value check_positions(Value indices, const Dim& size) {
   const Value lowest = ops::reduce_min(ops::cast(indices, DType::I64), all_axes(indices.rank()));
   const Dim index = ops::read_sizes(lowest).front();
   return ops::check_indices(ops::require(indices, index >= 0, "the index {} is negative", {index}), size);
-}
-
-Value is_nan(Value x) { return ops::not_equal(x, x); }
-Value is_infinite(Value x) { return ops::equal(ops::abs(ops::widened(x)), INFINITY); }
-Value floor_div(Value a, Value b) { return ops::elementwise(loop::Operation::FloorDiv, {a, b}); }
-Value floor_mod(Value a, Value b) { return ops::elementwise(loop::Operation::FloorMod, {a, b}); }
-
-Value rounded_once(Value x, FunctionRef<Value(Value)> formula) {
-  return ops::cast(formula(ops::widened(x)), x.dtype());
 }
 
 Value list_attribute(const NodeContext& node, std::string_view name) {

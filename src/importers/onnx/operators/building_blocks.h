@@ -1,29 +1,26 @@
 #pragma once
 
 #include "importers/common/common.h"
+#include "importers/common/formulas.h"
 #include "importers/onnx/converter_table.h"
 #include "ops/nn/common.h"
 
 /// The steps that several families of converters share.
 namespace ferrule::onnx {
 
-/// A scalar that is zero, false or the empty string.
-Value zero_of(GraphBuilder& graph, DType dtype);
+using idioms::floor_div;
+using idioms::floor_mod;
+using idioms::is_infinite;
+using idioms::is_nan;
+using idioms::positions;
+using idioms::rounded_once;
+using idioms::sizes_between;
+using idioms::zero_of;
+
 /// A tensor with one element, without its axes: exporters often write [1] for a scalar.
 Value as_scalar(Value x);
-/// Each element's index along one axis, in a shape that broadcasts against `x`.
-Value positions(Value x, int64_t axis);
-/// The sizes of the axes from `begin` to just before `end`.
-Shape sizes_between(Value x, int64_t begin, int64_t end);
 /// As `ops::check_indices`, for indices that may not count from the end.
 Value check_positions(Value indices, const Dim& size);
-Value is_nan(Value x);
-Value is_infinite(Value x);
-Value floor_div(Value a, Value b);
-Value floor_mod(Value a, Value b);
-
-/// `formula` of a narrow float, worked out in float32 and rounded once.
-Value rounded_once(Value x, FunctionRef<Value(Value)> formula);
 
 /// A list of integers that later opsets take as an input, as that input.
 Value list_attribute(const NodeContext& node, std::string_view name);

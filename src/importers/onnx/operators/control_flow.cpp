@@ -1,7 +1,7 @@
 #include "importers/common/common.h"
 #include "importers/common/idioms.h"
+#include "importers/common/regions.h"
 #include "importers/onnx/converter_table.h"
-#include "importers/onnx/regions.h"
 #include "ops/nn/common.h"
 
 namespace ferrule::onnx {

@@ -1,17 +1,15 @@
 // Reads and writes at positions that come from data.
 #include "ops/indexing.h"
 
+#include "importers/common/indexing.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "importers/onnx/operators/strings.h"
-#include "loop/simplify.h"
 #include "ops/broadcast.h"
-#include "ops/reduction.h"
 
 namespace ferrule::onnx {
 namespace {
 
 using ops::cast;
-using ops::reshape;
 
 Value convert_gather(const NodeContext& node) {
   const Value x = node.input(0);
@@ -25,79 +23,29 @@ Value convert_gather_elements(const NodeContext& node) {
   return ops::gather_elements(x, ops::check_indices(node.input(1), x.dim(axis)), axis);
 }
 
-/// What the index tuples of GatherND and ScatterND pick: `x` with the axes that they index merged into its first, and
-/// one position on that axis for each tuple.
-struct Rows {
-  Value all;
-  Value chosen;
-};
-
-Rows rows_of(const NodeContext& node, Value x, Value tuples, int64_t batch_rank) {
-  const int64_t length = node.known_size(tuples.dim(-1), "the length of an index tuple");
-  if (batch_rank < 0 || batch_rank >= tuples.rank() || length > x.rank() - batch_rank) {
-    throw model_error("indices of shape {} with {} batch axes do not fit the shape {}", to_string(tuples.shape()),
-                      batch_rank, to_string(x.shape()));
-  }
-  const int64_t end = batch_rank + length;
-  tuples = ops::with_shape(
-      tuples, ops::joined({sizes_between(x, 0, batch_rank), sizes_between(tuples, batch_rank, tuples.rank())}),
-      "the indices");
-  Value row;
-  for (int64_t axis = 0; axis < end; ++axis) {
-    const Value index = axis < batch_rank
-                            ? positions(tuples, axis)
-                            : ops::check_indices(ops::slice_axis(tuples, -1, axis - batch_rank, 1), x.dim(axis));
-    row = row ? row * ops::size_value(node.graph(), x.dim(axis)) + index : index;
-  }
-  row = row ? ops::squeeze(row, {-1}) : zero_of(node.graph(), DType::I64);
-  return {reshape(x, ops::joined({{product(sizes_between(x, 0, end))}, sizes_between(x, end, x.rank())})),
-          ops::broadcast(row, sizes_between(tuples, 0, tuples.rank() - 1))};
+/// Their length decides a rank, so it must be known.
+Value index_tuples(const NodeContext& node) {
+  node.known_size(node.input(1).dim(-1), "the length of an index tuple");
+  return node.input(1);
 }
 
 Value convert_gather_nd(const NodeContext& node) {
-  const Rows rows = rows_of(node, node.input(0), node.input(1), node.integer("batch_dims", 0));
-  return ops::gather(rows.all, rows.chosen, 0);
+  return idioms::gather_nd(node.input(0), index_tuples(node), node.integer("batch_dims", 0));
 }
 
-/// The mean of each element and its updates. Integers round down.
-Value scatter_mean(Value x, Value indices, Value updates, int64_t axis) {
-  const auto sum = [&](Value own, Value others) { return ops::scatter(own, indices, others, axis, "add"); };
-  const DType wide = is_float(x.dtype()) ? DType::F64 : is_signed(x.dtype()) ? DType::I64 : DType::U64;
-  const Value one = ops::scalar(x.builder(), wide, 1);
-  const Value count = sum(ops::broadcast(one, x.shape()), ops::broadcast(one, updates.shape()));
-  // Each term is divided before it is added, so that the sum cannot overflow.
-  const Value update_count = ops::gather_elements(count, indices, axis);
-  const auto sum_of_shares = [&](auto divide) {
-    return sum(divide(cast(x, wide), count), divide(cast(updates, wide), update_count));
-  };
-  if (is_float(wide)) return cast(sum_of_shares([](Value a, Value b) { return a / b; }), x.dtype());
-  return cast(sum_of_shares(floor_div) + floor_div(sum_of_shares(floor_mod), count), x.dtype());
-}
-
-Value scatter_reducing(const NodeContext& node, Value x, Value indices, Value updates, int64_t axis) {
-  std::string reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
-  if (reduction == "mean") return scatter_mean(x, indices, updates, axis);
-  if (x.dtype() == DType::Bool && reduction == "add") reduction = "max";
-  if (x.dtype() == DType::Bool && reduction == "mul") reduction = "min";
-  return ops::scatter(x, indices, updates, axis, reduction == "none" ? "replace" : reduction);
+std::string reduction_of(const NodeContext& node) {
+  const std::string reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  return reduction == "none" ? "replace" : reduction;
 }
 
 Value convert_scatter_elements(const NodeContext& node) {
   const Value x = node.input(0);
   const int64_t axis = node.integer("axis", 0);
-  return scatter_reducing(node, x, ops::check_indices(node.input(1), x.dim(axis)), node.input(2), axis);
+  return idioms::scatter(x, ops::check_indices(node.input(1), x.dim(axis)), node.input(2), axis, reduction_of(node));
 }
 
 Value convert_scatter_nd(const NodeContext& node) {
-  const Value x = node.input(0);
-  const Rows rows = rows_of(node, x, node.input(1), 0);
-  const Shape row = sizes_between(rows.all, 1, rows.all.rank());
-  Value updates = ops::with_shape(node.input(2), ops::joined({rows.chosen.shape(), row}), "the updates");
-  const Dim count = product(rows.chosen.shape());
-  updates = reshape(updates, ops::joined({{count}, row}));
-  const Value indices =
-      ops::broadcast(ops::along_axis(reshape(rows.chosen, {count}), 0, updates.rank()), updates.shape());
-  return reshape(scatter_reducing(node, rows.all, indices, updates, 0), x.shape());
+  return idioms::scatter_nd(node.input(0), index_tuples(node), node.input(2), reduction_of(node));
 }
 
 Value convert_tensor_scatter(const NodeContext& node) {
@@ -118,35 +66,21 @@ Value convert_tensor_scatter(const NodeContext& node) {
   return ops::scatter(cache, ops::broadcast(target, shape), update, axis);
 }
 
-/// The positions at which a vector of bools is true.
-Value true_positions(const NodeContext& node, Value mask) {
-  GraphBuilder& graph = node.graph();
-  const Value ones = cast(mask, DType::I64);
-  const Dim count = node.size(ops::reduce_sum(ones, {0}), plain_sizes);
-  // The positions that are not wanted all go to a spare place at the end.
-  const Value place = ops::select(mask, ops::scan(loop::Operation::Add, ones, 0) - 1, ops::size_value(graph, count));
-  const Value places = ops::broadcast(zero_of(graph, DType::I64), {count + 1});
-  return ops::slice_axis(ops::scatter(places, place, positions(mask, 0), 0), 0, 0, count);
-}
-
-Value flattened(Value x) { return reshape(x, {product(x.shape())}); }
+Dim true_count(const NodeContext& node, Value mask) { return node.size(idioms::count_true(mask), plain_sizes); }
 
 Value convert_compress(const NodeContext& node) {
-  const Value x = node.has("axis") ? node.input(0) : flattened(node.input(0));
+  const Value x = node.has("axis") ? node.input(0) : idioms::flattened(node.input(0));
   const int64_t axis = node.integer("axis", 0);
   ops::require_rank(node.input(1), 1, "the condition");
-  return ops::gather(x, ops::check_indices(true_positions(node, node.input(1)), x.dim(axis)), axis);
+  const Value chosen = idioms::true_positions(node.input(1), true_count(node, node.input(1)));
+  return ops::gather(x, ops::check_indices(chosen, x.dim(axis)), axis);
 }
 
 Value convert_non_zero(const NodeContext& node) {
   const Value x = node.input(0);
   const Value mask =
       x.dtype() == DType::String ? ~equal_strings(x, zero_of(node.graph(), x.dtype())) : cast(x, DType::Bool);
-  const Value offsets = true_positions(node, flattened(mask));
-  Shape strides;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) strides.push_back(product(sizes_between(x, axis + 1, x.rank())));
-  const auto column = [&](const Shape& sizes) { return ops::unsqueeze(ops::shape_value(node.graph(), sizes), {1}); };
-  return floor_mod(floor_div(offsets, column(strides)), column(x.shape()));
+  return idioms::non_zero(mask, true_count(node, mask));
 }
 
 }  // namespace

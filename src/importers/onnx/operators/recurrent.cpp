@@ -2,22 +2,20 @@
 
 #include <algorithm>
 #include <deque>
-#include <functional>
 
-#include "importers/common/idioms.h"
+#include "importers/common/recurrent.h"
+#include "importers/common/regions.h"
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/operators/quantization.h"
-#include "importers/onnx/regions.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
-#include "ops/control_flow.h"
 #include "ops/matmul.h"
 #include "ops/nn/common.h"
 
 namespace ferrule::onnx {
 namespace {
 
-using Activation = std::function<Value(Value)>;
+using namespace recurrent;
 
 /// Each activation takes the parameters that it needs from the front of two lists.
 class ActivationReader {
@@ -58,90 +56,13 @@ class ActivationReader {
   std::deque<float> betas_;
 };
 
-/// The parameters of one direction. Gates lie side by side, each `hidden` wide.
-struct Cell {
-  const NodeContext& node;
-  Dim hidden;
-  Quantized weights;  ///< Floats of [gates * hidden, hidden] or, with a scale, integers of the transposed shape.
-  Value bias;         ///< [gates * hidden], or absent.
-  Value peepholes;    ///< [3 * hidden], or absent.
-  std::vector<Activation> activations;
-
-  Value gate(Value gates, int64_t which) const { return ops::slice_axis(gates, -1, hidden * which, hidden); }
-  Value activate(size_t which, Value x) const {
-    return activations[which](node.has("clip") ? ops::clamp(x, -node.real("clip"), node.real("clip")) : x);
-  }
-  /// The state's share of `count` gates, from `first` on.
-  Value recur(Value state, int64_t first, int64_t count) const {
-    if (weights.scale) return float_product(quantize_dynamically(state), weights, bias);  // An LSTM takes all gates.
-    const auto rows = [&](Value x) { return x ? ops::slice_axis(x, 0, hidden * first, hidden * count) : x; };
-    return ops::contract("bh,gh->bg", state, rows(weights.codes), rows(bias));
-  }
-};
-
-// Each step takes the input's share of the gates and the states, and returns the next states. The first is the output.
-
-Values rnn_step(const Cell& cell, Value input, const Values& states) {
-  return {cell.activate(0, input + cell.recur(states[0], 0, 1))};
-}
-
-Values gru_step(const Cell& cell, Value input, const Values& states) {
-  const Value state = states[0];
-  const bool resets_last = cell.node.flag("linear_before_reset");
-  const Value recurrent = cell.recur(state, 0, resets_last ? 3 : 2);
-  const Value update = cell.activate(0, cell.gate(input, 0) + cell.gate(recurrent, 0));
-  const Value reset = cell.activate(0, cell.gate(input, 1) + cell.gate(recurrent, 1));
-  const Value remembered = resets_last ? reset * cell.gate(recurrent, 2) : cell.recur(reset * state, 2, 1);
-  return {(1.0 - update) * cell.activate(1, cell.gate(input, 2) + remembered) + update * state};
-}
-
-Values lstm_step(const Cell& cell, Value input, const Values& states) {
-  const Value gates = input + cell.recur(states[0], 0, 4);
-  const auto open = [&](int64_t which, Value memory) {
-    const Value gate = cell.gate(gates, which);
-    return cell.activate(0, cell.peepholes ? gate + cell.gate(cell.peepholes, which) * memory : gate);
-  };
-  const Value admit = open(0, states[1]);
-  const Value keep = cell.node.flag("input_forget") ? 1.0 - admit : open(2, states[1]);
-  const Value memory = keep * states[1] + admit * cell.activate(1, cell.gate(gates, 3));
-  return {open(1, memory) * cell.activations[2](memory), memory};
-}
-
 struct Kind {
   int64_t gates;
   size_t states;
   std::vector<std::string> activations;
-  Values (*step)(const Cell&, Value, const Values&);
+  Step step;
   bool is_quantized = false;
 };
-
-/// Takes the input's share of the gates as [steps, batch, gates * hidden]. Returns the last states and, if the node has
-/// that output, the first state of every step.
-Values run_direction(const Kind& kind, const Cell& cell, Value inputs, Values initial, bool is_reversed) {
-  const NodeContext& node = cell.node;
-  const Dim steps = inputs.dim(0);
-  Value lengths = node.optional_input(4);
-  if (lengths) lengths = ops::unsqueeze(ops::with_shape(lengths, {inputs.dim(1)}, "the sequence lengths"), {1});
-
-  Values results = ops::repeat(node.graph(), steps, std::move(initial), [&](const Dim& trip, const Values& states) {
-    const Dim time = is_reversed ? steps - 1 - trip : trip;
-    Values next = kind.step(cell, slice_at(inputs, 0, time), states);
-    Value output = next.front();
-    if (lengths) {
-      const Value is_inside = ops::size_like(lengths, time) < lengths;
-      output = ops::select(is_inside, output, 0.0);
-      for (size_t i = 0; i < next.size(); ++i) next[i] = ops::select(is_inside, next[i], states[i]);
-    }
-    if (node.has_output(0)) next.push_back(output);
-    return next;
-  });
-  if (node.has_output(0)) {
-    Value& outputs = results.back();
-    outputs = ops::reshape(outputs, {steps, outputs.dim(1), outputs.dim(2)});
-    if (is_reversed) outputs = idioms::flipped(outputs, 0);
-  }
-  return results;
-}
 
 Values convert_recurrent(const NodeContext& node, const Kind& kind) {
   const std::string direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
@@ -180,8 +101,17 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
       return {part(node.input(position), {depth, width}, what), parameter(node.input(6 + 2 * position)),
               parameter(node.input(7 + 2 * position))};
     };
-    Cell cell{node, hidden, weights(2, hidden, "the recurrent weights"), bias(1),
-              part(node.optional_input(7), {hidden * 3}, "the peepholes")};
+    const Quantized second = weights(2, hidden, "the recurrent weights");
+    Cell cell{.hidden = hidden,
+              .weights = second.codes,
+              .bias = bias(1),
+              .peepholes = part(node.optional_input(7), {hidden * 3}, "the peepholes"),
+              .resets_last = node.flag("linear_before_reset"),
+              .couples_input_and_forget = node.flag("input_forget")};
+    if (node.has("clip")) cell.clip = node.real("clip");
+    if (kind.is_quantized) {
+      cell.own_product = [&](Value state) { return float_product(quantize_dynamically(state), second, cell.bias); };
+    }
     for (size_t i = 0; i < kind.activations.size(); ++i) {
       cell.activations.push_back(
           reader.read(names.empty() ? kind.activations[i] : names[side * kind.activations.size() + i]));
@@ -195,7 +125,10 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
     const Quantized first = weights(1, x.dim(2), "the weights");
     const Value inputs = kind.is_quantized ? float_product(quantize_dynamically(x), first, bias(0))
                                            : ops::contract("tbi,gi->tbg", x, first.codes, bias(0));
-    const Values own = run_direction(kind, cell, inputs, std::move(initial), direction == "reverse" || side == 1);
+    const Values own = run(kind.step, cell, inputs, std::move(initial),
+                           {.lengths = node.optional_input(4),
+                            .is_reversed = direction == "reverse" || side == 1,
+                            .keeps_outputs = node.has_output(0)});
     for (size_t i = 0; i < own.size(); ++i) results[i].push_back(ops::unsqueeze(own[i], {-3}));
   }
 

@@ -37,12 +37,7 @@ Value reduce_sum_square(Value x, Axes axes) {
 Value reduce_l2(Value x, Axes axes) { return ops::sqrt(reduce_sum_square(as_real(x), std::move(axes))); }
 Value reduce_log_sum(Value x, Axes axes) { return ops::log(reduce_sum(as_real(x), std::move(axes))); }
 
-Value reduce_log_sum_exp(Value x, Axes axes) {
-  x = as_real(x);
-  const Value peak = ops::reduce_max(x, axes);
-  const Value shift = ops::select(is_infinite(peak), 0, peak);
-  return shift + ops::log(reduce_sum(ops::exp(x - shift), std::move(axes)));
-}
+Value reduce_log_sum_exp(Value x, Axes axes) { return idioms::log_sum_exp(as_real(x), std::move(axes)); }
 
 Converter position_of(Operation extreme) {
   return [extreme](const NodeContext& node) {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "importers/common/handles.h"
+#include "importers/common/regions.h"
 #include "importers/onnx/converter_table.h"
-#include "importers/onnx/handles.h"
-#include "importers/onnx/regions.h"
 #include "loop/simplify.h"
 #include "ops/library.h"
 #include "ops/nn/common.h"
@@ -33,27 +33,7 @@ Item convert_erase(const NodeContext& node) {
 }
 
 Item convert_concat_from_sequence(const NodeContext& node) {
-  const Item sequence = node.item(0);
-  const int64_t axis = node.integer("axis");
-  const bool is_new_axis = node.flag("new_axis");
-  ItemType type = sequence_type(sequence);
-  if (sequence.tensors && !sequence.tensors->empty()) {
-    Values parts = *sequence.tensors;
-    if (is_new_axis) std::ranges::transform(parts, parts.begin(), [&](Value x) { return ops::unsqueeze(x, {axis}); });
-    return ops::concat(std::move(parts), axis);
-  }
-  const auto result_rank = [&](const Shape& shape) { return std::ssize(shape) + (is_new_axis ? 1 : 0); };
-  if (type.shapes.size() > 1) {
-    std::erase_if(type.shapes,
-                  [&](const Shape& shape) { return axis >= result_rank(shape) || -axis > result_rank(shape); });
-  }
-  for (Shape& shape : type.shapes) {
-    const auto place = shape.begin() + normalise_axis(axis, result_rank(shape));
-    *(is_new_axis ? shape.emplace(place) : place) = Dim();
-  }
-  type.is_sequence = false;
-  return call_for_item(node.graph(), "library.sequence.concatenate", {handle_of(node.graph(), sequence)},
-                       {axis, is_new_axis}, std::move(type));
+  return sequence_concat(node.graph(), node.item(0), node.integer("axis"), node.flag("new_axis"));
 }
 
 /// An int64 vector.

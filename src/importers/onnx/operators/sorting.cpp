@@ -1,6 +1,5 @@
 #include "importers/common/idioms.h"
 #include "importers/onnx/converter_table.h"
-#include "ops/indexing.h"
 #include "ops/library.h"
 #include "ops/nn/common.h"
 
@@ -16,17 +15,7 @@ Values convert_top_k(const NodeContext& node) {
 
 Values convert_unique(const NodeContext& node) {
   const Value x = node.has("axis") ? node.input(0) : ops::reshape(node.input(0), {product(node.input(0).shape())});
-  const int64_t axis = node.integer("axis", 0);
-  const Value slices = ops::move_axis(x, axis, 0);
-  const Value rows = ops::reshape(slices, {x.dim(axis), product(std::span(slices.shape()).subspan(1))});
-
-  const Dim count = node.graph().new_symbol("unique");
-  const TensorType per_group{DType::I64, {count}};
-  const ops::LibraryCall call{
-      "library.unique", {node.flag("sorted", true)}, {per_group, {DType::I64, {x.dim(axis)}}, per_group}, {count}};
-  Values results = ops::call_library(node.graph(), call, {rows});
-  results.insert(results.begin(), ops::gather(x, results.front(), axis));
-  return results;
+  return idioms::unique(x, node.integer("axis", 0), node.flag("sorted", true));
 }
 
 Value convert_non_max_suppression(const NodeContext& node) {

@@ -9,6 +9,7 @@
 namespace ferrule::onnx {
 namespace {
 
+using idioms::elu;
 using loop::Operation;
 using ops::expm1;
 using ops::log1p;
@@ -26,10 +27,7 @@ Value convert_erf(const NodeContext& node) {
 
 Value convert_reciprocal(const NodeContext& node) { return 1 / node.input(0); }
 
-Value convert_sign(const NodeContext& node) {
-  const Value x = node.input(0);
-  return select(x > 0, 1, is_unsigned(x.dtype()) ? x : select(x < 0, -1, x));
-}
+Value convert_sign(const NodeContext& node) { return idioms::sign(node.input(0)); }
 
 Value convert_is_nan(const NodeContext& node) { return is_nan(node.input(0)); }
 
@@ -75,8 +73,6 @@ Value convert_prelu(const NodeContext& node) {
   return select(x < 0, x * slope, x);
 }
 
-Value elu(Value x, double alpha, Value exponent) { return select(x < 0, alpha * (ops::exp(exponent) - 1), x); }
-
 Value convert_elu(const NodeContext& node) {
   return rounded_once(node.input(0), [&](Value x) { return elu(x, node.real("alpha", 1), x); });
 }
@@ -93,19 +89,17 @@ Value convert_celu(const NodeContext& node) {
 }
 
 Value convert_softplus(const NodeContext& node) {
-  return rounded_once(node.input(0), [](Value x) { return ops::max(x, 0) + log1p(ops::exp(-ops::abs(x))); });
+  return rounded_once(node.input(0), [](Value x) { return idioms::softplus(x); });
 }
 
 Value convert_softsign(const NodeContext& node) {
-  return rounded_once(node.input(0), [](Value x) { return x / (1 + ops::abs(x)); });
+  return rounded_once(node.input(0), [](Value x) { return idioms::softsign(x); });
 }
 
 Value convert_shrink(const NodeContext& node) {
   const DType dtype = node.input(0).dtype();
   const Value x = ops::cast(node.input(0), is_float(dtype) ? accumulator_for(dtype) : DType::F64);
-  const double bias = node.real("bias", 0);
-  const double limit = node.real("lambd", 0.5);
-  return ops::cast(select(x < -limit, x + bias, select(x > limit, x - bias, 0)), dtype);
+  return ops::cast(idioms::shrink(x, node.real("lambd", 0.5), node.real("bias", 0)), dtype);
 }
 
 Value convert_thresholded_relu(const NodeContext& node) {

@@ -1,22 +1,15 @@
-// Elementwise operators, activations, products and reductions.
-#include <cmath>
+// Elementwise operators of several operands.
+#include <numbers>
 
-#include "importers/common/idioms.h"
+#include "importers/common/formulas.h"
 #include "importers/paddle/converter_table.h"
-#include "ops/matmul.h"
-#include "ops/nn/activation.h"
 #include "ops/nn/common.h"
-#include "ops/nn/norm.h"
-#include "ops/nn/softmax.h"
-#include "ops/reduction.h"
 
 namespace ferrule::paddle {
 namespace {
 
 using Function = loop::Operation;
 using ops::cast;
-
-bool is(Value scalar, double number) { return scalar.constant() && scalar.constant().at(0).real() == number; }
 
 /// `axis` says where the axes of the operand of lower rank start among the other's. -1 is NumPy's rule.
 Values aligned_operands(const NodeContext& node) {
@@ -33,14 +26,6 @@ Values aligned_operands(const NodeContext& node) {
     operand = ops::reshape(operand, std::move(shape));
   }
   return operands;
-}
-
-Convert unary(Function function) {
-  return [=](const NodeContext& node) { return ops::elementwise(function, {node.input()}); };
-}
-
-Convert formula(Value (*of)(Value)) {
-  return [=](const NodeContext& node) { return of(node.input()); };
 }
 
 Convert binary(Function function) {
@@ -92,162 +77,41 @@ Value convert_add_n(const NodeContext& node) {
   return total;
 }
 
-Value convert_scale(const NodeContext& node) {
-  const Value x = node.input();
-  const Value factor = node.scalar("ScaleTensor scale", x.dtype(), 1);
-  const Value bias = node.scalar("bias", x.dtype(), 0);
-  const auto scaled = [&](Value y) { return is(factor, 1) ? y : y * factor; };
-  const auto shifted = [&](Value y) { return is(bias, 0) ? y : y + bias; };
-  return node.flag("bias_after_scale", true) ? shifted(scaled(x)) : scaled(shifted(x));
-}
-
-Value convert_increment(const NodeContext& node) {
-  return node.input() + node.scalar("value step", node.input().dtype(), 1);
-}
-Value convert_pow(const NodeContext& node) {
-  return ops::pow(node.input(), node.scalar("FactorTensor factor y", node.input().dtype()));
-}
-Value convert_clip(const NodeContext& node) {
-  const Value x = node.input();
-  return ops::clamp(x, node.scalar("Min min", x.dtype()), node.scalar("Max max", x.dtype()));
-}
-Value convert_cast(const NodeContext& node) { return cast(node.input(), node.dtype("out_dtype dtype")); }
 Value convert_where(const NodeContext& node) {
   return ops::select(node.input("Condition"), node.input("X"), node.input("Y"));
 }
 
-/// Paddle Inference never drops anything, whatever `is_test` says.
-Value convert_dropout(const NodeContext& node) {
-  const Value x = node.input();
-  if (node.text("mode dropout_implementation") == "upscale_in_train") return x;
-  return x * (1 - node.scalar("p dropout_prob", x.dtype(), 0.5));
-}
-
-Value convert_hard_sigmoid(const NodeContext& node) {
-  return ops::hard_sigmoid(node.input(), node.real("slope", 0.2), node.real("offset", 0.5));
-}
-Value convert_swish(const NodeContext& node) { return ops::swish(node.input(), node.real("beta", 1)); }
-Value convert_gelu(const NodeContext& node) { return ops::gelu(node.input(), node.flag("approximate")); }
-Value convert_leaky_relu(const NodeContext& node) {
-  const Value x = node.input();
-  return ops::select(x < 0, x * node.real("negative_slope alpha", 0.02), x);
-}
-
-Value convert_prelu(const NodeContext& node) {
-  const Value x = node.input();
-  Value slope = node.input("Alpha");
-  const std::string mode = node.choice("mode", "all channel element");
-  if (mode == "all") slope = ops::reshape(slope, {});
-  if (mode == "channel") {
-    const int64_t axis = node.text("data_format").ends_with('C') ? -1 : 1;
-    slope = ops::along_axis(ops::reshape(slope, {x.dim(axis)}), axis, x.rank());
-  }
-  return ops::select(x < 0, x * slope, x);
-}
-
-Value convert_softmax(const NodeContext& node) { return ops::softmax(node.input(), node.integer("axis", -1)); }
-Value convert_log_softmax(const NodeContext& node) { return ops::log_softmax(node.input(), node.integer("axis", -1)); }
-
-Value convert_matmul(const NodeContext& node) {
-  const auto operand = [&](Words name, Words is_transposed) {
-    const Value x = node.input(name);
-    return node.flag(is_transposed) && x.rank() > 1 ? ops::move_axis(x, -1, -2) : x;
-  };
-  const Value y =
-      ops::matmul(operand("X", "transpose_x trans_x transpose_X"), operand("Y", "transpose_y trans_y transpose_Y"));
-  return node.real("alpha", 1) == 1 ? y : y * node.real("alpha");
-}
-
-/// The old fully connected layer, which sees each operand as a matrix.
-Value convert_mul(const NodeContext& node) {
-  const auto halves = [&](Value x, Words row_axes) {
-    const auto middle = x.shape().begin() + normalise_axis(node.integer(row_axes, 1), x.rank());
-    return std::pair(Shape(x.shape().begin(), middle), Shape(middle, x.shape().end()));
-  };
-  const auto [rows, x_depth] = halves(node.input("X"), "x_num_col_dims");
-  const auto [y_depth, columns] = halves(node.input("Y"), "y_num_col_dims");
-  const Value y = ops::matmul(ops::reshape(node.input("X"), ops::joined({rows, {product(x_depth)}})),
-                              ops::reshape(node.input("Y"), {product(y_depth), product(columns)}));
-  return ops::reshape(y, ops::joined({rows, columns}));
-}
-
-Convert reduction(Value (*reduce)(Value, Axes)) {
+/// A NaN loses to a number.
+Convert extreme_number(Function extreme) {
   return [=](const NodeContext& node) {
-    const Value x = node.input();
-    Axes axes = node.integers("AxisTensor AxisTensorList axis dim");
-    if (axes.empty() || node.flag("reduce_all") || x.rank() == 0) axes = all_axes(x.rank());
-    const Value y = reduce(cast(x, node.dtype("dtype out_dtype", x.dtype())), axes);
-    return node.flag("keepdim keep_dim") ? y : ops::squeeze(y, axes);
+    const Values both = aligned_operands(node);
+    return ops::select(idioms::is_nan(both[0]), both[1],
+                       ops::select(idioms::is_nan(both[1]), both[0], ops::elementwise(extreme, both)));
   };
 }
 
-Value sum(Value x, Axes axes) {
-  const bool widens = x.dtype() == DType::Bool || x.dtype() == DType::I32;
-  return ops::reduce_sum(widens ? cast(x, DType::I64) : x, std::move(axes));
+/// The angle is found in the first octant, and then reflected to where the point lies.
+Value convert_atan2(const NodeContext& node) {
+  const DType dtype = is_float(node.input("X1").dtype()) ? node.input("X1").dtype() : DType::F64;
+  const Value y = ops::widened(cast(node.input("X1"), dtype));
+  const Value x = ops::widened(cast(node.input("X2"), dtype));
+  const auto has_sign = [](Value number) { return (number < 0) | (1 / number < 0); };
+  const Value low = ops::min(ops::abs(x), ops::abs(y));
+  const Value high = ops::max(ops::abs(x), ops::abs(y));
+  const Value slope = ops::select(ops::equal(low, high), cast(high > 0, x.dtype()), low / high);
+  Value angle = ops::elementwise(Function::Atan, {slope});
+  angle = ops::select(ops::abs(y) > ops::abs(x), std::numbers::pi / 2 - angle, angle);
+  angle = ops::select(has_sign(x), std::numbers::pi - angle, angle);
+  return cast(ops::select(has_sign(y), -angle, angle), dtype);
 }
 
-Value convert_sum(const NodeContext& node) {
-  const Value total = reduction(sum)(node).values.front();
-  return cast(total, node.dtype("dtype out_dtype", total.dtype()));
+Value convert_masked_fill(const NodeContext& node) {
+  return ops::select(node.input("Mask"), cast(node.input("Value"), node.input().dtype()), node.input());
 }
 
-Value convert_p_norm(const NodeContext& node) {
-  const Value x = node.input();
-  const Axes axes = node.flag("asvector") ? all_axes(x.rank()) : Axes{node.integer("axis", -1)};
-  const double order = node.real("porder", 2);
-  if (!(order > 0) || std::isinf(order)) throw unsupported_error("the order {} is not supported", order);
-  const Value y = ops::p_norm(x, order, [&](Value powers) { return ops::reduce_sum(powers, axes); });
-  return node.flag("keepdim") ? y : ops::squeeze(y, axes);
-}
+}  // namespace
 
-Convert position_of(Function extreme) {
-  return [=](const NodeContext& node) {
-    const Value x = node.input();
-    const bool is_flat = node.flag("flatten") || x.rank() == 0;
-    const int64_t axis = is_flat ? 0 : node.integer("axis");
-    const Value position = idioms::position_of(extreme, is_flat ? ops::reshape(x, {product(x.shape())}) : x, axis);
-    const Value y = cast(position, node.dtype("dtype", DType::I64));
-    if (!node.flag("keepdims")) return ops::squeeze(y, {axis});
-    return is_flat ? ops::reshape(y, Shape(x.rank(), 1)) : y;
-  };
-}
-
-Value convert_cumsum(const NodeContext& node) {
-  const Value x = node.flag("flatten") ? ops::reshape(node.input(), {product(node.input().shape())}) : node.input();
-  return idioms::cumulative(Function::Add, 0, x, node.integer("axis", -1), node.flag("exclusive"),
-                            node.flag("reverse"));
-}
-
-void add_unary_converters(ConverterTable& table) {
-  using enum loop::Operation;
-  for (const Function function : {Abs, Ceil, Cos, Erf, Exp, Floor, Log, Sigmoid, Sin, Sqrt, Tanh}) {
-    table.add({name_of(function), name_of(function)}, unary(function));
-  }
-  table.add("bitwise_not", unary(Not));
-  table.add("cast", convert_cast);
-  table.add("clip", "X Min Max", convert_clip);
-  table.add("dropout", "X Seed p", convert_dropout);
-  table.add("gelu", convert_gelu);
-  table.add({"hardsigmoid", "hard_sigmoid"}, convert_hard_sigmoid);
-  table.add({"hardswish", "hard_swish"}, formula(ops::hard_swish));
-  table.add("increment", convert_increment);
-  table.add("leaky_relu", convert_leaky_relu);
-  table.add("log_softmax", convert_log_softmax);
-  table.add("logical_not", formula([](Value x) { return ~cast(x, DType::Bool); }));
-  table.add("mish", formula(ops::mish));
-  table.add("pow", convert_pow);
-  table.add("prelu", "X Alpha", convert_prelu);
-  table.add("reciprocal", formula([](Value x) { return 1 / x; }));
-  table.add("relu", formula([](Value x) { return ops::max(x, 0); }));
-  table.add("relu6", formula([](Value x) { return ops::clamp(x, 0, 6); }));
-  table.add("rsqrt", formula([](Value x) { return 1 / ops::sqrt(x); }));
-  table.add("scale", "X ScaleTensor", convert_scale);
-  table.add("silu swish", convert_swish);
-  table.add("softmax", convert_softmax);
-  table.add("square", formula([](Value x) { return x * x; }));
-}
-
-void add_binary_converters(ConverterTable& table) {
+void add_arithmetic_converters(ConverterTable& table) {
   using enum loop::Operation;
   const auto add = [&](Spelling name, const Convert& convert) { table.add(name, "X Y", convert); };
   add({"add", "elementwise_add"}, binary(Add));
@@ -270,30 +134,11 @@ void add_binary_converters(ConverterTable& table) {
   add("logical_and", logical(And));
   add("logical_or", logical(Or));
   add("logical_xor", logical(Xor));
-  add({"bmm matmul", "bmm matmul matmul_v2"}, convert_matmul);
-  add({"", "mul"}, convert_mul);
-}
-
-void add_reduction_converters(ConverterTable& table) {
-  const auto add = [&](Spelling name, const Convert& convert) { table.add(name, "X axis", convert); };
-  add({"sum", "reduce_sum"}, convert_sum);
-  add({"mean", "reduce_mean"}, reduction(ops::reduce_mean));
-  add({"max any", "reduce_max reduce_any"}, reduction(ops::reduce_max));
-  add({"min all", "reduce_min reduce_all"}, reduction(ops::reduce_min));
-  add({"prod", "reduce_prod"},
-      reduction([](Value x, Axes axes) { return ops::reduce(Function::Mul, x, std::move(axes)); }));
-  add({"argmax", "arg_max"}, position_of(Function::Max));
-  add({"argmin", "arg_min"}, position_of(Function::Min));
-  add("cumsum", convert_cumsum);
-  add("p_norm", convert_p_norm);
-}
-
-}  // namespace
-
-void add_arithmetic_converters(ConverterTable& table) {
-  add_unary_converters(table);
-  add_binary_converters(table);
-  add_reduction_converters(table);
+  add("bitwise_xor", binary(Xor));
+  add({"fmax", "elementwise_fmax"}, extreme_number(Max));
+  add({"fmin", "elementwise_fmin"}, extreme_number(Min));
+  table.add("atan2", "X1 X2", convert_atan2);
+  table.add({"masked_fill", ""}, "X Mask Value", convert_masked_fill);
   table.add({"add_n", "sum"}, convert_add_n);
   table.add("where", "Condition X Y", convert_where);
 }

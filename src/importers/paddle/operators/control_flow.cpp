@@ -1,35 +1,26 @@
-#include "ops/control_flow.h"
-
+// Branches and loops, and the lists that JSON passes tensors in.
 #include <algorithm>
 
-#include "importers/onnx/regions.h"
+#include "importers/common/handles.h"
+#include "importers/common/regions.h"
 #include "importers/paddle/converter_table.h"
 #include "ops/broadcast.h"
+#include "ops/control_flow.h"
 #include "ops/nn/common.h"
+#include "ops/require.h"
 
 namespace ferrule::paddle {
 namespace {
 
-// Branches and loops whose sizes vary are worked out as for ONNX.
-using onnx::Items;
-
-Items as_items(const Values& values) {
-  if (std::ranges::count(values, Value()) > 0) throw model_error("its block leaves a result without a value");
-  return {values.begin(), values.end()};
-}
-
-Values as_tensors(const Items& items) {
-  Values values;
-  for (const onnx::Item& item : items) {
-    if (!item.is_tensor()) throw unsupported_error("the rank of one of its results is decided at run time");
-    values.push_back(item.value);
-  }
-  return values;
+Items all_assigned(Items items) {
+  const auto is_assigned = [](const Item& item) { return static_cast<bool>(item); };
+  if (!std::ranges::all_of(items, is_assigned)) throw model_error("its block leaves a result without a value");
+  return items;
 }
 
 Items results_of(const NodeContext& node, size_t position, const Items& arguments = {}) {
   const Block& block = node.block(position);
-  return as_items(node.import_block(position, block.arguments, as_tensors(arguments), block.results));
+  return all_assigned(node.import_block(position, block.arguments, arguments, block.results));
 }
 
 Names assigned_by(const NodeContext& node) {
@@ -37,23 +28,21 @@ Names assigned_by(const NodeContext& node) {
   return outputs.contains("Out") ? outputs.at("Out") : Names();
 }
 
-Values convert_if(const NodeContext& node) {
-  return as_tensors(onnx::import_branch(
-      node.input("Cond"), [&] { return results_of(node, 0); }, [&] { return results_of(node, 1); }));
+Items convert_if(const NodeContext& node) {
+  return import_branch(node.input("Cond"), [&] { return results_of(node, 0); }, [&] { return results_of(node, 1); });
 }
 
-Values convert_while(const NodeContext& node) {
+Items convert_while(const NodeContext& node) {
   const auto trip = [&](const Dim& /*number*/, const Items& carried) { return results_of(node, 0, carried); };
-  const Values initial = node.has("X") ? node.inputs() : Values();
-  return as_tensors(onnx::import_loop(INT64_MAX, node.input("Condition"), as_items(initial), trip));
+  return import_loop(INT64_MAX, node.input("Condition"), node.items(), trip);
 }
 
 /// In .pdmodel the body assigns to variables outside it. Those that already have a value are what the loop carries.
-Values convert_assigning_while(const NodeContext& node) {
+Items convert_assigning_while(const NodeContext& node) {
   const Value condition = node.input("Condition");
   const Names assigned = assigned_by(node);
   Names carried;
-  Values initial;
+  Items initial;
   for (const std::string& name : assigned) {
     if (!node.variable(name)) continue;
     carried.push_back(name);
@@ -62,64 +51,81 @@ Values convert_assigning_while(const NodeContext& node) {
   Names results = carried;
   results.insert(results.begin(), node.slot("Condition").front());
   const auto trip = [&](const Dim& /*number*/, const Items& items) {
-    return as_items(node.import_block(0, carried, as_tensors(items), results));
+    return all_assigned(node.import_block(0, carried, items, results));
   };
-  const Values last = as_tensors(onnx::import_loop(INT64_MAX, condition, as_items(initial), trip));
+  const Items last = import_loop(INT64_MAX, condition, initial, trip);
 
-  Values outputs;
+  Items outputs;
   auto next = last.begin();
-  for (const std::string& name : assigned) outputs.push_back(node.variable(name) ? *next++ : Value());
+  for (const std::string& name : assigned) outputs.push_back(node.variable(name) ? *next++ : Item());
   return outputs;
 }
 
 /// For a variable that only a skipped block assigns. Nothing reads it: `select_input` picks the other side.
-Value placeholder(Value assigned, const ops::LocalSymbols& locals, GraphBuilder& graph) {
-  Shape shape = assigned.shape();
-  for (Dim& size : shape) size = locals.occur_in(size) ? Dim(int64_t{0}) : loop::max(size, 0);
-  return ops::broadcast(ops::scalar(graph, assigned.dtype(), 0), simplified(std::move(shape)));
+Item placeholder(const ItemType& type, GraphBuilder& graph) {
+  if (type.is_sequence) return sequence_of(type.dtype, {});
+  Shape shape = type.shapes.front();
+  for (Dim& size : shape) size = size.defined() ? loop::max(size, 0) : Dim(int64_t{0});
+  return ops::broadcast(ops::scalar(graph, type.dtype, 0), simplified(std::move(shape)));
 }
 
 /// An `if` with no `else`. A .pdmodel file has one for each side of a branch, and then `select_input`.
-Values convert_conditional_block(const NodeContext& node) {
+Items convert_conditional_block(const NodeContext& node) {
   if (!node.flag("is_scalar_condition")) throw unsupported_error("its condition must be a scalar");
+  GraphBuilder& graph = node.graph();
   const Value condition = node.scalar("Cond", DType::Bool);
   const Names assigned = assigned_by(node);
   if (const Tensor& known = condition.constant()) {
-    return known.at(0).integer() != 0 ? node.import_block(0, {}, {}, assigned) : Values();
+    return known.at(0).integer() != 0 ? node.import_block(0, {}, {}, assigned) : Items();
   }
 
-  Values outputs;
-  Region taken = node.graph().build_region([&] {
-    Values results = outputs = node.import_block(0, {}, {}, assigned);
-    std::erase(results, Value());
+  Items outputs;
+  Region taken = graph.build_region([&] {
+    outputs = node.import_block(0, {}, {}, assigned);
+    Values results;
+    for (const Item& output : outputs) {
+      if (output) results.push_back(carrier(graph, output, type_of(output)));
+    }
     return results;
   });
   const ops::LocalSymbols locals(taken);
-  Region skipped = node.graph().build_region([&] {
+  std::vector<ItemType> types(outputs.size());
+  Region skipped = graph.build_region([&] {
     Values results;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Value before = node.variable(assigned[i]);
-      if (outputs[i]) results.push_back(before ? before : placeholder(outputs[i], locals, node.graph()));
+      if (!outputs[i]) continue;
+      types[i] = outside(type_of(outputs[i]), locals);
+      const Item before = node.variable(assigned[i]) ? node.variable(assigned[i]) : placeholder(types[i], graph);
+      if (types[i].is_sequence || !before.is_tensor()) types[i] = either(types[i], type_of(before));
+      results.push_back(carrier(graph, before, types[i]));
     }
     return results;
   });
   const Values merged = ops::branch(condition, std::move(taken), std::move(skipped));
   auto next = merged.begin();
-  for (Value& output : outputs) output = output ? *next++ : output;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i]) outputs[i] = carried_item(*next++, types[i]);
+  }
   return outputs;
 }
 
-Values convert_select_input(const NodeContext& node) {
+Items convert_select_input(const NodeContext& node) {
   const Names& sides = node.slot("X");
   if (sides.size() != 2) throw unsupported_error("it chooses among {} values, not 2", sides.size());
-  return as_tensors(onnx::import_branch(
-      node.scalar("Mask", DType::Bool), [&] { return as_items({node.variable(sides[1])}); },
-      [&] { return as_items({node.variable(sides[0])}); }));
+  return import_branch(
+      node.scalar("Mask", DType::Bool), [&] { return all_assigned({node.variable(sides[1])}); },
+      [&] { return all_assigned({node.variable(sides[0])}); });
+}
+
+Values convert_assert(const NodeContext& node) {
+  const Value holds = node.scalar("Cond", DType::I64);
+  ops::keep(ops::require(holds, sizes_in(holds, {0, 1}).front() != 0, "the model's assertion does not hold"));
+  return {};
 }
 
 // JSON packs tensors into a list, and unpacks them, with operators.
 
-Values convert_list(const NodeContext& node) { return node.has("X") ? node.inputs() : Values(); }
+Items convert_list(const NodeContext& node) { return node.items(); }
 
 Value convert_list_element(const NodeContext& node) {
   const Values list = node.inputs();
@@ -134,8 +140,9 @@ void add_control_flow_converters(ConverterTable& table) {
   table.add({"if", ""}, "Cond", convert_if);
   table.add({"while", ""}, "Condition X*", convert_while);
   table.add({"", "conditional_block"}, convert_conditional_block);
-  table.add({"", "select_input"}, convert_select_input);
+  table.add("select_input", "Mask X*", convert_select_input);
   table.add({"", "while"}, convert_assigning_while);
+  table.add("assert", "Cond", convert_assert);
 }
 
 }  // namespace ferrule::paddle

@@ -1,7 +1,7 @@
-// Operators that make tensors, or rearrange, join and pad them.
+// Operators that rearrange, join and pad tensors.
 #include <algorithm>
-#include <charconv>
 
+#include "importers/common/formulas.h"
 #include "importers/common/idioms.h"
 #include "importers/paddle/converter_table.h"
 #include "loop/simplify.h"
@@ -15,78 +15,7 @@ namespace {
 /// For shapes in which -1 has a meaning.
 constexpr loop::Interval open_sizes = {-1, loop::max_size};
 
-Convert shape_as(DType dtype) {
-  return [=](const NodeContext& node) {
-    return ops::cast(ops::shape_value(node.graph(), node.input("Input").shape()), dtype);
-  };
-}
-
-Value convert_numel(const NodeContext& node) {
-  return ops::size_value(node.graph(), product(node.input("Input").shape()));
-}
-Value convert_assign(const NodeContext& node) { return node.input(); }
-
-/// A .pdmodel file has the value as a float32, and often also as text, which is exact.
-Value fill_value(const NodeContext& node, DType dtype) {
-  const std::string text = node.text("str_value");
-  if (node.has("ValueTensor") || text.empty()) return node.scalar("ValueTensor value", dtype, 0);
-  const char* end = text.data() + text.size();
-  if (int64_t whole = 0; !is_float(dtype) && std::from_chars(text.data(), end, whole).ptr == end) {
-    return ops::constant(node.graph(), Tensor::filled({}, Scalar::of_integer(dtype, whole)));
-  }
-  double number = 0;
-  if (std::from_chars(text.data(), end, number).ptr != end) return node.scalar("value", dtype);
-  return ops::scalar(node.graph(), dtype, number);
-}
-
-Value convert_full(const NodeContext& node) {
-  return ops::broadcast(fill_value(node, node.dtype("dtype")), node.sizes("ShapeTensor ShapeTensorList shape"));
-}
-
-Value convert_full_like(const NodeContext& node) {
-  return ops::broadcast(fill_value(node, node.dtype("dtype", node.input().dtype())), node.input().shape());
-}
-
-Value convert_listed_values(const NodeContext& node) {
-  const std::vector<Scalar> values =
-      node.numbers("value values fp32_values fp64_values int32_values int64_values bool_values");
-  const Tensor tensor = Tensor::allocate(node.dtype("dtype"), {std::ssize(values)});
-  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, values[i]);
-  const Value list = ops::constant(node.graph(), tensor);
-  if (node.source().op == "full_int_array") return list;
-  const Shape shape = node.sizes("shape");
-  return product(shape).is(tensor.size()) ? ops::constant(node.graph(), tensor.reshaped(node.integers("shape")))
-                                          : ops::reshape(list, shape);
-}
-
-Value convert_arange(const NodeContext& node) {
-  const DType dtype = node.dtype("dtype", node.input("Start").dtype());
-  const Value start = node.scalar("Start", dtype);
-  const Value step = node.scalar("Step", dtype);
-  Dim length;
-  if (is_integer(dtype) && step.constant() && step.constant().at(0).integer() > 0) {
-    const Dim distance = node.size("End", signed_sizes) - node.size("Start", signed_sizes);
-    length = loop::max(loop::ceil_div(distance, node.size("Step", signed_sizes)), 0);
-  } else {
-    const Value distance = ops::cast(node.scalar("End", dtype) - start, DType::F64);
-    length = sizes_in(ops::max(ops::ceil(distance / ops::cast(step, DType::F64)), 0), plain_sizes).front();
-    if (length.integer() > loop::max_size) {
-      throw model_error("its range is past the limit of {} elements", loop::max_size);
-    }
-  }
-  return start + ops::cast(ops::iota(node.graph(), loop::simplify(length)), dtype) * step;
-}
-
-Values convert_meshgrid(const NodeContext& node) {
-  Values grids = node.inputs();
-  Shape shape;
-  for (const Value vector : grids) shape.push_back(product(vector.shape()));
-  for (int64_t axis = 0; axis < std::ssize(grids); ++axis) {
-    grids[axis] =
-        ops::broadcast(ops::along_axis(ops::reshape(grids[axis], {shape[axis]}), axis, std::ssize(shape)), shape);
-  }
-  return grids;
-}
+Item convert_assign(const NodeContext& node) { return node.item(); }
 
 /// Whether a number is worked out from the sizes of tensors alone. In a shape it is then a size, never -1.
 bool is_from_sizes(const Dim& number) {
@@ -105,6 +34,13 @@ Value convert_flatten(const NodeContext& node) {
   const auto end = x.shape().begin() + normalise_axis(node.integer("stop_axis", 1), x.rank()) + 1;
   if (first >= end) throw model_error("its first axis comes after its last");
   return ops::reshape(x, ops::joined({{x.shape().begin(), first}, {product({first, end})}, {end, x.shape().end()}}));
+}
+
+Value convert_flatten_to_matrix(const NodeContext& node) {
+  const Value x = node.input();
+  const int64_t axis = normalise_axis(node.integer("axis", 1), x.rank() + 1);
+  return ops::reshape(x,
+                      {product(idioms::sizes_between(x, 0, axis)), product(idioms::sizes_between(x, axis, x.rank()))});
 }
 
 /// A listed axis stays if its size is known not to be 1.
@@ -150,7 +86,7 @@ Value convert_stack(const NodeContext& node) {
 
 Value convert_tile(const NodeContext& node) {
   const Value x = node.input();
-  Shape times = node.sizes("RepeatTimes repeat_times_tensor repeat_times");
+  Shape times = node.sizes("RepeatTimes repeat_times_tensor ExpandTimes expand_times_tensor expand_times repeat_times");
   Shape sizes = x.shape();
   times.insert(times.begin(), std::max(times.size(), sizes.size()) - times.size(), 1);
   sizes.insert(sizes.begin(), times.size() - sizes.size(), 1);
@@ -175,6 +111,14 @@ Value convert_expand(const NodeContext& node) {
     if (!is_from_sizes(size)) size = loop::select(size == -1, x.dim(-axis), size);
   }
   return ops::broadcast(x, simplified(std::move(shape)));
+}
+
+Values convert_broadcast_tensors(const NodeContext& node) {
+  Values tensors = node.inputs();
+  Shape shape;
+  for (const Value x : tensors) shape = ops::broadcast_shape(shape, x.shape());
+  for (Value& x : tensors) x = ops::broadcast(x, shape);
+  return tensors;
 }
 
 Value convert_pad(const NodeContext& node) {
@@ -211,25 +155,19 @@ Value convert_pad3d(const NodeContext& node) {
 }  // namespace
 
 void add_shape_converters(ConverterTable& table) {
-  table.add({"arange", "range"}, "Start End Step", convert_arange);
-  table.add({"assign assign_out", "assign"}, convert_assign);
-  table.add({"assign_value full_int_array", "assign_value"}, convert_listed_values);
+  table.add({"assign assign_array assign_out share_data", "assign share_data"}, convert_assign);
+  table.add("broadcast_tensors", convert_broadcast_tensors);
   table.add("concat", "X AxisTensor", convert_concat);
   table.add({"expand", "expand_v2"}, "X Shape", convert_expand);
   table.add({"expand_as", "expand_as_v2"}, "X Y", convert_expand);
   table.add({"flatten", "flatten_contiguous_range"}, convert_flatten);
-  table.add({"full full_with_tensor", "fill_constant"}, "ValueTensor ShapeTensor", convert_full);
-  table.add({"full_like", "fill_any_like"}, "X ValueTensor", convert_full_like);
-  table.add("meshgrid", convert_meshgrid);
-  table.add({"numel", "size"}, "Input", convert_numel);
+  table.add({"", "flatten2"}, convert_flatten_to_matrix);
   table.add("pad", "X pad_value", convert_pad);
   table.add("pad3d", "X Paddings", convert_pad3d);
   table.add({"reshape", "reshape2"}, "X Shape", convert_reshape);
-  table.add("shape", "Input", shape_as(DType::I32));
-  table.add({"shape64", ""}, "Input", shape_as(DType::I64));
   table.add({"squeeze", "squeeze2"}, "X axes", convert_squeeze);
   table.add("stack", "X", "Y", convert_stack);
-  table.add("tile", "X RepeatTimes", convert_tile);
+  table.add({"tile", "tile expand"}, "X RepeatTimes", convert_tile);
   table.add({"transpose", "transpose2"}, convert_transpose);
   table.add({"unsqueeze", "unsqueeze2"}, "X axes", convert_unsqueeze);
 }

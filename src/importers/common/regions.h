@@ -1,10 +1,10 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "importers/onnx/item.h"
+#include "importers/common/item.h"
 
 /// Control flow over items, whose types may differ between branches or trips where those of a Program's values cannot.
-namespace ferrule::onnx {
+namespace ferrule {
 
 /// The results of one side or the other. If the condition is known, only the side taken is imported. A side that makes
 /// no sense for the shapes at hand fails the run if it is taken; if neither does, that is an error now.
@@ -20,4 +20,4 @@ Items import_loop(const Dim& limit, Value condition, const Items& carried, TripI
 /// The slice at a position of an axis, without that axis. Inside a loop over an empty axis, any tensor of that type.
 Value slice_at(Value x, int64_t axis, const Dim& position);
 
-}  // namespace ferrule::onnx
+}  // namespace ferrule

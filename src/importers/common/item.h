@@ -5,7 +5,7 @@
 
 #include "graph/value.h"
 
-namespace ferrule::onnx {
+namespace ferrule {
 
 /// What is known of an item when compiling.
 struct ItemType {
@@ -21,7 +21,7 @@ struct ItemType {
   bool has_open_rank() const { return !is_sequence && !is_optional && shapes.size() > 1; }
 };
 
-/// What a name in an ONNX graph stands for. A default one is an absent input or output.
+/// What a name in a model's graph stands for. A default one is an absent input or output.
 struct Item {
   /// The tensor, or else a handle (see ops/library.h) on a value of the type `held`.
   Value value;
@@ -38,4 +38,4 @@ struct Item {
 
 using Items = std::vector<Item>;
 
-}  // namespace ferrule::onnx
+}  // namespace ferrule

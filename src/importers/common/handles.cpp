@@ -1,12 +1,13 @@
-#include "importers/onnx/handles.h"
+#include "importers/common/handles.h"
 
 #include <algorithm>
 
 #include "loop/simplify.h"
+#include "ops/index_maps.h"
 #include "ops/library.h"
 #include "ops/sources.h"
 
-namespace ferrule::onnx {
+namespace ferrule {
 namespace {
 
 /// Where a file declares no rank, code is compiled for each up to this.
@@ -164,4 +165,25 @@ Item sequence_erase(GraphBuilder& graph, const Item& sequence, const Dim& positi
   return call_for_item(graph, "library.sequence.erase", {handle_of(graph, sequence)}, {position}, std::move(type));
 }
 
-}  // namespace ferrule::onnx
+Item sequence_concat(GraphBuilder& graph, const Item& sequence, int64_t axis, bool is_new_axis) {
+  ItemType type = sequence_type(sequence);
+  if (sequence.tensors && !sequence.tensors->empty()) {
+    Values parts = *sequence.tensors;
+    if (is_new_axis) std::ranges::transform(parts, parts.begin(), [&](Value x) { return ops::unsqueeze(x, {axis}); });
+    return ops::concat(std::move(parts), axis);
+  }
+  const auto result_rank = [&](const Shape& shape) { return std::ssize(shape) + (is_new_axis ? 1 : 0); };
+  if (type.shapes.size() > 1) {
+    std::erase_if(type.shapes,
+                  [&](const Shape& shape) { return axis >= result_rank(shape) || -axis > result_rank(shape); });
+  }
+  for (Shape& shape : type.shapes) {
+    const auto place = shape.begin() + normalise_axis(axis, result_rank(shape));
+    *(is_new_axis ? shape.emplace(place) : place) = Dim();
+  }
+  type.is_sequence = false;
+  return call_for_item(graph, "library.sequence.concatenate", {handle_of(graph, sequence)}, {axis, is_new_axis},
+                       std::move(type));
+}
+
+}  // namespace ferrule

@@ -1,17 +1,18 @@
-#include "importers/onnx/regions.h"
+#include "importers/common/regions.h"
 
 #include <algorithm>
 #include <iterator>
 
-#include "importers/onnx/handles.h"
-#include "importers/onnx/operators/building_blocks.h"
+#include "importers/common/common.h"
+#include "importers/common/formulas.h"
+#include "importers/common/handles.h"
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/library.h"
 #include "ops/sources.h"
 
-namespace ferrule::onnx {
+namespace ferrule {
 namespace {
 
 /// A region whose results are still items, because the types that they must leave with are not yet known.
@@ -35,12 +36,12 @@ struct Draft {
 };
 
 /// One side of a branch: its draft, or why there is none.
-struct Side {
+struct BranchSide {
   std::optional<Draft> draft;
   std::optional<Error> error;
   std::vector<ItemType> types;
 
-  Side(GraphBuilder& graph, FunctionRef<Items()> body) {
+  BranchSide(GraphBuilder& graph, FunctionRef<Items()> body) {
     try {
       draft.emplace(graph, body);
     } catch (const Error& failure) {
@@ -87,8 +88,8 @@ Items import_branch(Value condition, FunctionRef<Items()> then_side, FunctionRef
   condition = as_condition(condition);
   if (const Tensor& known = condition.constant()) return known.at(0).integer() != 0 ? then_side() : else_side();
 
-  Side first(graph, then_side);
-  Side second(graph, else_side);
+  BranchSide first(graph, then_side);
+  BranchSide second(graph, else_side);
   if (first.error && second.error) throw *first.error;
   std::vector<ItemType> types = first.error ? second.types : first.types;
   if (!first.error && !second.error) {
@@ -98,7 +99,7 @@ Items import_branch(Value condition, FunctionRef<Items()> then_side, FunctionRef
     std::ranges::transform(types, second.types, types.begin(), either);
   }
 
-  const auto finish = [&](Side& side) {
+  const auto finish = [&](BranchSide& side) {
     if (side.error) return Region();
     return side.draft->finish(graph, [&] { return carriers(graph, side.draft->results, types); });
   };
@@ -153,7 +154,7 @@ Value slice_at(Value x, int64_t axis, const Dim& position) {
   Shape shape = x.shape();
   shape.erase(shape.begin() + normalise_axis(axis, x.rank()));
   if (!x.dim(axis).is(0)) return ops::reshape(ops::slice_axis(x, axis, position, 1), shape);
-  return ops::broadcast(zero_of(x.builder(), x.dtype()), shape);
+  return ops::broadcast(idioms::zero_of(x.builder(), x.dtype()), shape);
 }
 
-}  // namespace ferrule::onnx
+}  // namespace ferrule

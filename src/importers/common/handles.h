@@ -1,11 +1,11 @@
 #pragma once
 
+#include "importers/common/item.h"
 #include "importers/import.h"
-#include "importers/onnx/item.h"
 #include "ops/control_flow.h"
 
 /// Sequences, optionals and tensors of open rank: their types, and the way to and from the values of a Program.
-namespace ferrule::onnx {
+namespace ferrule {
 
 ItemType type_of(const Item& item);
 /// Of a sequence or an optional.
@@ -14,7 +14,6 @@ ItemType declared_type(const DeclaredPort& port);
 ItemType either(ItemType a, const ItemType& b);
 /// Forgets the sizes that mean nothing outside a region.
 ItemType outside(ItemType type, const ops::LocalSymbols& locals);
-using ferrule::same;
 bool same(const ItemType& a, const ItemType& b);
 
 /// A handle on any item.
@@ -34,5 +33,7 @@ Item sequence_at(GraphBuilder& graph, const Item& sequence, const Dim& position)
 /// An undefined position is the end.
 Item sequence_insert(GraphBuilder& graph, const Item& sequence, const Item& tensor, const Dim& position = {});
 Item sequence_erase(GraphBuilder& graph, const Item& sequence, const Dim& position);
+/// Joins the tensors along an axis, which may be a new one.
+Item sequence_concat(GraphBuilder& graph, const Item& sequence, int64_t axis, bool is_new_axis);
 
-}  // namespace ferrule::onnx
+}  // namespace ferrule
