@@ -1,6 +1,6 @@
 """Quantises a small CNN with the tools in Paddle that PaddleSlim calls: `python quantize_paddle.py FOLDER`.
 
-Each result is FOLDER/NAME/model.*, with an input and Paddle's outputs for it, quantised and not, in run.npz.
+Each result is FOLDER/NAME/model.*, with an input and Paddle's output for it in run.npz.
 """
 
 import sys
@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import paddle
 from paddle import nn
+from paddle.quantization.observers import AbsmaxObserver
 
 IMAGES = np.random.default_rng(0).standard_normal((8, 3, 16, 16), np.float32)
-SPECS = [paddle.static.InputSpec([None, 3, 16, 16], "float32", "image")]
+SPECS = [paddle.static.InputSpec(IMAGES.shape, "float32", "image")]
 
 
 def network():
@@ -28,12 +29,13 @@ def after_training(prefix, **settings):
     source = Path(prefix).parent / "float"
     paddle.jit.save(network(), str(source / "model"), SPECS)
     paddle.enable_static()
+    image = paddle.static.data("image", IMAGES.shape)
+    batches = paddle.io.DataLoader([[each] for each in IMAGES], [image], return_list=False, batch_size=len(IMAGES))
     files = {"model_filename": "model.pdmodel", "params_filename": "model.pdiparams"}
     quantizer = PostTrainingQuantization(
         paddle.static.Executor(paddle.CPUPlace()),
         str(source),
-        sample_generator=lambda: ([image] for image in IMAGES),
-        batch_size=8,
+        data_loader=batches,
         algo="abs_max",
         quantizable_op_type=["conv2d", "matmul_v2"],
         **files,
@@ -53,6 +55,7 @@ def observe(layers):
 
 
 def while_training(prefix, **settings):
+    """Training is left out: one batch sets the ranges."""
     quantizer = paddle.quantization.ImperativeQuantAware(weight_quantize_type="channel_wise_abs_max", **settings)
     layers = network()
     quantizer.quantize(layers)
@@ -61,7 +64,7 @@ def while_training(prefix, **settings):
 
 
 def with_observers(prefix):
-    observer = paddle.quantization.observers.AbsmaxObserver()
+    observer = AbsmaxObserver()
     quantizer = paddle.quantization.PTQ(paddle.quantization.QuantConfig(activation=observer, weight=observer))
     layers = network()
     layers.eval()
@@ -92,13 +95,10 @@ def paddles_output(prefix):
 
 
 def main(folder):
-    exact = network()
-    exact.eval()
-    unquantized = exact(paddle.to_tensor(IMAGES)).numpy()
     for name, method in METHODS.items():
         prefix = str(Path(folder, name, "model"))
         method(prefix)
-        np.savez(Path(folder, name, "run.npz"), image=IMAGES, quantized=paddles_output(prefix), unquantized=unquantized)
+        np.savez(Path(folder, name, "run.npz"), image=IMAGES, output=paddles_output(prefix))
 
 
 if __name__ == "__main__":

@@ -16,10 +16,11 @@ from bench.agreement import check_agreement
 from bench.engines import import_paddle
 from bench.export_paddle import NETWORKS
 from bench.samples import LINES, page, pixels
-from bench.sources import PADDLE_FORMATS
+from bench.sources import PADDLE_FORMATS, from_paddle
 from tests.python.paddle_files import pdiparams
 
 REPOSITORY = Path(__file__).parents[2]
+QUANTIZING_METHODS = "observed", "calibrated", "frozen", "frozen_per_tensor", "trained", "trained_in_onnx_format"
 PAGES = [
     pixels([page(LINES[:lines], w, h)] * n) for n, lines, w, h in ((1, 4, 480, 320), (1, 1, 480, 32), (2, 2, 352, 96))
 ]
@@ -87,6 +88,24 @@ def test_paddle_vision(name, file_format):
     sizes = [(1, 224, 224), (2, 224, 224)] if has_fixed_reshapes else [(1, 224, 224), (2, 97, 130), (1, 160, 96)]
     images = [np.random.default_rng(0).standard_normal((n, 3, h, w), np.float32) for n, h, w in sizes]
     check_against_paddle(catalog.paddle_vision(name, file_format), images, compiles=1 if has_fixed_reshapes else 2)
+
+
+@pytest.mark.parametrize(
+    ("method", "file_format"),
+    [("observed", "json")] + [(method, "pdmodel") for method in QUANTIZING_METHODS],
+)
+def test_quantized_models_run_on_integer_kernels(method, file_format):
+    script = Path(__file__).with_name("quantize_paddle.py")
+    # Paddle 3.3 cannot run its own `dequantize_linear`, so Paddle 2 answers for the same weights.
+    run = np.load(from_paddle(script, "pdmodel") / method / "run.npz")
+    model = ferrule.load(from_paddle(script, file_format) / method)
+    (output,) = model.run({"image": run["image"]}).values()
+    # A code that lies at a tie may round either way, which moves the outputs for its image a little.
+    errors = np.abs(output - run["output"]).max(1) / np.abs(run["output"]).max()
+    assert np.median(errors) < 1e-5
+    assert errors.max() < 1 / 127
+    kinds = [kernel["kind"] for kernel in model.report()["kernels"]]
+    assert (kinds.count("integer_convolution"), kinds.count("integer_matmul")) == (2, 1)
 
 
 def test_the_example_reads_a_page(tmp_path):

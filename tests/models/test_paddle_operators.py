@@ -25,6 +25,8 @@ def test_the_outputs_are_paddles(name, file_format):
         for position, (output, reference) in enumerate(zip(model.run(feed).values(), expected, strict=True)):
             np.testing.assert_allclose(output, reference, 1e-4, 1e-4, err_msg=f"output {position}", strict=True)
     assert model.report()["compiles"] == 1
+    if name.startswith("integer_layers"):
+        assert {"integer_convolution", "integer_matmul"} <= {kernel["kind"] for kernel in model.report()["kernels"]}
 
 
 @pytest.mark.parametrize("file_format", PADDLE_FORMATS)

@@ -1,9 +1,13 @@
 #include "importers/paddle/block_importer.h"
 
+#include <algorithm>
+
 #include "importers/common/common.h"
 #include "importers/common/handles.h"
 #include "importers/paddle/converter_table.h"
+#include "ops/broadcast.h"
 #include "ops/index_maps.h"
+#include "ops/sources.h"
 
 namespace ferrule::paddle {
 namespace {
@@ -20,6 +24,18 @@ Names output_names(const Operation& operation, Words slots) {
     }
   }
   return names;
+}
+
+/// Paddle 2 gives this number to a Python variable that has no value before a loop or branch.
+bool is_undefined(Value value) {
+  const Tensor& known = value.constant();
+  return known && known.size() == 1 && static_cast<float>(known.at(0).real()) == 1.77113e27F;
+}
+
+Value zeros_as_declared(GraphBuilder& graph, const Variable& variable) {
+  Axes shape = variable.shape;
+  for (int64_t& size : shape) size = std::max<int64_t>(size, 0);
+  return ops::broadcast(ops::scalar(graph, variable.dtype, 0), to_shape(shape));
 }
 
 Values values_in(const Items& items) {
@@ -111,9 +127,10 @@ void BlockImporter::assign(const std::string& name, const Item& item) {
 }
 
 Value BlockImporter::named(const std::string& name, Value value) const {
-  // Paddle had no scalars until 2.5, and older models count on a vector of one where it now makes a scalar.
-  if (const auto declared = model_.declared.find(name); value.rank() == 0 && declared != model_.declared.end()) {
-    if (declared->second.shape == std::vector<int64_t>{1}) value = ops::unsqueeze(value, {0});
+  if (const auto declared = model_.declared.find(name); declared != model_.declared.end()) {
+    if (is_undefined(value)) value = zeros_as_declared(graph_, declared->second);
+    // Paddle had no scalars until 2.5, and older models count on a vector of one where it now makes a scalar.
+    if (value.rank() == 0 && declared->second.shape == std::vector<int64_t>{1}) value = ops::unsqueeze(value, {0});
   }
   // Only the values of the main block can be fetched, and only the first that a variable holds.
   if (scope_->outer == nullptr && !scope_->variables.contains(name) && value.producer() != nullptr) {

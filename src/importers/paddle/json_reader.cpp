@@ -2,6 +2,7 @@
 // "%" a value's number and "TT" its type; an operation has "I"nputs, "O"utputs and "A"ttributes.
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -72,6 +73,16 @@ bool overwrites_operand(const std::string& op, bool is_marked) {
   return op == "array_pop" || (is_marked && !has_statistics);
 }
 
+/// A Python variable that has no value before a loop or branch starts as a scalar, declared with the shape that it gets
+/// later. This gives it that rank from the start.
+void reshape_placeholder(Operation& full, const Json& result) {
+  std::vector<Scalar>& shape = full.attributes["shape"].numbers;
+  if (!shape.empty()) return;
+  for (const int64_t size : read_variable(result, full.label).shape) {
+    shape.push_back(Scalar::of_integer(DType::I64, std::max<int64_t>(size, 0)));
+  }
+}
+
 bool is_persistable(const Json& operation) {
   Attribute flags;
   for (const char* key : {"A", "OA"}) {
@@ -137,6 +148,7 @@ class JsonReader {
       operation.label = operation.attributes["struct_name"].text + outputs.front();
       if (overwrites_operand(operation.op, entry.at("#").get<std::string>().ends_with('_'))) write_in_place(operation);
     }
+    if (operation.op == "full" && !outputs.empty()) reshape_placeholder(operation, entry.at("O").at(0));
     if (entry.contains("regions")) read_regions(entry.at("regions"), depth, operation);
     return operation;
   }

@@ -72,6 +72,9 @@ struct Model {
 
 Model read_json(std::string_view text);
 Model read_pdmodel(std::string_view bytes);
+/// A loop of a .pdmodel file lists every outer variable that it assigns, and some of those start as placeholders of
+/// another type. This takes out the ones that no later trip and nothing after the loop reads.
+void drop_loop_temporaries(Model& model);
 
 /// An element type by its number in the protobuf schema, or by its name in JSON.
 DType element_type(int64_t number);

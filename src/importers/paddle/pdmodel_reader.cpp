@@ -95,6 +95,7 @@ class PdmodelReader {
     model_.inputs = take_ports("feed", &Operation::outputs, "Out");
     model_.outputs = take_ports("fetch", &Operation::inputs, "X");
     for (const std::string& name : parameters_) model_.parameters.push_back(model_.declared.at(name));
+    drop_loop_temporaries(model_);
     return std::move(model_);
   }
 

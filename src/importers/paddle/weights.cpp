@@ -15,6 +15,11 @@ std::string type_text(const Variable& variable) {
   return fmt::format("{}[{}]", long_name_of(variable.dtype), fmt::join(variable.shape, ", "));
 }
 
+std::vector<int64_t> without_ones(std::vector<int64_t> shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
 /// The file is one record after another, with no names and no count.
 class Records {
  public:
@@ -30,13 +35,15 @@ class Records {
     take_version();
     const Variable found = take_description();
     const auto fits = [](int64_t size, int64_t declared) { return size == declared || declared < 0; };
-    // Before Paddle had scalars, it wrote them as vectors of one.
-    const bool is_scalar = expected.shape.empty() && found.shape == std::vector<int64_t>{1};
-    if (found.dtype != expected.dtype || !(is_scalar || std::ranges::equal(found.shape, expected.shape, fits))) {
+    // Paddle once wrote scalars as vectors of one, and its quantisers write a vector of scales as a matrix of one row.
+    const bool is_reshaped = without_ones(found.shape) == without_ones(expected.shape);
+    // Quantising weights leaves their declarations as they were.
+    const bool is_quantized = found.dtype == DType::I8 && is_float(expected.dtype);
+    if ((found.dtype != expected.dtype && !is_quantized) || !(is_reshaped || std::ranges::equal(found.shape, expected.shape, fits))) {
       throw model_error("the file holds {} where the model has {}", type_text(found), type_text(expected));
     }
     const std::string_view elements = take_bytes(byte_size(found.dtype, found.shape));
-    return {found.dtype, is_scalar ? expected.shape : found.shape, elements.data(), file_};
+    return {found.dtype, is_reshaped ? expected.shape : found.shape, elements.data(), file_};
   }
 
  private:

@@ -7,7 +7,7 @@ import paddle
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from paddle_cases.writing import CASES, is_json
+from paddle_cases.writing import CASES, STAND_INS, is_json
 
 
 def answer(program, feed, outputs):
@@ -29,6 +29,11 @@ def save(name, folder):
     executor = paddle.static.Executor(paddle.CPUPlace())
     executor.run(startup)
     paddle.static.save_inference_model(str(folder / "model"), variables, outputs, executor, program=program)
+
+    while STAND_INS:
+        saved, stand_in = STAND_INS.pop()
+        saved.replace_all_uses_with(stand_in)
+        outputs = [stand_in if output.is_same(saved) else output for output in outputs]
 
     random = np.random.default_rng(0)
     feeds = [{f"x{i}": spec.sample(run, random) for i, spec in enumerate(inputs)} for run in range(3)]

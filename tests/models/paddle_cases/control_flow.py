@@ -115,6 +115,6 @@ def python_lists(x):
                 rows = shorter(rows.transpose([1, 0])).transpose([1, 0])
             assert paddle.shape(rows)[0] > 0
             found.append(rows)
-        return paddle.concat(found)
+        return paddle.concat(found), rows
 
-    return [paddle.jit.dy2static.convert_call_func.convert_to_static(each_image)(x)]
+    return paddle.jit.dy2static.convert_call_func.convert_to_static(each_image)(x)

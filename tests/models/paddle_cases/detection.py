@@ -87,10 +87,10 @@ def prior_boxes(features, image):
     yield from priors(features, image, [8.0], [16.0], [2.0], steps=[4.0, 5.0], min_max_aspect_ratios_order=True)
 
 
-@case(reals("h", 4, low=1, high=9), reals("w", 4, low=1, high=9), reals("w", "h", 4, low=-1, high=1))
+@case(reals("h", 4, low=1, high=9), reals(4, "w", low=1, high=9), reals("w", "h", 4, low=-1, high=1))
 def box_coding(first, second, deltas):
     code = paddle.vision.ops.box_coder
-    priors, targets = (boxes_from(each[:, :2], each[:, 2:]) for each in (first, second))
+    priors, targets = (boxes_from(each[:, :2], each[:, 2:]) for each in (first, second.transpose([1, 0])))
     return (
         code(priors, first / 9, targets),
         code(priors, [0.1, 0.1, 0.2, 0.2], targets, box_normalized=False),
@@ -126,5 +126,5 @@ def proposals(scores, deltas, extents, numbers):
         boxes, _, counts = vision.generate_proposals(*inputs, 100, 30, 0.5, **settings)
         levels, places, level_counts = vision.distribute_fpn_proposals(boxes, 2, 5, 4, 32, pixel_offset, counts)
         yield from (*levels, places, *level_counts)
-        pooled = [vision.roi_align(deltas, *each, 2, 0.1) for each in zip(levels, level_counts, strict=True)]
+        pooled = [vision.roi_align(deltas, *each, 2, 0.1, 2) for each in zip(levels, level_counts, strict=True)]
         yield paddle.gather(paddle.concat(pooled), places)

@@ -77,8 +77,9 @@ def assigning_by_index(x, index, values):
     )
 
 
-@case(reals("h", 6), integers("w", high=6), reals("w", 6), integers("h", 6, high=6))
-def scattering(x, index, updates, table):
+@case(reals("h", 6), integers("w", high=6), reals(6, "w"), integers("h", 6, high=6))
+def scattering(x, index, columns, table):
+    updates = columns.transpose([1, 0])
     distinct = paddle.argsort(x, 1)[:, :3]
     return (
         paddle.scatter(x, index, updates),
@@ -86,7 +87,7 @@ def scattering(x, index, updates, table):
         paddle.scatter_nd_add(x, index.unsqueeze(1), updates),
         paddle.scatter_nd_add(x, table[:, :2], x[:, 0]),
         paddle.index_add(x, index, 0, updates),
-        paddle.index_add(x.transpose([1, 0]), index, 1, updates.transpose([1, 0])),
+        paddle.index_add(x.transpose([1, 0]), index, 1, columns),
         paddle.put_along_axis(x, distinct, x[:, :3] + 9, 1, broadcast=False),
         *(
             paddle.put_along_axis(x, table, x + 1, 1, reduce, include_self, broadcast=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .writing import IMAGE, ROWS, F, case, is_json, known, legacy_op, operator, paddle, weight
+from .writing import IMAGE, ROWS, STAND_INS, F, case, is_json, known, legacy_op, operator, paddle, weight
 
 
 def linear(name, x, scale, axis=-1, bits=8, round_type=0, only_observer=False):
@@ -12,7 +12,12 @@ def linear(name, x, scale, axis=-1, bits=8, round_type=0, only_observer=False):
     if is_json():
         highest = 2 ** (bits - 1) - 1
         settings = axis, bits, -highest - 1, highest, round_type, True, only_observer
-        return getattr(paddle._C_ops, name)(*inputs.values(), known([0]), known([0]), *settings)[0]
+        y = getattr(paddle._C_ops, name)(*inputs.values(), known([0]), known([0]), *settings)[0]
+        if name == "dequantize_linear" and not only_observer:
+            # Paddle 3.3's executor runs the kernel of `quantize_linear` for it.
+            step = scale.reshape([-1] + [1] * (x.ndim - 1 - axis if axis >= 0 else 0)) / highest
+            STAND_INS.append((y, x * step))
+        return y
     settings = {"quant_axis": axis, "bit_length": bits, "round_type": round_type, "only_observer": only_observer}
     return legacy_op(name, inputs, ("Y",), is_test=True, **settings)
 

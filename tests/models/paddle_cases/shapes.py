@@ -91,6 +91,7 @@ def random_numbers(x):
 def rare_json_generators(x):
     operators = paddle._C_ops
     yield operators.full_batch_size_like(x, [2, -1], paddle.float32, 1.5, 1, 1, paddle.CPUPlace())
+    yield paddle.shape(operators.empty_like(x, paddle.float32, paddle.CPUPlace()))
     yield operators.share_data_(x * 2)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 # The sizes that named axes take in each run.
 SIZES = {"n": (2, 1, 3), "h": (9, 12, 7), "w": (11, 8, 15)}
 CASES = {}
+# Pairs of a value in the saved program, and the one that takes its place when Paddle answers.
+STAND_INS = []
 
 
 class LazyModule:

@@ -128,6 +128,38 @@ def test_unsupported_operators_are_reported_together(path):
         ferrule.load(save(path, {"x": [2]}, {}, operations))
 
 
+@pytest.fixture
+def two_branches(path):
+    operations = [
+        ("relu", {"X": "a"}, "left", {}),
+        ("exp", {"X": "b"}, "right", {}),
+        ("matmul", {"X": "left", "Y": "right"}, "y", {}),
+    ]
+    return save(path, {"a": [2, 2], "b": [2, 2]}, {}, operations)
+
+
+@pytest.mark.parametrize(("needed", "unneeded", "function"), [("a", "b", lambda x: x.clip(0)), ("b", "a", np.exp)])
+def test_fetch_makes_unneeded_inputs_optional(two_branches, tmp_path, needed, unneeded, function):
+    names = {"a": "value_3", "b": "value_4"} if two_branches.suffix == ".json" else {"a": "left", "b": "right"}
+    model = ferrule.load(two_branches, fetch=[names[needed]], shapes={unneeded: (2, 2)})
+    assert [port.name for port in model.inputs] == ["a", "b"]
+    model.save(tmp_path / "model.frl")
+    x = RANDOM.standard_normal((2, 2), np.float32)
+    for each in model, ferrule.load(tmp_path / "model.frl"):
+        for feed in {needed: x}, {needed: x, unneeded: x}:
+            np.testing.assert_allclose(each.run(feed)[names[needed]], function(x), 1e-6)
+        with pytest.raises(ferrule.InputError, match=f'"{needed}"'):
+            each.run({unneeded: x})
+    np.testing.assert_allclose(model.run({needed: x[:1]})[names[needed]], function(x[:1]), 1e-6)
+
+
+def test_fetching_an_output_keeps_the_inputs_that_it_needs(two_branches):
+    with pytest.raises(ferrule.InputError, match='"b"'):
+        ferrule.load(two_branches, fetch=["y"]).run({"a": np.ones((2, 2), np.float32)})
+    with pytest.raises(ferrule.InputError, match='no value named "z"'):
+        ferrule.load(two_branches, fetch=["z"])
+
+
 def test_an_error_names_its_operator(path):
     with pytest.raises(ferrule.ModelError, match=r'softmax "\w+": .*axis'):
         ferrule.load(save(path, {"x": [2]}, {}, [("softmax", {"X": "x"}, "y", {"axis": 3})]))

@@ -17,7 +17,7 @@ Value truth_of(GraphBuilder& graph, const Dim& condition) {
 Item convert_create_array(const NodeContext& node) { return sequence_of(node.dtype("dtype", DType::F32), {}); }
 
 Value convert_array_length(const NodeContext& node) {
-  return ops::size_value(node.graph(), sequence_length(node.graph(), node.item()));
+  return ops::shape_value(node.graph(), {sequence_length(node.graph(), node.item())});
 }
 
 Item convert_array_read(const NodeContext& node) {

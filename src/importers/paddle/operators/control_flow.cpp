@@ -140,9 +140,9 @@ void add_control_flow_converters(ConverterTable& table) {
   table.add({"if", ""}, "Cond", convert_if);
   table.add({"while", ""}, "Condition X*", convert_while);
   table.add({"", "conditional_block"}, convert_conditional_block);
-  table.add("select_input", "Mask X*", convert_select_input);
+  table.add({"", "select_input"}, convert_select_input);
   table.add({"", "while"}, convert_assigning_while);
-  table.add("assert", "Cond", convert_assert);
+  table.add({"assert", ""}, "Cond", convert_assert);
 }
 
 }  // namespace ferrule::paddle

@@ -68,7 +68,7 @@ Value convert_repeat_interleave(const NodeContext& node) {
 Value scatter_slices(Value x, Value index, Value updates, int64_t axis, std::string combine) {
   const Value places = ops::along_axis(ops::check_indices(idioms::flattened(index), x.dim(axis)), axis, x.rank());
   Shape shape = x.shape();
-  shape[normalise_axis(axis, x.rank())] = places.dim(axis);
+  shape[normalise_axis(axis, x.rank())] = product(index.shape());
   return idioms::scatter(x, ops::broadcast(places, shape), ops::broadcast(updates, shape), axis, std::move(combine));
 }
 

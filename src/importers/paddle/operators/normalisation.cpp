@@ -49,12 +49,6 @@ Value convert_layer_norm(const NodeContext& node) {
   return ops::layer_norm({axis, node.real("epsilon", 1e-5)}, x, scale, bias);
 }
 
-Value convert_rms_norm(const NodeContext& node) {
-  const Value x = node.input();
-  const int64_t axis = -std::max<int64_t>(std::ssize(node.integers("normalized_shape")), 1);
-  return ops::rms_norm({axis, node.real("epsilon", 1e-5)}, x, node.optional_input("Scale"));
-}
-
 Value affine_channel(const NodeContext& node, Value x) {
   const auto per_channel = [&](Words name) {
     return ops::along_axis(ops::reshape(node.input(name), {x.dim(1)}), 1, x.rank());
@@ -69,7 +63,6 @@ void add_normalisation_converters(ConverterTable& table) {
   table.add("batch_norm", "X Mean Variance Scale Bias", "Y", image_layer(batch_norm));
   table.add("group_norm instance_norm", "X Scale Bias", "Y", image_layer(group_norm));
   table.add("layer_norm", "X Scale Bias", "Y", convert_layer_norm);
-  table.add({"rms_norm", ""}, "X Scale", convert_rms_norm);
 }
 
 }  // namespace ferrule::paddle

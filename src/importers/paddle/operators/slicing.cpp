@@ -132,8 +132,8 @@ Value convert_set_value(const NodeContext& node) {
   const Value yes = ops::scalar(node.graph(), DType::Bool, 1);
   Value is_written = yes;
   for (const AxisRange& range : ranges) {
-    const Value run = ops::along_axis(ops::broadcast(yes, {sliced[range.axis]}), range.axis, x.rank());
-    is_written = is_written & placed(run, range, x.dim(range.axis));
+    const Value run = placed(ops::broadcast(yes, {sliced[range.axis]}), {0, range.span}, x.dim(range.axis));
+    is_written = is_written & ops::along_axis(run, range.axis, x.rank());
     if (!is_one_number) value = placed(value, range, x.dim(range.axis));
   }
   return ops::select(is_written, value, x);
