@@ -126,9 +126,10 @@ void BlockImporter::assign(const std::string& name, const Item& item) {
   scope_->variables[name] = {held};
 }
 
-Value BlockImporter::named(const std::string& name, Value value) const {
+Value BlockImporter::named(const std::string& name, Value value) {
+  const bool stands_in = is_undefined(value);
   if (const auto declared = model_.declared.find(name); declared != model_.declared.end()) {
-    if (is_undefined(value)) value = zeros_as_declared(graph_, declared->second);
+    if (stands_in) value = zeros_as_declared(graph_, declared->second);
     // Paddle had no scalars until 2.5, and older models count on a vector of one where it now makes a scalar.
     if (value.rank() == 0 && declared->second.shape == std::vector<int64_t>{1}) value = ops::unsqueeze(value, {0});
   }
@@ -137,6 +138,7 @@ Value BlockImporter::named(const std::string& name, Value value) const {
     if (!value.name().empty() && !value.constant()) value = ops::identity(value);
     if (value.name().empty()) GraphBuilder::set_name(value, name);
   }
+  if (stands_in) placeholders_.insert(value.id());
   return value;
 }
 

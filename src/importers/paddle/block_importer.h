@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "graph/builder.h"
@@ -26,6 +27,8 @@ class BlockImporter {
   /// not been assigned.
   const Items* find(const std::string& name) const;
   const Items& look_up(const std::string& name) const;
+  /// Whether it only stands for a Python variable that has no value yet.
+  bool is_placeholder(Value value) const { return value && placeholders_.contains(value.id()); }
 
  private:
   /// The innermost one for as long as it lives.
@@ -45,12 +48,13 @@ class BlockImporter {
   void note_use(const std::string& name);
   void assign_results(const Operation& operation, const Names& names, const Items& results);
   void assign(const std::string& name, const Item& item);
-  Value named(const std::string& name, Value value) const;
+  Value named(const std::string& name, Value value);
 
   const Model& model_;
   GraphBuilder& graph_;
   std::optional<int64_t> seed_;
   Scope* scope_ = nullptr;
+  std::unordered_set<int> placeholders_;  ///< The ids of the values.
   std::unordered_map<const Operation*, int> sources_;
 };
 

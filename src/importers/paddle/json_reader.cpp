@@ -2,7 +2,6 @@
 // "%" a value's number and "TT" its type; an operation has "I"nputs, "O"utputs and "A"ttributes.
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -79,7 +78,7 @@ void reshape_placeholder(Operation& full, const Json& result) {
   std::vector<Scalar>& shape = full.attributes["shape"].numbers;
   if (!shape.empty()) return;
   for (const int64_t size : read_variable(result, full.label).shape) {
-    shape.push_back(Scalar::of_integer(DType::I64, std::max<int64_t>(size, 0)));
+    shape.push_back(Scalar::of_integer(DType::I64, size < 0 ? 1 : size));
   }
 }
 

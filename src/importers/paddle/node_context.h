@@ -31,6 +31,8 @@ class NodeContext {
   const Names& slot(std::string_view name) const;
   /// What a variable holds now; a false item if it has not been assigned.
   Item variable(const std::string& name) const;
+  /// Whether a variable only stands for a Python variable that has no value yet.
+  bool is_placeholder(const std::string& name) const;
   /// For a random operator: its own, or else the one that the model is loaded with.
   std::optional<int64_t> seed() const;
 

@@ -51,6 +51,10 @@ def shorter(x):
     return x * 3 if is_json() else x[:, :2]
 
 
+def convert_to_static(function):
+    return paddle.jit.dy2static.convert_call_func.convert_to_static(function)
+
+
 def joined(array, axis, stacks=False):
     return paddle.tensor.manipulation.tensor_array_to_tensor(array, axis, stacks)[0]
 
@@ -102,6 +106,23 @@ def assigning_in_loops(x):
     return paddle.static.nn.while_loop(lambda i, _: i < limit, step, [number(1), x * 2])
 
 
+@case(ROWS, formats=["pdmodel"])
+def loose_variables(x):
+    """Paddle 2 lets a variable change its rank, or have no value on one side of a branch."""
+
+    def summed(x):
+        total, start = paddle.zeros([]), paddle.zeros([], "int64")
+        for i in range(paddle.shape(x)[0]):
+            total = total + x[i]
+            if total.sum() > 0:
+                positions = paddle.argsort(total)
+                total = paddle.take_along_axis(total, positions, 1)
+                start = start + number(1)
+        return total, start.reshape([1])
+
+    return convert_to_static(summed)(x)
+
+
 @case(ROWS)
 def python_lists(x):
     """The way PaddleDetection's heads go through the images of a batch, as `to_static` writes it."""
@@ -117,4 +138,4 @@ def python_lists(x):
             found.append(rows)
         return paddle.concat(found), rows
 
-    return paddle.jit.dy2static.convert_call_func.convert_to_static(each_image)(x)
+    return convert_to_static(each_image)(x)

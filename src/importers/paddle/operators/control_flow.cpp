@@ -32,9 +32,44 @@ Items convert_if(const NodeContext& node) {
   return import_branch(node.input("Cond"), [&] { return results_of(node, 0); }, [&] { return results_of(node, 1); });
 }
 
+bool is_scalar(const Item& item) { return item.is_tensor() && item.value.rank() == 0; }
+bool is_vector_of_one(const Item& item) { return item.is_tensor() && item.value.rank() == 1 && item.value.dim(0).is(1); }
+
+/// Models mix scalars with vectors of one, as Paddle had no scalars until 2.5.
+Item shaped_like(const Item& item, const Item& other) {
+  const bool is_mixed = (is_scalar(item) && is_vector_of_one(other)) || (is_vector_of_one(item) && is_scalar(other));
+  return is_mixed ? ops::reshape(item.value, other.value.shape()) : item;
+}
+
+/// Thrown from a loop's body, which was given a scalar and returned something of a higher rank in its place.
+struct GainsAxes {
+  size_t position;
+  int64_t rank;
+};
+
+/// `body` takes the carried items, and returns whether to go on and then the next ones. A scalar that gains axes, as a
+/// total that starts at 0 does, has them from the start with size 1.
+Items loop_while(Value condition, Items initial, FunctionRef<Items(const Items&)> body) {
+  const auto trip = [&](const Dim& /*number*/, const Items& carried) {
+    Items results = body(carried);
+    for (size_t i = 0; i < carried.size() && i + 1 < results.size(); ++i) {
+      Item& next = results[i + 1];
+      if (is_scalar(carried[i]) && next.is_tensor() && !is_scalar(next)) throw GainsAxes{i, next.value.rank()};
+      next = shaped_like(next, carried[i]);
+    }
+    return results;
+  };
+  while (true) {
+    try {
+      return import_loop(INT64_MAX, condition, initial, trip);
+    } catch (const GainsAxes& gain) {
+      initial[gain.position] = ops::reshape(initial[gain.position].value, Shape(gain.rank, 1));
+    }
+  }
+}
+
 Items convert_while(const NodeContext& node) {
-  const auto trip = [&](const Dim& /*number*/, const Items& carried) { return results_of(node, 0, carried); };
-  return import_loop(INT64_MAX, node.input("Condition"), node.items(), trip);
+  return loop_while(node.input("Condition"), node.items(), [&](const Items& carried) { return results_of(node, 0, carried); });
 }
 
 /// In .pdmodel the body assigns to variables outside it. Those that already have a value are what the loop carries.
@@ -50,10 +85,10 @@ Items convert_assigning_while(const NodeContext& node) {
   }
   Names results = carried;
   results.insert(results.begin(), node.slot("Condition").front());
-  const auto trip = [&](const Dim& /*number*/, const Items& items) {
+  const auto trip = [&](const Items& items) {
     return all_assigned(node.import_block(0, carried, items, results));
   };
-  const Items last = import_loop(INT64_MAX, condition, initial, trip);
+  const Items last = loop_while(condition, initial, trip);
 
   Items outputs;
   auto next = last.begin();
@@ -95,7 +130,8 @@ Items convert_conditional_block(const NodeContext& node) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!outputs[i]) continue;
       types[i] = outside(type_of(outputs[i]), locals);
-      const Item before = node.variable(assigned[i]) ? node.variable(assigned[i]) : placeholder(types[i], graph);
+      const bool had_value = node.variable(assigned[i]) && !node.is_placeholder(assigned[i]);
+      const Item before = had_value ? shaped_like(node.variable(assigned[i]), outputs[i]) : placeholder(types[i], graph);
       if (types[i].is_sequence || !before.is_tensor()) types[i] = either(types[i], type_of(before));
       results.push_back(carrier(graph, before, types[i]));
     }
@@ -112,9 +148,14 @@ Items convert_conditional_block(const NodeContext& node) {
 Items convert_select_input(const NodeContext& node) {
   const Names& sides = node.slot("X");
   if (sides.size() != 2) throw unsupported_error("it chooses among {} values, not 2", sides.size());
-  return import_branch(
-      node.scalar("Mask", DType::Bool), [&] { return all_assigned({node.variable(sides[1])}); },
-      [&] { return all_assigned({node.variable(sides[0])}); });
+  for (const size_t side : {0, 1}) {
+    if (node.is_placeholder(sides[side])) return all_assigned({node.variable(sides[1 - side])});
+  }
+  const auto chosen = [&](size_t side) {
+    const Item item = node.variable(sides[side]);
+    return all_assigned({is_scalar(item) ? shaped_like(item, node.variable(sides[1 - side])) : item});
+  };
+  return import_branch(node.scalar("Mask", DType::Bool), [&] { return chosen(1); }, [&] { return chosen(0); });
 }
 
 Values convert_assert(const NodeContext& node) {
