@@ -13,16 +13,6 @@ bool has_any(const NameSet& set, const Names& names) {
   return std::ranges::any_of(names, [&](const std::string& name) { return !name.empty() && set.contains(name); });
 }
 
-/// With those that its blocks read or return.
-Names names_read_by(const Operation& operation) {
-  Names names = names_in(operation.inputs);
-  for (const Block& block : operation.blocks) {
-    names.insert(names.end(), block.results.begin(), block.results.end());
-    for (const Operation& inner : block.operations) std::ranges::copy(names_read_by(inner), std::back_inserter(names));
-  }
-  return names;
-}
-
 /// The variable behind each name that may be fetched.
 std::map<std::string, std::string> fetchable_variables(const Model& model) {
   std::map<std::string, std::string> variables;

@@ -29,12 +29,6 @@ using Names = std::vector<std::string>;
 /// The variables in each slot. JSON has one slot, with no name, where an empty name is an absent operand.
 using Slots = std::map<std::string, Names, std::less<>>;
 
-inline Names names_in(const Slots& slots) {
-  Names names;
-  for (const auto& [slot, variables] : slots) names.insert(names.end(), variables.begin(), variables.end());
-  return names;
-}
-
 struct Operation;
 
 struct Block {
@@ -53,6 +47,11 @@ struct Operation {
   std::vector<Block> blocks;
   std::map<std::string, size_t> list_lengths;  ///< For each output in JSON that is a list of tensors.
 };
+
+Names names_in(const Slots& slots);
+/// With those that the blocks inside read or return.
+Names names_read_by(const Operation& operation);
+Names names_read_by(const Block& block);
 
 struct Variable {
   std::string name;

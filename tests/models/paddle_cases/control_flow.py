@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .writing import ROWS, F, case, integers, is_json, paddle, weight
+from .writing import ROWS, F, case, convert_to_static, integers, is_json, paddle, weight
 
 
 @case(ROWS)
@@ -49,10 +49,6 @@ def number(value):
 def shorter(x):
     """Paddle 3 joins only tensors of one shape."""
     return x * 3 if is_json() else x[:, :2]
-
-
-def convert_to_static(function):
-    return paddle.jit.dy2static.convert_call_func.convert_to_static(function)
 
 
 def joined(array, axis, stacks=False):

@@ -1,6 +1,6 @@
 """PaddleDetection's operators."""
 
-from .writing import IMAGE, F, case, integers, known, operator, paddle, reals, weight
+from .writing import IMAGE, F, case, convert_to_static, integers, known, operator, paddle, reals, weight
 
 
 def multiclass_nms(boxes, scores, counts=None, **settings):
@@ -128,3 +128,19 @@ def proposals(scores, deltas, extents, numbers):
         yield from (*levels, places, *level_counts)
         pooled = [vision.roi_align(deltas, *each, 2, 0.1, 2) for each in zip(levels, level_counts, strict=True)]
         yield paddle.gather(paddle.concat(pooled), places)
+
+
+@case(reals("n", 3, 4, 5, low=0, high=1), reals("n", 12, 4, 5, low=-1, high=1), reals(4, 5, 3, 4, low=4, high=60))
+def proposals_for_each_image(scores, deltas, numbers):
+    """As PaddleDetection's first stage has it. Paddle 3 declares the counts in the loop to be floats."""
+    anchors = boxes_from(numbers[..., :2], numbers[..., 2:])
+
+    def each_image(scores, deltas, anchors, variances):
+        found = []
+        for i in range(paddle.shape(scores)[0]):
+            inputs = scores[i : i + 1], deltas[i : i + 1], paddle.full([1, 2], 90.0), anchors, variances
+            boxes, _, count = paddle.vision.ops.generate_proposals(*inputs, 30, 4, return_rois_num=True)
+            found.append(boxes)
+        return paddle.concat(found), count
+
+    return convert_to_static(each_image)(scores, deltas, anchors, numbers / 60)

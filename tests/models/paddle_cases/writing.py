@@ -83,6 +83,11 @@ def is_json():
     return not paddle.__version__.startswith("2.")
 
 
+def convert_to_static(function):
+    """The function with its Python loops and branches turned into Paddle's."""
+    return paddle.jit.dy2static.convert_call_func.convert_to_static(function)
+
+
 def operator(name, inputs, outputs=("Out",), dtypes=None, **attributes):
     """An operator with no Python function of its own. The inputs and attributes must be in Paddle 3's order."""
     if is_json():

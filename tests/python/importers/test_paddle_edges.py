@@ -64,3 +64,31 @@ def test_ceil_mode_windows_outside_the_image(run, window, stride, padding, large
     for kind, exclusive, expected in ("max", 1, largest), ("avg", 1, average), ("avg", 0, padded_average):
         y = run("pool2d", {"X": x}, pooling_type=kind, exclusive=exclusive, **settings)
         np.testing.assert_allclose(y[0, 0, 0], expected, 1e-6)
+
+
+@pytest.mark.parametrize(("round_type", "lowest"), [(0, -128), (1, -127)])
+def test_the_scale_of_a_quantizer_is_what_the_highest_code_stands_for(run, round_type, lowest):
+    inputs = {"X": floats([-9, -1.1, 0, 0.3, 2.54, 9]), "Scale": floats([2.54])}
+    codes = run("quantize_linear", inputs, quant_axis=-1, round_type=round_type)
+    np.testing.assert_array_equal(codes, floats([lowest, -55, 0, 15, 127, 127]), strict=True)
+    np.testing.assert_allclose(run("dequantize_linear", inputs | {"X": codes}, quant_axis=-1), codes * 0.02, 1e-6)
+
+
+@pytest.mark.parametrize(("settings", "cause"), [({"qmax": 448}, "float8"), ({"bit_length": 40}, "40 bits")])
+def test_other_codes_are_refused(run, settings, cause):
+    with pytest.raises(ferrule.UnsupportedError, match=cause):
+        run("quantize_linear", {"X": normal(3), "Scale": floats([1])}, quant_axis=-1, **settings)
+
+
+def test_regions_need_their_counts(run):
+    with pytest.raises(ferrule.UnsupportedError, match=r"(?s)sequence offsets.*boxes_num"):
+        run("roi_align", {"X": normal(1, 2, 4, 4), "ROIs": floats([[0, 0, 2, 2]])})
+
+
+def test_assigning_outside_an_axis_is_an_error(tmp_path):
+    settings = {"axes": 0, "decrease_axes": 0, "starts": 3, "ends": 4, "values": 7.0, "shape": 1}
+    path = save(tmp_path / "model.pdmodel", {"x": [-1]}, {}, [("set_value", {"Input": "x"}, "y", settings)])
+    model = ferrule.load(path)
+    np.testing.assert_array_equal(model.run({"x": floats([0, 1, 2, 3, 4])})["y"], [0, 1, 2, 7, 4])
+    with pytest.raises(ferrule.InputError, match="the index 3 is outside axis 0, of size 2"):
+        model.run({"x": floats([0, 1])})

@@ -1,6 +1,7 @@
 // Branches and loops, and the lists that JSON passes tensors in.
 #include <algorithm>
 
+#include "base/lists.h"
 #include "importers/common/handles.h"
 #include "importers/common/regions.h"
 #include "importers/paddle/converter_table.h"
@@ -18,9 +19,9 @@ Items all_assigned(Items items) {
   return items;
 }
 
-Items results_of(const NodeContext& node, size_t position, const Items& arguments = {}) {
+Items results_of(const NodeContext& node, size_t position) {
   const Block& block = node.block(position);
-  return all_assigned(node.import_block(position, block.arguments, arguments, block.results));
+  return all_assigned(node.import_block(position, block.arguments, {}, block.results));
 }
 
 Names assigned_by(const NodeContext& node) {
@@ -41,40 +42,52 @@ Item shaped_like(const Item& item, const Item& other) {
   return is_mixed ? ops::reshape(item.value, other.value.shape()) : item;
 }
 
-/// Thrown from a loop's body, which was given a scalar and returned something of a higher rank in its place.
-struct GainsAxes {
+/// Thrown from a loop's body: what it carries must start with another element type or rank.
+struct Restart {
   size_t position;
+  DType dtype;
   int64_t rank;
 };
 
-/// `body` takes the carried items, and returns whether to go on and then the next ones. A scalar that gains axes, as a
-/// total that starts at 0 does, has them from the start with size 1.
-Items loop_while(Value condition, Items initial, FunctionRef<Items(const Items&)> body) {
+/// `results` are whether to go on, and then the next values of `arguments`.
+///
+/// A scalar that gains axes, as a total that starts at 0 does, has them from the start with size 1. A variable that
+/// the body only writes starts with the element type that it is given, since Paddle often guesses that wrongly.
+Items import_while(const NodeContext& node, const Names& arguments, Items initial, const Names& results) {
+  const Names read = names_read_by(node.block(0));
   const auto trip = [&](const Dim& /*number*/, const Items& carried) {
-    Items results = body(carried);
-    for (size_t i = 0; i < carried.size() && i + 1 < results.size(); ++i) {
-      Item& next = results[i + 1];
-      if (is_scalar(carried[i]) && next.is_tensor() && !is_scalar(next)) throw GainsAxes{i, next.value.rank()};
-      next = shaped_like(next, carried[i]);
+    Items returned = all_assigned(node.import_block(0, arguments, carried, results));
+    for (size_t i = 0; i < carried.size() && i + 1 < returned.size(); ++i) {
+      Item& next = returned[i + 1];
+      if (!carried[i].is_tensor() || !next.is_tensor()) continue;
+      const Value first = carried[i].value;
+      if (first.rank() == 0 && next.value.rank() > 0) throw Restart{i, first.dtype(), next.value.rank()};
+      if (first.dtype() != next.value.dtype() && !is_listed(read, arguments[i])) {
+        throw Restart{i, next.value.dtype(), first.rank()};
+      }
+      next = shaped_like(next, first);
     }
-    return results;
+    return returned;
   };
-  while (true) {
+  // Each variable needs at most two more tries.
+  for (size_t tries = 0; tries <= 2 * initial.size(); ++tries) {
     try {
-      return import_loop(INT64_MAX, condition, initial, trip);
-    } catch (const GainsAxes& gain) {
-      initial[gain.position] = ops::reshape(initial[gain.position].value, Shape(gain.rank, 1));
+      return import_loop(INT64_MAX, node.input("Condition"), initial, trip);
+    } catch (const Restart& change) {
+      Value& start = initial[change.position].value;
+      start = ops::cast(start.rank() == change.rank ? start : ops::reshape(start, Shape(change.rank, 1)), change.dtype);
     }
   }
+  throw unsupported_error("the types of its variables change from trip to trip");
 }
 
 Items convert_while(const NodeContext& node) {
-  return loop_while(node.input("Condition"), node.items(), [&](const Items& carried) { return results_of(node, 0, carried); });
+  return import_while(node, node.block(0).arguments, node.items(), node.block(0).results);
 }
 
 /// In .pdmodel the body assigns to variables outside it. Those that already have a value are what the loop carries.
 Items convert_assigning_while(const NodeContext& node) {
-  const Value condition = node.input("Condition");
+  if (node.slot("Condition").empty()) throw model_error("it needs \"Condition\"");
   const Names assigned = assigned_by(node);
   Names carried;
   Items initial;
@@ -85,10 +98,7 @@ Items convert_assigning_while(const NodeContext& node) {
   }
   Names results = carried;
   results.insert(results.begin(), node.slot("Condition").front());
-  const auto trip = [&](const Items& items) {
-    return all_assigned(node.import_block(0, carried, items, results));
-  };
-  const Items last = loop_while(condition, initial, trip);
+  const Items last = import_while(node, carried, initial, results);
 
   Items outputs;
   auto next = last.begin();
