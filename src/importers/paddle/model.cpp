@@ -19,7 +19,8 @@ Names names_read_by(const Operation& operation) {
 
 Names names_read_by(const Block& block) {
   Names names = block.results;
-  for (const Operation& operation : block.operations) std::ranges::move(names_read_by(operation), std::back_inserter(names));
+  for (const Operation& operation : block.operations)
+    std::ranges::move(names_read_by(operation), std::back_inserter(names));
   return names;
 }
 

@@ -70,7 +70,9 @@ Item NodeContext::variable(const std::string& name) const {
   return found != nullptr && found->size() == 1 ? found->front() : Item();
 }
 
-bool NodeContext::is_placeholder(const std::string& name) const { return importer_.is_placeholder(variable(name).value); }
+bool NodeContext::is_placeholder(const std::string& name) const {
+  return importer_.is_placeholder(variable(name).value);
+}
 
 std::optional<int64_t> NodeContext::seed() const {
   return integer("seed", 0) != 0 ? integer("seed") : importer_.seed();

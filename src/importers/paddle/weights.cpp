@@ -39,7 +39,8 @@ class Records {
     const bool is_reshaped = without_ones(found.shape) == without_ones(expected.shape);
     // Quantising weights leaves their declarations as they were.
     const bool is_quantized = found.dtype == DType::I8 && is_float(expected.dtype);
-    if ((found.dtype != expected.dtype && !is_quantized) || !(is_reshaped || std::ranges::equal(found.shape, expected.shape, fits))) {
+    if ((found.dtype != expected.dtype && !is_quantized) ||
+        !(is_reshaped || std::ranges::equal(found.shape, expected.shape, fits))) {
       throw model_error("the file holds {} where the model has {}", type_text(found), type_text(expected));
     }
     const std::string_view elements = take_bytes(byte_size(found.dtype, found.shape));

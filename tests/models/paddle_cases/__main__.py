@@ -7,7 +7,7 @@ import paddle
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from paddle_cases.writing import CASES, STAND_INS, is_json
+from paddle_cases.writing import CASES, STAND_INS, is_json  # noqa: E402
 
 
 def answer(program, feed, outputs):

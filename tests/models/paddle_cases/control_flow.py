@@ -83,7 +83,13 @@ def arrays_in_loops(x):
         return i + 1, states, paddle.static.nn.cond(i % 2 == 0, keep, lambda: some)
 
     _, states, some = paddle.static.nn.while_loop(lambda i, *_: i < limit, step, [number(0), states, some])
-    return joined(states, 1, stacks=True), joined(some, 1), tensor.array_length(some), states[-1], joined(states[1:3], 0)
+    return (
+        joined(states, 1, stacks=True),
+        joined(some, 1),
+        tensor.array_length(some),
+        states[-1],
+        joined(states[1:3], 0),
+    )
 
 
 @case(ROWS, formats=["json"])

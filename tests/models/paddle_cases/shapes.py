@@ -85,6 +85,10 @@ def random_numbers(x):
         yield paddle.shape(sample)
         yield paddle.round(sample.mean() * 4)
         yield paddle.round((sample * sample).mean())
+    weights = paddle.assign(np.array([[1, 0, 3, 4], [0, 2, 2, 0]], np.float32))
+    yield paddle.round(F.one_hot(paddle.multinomial(weights, 20000, True), 4).mean(1) * 8)
+    yield paddle.round(F.one_hot(paddle.multinomial(weights.tile([10000, 1]))[::2, 0], 4).mean(0) * 8)
+    yield paddle.sort(paddle.multinomial(weights[0], 3))
 
 
 @case(ROWS, formats=["json"])

@@ -34,7 +34,9 @@ Items convert_if(const NodeContext& node) {
 }
 
 bool is_scalar(const Item& item) { return item.is_tensor() && item.value.rank() == 0; }
-bool is_vector_of_one(const Item& item) { return item.is_tensor() && item.value.rank() == 1 && item.value.dim(0).is(1); }
+bool is_vector_of_one(const Item& item) {
+  return item.is_tensor() && item.value.rank() == 1 && item.value.dim(0).is(1);
+}
 
 /// Models mix scalars with vectors of one, as Paddle had no scalars until 2.5.
 Item shaped_like(const Item& item, const Item& other) {
@@ -141,7 +143,8 @@ Items convert_conditional_block(const NodeContext& node) {
       if (!outputs[i]) continue;
       types[i] = outside(type_of(outputs[i]), locals);
       const bool had_value = node.variable(assigned[i]) && !node.is_placeholder(assigned[i]);
-      const Item before = had_value ? shaped_like(node.variable(assigned[i]), outputs[i]) : placeholder(types[i], graph);
+      const Item before =
+          had_value ? shaped_like(node.variable(assigned[i]), outputs[i]) : placeholder(types[i], graph);
       if (types[i].is_sequence || !before.is_tensor()) types[i] = either(types[i], type_of(before));
       results.push_back(carrier(graph, before, types[i]));
     }

@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "importers/common/formulas.h"
+#include "importers/common/idioms.h"
 #include "importers/paddle/converter_table.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
@@ -145,6 +146,22 @@ Value convert_gaussian(const NodeContext& node) {
   return ops::cast(unit * node.real("std", 1) + node.real("mean", 0), node.dtype("dtype", DType::F32));
 }
 
+/// Each class waits an exponential time whose rate is its weight, and the first to arrive are drawn. With replacement
+/// each sample has a race of its own.
+Value convert_multinomial(const NodeContext& node) {
+  const Value weights = ops::cast(node.input(), DType::F64);
+  const Dim count = node.size("num_samples");
+  const auto first_of = [&](Value rates, const Dim& places) {
+    const Value wait = -ops::log(ops::random_uniform(node.graph(), rates.type(), node.seed()));
+    return idioms::top_k(ops::select(rates > 0, rates / wait, -1), places, -1, true).back();
+  };
+  if (!node.flag("replacement")) return first_of(weights, count);
+  const Value row = ops::unsqueeze(weights, {-2});
+  Shape shape = row.shape();
+  shape.end()[-2] = count;
+  return ops::squeeze(first_of(ops::broadcast(row, shape), 1), {-1});
+}
+
 }  // namespace
 
 void add_generator_converters(ConverterTable& table) {
@@ -158,6 +175,7 @@ void add_generator_converters(ConverterTable& table) {
   table.add({"gaussian", "gaussian_random"}, "ShapeTensor", convert_gaussian);
   table.add("linspace", "Start Stop Num", convert_linspace);
   table.add("meshgrid", convert_meshgrid);
+  table.add("multinomial", "X num_samples", convert_multinomial);
   table.add({"numel", "size"}, "Input", convert_numel);
   table.add({"one_hot", "one_hot_v2"}, "X depth", convert_one_hot);
   table.add("sequence_mask", "X maxlen", "Y", convert_sequence_mask);
