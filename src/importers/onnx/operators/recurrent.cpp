@@ -15,7 +15,7 @@
 namespace ferrule::onnx {
 namespace {
 
-using namespace recurrent;
+using recurrent::Activation;
 
 /// Each activation takes the parameters that it needs from the front of two lists.
 class ActivationReader {
@@ -60,7 +60,7 @@ struct Kind {
   int64_t gates;
   size_t states;
   std::vector<std::string> activations;
-  Step step;
+  recurrent::Step step;
   bool is_quantized = false;
 };
 
@@ -102,12 +102,12 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
               parameter(node.input(7 + 2 * position))};
     };
     const Quantized second = weights(2, hidden, "the recurrent weights");
-    Cell cell{.hidden = hidden,
-              .weights = second.codes,
-              .bias = bias(1),
-              .peepholes = part(node.optional_input(7), {hidden * 3}, "the peepholes"),
-              .resets_last = node.flag("linear_before_reset"),
-              .couples_input_and_forget = node.flag("input_forget")};
+    recurrent::Cell cell{.hidden = hidden,
+                         .weights = second.codes,
+                         .bias = bias(1),
+                         .peepholes = part(node.optional_input(7), {hidden * 3}, "the peepholes"),
+                         .resets_last = node.flag("linear_before_reset"),
+                         .couples_input_and_forget = node.flag("input_forget")};
     if (node.has("clip")) cell.clip = node.real("clip");
     if (kind.is_quantized) {
       cell.own_product = [&](Value state) { return float_product(quantize_dynamically(state), second, cell.bias); };
@@ -125,10 +125,10 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
     const Quantized first = weights(1, x.dim(2), "the weights");
     const Value inputs = kind.is_quantized ? float_product(quantize_dynamically(x), first, bias(0))
                                            : ops::contract("tbi,gi->tbg", x, first.codes, bias(0));
-    const Values own = run(kind.step, cell, inputs, std::move(initial),
-                           {.lengths = node.optional_input(4),
-                            .is_reversed = direction == "reverse" || side == 1,
-                            .keeps_outputs = node.has_output(0)});
+    const Values own = recurrent::run(kind.step, cell, inputs, std::move(initial),
+                                      {.lengths = node.optional_input(4),
+                                       .is_reversed = direction == "reverse" || side == 1,
+                                       .keeps_outputs = node.has_output(0)});
     for (size_t i = 0; i < own.size(); ++i) results[i].push_back(ops::unsqueeze(own[i], {-3}));
   }
 
@@ -147,11 +147,14 @@ void add_recurrent_converters(ConverterTable& table) {
     table.add(kind.is_quantized ? "com.microsoft" : "", name, 1,
               [kind](const NodeContext& node) { return convert_recurrent(node, kind); });
   };
-  add("RNN", {.gates = 1, .states = 1, .activations = {"Tanh"}, .step = rnn_step});
-  add("GRU", {.gates = 3, .states = 1, .activations = {"Sigmoid", "Tanh"}, .step = gru_step});
-  add("LSTM", {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .step = lstm_step});
-  add("DynamicQuantizeLSTM",
-      {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .step = lstm_step, .is_quantized = true});
+  add("RNN", {.gates = 1, .states = 1, .activations = {"Tanh"}, .step = recurrent::rnn_step});
+  add("GRU", {.gates = 3, .states = 1, .activations = {"Sigmoid", "Tanh"}, .step = recurrent::gru_step});
+  add("LSTM", {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .step = recurrent::lstm_step});
+  add("DynamicQuantizeLSTM", {.gates = 4,
+                              .states = 2,
+                              .activations = {"Sigmoid", "Tanh", "Tanh"},
+                              .step = recurrent::lstm_step,
+                              .is_quantized = true});
 }
 
 }  // namespace ferrule::onnx
