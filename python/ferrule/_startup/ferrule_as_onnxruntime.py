@@ -101,8 +101,8 @@ class _Finder:
         if own := PathFinder.find_spec(name, path):
             return _alias_of(own, name, f"ferrule.{name}") if name == public_name else own
         # The real package's tools, such as onnxruntime.quantization, then run on Ferrule.
-        folder = real_folder()
-        real = None if folder is None else PathFinder.find_spec(public_name, [os.path.join(folder, *parents[1:])])
+        folders = [real_folder() or os.path.join(place, NAME, "_tools") for place in self._own_places()]
+        real = PathFinder.find_spec(public_name, [os.path.join(folder, *parents[1:]) for folder in folders])
         return real if real is None or name == public_name else _alias_of(real, name, public_name)
 
     def _own_places(self) -> list[str]:

@@ -34,6 +34,13 @@ def type_text(dtype: np.dtype[Any], is_sequence: bool = False, key_dtype: np.dty
     return f"seq({text})" if is_sequence else text
 
 
+def dtype_in(tensor_type: str) -> np.dtype[Any]:
+    """The reverse, for a tensor."""
+    name = tensor_type.removeprefix("tensor(").removesuffix(")")
+    numpy_names = {onnx_name: numpy_name for numpy_name, onnx_name in _ONNX_TYPE_NAMES.items()}
+    return dtype_of(_core.onnx_element_code("string" if name == "string" else numpy_names.get(name, name)))
+
+
 def dtype_of(element_type: Any) -> np.dtype[Any]:
     """From a NumPy type, or ONNX's number for one."""
     return _core.onnx_element_type(element_type) if isinstance(element_type, int) else np.dtype(element_type)

@@ -117,6 +117,8 @@ def test_an_environment_with_neither_package_is_served(tmp_path):
 from importlib import metadata
 print(run(), metadata.version("onnxruntime"), metadata.packages_distributions()["onnxruntime"])
 print([*metadata.distributions(name="onnxruntime-gpu")], [*metadata.distributions(name="onnxruntime", path=["."])])
+from onnxruntime.transformers.io_binding_helper import TypeHelper
+assert TypeHelper.ort_type_to_numpy_type("tensor(float)") is numpy.float32
 """
     )
     result = run_python(script, python="bare/bin/python", PYTHONPATH=str(tmp_path / "only"))
