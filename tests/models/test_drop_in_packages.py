@@ -1,5 +1,6 @@
 """Unmodified packages, as bench/clients uses them, give the same answers under `ferrule exec` as on ONNX Runtime."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,10 @@ def check_same_answer(ours, usual):
 
 
 @pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+def cache():
+    """It grows past a gigabyte, so it is not among the folders that pytest keeps."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
 
 @pytest.fixture
