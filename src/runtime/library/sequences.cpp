@@ -1,10 +1,11 @@
-// The values that generated code holds by a handle: sequences, optionals and tensors of any rank.
+// The values that generated code holds by a handle: sequences, maps, optionals and tensors of any rank.
 
 #include "runtime/library/sequences.h"
 
 #include <algorithm>
 
 #include "ffi/registry.h"
+#include "ffi/zipped_rows.h"
 #include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
 
@@ -165,12 +166,16 @@ Any split(const Tensor& whole, const Tensor& lengths, int64_t axis, int64_t keep
   return sequence_of(std::move(parts));
 }
 
-/// The value as a caller is given it: a tensor, a list of tensors or none, in memory of its own.
+/// A map from `keys` to each row of a matrix.
+Any zip(const Tensor& keys, const Tensor& rows) { return ffi::zipped_list({copy_of(keys), copy_of(rows)}); }
+
+/// The value as a caller is given it: a tensor, a list or none, in memory of its own.
 Any detach(const Any& value) {
   if (value.is_none()) return value;
   if (value.tag() == FERRULE_TENSOR) return copy_of(value.tensor());
+  if (ffi::zipped_rows_of(value) != nullptr) return value;  // It owns its elements.
   std::vector<Any> copies;
-  for (const Any& tensor : tensors_in(value)) copies.emplace_back(copy_of(tensor.tensor()));
+  for (const Any& item : tensors_in(value)) copies.push_back(detach(item));
   return Any::list(std::move(copies));
 }
 
@@ -210,6 +215,7 @@ void add_sequence_functions(ffi::Registry& registry) {
   registry.add("library.sequence.length", [](const Any& sequence) { return scalar(DType::I64, length(sequence)); });
   registry.add("library.sequence.concatenate", concatenate);
   registry.add("library.sequence.split", split);
+  registry.add("library.sequence.zip", zip);
 
   registry.add("library.value.none", [] { return Any(); });
   registry.add("library.value.exists", [](const Any& value) { return scalar(DType::Bool, value.is_none() ? 0 : 1); });
