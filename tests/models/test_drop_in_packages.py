@@ -61,13 +61,19 @@ def agreed_answer(run_both):
     return get
 
 
-@pytest.mark.parametrize(
-    ("client", "sessions"), [("sentence-transformers", 1), ("fastembed", 1), ("fastembed-parallel", 2)]
-)
-def test_embeddings(agreed_answer, client, sessions):
-    """With `parallel=2`, fastembed's sessions are in its two worker processes alone."""
-    weather, sunshine, stadium = np.array(agreed_answer(client, sessions)["embeddings"][:3])
+@pytest.mark.parametrize("client", ["sentence-transformers", "fastembed"])
+def test_embeddings(agreed_answer, client):
+    weather, sunshine, stadium = np.array(agreed_answer(client)["embeddings"][:3])
     assert weather @ sunshine > weather @ stadium
+
+
+def test_fastembed_in_worker_processes(cache):
+    """Only the two workers load the model. They share a queue, so one of them may take every batch."""
+    ours = run_client("fastembed-parallel", cache)
+    assert len(ours.models("loaded")) == 2
+    assert ours.models("ran")
+    assert real_engine_in(ours) == []
+    check_same_answer(ours.answer, run_client("fastembed-parallel").answer)
 
 
 def test_optimum_continues_a_text(agreed_answer):
