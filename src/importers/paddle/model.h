@@ -35,6 +35,7 @@ struct Block {
   Names arguments;
   std::vector<Operation> operations;
   Names results;
+  std::map<std::string, DType> arrays;  ///< The tensor arrays that a .pdmodel file declares here, which start empty.
 };
 
 struct Operation {
@@ -44,8 +45,13 @@ struct Operation {
   Slots outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
   std::vector<Block> blocks;
-  bool returns_list = false;  ///< Whether its one output is a list of tensors.
+  std::map<std::string, size_t> list_lengths;  ///< For each output in JSON that is a list of tensors.
 };
+
+Names names_in(const Slots& slots);
+/// With those that the blocks inside read or return.
+Names names_read_by(const Operation& operation);
+Names names_read_by(const Block& block);
 
 struct Variable {
   std::string name;
@@ -65,6 +71,9 @@ struct Model {
 
 Model read_json(std::string_view text);
 Model read_pdmodel(std::string_view bytes);
+/// A loop of a .pdmodel file lists every outer variable that it assigns, and some of those start as placeholders of
+/// another type. This takes out the ones that no later trip and nothing after the loop reads.
+void drop_loop_temporaries(Model& model);
 
 /// An element type by its number in the protobuf schema, or by its name in JSON.
 DType element_type(int64_t number);

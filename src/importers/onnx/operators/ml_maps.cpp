@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "importers/common/handles.h"
 #include "importers/common/idioms.h"
-#include "importers/onnx/handles.h"
 #include "importers/onnx/operators/ml_common.h"
 #include "importers/onnx/operators/strings.h"
 #include "importers/onnx/operators/vocabulary.h"

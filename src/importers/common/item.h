@@ -5,7 +5,7 @@
 
 #include "graph/value.h"
 
-namespace ferrule::onnx {
+namespace ferrule {
 
 /// What is known of an item when compiling.
 struct ItemType {
@@ -23,7 +23,7 @@ struct ItemType {
   bool has_open_rank() const { return !is_container() && shapes.size() > 1; }
 };
 
-/// What a name in an ONNX graph stands for. A default one is an absent input or output.
+/// What a name in a model's graph stands for. A default one is an absent input or output.
 struct Item {
   /// The tensor, or else a handle (see ops/library.h) on a value of the type `held`.
   Value value;
@@ -40,4 +40,4 @@ struct Item {
 
 using Items = std::vector<Item>;
 
-}  // namespace ferrule::onnx
+}  // namespace ferrule
