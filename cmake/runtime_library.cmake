@@ -39,6 +39,9 @@ set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp
                     src/runtime/format/write.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
+# Whether two boxes overlap must not depend on whether the processor has fused multiply-add.
+set_property(SOURCE src/runtime/library/detection.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+
 set(runtime_objects $<TARGET_OBJECTS:ferrule_base> $<TARGET_OBJECTS:ferrule_os> $<TARGET_OBJECTS:ferrule_target>
                     $<TARGET_OBJECTS:ferrule_ffi> $<TARGET_OBJECTS:ferrule_runtime>)
 ferrule_library(ferrule_runtime_shared SHARED ferrule_runtime ${runtime_objects} $<TARGET_OBJECTS:ferrule_runtime_api>)

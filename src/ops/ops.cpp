@@ -11,6 +11,7 @@ void add_elementwise_ops(OpTable& table);
 void add_broadcast_ops(OpTable& table);
 void add_index_map_ops(OpTable& table);
 void add_indexing_ops(OpTable& table);
+void add_non_zero_op(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_matmul_ops(OpTable& table);
 void add_packed_matmul_ops(OpTable& table);
@@ -29,6 +30,7 @@ void add_softmax_ops(OpTable& table);
 void add_activation_ops(OpTable& table);
 void add_resize_ops(OpTable& table);
 void add_grid_sample_ops(OpTable& table);
+void add_align_regions_op(OpTable& table);
 void add_attention_ops(OpTable& table);
 
 const OpTable& builtin_ops() {
@@ -40,6 +42,7 @@ const OpTable& builtin_ops() {
     add_broadcast_ops(table);
     add_index_map_ops(table);
     add_indexing_ops(table);
+    add_non_zero_op(table);
     add_reduction_ops(table);
     add_matmul_ops(table);
     add_packed_matmul_ops(table);
@@ -58,6 +61,7 @@ const OpTable& builtin_ops() {
     add_activation_ops(table);
     add_resize_ops(table);
     add_grid_sample_ops(table);
+    add_align_regions_op(table);
     add_attention_ops(table);
     return table;
   }();

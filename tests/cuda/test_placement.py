@@ -79,6 +79,16 @@ def test_a_size_that_depends_on_data():
     agree(text, (normal(500),), (-abs(normal(9)),), (normal(70),), zero=np.float32(0))
 
 
+def test_coordinates_and_regions_are_found_on_the_device():
+    text = "m (bool[2, n, 50] x) => (int64[] y) { y = NonZero (x) }"
+    assert "non_zero" in agree(text, (normal(2, 3, 50) > 1,), (normal(2, 1, 50) > 9,))
+    text = """m (float[2, 5, 9, 8] x, float[n, 4] boxes, int64[n] image) => (float[] y) {
+        y = RoiAlign <output_height = 2, output_width = 3> (x, boxes, image)
+    }"""
+    boxes = np.float32([[1, 2, 4, 5], [-40, -3, 30, 20], [3, 3, 3, 3]])
+    assert "align_regions" in agree(text, (normal(2, 5, 9, 8), boxes, [1, 0, 1]))
+
+
 def test_a_condition_is_reduced_on_the_device_and_read_on_the_host():
     text = """m (float[n, 300] x) => (float[] y, float[] z) {
         total = ReduceSum <keepdims = 0> (x)

@@ -1,6 +1,7 @@
 #include "ops/nn/roi.h"
 
 #include "ops/indexing.h"
+#include "ops/nn/align_regions.h"
 #include "ops/nn/common.h"
 #include "ops/nn/interpolation.h"
 #include "ops/reduction.h"
@@ -25,25 +26,6 @@ Dim most(Value counts) {
   return read_sizes(largest, {1, loop::max_size}).front();
 }
 
-Taps aligned_taps(const RoiAlign& settings, const RegionAxis& axis) {
-  const Value start = settings.half_pixel ? axis.start - 0.5 : axis.start;
-  const Value length = settings.half_pixel ? (axis.end - 0.5) - start : max(axis.end - start, 1);
-  const Value bin_length = length / size_like(length, axis.bins);
-  const Value count = settings.samples > 0 ? size_like(length, settings.samples) : ceil(bin_length);
-
-  // The spare samples repeat the last one, which leaves a maximum as it is.
-  const Value ordinal = cast(iota(start.builder(), most(count)), start.dtype());
-  const Value position = start + axis.bin * bin_length + (min(ordinal, count - 1) + 0.5) * bin_length / count;
-  const Value share =
-      settings.combine == Operation::Add ? select(ordinal < count, 1 / count, 0) : cast(count > 0, count.dtype());
-  const Value pixels = size_like(position, axis.pixels);
-  const Value used_share = select((position >= -1) & (position <= pixels), share, 0);
-
-  const Taps taps = taps_around(clamp(position, 0, pixels - 1));
-  const Value weight = weighted(taps.weight, unsqueeze(used_share, {-1}));
-  return {merge_trailing_axes(taps.index, 2), merge_trailing_axes(weight, 2)};
-}
-
 Taps covering_taps(const RegionAxis& axis) {
   const auto rounded = [](Value x) { return select(x < 0, ceil(x - 0.5), floor(x + 0.5)); };
   const Value start = rounded(axis.start);
@@ -56,37 +38,42 @@ Taps covering_taps(const RegionAxis& axis) {
   return {min(first + iota(start.builder(), most(end - first)), end - 1), cast(end > first, start.dtype())};
 }
 
-Value pool_regions(const RoiBins& bins, Value x, Value boxes, Value image, Operation combine,
-                   FunctionRef<Taps(const RegionAxis&)> taps_of) {
+/// The inputs, checked. The boxes are in pixels.
+struct CheckedRegions {
+  Value corners;
+  Value image;
+};
+
+CheckedRegions checked_regions(const RoiBins& bins, Value x, Value boxes, Value image) {
   require_float(x, "the input");
   require_rank(x, 4, "the input");
   require_float(boxes, "the boxes");
   if (bins.rows < 1 || bins.columns < 1) throw model_error("there cannot be {} by {} bins", bins.rows, bins.columns);
   const Dim& regions = boxes.dim(0);
-  const Value corners = widened(with_shape(boxes, {regions, 4}, "the boxes")) * bins.scale;
-  const auto corner = [&](int64_t column) { return unsqueeze(slice_axis(corners, 1, column, 1), {2}); };
-
-  std::vector<Taps> axes;
-  for (const int64_t axis : {0, 1}) {
-    const Dim count = axis == 0 ? bins.rows : bins.columns;
-    const Value bin = unsqueeze(cast(iota(x.builder(), count), corners.dtype()), {1});
-    const Taps taps = taps_of({corner(1 - axis), corner(3 - axis), bin, count, x.dim(2 + axis)});
-    axes.push_back({unsqueeze(taps.index, {2 - axis}), unsqueeze(taps.weight, {2 - axis})});
-  }
-  image = check_indices(with_shape(image, {regions}, "the image indices"), x.dim(0));
-  return channels_first(cast(sample(widened(x), along_axis(image, 0, 3), axes, combine), x.dtype()));
+  return {widened(with_shape(boxes, {regions, 4}, "the boxes")) * bins.scale,
+          check_indices(with_shape(image, {regions}, "the image indices"), x.dim(0))};
 }
 
 }  // namespace
 
 Value roi_align(const RoiAlign& settings, Value x, Value boxes, Value image) {
-  return pool_regions(settings.bins, x, boxes, image, settings.combine,
-                      [&](const RegionAxis& axis) { return aligned_taps(settings, axis); });
+  const CheckedRegions regions = checked_regions(settings.bins, x, boxes, image);
+  const AlignRegions op{settings.bins.rows, settings.bins.columns, settings.samples, settings.half_pixel,
+                        settings.combine};
+  return channels_first(cast(align_regions(op, channels_last(widened(x)), regions.corners, regions.image), x.dtype()));
 }
 
 Value roi_max_pool(const RoiBins& bins, Value x, Value boxes, Value image) {
-  return pool_regions(bins, x, boxes, image, Operation::Max,
-                      [](const RegionAxis& axis) { return covering_taps(axis); });
+  const CheckedRegions regions = checked_regions(bins, x, boxes, image);
+  const auto corner = [&](int64_t column) { return unsqueeze(slice_axis(regions.corners, 1, column, 1), {2}); };
+  std::vector<Taps> axes;
+  for (const int64_t axis : {0, 1}) {
+    const Dim count = axis == 0 ? bins.rows : bins.columns;
+    const Value bin = unsqueeze(cast(iota(x.builder(), count), regions.corners.dtype()), {1});
+    const Taps taps = covering_taps({corner(1 - axis), corner(3 - axis), bin, count, x.dim(2 + axis)});
+    axes.push_back({unsqueeze(taps.index, {2 - axis}), unsqueeze(taps.weight, {2 - axis})});
+  }
+  return channels_first(cast(sample(widened(x), along_axis(regions.image, 0, 3), axes, Operation::Max), x.dtype()));
 }
 
 }  // namespace ferrule::ops

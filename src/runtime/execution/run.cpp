@@ -146,11 +146,11 @@ void Run::claim_for_call(int64_t bytes) {
 void Run::hold_last_call() {
   constexpr int64_t bytes_for_each_value = 128;
   claim_for_call(bytes_for_each_value);
-  held_bytes_ += std::exchange(call_bytes_, 0);
+  held_bytes_ += call_bytes_.exchange(0);
 }
 
 void Run::release_last_call() {
-  demand_.add(-std::exchange(call_bytes_, 0));
+  demand_.add(-call_bytes_.exchange(0));
   // A collection reads all of the run's memory, so it waits until there may be a fair share of that to free.
   constexpr int64_t least_worth_collecting = 64 << 10;
   const int64_t fresh_bytes = held_bytes_ - surviving_bytes_;

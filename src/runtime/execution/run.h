@@ -65,14 +65,15 @@ class Run {
   /// What keeps the slot, input or output around `address` in memory, or null.
   std::shared_ptr<const void> owner_of(const std::byte* address) const;
   void check_for_stop() { watcher_.check(true); }
-  /// Memory that a packed function takes. It counts until the next call, or for as long as the run holds on to it.
-  void claim_for_call(int64_t bytes);
   void release_last_call();
   void hold_last_call();
 
   /// For any thread of the run.
   abi::Status parallel_for(ThreadContext& caller, abi::Task task, const void* closure, int64_t extent);
+  int64_t threads() const { return std::ssize(contexts_); }
   Demand& demand() { return demand_; }
+  /// Memory that a packed function takes. It counts until the next call, or for as long as the run holds on to it.
+  void claim_for_call(int64_t bytes);
   void check_for_stop(const ThreadContext& context);
   /// Keeps the first failure, and returns the status to hand back to generated code.
   abi::Status fail(const Error& error);
@@ -119,7 +120,7 @@ class Run {
   std::atomic<bool> has_failed_ = false;
   std::optional<Error> failure_;
 
-  int64_t call_bytes_ = 0;
+  std::atomic<int64_t> call_bytes_ = 0;
   int64_t held_bytes_ = 0;       ///< The part of the demand that is for handles and strings.
   int64_t surviving_bytes_ = 0;  ///< What that was after the last collection.
   int64_t input_bytes_ = 0;

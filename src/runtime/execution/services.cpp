@@ -81,7 +81,7 @@ int64_t pass_tensor(ThreadContext& context, Arguments arguments) {
 
 int64_t call(ThreadContext& context, Arguments arguments) {
   context.run->release_last_call();
-  const CallingRun calling(*context.run);
+  const CallingRun calling(context);
   context.run->calls().call(context.run->shared().functions.at(arguments[0]), arguments[1], arguments.subspan(2));
   return 0;
 }

@@ -1,10 +1,15 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdlib>
+#include <cstring>
 #include <iterator>
 
 #include "ffi/registry.h"
 #include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
+#include "runtime/library/ranking.h"
+#include "runtime/library/widest_vectors.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -24,64 +29,134 @@ struct Box {
   float area() const { return (bottom - top) * (right - left); }
 };
 
-float intersection_over_union(const Box& a, const Box& b) {
-  const float height = std::min(a.bottom, b.bottom) - std::max(a.top, b.top);
-  const float width = std::min(a.right, b.right) - std::max(a.left, b.left);
-  if (height <= 0 || width <= 0) return 0;
-  return height * width / (a.area() + b.area() - height * width);
-}
+/// The boxes that one class has kept so far, laid out so that a candidate is compared with many at once.
+class KeptBoxes {
+ public:
+  static constexpr int64_t bytes_for_each = 5 * sizeof(float);
 
-/// The boxes that no better one overlaps by more than `max_overlap`, best first. A `min_score` of NaN admits all.
-std::vector<int64_t> choose_boxes(std::span<const Box> boxes, std::span<const float> scores, int64_t limit,
-                                  float max_overlap, float min_score, Progress& progress) {
-  progress.add(std::ssize(scores));
-  std::vector<int64_t> candidates;
-  for (int64_t i = 0; i < std::ssize(scores); ++i) {
-    if (!std::isnan(scores[i]) && !(scores[i] <= min_score)) candidates.push_back(i);
+  void clear() {
+    blocks_.clear();
+    count_ = 0;
   }
-  // A heap, because the limit is usually reached after a few.
-  const auto is_worse = [&](int64_t a, int64_t b) { return scores[a] != scores[b] ? scores[a] < scores[b] : a > b; };
-  std::ranges::make_heap(candidates, is_worse);
-  std::vector<int64_t> chosen;
-  for (; !candidates.empty() && std::ssize(chosen) < limit; candidates.pop_back()) {
-    std::ranges::pop_heap(candidates, is_worse);
-    const auto overlaps = [&](int64_t i) {
-      return intersection_over_union(boxes[i], boxes[candidates.back()]) > max_overlap;
-    };
-    progress.add(1 + std::ssize(chosen));
-    if (std::ranges::none_of(chosen, overlaps)) chosen.push_back(candidates.back());
+
+  void add(const Box& box) {
+    const int64_t lane = count_++ % lanes;
+    // A box of NaN overlaps nothing.
+    if (lane == 0) std::memset(&blocks_.emplace_back(), 0xFF, sizeof(Block));
+    Block& block = blocks_.back();
+    block.top[lane] = box.top;
+    block.left[lane] = box.left;
+    block.bottom[lane] = box.bottom;
+    block.right[lane] = box.right;
+    block.area[lane] = box.area();
   }
-  return chosen;
-}
+
+  /// Whether the intersection over union of `box` and any of these is more than `max_overlap`.
+  bool overlap(const Box& box, float max_overlap) const {
+    return with_widest_vectors([this, box, max_overlap] {
+      const float area = box.area();
+      const int32_t apart_overlaps = max_overlap < 0 ? 1 : 0;
+      for (const Block& block : blocks_) {
+        int32_t found = 0;
+        for (int i = 0; i < lanes; ++i) {
+          const float height = lesser(block.bottom[i], box.bottom) - greater(block.top[i], box.top);
+          const float width = lesser(block.right[i], box.right) - greater(block.left[i], box.left);
+          const int32_t is_apart = static_cast<int32_t>(height <= 0) | static_cast<int32_t>(width <= 0);
+          const float share = height * width / (block.area[i] + area - height * width);
+          found |= (is_apart & apart_overlaps) | (~is_apart & static_cast<int32_t>(share > max_overlap));
+        }
+        if (found != 0) return true;
+      }
+      return false;
+    });
+  }
+
+ private:
+  static constexpr int lanes = 32;
+
+  struct alignas(64) Block {
+    std::array<float, lanes> top, left, bottom, right, area;
+  };
+
+  // As std::min and std::max, whose references keep a loop from being vectorised.
+  static float lesser(float a, float b) { return b < a ? b : a; }
+  static float greater(float a, float b) { return a < b ? b : a; }
+
+  std::vector<Block> blocks_;
+  int64_t count_ = 0;
+};
+
+/// ONNX's form of suppression.
+struct Suppression {
+  int64_t limit;  ///< For each class, from 1 to the number of boxes.
+  float max_overlap;
+  bool has_centres;
+
+  /// The boxes that no better one overlaps by more than `max_overlap`, best first.
+  std::vector<int64_t> choose(const float* boxes, std::span<const float> scores, Ranking& ranking, KeptBoxes& kept,
+                              Progress& progress) const {
+    std::vector<int64_t> chosen;
+    kept.clear();
+    // The limit is usually reached after a few, so the others are ranked only when they are needed.
+    for (int64_t rank = 0, wanted = limit + limit / 2 + 8;; wanted *= 8) {
+      const int64_t ranked = ranking.rank(scores, std::min(wanted, std::ssize(scores)));
+      for (; rank < ranked; ++rank) {
+        const int64_t candidate = ranking.position(rank);
+        if (std::isnan(scores[candidate])) continue;
+        const Box box =
+            has_centres ? Box::from_centre(boxes + 4 * candidate) : Box::from_corners(boxes + 4 * candidate);
+        progress.add(1 + std::ssize(chosen) / 8);
+        if (kept.overlap(box, max_overlap)) continue;
+        kept.add(box);
+        chosen.push_back(candidate);
+        if (std::ssize(chosen) == limit) return chosen;
+      }
+      if (ranked < wanted) return chosen;
+    }
+  }
+};
 
 /// For boxes [batch, count, 4] and scores [batch, classes, count], a row (image, class, box) for each box that is kept.
+/// A `min_score` of NaN admits all.
 Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tensor& max_overlap,
                            const Tensor& min_score, int64_t limit, int64_t has_centres) {
   const int64_t batch = expect(scores, DType::F32, 3).shape()[0];
   const int64_t classes = scores.shape()[1];
   const int64_t count = scores.shape()[2];
   if (boxes.shape() != std::vector<int64_t>{batch, count, 4}) throw input_error("the boxes do not match the scores");
-  const auto overlap = expect(max_overlap, DType::F32, 0).get<float>(0);
+  if (count > Ranking::max_length) throw input_error("there can be at most {} boxes", Ranking::max_length);
+  const Suppression suppression{std::min(limit, count), expect(max_overlap, DType::F32, 0).get<float>(0),
+                                has_centres != 0};
   const auto threshold = expect(min_score, DType::F32, 0).get<float>(0);
-  const std::span<const float> coordinates = elements<float>(boxes, DType::F32);
+  const float* all_boxes = elements<float>(boxes, DType::F32).data();
+  const std::span<const float> all_scores = elements<float>(scores, DType::F32);
 
-  claim_memory(count, sizeof(Box) + 2 * sizeof(int64_t));
-  Progress progress;
-  std::vector<int64_t> rows;
-  std::vector<Box> image_boxes(count);
-  for (int64_t image = 0; image < batch && count > 0; ++image) {
-    for (int64_t i = 0; i < count; ++i) {
-      const float* box = &coordinates[(image * count + i) * 4];
-      image_boxes[i] = has_centres != 0 ? Box::from_centre(box) : Box::from_corners(box);
+  // One task for each class of each image.
+  const int64_t tasks = suppression.limit > 0 ? batch * classes : 0;
+  claim_memory(tasks, sizeof(std::vector<int64_t>));
+  std::vector<std::vector<int64_t>> chosen(tasks);
+  const int64_t scratch_bytes = Ranking::scratch_bytes(count, count) + suppression.limit * KeptBoxes::bytes_for_each;
+  share_among_threads(tasks, count / 4 + 16, scratch_bytes, [&](int64_t begin, int64_t end) {
+    Progress progress;
+    Ranking ranking(/*wants_largest=*/true, progress);
+    if (!std::isnan(threshold)) ranking.admit_only_better_than(threshold);
+    KeptBoxes kept;
+    for (int64_t task = begin; task < end; ++task) {
+      chosen[task] = suppression.choose(all_boxes + task / classes * count * 4, all_scores.subspan(task * count, count),
+                                        ranking, kept, progress);
+      claim_memory(std::ssize(chosen[task]), bytes_for_each_row);
     }
-    for (int64_t kind = 0; kind < classes; ++kind) {
-      const auto class_scores = elements<float>(scores, DType::F32).subspan((image * classes + kind) * count, count);
-      const std::vector<int64_t> chosen = choose_boxes(image_boxes, class_scores, limit, overlap, threshold, progress);
-      claim_memory(std::ssize(chosen), bytes_for_each_row);
-      for (const int64_t box : chosen) rows.insert(rows.end(), {image, kind, box});
-    }
+  });
+
+  int64_t row_count = 0;
+  for (const std::vector<int64_t>& of_class : chosen) row_count += std::ssize(of_class);
+  Tensor rows = Tensor::allocate(DType::I64, {row_count, 3});
+  auto* next = rows.mutable_data<int64_t>();
+  for (int64_t task = 0; task < tasks; ++task) {
+    const auto [image, kind] = std::div(task, classes);
+    for (const int64_t box : chosen[task]) next = std::ranges::copy(std::array{image, kind, box}, next).out;
   }
-  return Tensor::of_integers(rows).reshaped({std::ssize(rows) / 3, 3});
+  return rows;
 }
 
 /// Paddle's form of suppression.

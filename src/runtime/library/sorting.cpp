@@ -4,15 +4,16 @@
 #include "ffi/registry.h"
 #include "runtime/execution/calling_run.h"
 #include "runtime/library/elements.h"
+#include "runtime/library/ranking.h"
 
 namespace ferrule::runtime {
 namespace {
 
-/// For each of the rows that `positions` has, the places of its least keys among `length`.
-void find_least(const Tensor& positions, int64_t length, const auto& key_at) {
+/// For rows [begin, end) of those that `positions` has, the places of their least keys. `flip` inverts the order.
+void find_least(const Tensor& positions, int64_t begin, int64_t end, std::span<const uint64_t> keys, uint64_t flip) {
   const int64_t k = positions.shape()[1];
+  const int64_t length = std::ssize(keys) / positions.shape()[0];
   std::vector<std::pair<uint64_t, int64_t>> best;
-  claim_memory(std::min(2 * k, length), sizeof best[0]);
   best.reserve(std::min(2 * k, length));
   Progress progress;
   const auto is_less = progress.counting(std::less());
@@ -20,13 +21,13 @@ void find_least(const Tensor& positions, int64_t length, const auto& key_at) {
     std::nth_element(best.begin(), best.begin() + k - 1, best.end(), is_less);
     best.resize(k);
   };
-  for (int64_t row = 0; row < positions.shape()[0]; ++row) {
+  for (int64_t row = begin; row < end; ++row) {
     best.clear();
     progress.add(length);
     // Most elements are turned away by one comparison with the worst that is still kept.
     uint64_t bar = UINT64_MAX;
     for (int64_t i = 0; i < length; ++i) {
-      const uint64_t key = key_at(row * length + i);
+      const uint64_t key = keys[row * length + i] ^ flip;
       if (key >= bar && i >= k) continue;
       best.emplace_back(key, i);
       progress.add();
@@ -42,17 +43,32 @@ void find_least(const Tensor& positions, int64_t length, const auto& key_at) {
 
 /// The positions of the `k` largest or smallest elements of each row of a matrix, best first. Ties go to the earlier.
 Tensor top_k(const Tensor& x, int64_t k, int64_t wants_largest) {
-  const int64_t length = expect(x, x.dtype(), 2).shape()[1];
+  const int64_t rows = expect(x, x.dtype(), 2).shape()[0];
+  const int64_t length = x.shape()[1];
   if (k < 0 || k > length) throw input_error("k is {}, and the axis has {} elements", k, length);
-  const uint64_t flip = wants_largest != 0 ? UINT64_MAX : 0;
-  claim_memory(x.shape()[0] * k, sizeof(int64_t));
-  Tensor positions = Tensor::allocate(DType::I64, {x.shape()[0], k});
+  claim_memory(rows * k, sizeof(int64_t));
+  Tensor positions = Tensor::allocate(DType::I64, {rows, k});
   if (positions.size() == 0) return positions;
-  if (x.dtype() == DType::F32) {
-    find_least(positions, length, [&](int64_t i) { return sort_key(x.get<float>(i)) ^ flip; });
-  } else {
-    find_least(positions, length, [flip, keys = sort_keys(x)](int64_t i) { return keys[i] ^ flip; });
+
+  if (x.dtype() != DType::F32 || length > Ranking::max_length) {
+    const std::vector<uint64_t> keys = sort_keys(x);
+    const int64_t scratch_bytes = std::min(2 * k, length) * 2 * int64_t{sizeof(int64_t)};
+    share_among_threads(rows, length + 8 * k, scratch_bytes, [&](int64_t begin, int64_t end) {
+      find_least(positions, begin, end, keys, wants_largest != 0 ? UINT64_MAX : 0);
+    });
+    return positions;
   }
+  const std::span<const float> values = elements<float>(x, DType::F32);
+  share_among_threads(rows, length / 16 + 4 * k + 16, Ranking::scratch_bytes(length, k),
+                      [&](int64_t begin, int64_t end) {
+                        Progress progress;
+                        Ranking ranking(wants_largest != 0, progress);
+                        auto* next = positions.mutable_data<int64_t>() + begin * k;
+                        for (int64_t row = begin; row < end; ++row) {
+                          ranking.rank(values.subspan(row * length, length), k);
+                          for (int64_t i = 0; i < k; ++i) *next++ = ranking.position(i);
+                        }
+                      });
   return positions;
 }
 

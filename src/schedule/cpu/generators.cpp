@@ -22,6 +22,9 @@ std::span<const Generator> generators() {
   return in_order;
 }
 
-std::span<const Generator> procedure_generators() { return {&trees_generator, 1}; }
+std::span<const Generator> procedure_generators() {
+  static const std::array all{trees_generator, align_regions_generator, non_zero_generator};
+  return all;
+}
 
 }  // namespace ferrule::cpu

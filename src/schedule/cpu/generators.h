@@ -41,6 +41,8 @@ extern const Generator rows_generator;
 extern const Generator concat_generator;
 extern const Generator elementwise_generator;
 extern const Generator trees_generator;
+extern const Generator align_regions_generator;
+extern const Generator non_zero_generator;
 
 /// A group goes to the first that accepts it.
 std::span<const Generator> generators();

@@ -5,6 +5,7 @@
 #include "importers/onnx/operators/strings.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
+#include "ops/non_zero.h"
 #include "ops/reduction.h"
 
 namespace ferrule::onnx {
@@ -118,35 +119,25 @@ Value convert_tensor_scatter(const NodeContext& node) {
   return ops::scatter(cache, ops::broadcast(target, shape), update, axis);
 }
 
-/// The positions at which a vector of bools is true.
-Value true_positions(const NodeContext& node, Value mask) {
-  GraphBuilder& graph = node.graph();
-  const Value ones = cast(mask, DType::I64);
-  const Dim count = node.size(ops::reduce_sum(ones, {0}), plain_sizes);
-  // The positions that are not wanted all go to a spare place at the end.
-  const Value place = ops::select(mask, ops::scan(loop::Operation::Add, ones, 0) - 1, ops::size_value(graph, count));
-  const Value places = ops::broadcast(zero_of(graph, DType::I64), {count + 1});
-  return ops::slice_axis(ops::scatter(places, place, positions(mask, 0), 0), 0, 0, count);
-}
-
 Value flattened(Value x) { return reshape(x, {product(x.shape())}); }
+
+/// The coordinates at which a tensor of bools is true, as [axes, count].
+Value true_coordinates(const NodeContext& node, Value mask) {
+  return ops::non_zero(mask, node.size(ops::reduce_sum(cast(flattened(mask), DType::I64), {0}), plain_sizes));
+}
 
 Value convert_compress(const NodeContext& node) {
   const Value x = node.has("axis") ? node.input(0) : flattened(node.input(0));
   const int64_t axis = node.integer("axis", 0);
   ops::require_rank(node.input(1), 1, "the condition");
-  return ops::gather(x, ops::check_indices(true_positions(node, node.input(1)), x.dim(axis)), axis);
+  return ops::gather(x, ops::check_indices(flattened(true_coordinates(node, node.input(1))), x.dim(axis)), axis);
 }
 
 Value convert_non_zero(const NodeContext& node) {
   const Value x = node.input(0);
   const Value mask =
       x.dtype() == DType::String ? ~equal_strings(x, zero_of(node.graph(), x.dtype())) : cast(x, DType::Bool);
-  const Value offsets = true_positions(node, flattened(mask));
-  Shape strides;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) strides.push_back(product(sizes_between(x, axis + 1, x.rank())));
-  const auto column = [&](const Shape& sizes) { return ops::unsqueeze(ops::shape_value(node.graph(), sizes), {1}); };
-  return floor_mod(floor_div(offsets, column(strides)), column(x.shape()));
+  return true_coordinates(node, mask);
 }
 
 }  // namespace
