@@ -104,9 +104,9 @@ void write_keys(KernelWriter& kernel, const Forest& forest, const RowBlock& rows
     code.store(keys, 0, zero);
     for_each_vector(code, 0, count, lanes_along(count, kernel.lanes()), [&](const Lanes& lanes) {
       const Expr values = code.let("values", vectorise(x({rows.first + row, feature}), {{}, place, lanes}));
+      const Expr is_nan = values != values;  // NOLINT(misc-redundant-expression)
       for (int64_t copy = 0; copy < std::ssize(columns.copies); ++copy) {
-        const Expr key =
-            loop::select(values != values, columns.copies[copy] ? ~zero : zero, key_of(values, keys.dtype));
+        const Expr key = loop::select(is_nan, columns.copies[copy] ? ~zero : zero, key_of(values, keys.dtype));
         code.store(keys, lanes.positions(1 + copy * count), key, lanes.mask);
       }
     });
