@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -55,15 +56,15 @@ class KeptBoxes {
   bool overlap(const Box& box, float max_overlap) const {
     return with_widest_vectors([this, box, max_overlap] {
       const float area = box.area();
-      const int32_t apart_overlaps = max_overlap < 0 ? 1 : 0;
       for (const Block& block : blocks_) {
         int32_t found = 0;
+#pragma GCC unroll 2
         for (int i = 0; i < lanes; ++i) {
           const float height = lesser(block.bottom[i], box.bottom) - greater(block.top[i], box.top);
           const float width = lesser(block.right[i], box.right) - greater(block.left[i], box.left);
-          const int32_t is_apart = static_cast<int32_t>(height <= 0) | static_cast<int32_t>(width <= 0);
           const float share = height * width / (block.area[i] + area - height * width);
-          found |= (is_apart & apart_overlaps) | (~is_apart & static_cast<int32_t>(share > max_overlap));
+          const int32_t meets = (height <= 0 ? 0 : -1) & (width <= 0 ? 0 : -1);
+          found |= std::bit_cast<float>(std::bit_cast<int32_t>(share) & meets) > max_overlap ? -1 : 0;
         }
         if (found != 0) return true;
       }

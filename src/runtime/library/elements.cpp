@@ -91,8 +91,6 @@ std::vector<uint64_t> sort_keys(const Tensor& tensor) {
     for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = sort_key(tensor.get<float>(i));
   } else if (tensor.dtype() == DType::F64) {
     std::ranges::transform(doubles_of(tensor), keys.begin(), sort_key);
-  } else if (tensor.dtype() == DType::I64) {
-    std::ranges::transform(integers_of(tensor), keys.begin(), [](int64_t value) { return value ^ sign_bit; });
   } else if (tensor.dtype() == DType::I32) {
     for (int64_t i = 0; i < tensor.size(); ++i) keys[i] = int64_t{tensor.get<int32_t>(i)} ^ sign_bit;
   } else {

@@ -23,11 +23,12 @@ constexpr auto lane_bits = [] {
 }();
 
 /// The better element has the lesser key. `flip` is -1 where the larger is the better, and otherwise 0.
+/// No key is INT32_MIN or INT32_MAX.
 int32_t ranking_key(float value, int32_t flip) {
   const auto bits = std::bit_cast<int32_t>(value + 0.0F);
   const int32_t magnitude = bits & INT32_MAX;
   constexpr auto infinity = std::bit_cast<int32_t>(std::numeric_limits<float>::infinity());
-  return (magnitude > infinity ? INT32_MAX : magnitude ^ (bits >> 31)) ^ flip;
+  return (magnitude > infinity ? INT32_MAX - 1 : magnitude ^ (bits >> 31)) ^ flip;
 }
 
 /// With twice as many groups as elements wanted, few of those share a group.
@@ -135,7 +136,66 @@ void sort_by_bytes(int64_t* entries, int64_t count, int64_t* spare, Progress& pr
   }
 }
 
+constexpr int rows_side_by_side = 16;
+constexpr int64_t longest_short_row = 256;
+constexpr int64_t most_places = 8;
+
+template <typename T>
+using ForEachRow = std::array<T, rows_side_by_side>;
+
+/// An insertion sort with a row in each lane. Gives the positions of the best `count` from place 1 on.
+void insert_columns(std::span<const ForEachRow<float>> columns, int64_t count, int32_t flip,
+                    ForEachRow<int32_t>* positions) {
+  // Nothing beats place 0, and anything beats a place that is still empty.
+  alignas(64) std::array<ForEachRow<int32_t>, most_places + 1> best;
+  for (int64_t place = 0; place <= count; ++place) best[place].fill(place == 0 ? INT32_MIN : INT32_MAX);
+  with_widest_vectors([=, keys = best.data()] {
+    for (int32_t column = 0; column < std::ssize(columns); ++column) {
+      for (int64_t place = count; place > 0; --place) {
+#pragma GCC ivdep
+        for (int i = 0; i < rows_side_by_side; ++i) {
+          const int32_t key = ranking_key(columns[column][i], flip);
+          const int32_t above = keys[place - 1][i];
+          const int32_t here = keys[place][i];
+          const int32_t position_above = positions[place - 1][i];
+          const int32_t position_here = positions[place][i];
+          const int32_t entering = key < above ? position_above : column;
+          positions[place][i] = position_here ^ ((position_here ^ entering) & (key < here ? -1 : 0));
+          keys[place][i] = std::min(here, std::max(key, above));
+        }
+      }
+    }
+  });
+}
+
 }  // namespace
+
+bool suits_short_rows(int64_t rows, int64_t length, int64_t count) {
+  // The work grows with both the length and the count, where a Ranking takes about the same time for any short row.
+  return rows >= rows_side_by_side / 2 && length <= longest_short_row && count <= most_places &&
+         length * (count + 3) <= 1200;
+}
+
+void rank_short_rows(std::span<const float> rows, int64_t length, int64_t count, bool wants_largest,
+                     int64_t* positions) {
+  Progress progress;
+  const int64_t row_count = std::ssize(rows) / length;
+  alignas(64) std::array<ForEachRow<float>, longest_short_row> columns;
+  alignas(64) std::array<ForEachRow<int32_t>, most_places + 1> best{};
+  for (int64_t first = 0; first < row_count; first += rows_side_by_side) {
+    progress.add(length);
+    for (int i = 0; i < rows_side_by_side; ++i) {
+      // Lanes past the end repeat the last row.
+      const float* row = &rows[std::min(first + i, row_count - 1) * length];
+#pragma GCC unroll 4
+      for (int64_t column = 0; column < length; ++column) columns[column][i] = row[column];
+    }
+    insert_columns(std::span(columns).first(length), count, wants_largest ? -1 : 0, best.data());
+    for (int i = 0; i < rows_side_by_side && first + i < row_count; ++i) {
+      for (int64_t place = 1; place <= count; ++place) *positions++ = best[place][i];
+    }
+  }
+}
 
 int64_t Ranking::scratch_bytes(int64_t length, int64_t count) {
   return group_count(length, count) * int64_t{sizeof(int32_t)} +
@@ -152,7 +212,8 @@ int64_t Ranking::rank(std::span<const float> row, int64_t count) {
     entries_.resize(room);
     spare_entries_.resize(room);
   }
-  collect(row, count, find_bar(row, count));
+  collect(row, count, admits_few_ ? worst_admitted_ : find_bar(row, count));
+  admits_few_ = entry_count_ < count;
   sort_entries();
   return std::min(count, entry_count_);
 }
@@ -180,9 +241,7 @@ void Ranking::collect(std::span<const float> row, int64_t count, int32_t bar) {
     sort_entries();
     found = count;
     // A later element must beat the worst of these, since it would lose a tie.
-    bar = static_cast<int32_t>(entries_[count - 1] >> 32);
-    if (bar == INT32_MIN) break;
-    --bar;
+    bar = static_cast<int32_t>(entries_[count - 1] >> 32) - 1;
   }
   for (int64_t i = std::ssize(row) - std::ssize(row) % block_length; i < std::ssize(row); ++i) {
     entries_[found] = entry_at(i);

@@ -34,6 +34,8 @@ class Ranking {
 
   int32_t flip_;
   int32_t worst_admitted_ = std::numeric_limits<int32_t>::max();
+  /// Whether the last row had fewer admitted elements than were wanted. The next then likely needs no bar of its own.
+  bool admits_few_ = false;
   Progress& progress_;
   std::vector<int32_t> minima_;
   /// A key in the upper half and a position in the lower. The first `entry_count_` are in use.
@@ -41,5 +43,11 @@ class Ranking {
   std::vector<int64_t> spare_entries_;
   int64_t entry_count_ = 0;
 };
+
+/// Whether `rank_short_rows` takes these sizes, and is the faster.
+bool suits_short_rows(int64_t rows, int64_t length, int64_t count);
+/// Writes the positions of the best `count` elements of each row, in the order of a Ranking.
+void rank_short_rows(std::span<const float> rows, int64_t length, int64_t count, bool wants_largest,
+                     int64_t* positions);
 
 }  // namespace ferrule::runtime

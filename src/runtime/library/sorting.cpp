@@ -9,7 +9,7 @@
 namespace ferrule::runtime {
 namespace {
 
-/// For rows [begin, end) of those that `positions` has, the places of their least keys. `flip` inverts the order.
+/// For rows [begin, end) of those that `positions` has, the places of their least keys. Each is xored with `flip`.
 void find_least(const Tensor& positions, int64_t begin, int64_t end, std::span<const uint64_t> keys, uint64_t flip) {
   const int64_t k = positions.shape()[1];
   const int64_t length = std::ssize(keys) / positions.shape()[0];
@@ -26,10 +26,11 @@ void find_least(const Tensor& positions, int64_t begin, int64_t end, std::span<c
     progress.add(length);
     // Most elements are turned away by one comparison with the worst that is still kept.
     uint64_t bar = UINT64_MAX;
-    for (int64_t i = 0; i < length; ++i) {
-      const uint64_t key = keys[row * length + i] ^ flip;
-      if (key >= bar && i >= k) continue;
-      best.emplace_back(key, i);
+    const std::span<const uint64_t> own = keys.subspan(row * length, length);
+    for (auto key = own.begin(); key != own.end(); ++key) {
+      if (std::ssize(best) >= k) key = std::find_if(key, own.end(), [=](uint64_t raw) { return (raw ^ flip) < bar; });
+      if (key == own.end()) break;
+      best.emplace_back(*key ^ flip, key - own.begin());
       progress.add();
       if (std::ssize(best) < 2 * k) continue;
       keep_best();
@@ -51,24 +52,28 @@ Tensor top_k(const Tensor& x, int64_t k, int64_t wants_largest) {
   if (positions.size() == 0) return positions;
 
   if (x.dtype() != DType::F32 || length > Ranking::max_length) {
-    const std::vector<uint64_t> keys = sort_keys(x);
+    // An int64 is its own key once its sign is flipped, so it needs no copy.
+    const bool is_int64 = x.dtype() == DType::I64;
+    const std::vector<uint64_t> copied = is_int64 ? std::vector<uint64_t>() : sort_keys(x);
+    const std::span<const uint64_t> keys = is_int64 ? elements<uint64_t>(x, DType::I64) : copied;
+    const uint64_t flip = (wants_largest != 0 ? UINT64_MAX : 0) ^ (is_int64 ? uint64_t{1} << 63 : 0);
     const int64_t scratch_bytes = std::min(2 * k, length) * 2 * int64_t{sizeof(int64_t)};
-    share_among_threads(rows, length + 8 * k, scratch_bytes, [&](int64_t begin, int64_t end) {
-      find_least(positions, begin, end, keys, wants_largest != 0 ? UINT64_MAX : 0);
-    });
+    share_among_threads(rows, length + 8 * k, scratch_bytes,
+                        [&](int64_t begin, int64_t end) { find_least(positions, begin, end, keys, flip); });
     return positions;
   }
-  const std::span<const float> values = elements<float>(x, DType::F32);
-  share_among_threads(rows, length / 16 + 4 * k + 16, Ranking::scratch_bytes(length, k),
-                      [&](int64_t begin, int64_t end) {
-                        Progress progress;
-                        Ranking ranking(wants_largest != 0, progress);
-                        auto* next = positions.mutable_data<int64_t>() + begin * k;
-                        for (int64_t row = begin; row < end; ++row) {
-                          ranking.rank(values.subspan(row * length, length), k);
-                          for (int64_t i = 0; i < k; ++i) *next++ = ranking.position(i);
-                        }
-                      });
+  const auto rank_rows = [&](int64_t begin, int64_t end) {
+    const auto values = elements<float>(x, DType::F32).subspan(begin * length, (end - begin) * length);
+    auto* next = positions.mutable_data<int64_t>() + begin * k;
+    if (suits_short_rows(end - begin, length, k)) return rank_short_rows(values, length, k, wants_largest != 0, next);
+    Progress progress;
+    Ranking ranking(wants_largest != 0, progress);
+    for (int64_t row = 0; row < end - begin; ++row) {
+      ranking.rank(values.subspan(row * length, length), k);
+      for (int64_t i = 0; i < k; ++i) *next++ = ranking.position(i);
+    }
+  };
+  share_among_threads(rows, length / 16 + 4 * k, Ranking::scratch_bytes(length, k), rank_rows);
   return positions;
 }
 

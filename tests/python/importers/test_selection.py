@@ -53,10 +53,10 @@ def test_top_k(largest, dtype):
         has_nan = name in ("all nan", "specials")
         if has_nan and np.dtype(dtype).kind == "i":
             continue
-        for shape in [(300, 1), (300, 8), (40, 31), (40, 32), (40, 97), (9, 1000), (3, 4096), (2, 70001)]:
+        for shape in [(300, 1), (300, 8), (40, 31), (40, 32), (40, 97), (17, 256), (9, 1000), (3, 4096), (2, 70001)]:
             x = make(shape).astype(dtype)
             order = best_first(x, largest)
-            for k in {min(k, shape[1]) for k in (1, 2, 17, 96, 300, 4096)}:
+            for k in {min(k, shape[1]) for k in (1, 2, 8, 17, 96, 300, 4096)}:
                 values, positions = run(x, np.array([k]))
                 np.testing.assert_array_equal(positions, order[:, :k], f"{name} {shape} {k}")
                 if not has_nan:
@@ -99,6 +99,14 @@ def test_suppression_of_special_scores(least):
     for limit in 3, 200:
         (rows,) = run(apart[None], scores[None, None], np.array([limit]), floats([0]), floats([least]))
         assert rows[:, 2].tolist() == admitted[:limit]
+
+
+def test_suppression_of_a_full_class_after_an_empty_one():
+    source = suppression()
+    scores = floats(ORDERS["rising"]((1, 6, 5000)) - 9 * (np.arange(6)[:, None] % 2))
+    arrays = some_boxes(1, 5000), scores, np.array([20]), floats([0.5]), floats([-2])
+    expected = onnx_runtime(source)({f"x{i}": x for i, x in enumerate(arrays)})[0]
+    np.testing.assert_array_equal(on_any_threads(source)(*arrays)[0], expected)
 
 
 def test_suppression_of_odd_boxes_and_of_none():
