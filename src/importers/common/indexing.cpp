@@ -5,6 +5,7 @@
 #include "ops/broadcast.h"
 #include "ops/indexing.h"
 #include "ops/nn/common.h"
+#include "ops/non_zero.h"
 #include "ops/reduction.h"
 
 namespace ferrule::idioms {
@@ -84,23 +85,11 @@ Value scatter_nd(Value x, Value tuples, Value updates, std::string combine) {
 
 Value count_true(Value mask) { return ops::reshape(ops::reduce_sum(cast(flattened(mask), DType::I64), {0}), {}); }
 
-Value true_positions(Value mask, Dim count) {
-  GraphBuilder& graph = mask.builder();
-  const Value ones = cast(mask, DType::I64);
-  if (!count.defined()) count = ops::read_sizes(count_true(mask), plain_sizes).front();
-  // The positions that are not wanted all go to a spare place at the end.
-  const Value place = ops::select(mask, ops::scan(loop::Operation::Add, ones, 0) - 1, ops::size_value(graph, count));
-  const Value places = ops::broadcast(zero_of(graph, DType::I64), {count + 1});
-  return ops::slice_axis(ops::scatter(places, place, positions(mask, 0), 0), 0, 0, count);
-}
+Value true_positions(Value mask, Dim count) { return flattened(non_zero(mask, std::move(count))); }
 
 Value non_zero(Value mask, Dim count) {
-  const Value offsets = true_positions(flattened(mask), std::move(count));
-  Shape strides;
-  for (int64_t axis = 0; axis < mask.rank(); ++axis)
-    strides.push_back(product(sizes_between(mask, axis + 1, mask.rank())));
-  const auto column = [&](const Shape& sizes) { return ops::unsqueeze(ops::shape_value(mask.builder(), sizes), {1}); };
-  return floor_mod(floor_div(offsets, column(strides)), column(mask.shape()));
+  if (!count.defined()) count = ops::read_sizes(count_true(mask), plain_sizes).front();
+  return ops::non_zero(mask, count);
 }
 
 Value run_numbers(Value lengths) {

@@ -25,7 +25,7 @@ struct Generator {
   Plan plan;
 };
 
-// One file each, but for the integer forms and the last two, which are in indexing.cpp.
+// One file each, but for the integer forms, and for scatters and index checks, which share indexing.cpp.
 extern const Generator attention_generator;
 extern const Generator chain_generator;
 extern const Generator matmul_generator;
@@ -44,6 +44,8 @@ extern const Generator trees_generator;
 extern const Generator scan_generator;
 extern const Generator check_indices_generator;
 extern const Generator scatter_generator;
+extern const Generator align_regions_generator;
+extern const Generator non_zero_generator;
 
 /// A group goes to the first that accepts it.
 std::span<const Generator> generators();
