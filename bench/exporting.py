@@ -9,7 +9,7 @@ BATCH = {0: "batch"}
 BATCH_AND_SEQUENCE = {0: "batch", 1: "sequence"}
 
 Axes = dict[int, str]
-Size = tuple[int, int]
+Size = tuple[int, ...]
 
 
 @dataclass
@@ -41,10 +41,12 @@ def calibrated(network: torch.nn.Module, size: Size, images: torch.Tensor | None
     perturb(network)
     with torch.no_grad():
         for module in network.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
+            if isinstance(module, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
                 module.momentum = 1.0  # adopt the statistics of the one batch below
                 module.train()
-        network(torch.randn(8, 3, *size) if images is None else torch.nn.functional.interpolate(images, size))
+        if images is None:
+            images = torch.randn(8, 3, *size)
+        network(images if images.shape[2:] == size else torch.nn.functional.interpolate(images, size))
     return network
 
 

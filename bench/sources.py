@@ -62,6 +62,15 @@ def from_pytorch(name: str, exporter: Exporter = "torchscript") -> Path:
     return folder / "model.onnx"
 
 
+def from_pytorch_script(module: str, name: str) -> Path:
+    """The folder that `python -m MODULE NAME FOLDER` fills, in PyTorch's environment."""
+
+    def fill(folder: Path) -> None:
+        _run(pytorch_environment(*EXPORT_REQUIREMENTS), "-E", "-s", "-m", module, name, folder, folder=ROOT)
+
+    return prepared(f"exports/{module}/{name}", fill)
+
+
 def generated_transformer(layers: int) -> Path:
     from bench.transformer import write_transformer  # here, as only this model needs the onnx package
 

@@ -1,4 +1,4 @@
-"""Races single operators in Ferrule, ONNX Runtime and OpenVINO, and lists them from Ferrule's worst loss upwards.
+"""Races single operators or whole models against ONNX Runtime and OpenVINO, and lists the worst losses first.
 
 Run it as `python -m bench.sweep`. It exits with 1 if Ferrule fails a case or disagrees with ONNX Runtime.
 """
@@ -7,8 +7,9 @@ import argparse
 import json
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
@@ -32,11 +33,11 @@ ROW = "| {} | {} | {} | {} | {} | {} | {} |"
 @dataclass(frozen=True)
 class Result:
     name: str
-    shapes: str  # "static" or "dynamic"
-    sizes: Sizes
     seconds: dict[str, float]  # of each engine that finished
     speedup: float | None  # over the faster peer, unless Ferrule failed
     failures: dict[str, str]
+    shapes: str = "as exported"  # or one of FORMS
+    sizes: Sizes = field(default_factory=dict)
 
 
 class Processes:
@@ -61,27 +62,33 @@ class Processes:
             contestant.close()
 
 
-def run_case(name: str, case: Case, shapes: str, processes: Processes, rounds: int) -> Result:
-    model, feed = case.build(is_dynamic=shapes == "dynamic")
-    # OpenVINO computes float64 in float32, which is another job.
-    engines = [engine for engine in ENGINES if engine != "openvino" or "double" not in case.tensors]
+def run_race(
+    name: str, path: Path, feed: Feed, processes: Processes, rounds: int, engines: Iterable[str] = ENGINES
+) -> Result:
     race = Race(name, processes.threads, {engine: Entry() for engine in engines})
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "case.onnx")
-        path.write_bytes(model.SerializeToString())
-        expected = processes.load(REFERENCE, path, feed)
-        for engine in engines:
-            if engine != REFERENCE:
-                with race.disqualifying(engine):
-                    check_agreement(processes.load(engine, path, feed), expected)
-        for turn in range(rounds):
-            for engine in race.rotation(turn):
-                race.entries[engine].turn_seconds.append(processes.contestants[engine].take_turn(TURN_SECONDS))
+    expected = processes.load(REFERENCE, path, feed)
+    for engine in list(race.entries):
+        if engine != REFERENCE:
+            with race.disqualifying(engine):
+                check_agreement(processes.load(engine, path, feed), expected)
+    for turn in range(rounds):
+        for engine in race.rotation(turn):
+            race.entries[engine].turn_seconds.append(processes.contestants[engine].take_turn(TURN_SECONDS))
 
     seconds = {engine: median(entry.turn_seconds) for engine, entry in race.entries.items()}
     peers = [engine for engine in seconds if engine != "ferrule"]
     speedup = min(race.speedup("ferrule", peer) for peer in peers) if "ferrule" in seconds else None
-    return Result(name, shapes, case.sizes, seconds, speedup, race.failures)
+    return Result(name, seconds, speedup, race.failures)
+
+
+def run_case(name: str, case: Case, shapes: str, processes: Processes, rounds: int) -> Result:
+    model, feed = case.build(is_dynamic=shapes == "dynamic")
+    # OpenVINO computes float64 in float32, which is another job.
+    engines = [engine for engine in ENGINES if engine != "openvino" or "double" not in case.tensors]
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "case.onnx")
+        path.write_bytes(model.SerializeToString())
+        return replace(run_race(name, path, feed, processes, rounds, engines), shapes=shapes, sizes=case.sizes)
 
 
 def print_table(results: list[Result]) -> None:
@@ -107,6 +114,7 @@ def print_table(results: list[Result]) -> None:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.sweep", description=__doc__)
     parser.add_argument("patterns", nargs="*", help="only cases whose family/name matches a regular expression")
+    parser.add_argument("--models", action="store_true", help="race whole models in place of the operators")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--shapes", choices=FORMS, help="only this form of each case")
     parser.add_argument("--draw", type=int, metavar="SEED", help="draw fresh sizes from this seed")
@@ -116,7 +124,14 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--list", action="store_true", help="print the names of the cases")
     arguments = parser.parse_args(argv)
 
-    names = [name for name in CASES if re.search("|".join(arguments.patterns), name, re.IGNORECASE)]
+    if arguments.models:
+        from bench.sweep.models import MODELS  # here, as `make test` does not install what their inputs need
+
+    names = [
+        name
+        for name in (MODELS if arguments.models else CASES)
+        if re.search("|".join(arguments.patterns), name, re.IGNORECASE)
+    ]
     if not names:
         parser.error("no case matches: --list gives their names")
     if arguments.list:
@@ -129,6 +144,9 @@ def main(argv: list[str] | None = None) -> int:
         for name in names:
             if sys.stderr.isatty():
                 print(name, file=sys.stderr)
+            if arguments.models:
+                results.append(run_race(name, *MODELS[name](), processes, arguments.rounds))
+                continue
             case = CASES[name] if arguments.draw is None else CASES[name].redrawn(arguments.draw)
             results += [run_case(name, case, shapes, processes, arguments.rounds) for shapes in forms]
     results.sort(key=lambda result: result.speedup or 0)

@@ -14,7 +14,9 @@ namespace {
 using loop::Buffer;
 using loop::Expr;
 
-constexpr int trials = 5;
+constexpr int least_trials = 5;
+// A thread that has just been woken may share a core with its waker, until the system next balances its load.
+constexpr std::chrono::milliseconds least_duration{250};
 
 int lanes_of(const Target& target) { return target.vector_bytes / bytes_of(DType::F32); }
 
@@ -43,7 +45,8 @@ double best_seconds(const Target& target, int threads, int64_t tasks, int64_t fl
   const runtime::Executable probe({codegen::compile({{std::move(entry)}}, target), {}, {address}}, threads);
 
   auto best = std::chrono::steady_clock::duration::max();
-  for (int trial = 0; trial < trials; ++trial) {
+  const auto end = std::chrono::steady_clock::now() + least_duration;
+  for (int trial = 0; trial < least_trials || std::chrono::steady_clock::now() < end; ++trial) {
     const auto start = std::chrono::steady_clock::now();
     probe.run({});
     best = std::min(best, std::chrono::steady_clock::now() - start);
