@@ -51,6 +51,7 @@ class Access {
     if (mask_ != nullptr) return masked_load(is_split() && LLVMIsConstant(mask_) == 0 ? opaque_mask() : mask_);
     if (is_contiguous()) return aligned(ir_.load(type_, first_address()));
     if (index_.operation() == Splat) return ir_.splat(ir_.load(type_.dtype, first_address()), type_.lanes);
+    if (const int stride = short_stride(); stride != 0) return load_strided(stride);
     // Separate loads are as quick as a gather instruction on the best processors, and much quicker on the rest.
     return ir_.from_lanes(type_, [&](int i) { return ir_.load(type_.dtype, lane_address(i)); });
   }
@@ -103,6 +104,33 @@ class Access {
   Value load_leading(int count) const {
     const Type part = {type_.dtype, count};
     return ir_.shuffle(aligned(ir_.load(part, first_address())), ir_.zero(part), first_lanes(count, type_.lanes));
+  }
+
+  /// The stride of a ramp that is best loaded as a few whole vectors, or 0.
+  int short_stride() const {
+    const int64_t stride = index_.operation() == Ramp && !ir_.is_gpu() ? index_.operand(1).integer().value_or(0) : 0;
+    return stride >= -1 && stride <= type_.lanes / 2 && type_.lanes >= 4 ? static_cast<int>(stride) : 0;
+  }
+
+  /// Picks the lanes out of the vectors that cover them. The last of those ends with the last lane, so nothing beyond
+  /// it is read.
+  Value load_strided(int stride) const {
+    const int lanes = type_.lanes;
+    const int lowest = std::min(stride * (lanes - 1), 0);
+    const int highest = std::max(stride * (lanes - 1), 0);
+    Value first = first_address();
+    Value picked = ir_.zero(type_);
+    for (int next = lowest; next <= highest; next += lanes) {
+      const int start = std::min(next, highest + 1 - lanes);
+      std::vector<int> order(lanes);
+      for (int i = 0; i < lanes; ++i) {
+        const int place = i * stride - start;
+        order[i] = place >= 0 && place < lanes ? lanes + place : i;
+      }
+      Value address = ir_.element(type_.dtype, first, ir_.integer(DType::I64, start));
+      picked = ir_.shuffle(picked, aligned(ir_.load(type_, address)), order);
+    }
+    return picked;
   }
 
   /// For an index that is a scalar, a ramp or a splat.

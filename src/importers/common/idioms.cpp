@@ -60,6 +60,18 @@ Dim in_int64(const loop::Expr& narrow) {
   return loop::apply(narrow.operation(), {in_int64(narrow.operand(0)), in_int64(narrow.operand(1))});
 }
 
+/// `count` elements of an axis from position `first`, where the axis goes on past both its ends as `mode` says.
+Value continued(Value x, int64_t axis, const Dim& first, const Dim& count, std::string_view mode) {
+  const Dim size = x.dim(axis);
+  const auto number = [&](const Dim& value) { return ops::size_value(x.builder(), value); };
+  const Value position = ops::iota(x.builder(), count) + number(first);
+  if (mode == "edge") return ops::gather(x, ops::clamp(position, 0, number(size - 1)), axis);
+  if (mode == "wrap") return ops::gather(x, floor_mod(position, number(size)), axis);
+  const Value period = number(2 * (size - 1));
+  const Value phase = floor_mod(position, period);
+  return ops::gather(x, ops::min(phase, period - phase), axis);
+}
+
 Value positions_along(Value x, int64_t axis) {
   return ops::along_axis(ops::iota(x.builder(), x.dim(axis)), axis, x.rank());
 }
@@ -169,20 +181,28 @@ Values split(Value x, int64_t axis, const Shape& sizes) {
   return parts;
 }
 
-Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode) {
-  const Dim cut = loop::max(-before, 0);
-  x = ops::slice_axis(x, axis, cut, x.dim(axis) - cut - loop::max(-after, 0));
-  if (loop::can_prove(before <= 0 && after <= 0)) return x;
+Value pad_from_inside(Value x, const Shape& before, const Shape& after, std::string_view mode) {
+  Axes padded;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Dim cut = loop::max(-before[axis], 0);
+    x = ops::slice_axis(x, axis, cut, x.dim(axis) - cut - loop::max(-after[axis], 0));
+    if (!loop::can_prove(before[axis] <= 0 && after[axis] <= 0)) padded.push_back(axis);
+  }
+  const auto pad_along = [&](Value part, std::span<const int64_t> axes) {
+    for (const int64_t axis : axes) {
+      const Dim lead = loop::max(before[axis], 0);
+      part = continued(part, axis, -lead, lead + part.dim(axis) + loop::max(after[axis], 0), mode);
+    }
+    return part;
+  };
+  const int64_t last = x.rank() - 1;
+  if (padded.empty() || padded.back() != last) return pad_along(x, padded);
 
-  const Dim size = x.dim(axis);
-  const auto number = [&](const Dim& value) { return ops::size_value(x.builder(), value); };
-  const Dim lead = loop::max(before, 0);
-  const Value position = ops::iota(x.builder(), lead + size + loop::max(after, 0)) - number(lead);
-  if (mode == "edge") return ops::gather(x, ops::clamp(position, 0, number(size - 1)), axis);
-  if (mode == "wrap") return ops::gather(x, floor_mod(position, number(size)), axis);
-  const Value period = number(2 * (size - 1));
-  const Value phase = floor_mod(position, period);
-  return ops::gather(x, ops::min(phase, period - phase), axis);
+  // Along the last axis only the borders are gathered, so that the rest is copied in whole runs.
+  padded.pop_back();
+  const Value left = continued(x, last, -loop::max(before[last], 0), loop::max(before[last], 0), mode);
+  const Value right = continued(x, last, x.dim(last), loop::max(after[last], 0), mode);
+  return ops::concat({pad_along(left, padded), pad_along(x, padded), pad_along(right, padded)}, last);
 }
 
 Axes distinct_axes(Axes axes, int64_t rank) {

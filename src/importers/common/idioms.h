@@ -30,8 +30,8 @@ Value flipped(Value x, int64_t axis);
 /// Consecutive parts of an axis, whose sizes must add up to its own.
 Values split(Value x, int64_t axis, const Shape& sizes);
 
-/// Pads one axis with the tensor's own elements, by "edge", "wrap" or "reflect". A negative amount cuts first.
-Value pad_from_inside(Value x, int64_t axis, const Dim& before, const Dim& after, std::string_view mode);
+/// Pads with the tensor's own elements, by "edge", "wrap" or "reflect". A negative amount cuts first.
+Value pad_from_inside(Value x, const Shape& before, const Shape& after, std::string_view mode);
 
 /// Counted from the front, in order, and each once.
 Axes distinct_axes(Axes axes, int64_t rank);

@@ -23,11 +23,13 @@ using std::numbers::pi;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-constexpr int sign_bit = std::numeric_limits<int32_t>::min();
 
 // ln 2 in two parts, the first so short that its product with an exponent is exact.
 constexpr double ln2_high = 0x1.62e4p-1;
 constexpr double ln2_low = ln2 - ln2_high;
+// The same for float64.
+constexpr double long_ln2_high = 0x1.62e42feep-1;
+constexpr double long_ln2_low = 0x1.a39ef35793c76p-33;
 
 /// (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
 constexpr std::array exp_tail = {0.49999997, 0.166665465, 0.0416674353, 0.00836626533, 0.00138706749};
@@ -71,7 +73,8 @@ int mantissa_bits(const Expr& x) { return is_single(x) ? 23 : 52; }
 Expr bit_pattern(const Expr& x) { return bitcast(is_single(x) ? DType::I32 : DType::I64, x); }
 
 Expr copy_sign(const Expr& magnitude, const Expr& sign) {
-  return bitcast(DType::F32, (bit_pattern(magnitude) & ~sign_bit) | (bit_pattern(sign) & sign_bit));
+  const int64_t sign_bit = is_single(sign) ? INT32_MIN : INT64_MIN;
+  return bitcast(sign.dtype(), (bit_pattern(magnitude) & ~sign_bit) | (bit_pattern(sign) & sign_bit));
 }
 
 /// The integer nearest to a product.
@@ -319,4 +322,48 @@ Expr pow(const Expr& x, const Expr& y) {
 }
 
 }  // namespace float32
+
+namespace float64 {
+namespace {
+
+/// e^r - 1, where r = x - n * ln 2 and n is nearest to x / ln 2. At this precision Taylor's series is nearly as short
+/// as a fit.
+Expr exp_of_remainder_minus_one(const Expr& x, const Expr& n) {
+  std::array<double, 12> tail = {0.5};
+  for (size_t i = 1; i < tail.size(); ++i) tail[i] = tail[i - 1] / static_cast<double>(i + 2);
+  const Expr r = multiply_add(n, -long_ln2_low, multiply_add(n, -long_ln2_high, x));
+  return multiply_add(polynomial(r, tail), r * r, r);
+}
+
+}  // namespace
+
+Expr exp(const Expr& x) {
+  const Expr bounded = clamp(x, -1418.0, 710.0);
+  const Nearest n(bounded, log2e, 2 * 1023);
+  const Expr half = n.biased >> 1;
+  return (exp_of_remainder_minus_one(bounded, n.real) + 1.0) * power_of_two(half) * power_of_two(n.biased - half);
+}
+
+/// ln(1 + f) = 2 * atanh(s), for s = f / (2 + f). Its first term is f - s * f, of which f is exact.
+Expr log(const Expr& x) {
+  std::array<double, 10> tail{};
+  for (size_t i = 0; i < tail.size(); ++i) tail[i] = 2 / static_cast<double>(2 * i + 3);
+  const Expr is_subnormal = x < 0x1p-1022;
+  const Split split(select(is_subnormal, x * 0x1p52, x));
+  const Expr exponent = select(is_subnormal, split.exponent - 52.0, split.exponent);
+  const Expr f = split.mantissa - 1.0;
+  const Expr s = f / (f + 2.0);
+  const Expr small = multiply_add(s, multiply_add(polynomial(s * s, tail), s * s, -f), exponent * long_ln2_low);
+  return with_log_limits(x, multiply_add(exponent, long_ln2_high, f + small));
+}
+
+Expr tanh(const Expr& x) {
+  const Expr twice = min(abs(x), 20.0) * -2.0;
+  const Nearest n(twice, log2e, 1023);
+  const Expr scale = power_of_two(n.biased);
+  const Expr t = multiply_add(exp_of_remainder_minus_one(twice, n.real), scale, scale - 1.0);
+  return copy_sign(t / (t + 2.0), x);
+}
+
+}  // namespace float64
 }  // namespace ferrule::loop

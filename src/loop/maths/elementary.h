@@ -31,4 +31,12 @@ Expr atanh(const Expr& x);
 Expr pow(const Expr& x, const Expr& y);
 
 }  // namespace float32
+
+namespace float64 {
+
+Expr exp(const Expr& x);
+Expr log(const Expr& x);
+Expr tanh(const Expr& x);
+
+}  // namespace float64
 }  // namespace ferrule::loop

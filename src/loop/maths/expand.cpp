@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "loop/arithmetic.h"
+#include "loop/fold.h"
 #include "loop/maths/elementary.h"
 #include "loop/maths/narrow_float.h"
 
@@ -98,15 +99,45 @@ Expr expand_float32(const Expr& node) {
   }
 }
 
+Expr expand_float64(const Expr& node) {
+  const Expr& x = node.operand(0);
+  switch (node.operation()) {
+    case Exp: return float64::exp(x);
+    case Log: return float64::log(x);
+    case Tanh: return float64::tanh(x);
+    case Sigmoid: return sigmoid_from_exp(x, float64::exp(-abs(x)));
+    default: return {};
+  }
+}
+
+/// No processor divides vectors of integers, but float64 gives the quotient of 32-bit ones exactly. A constant divisor
+/// becomes a multiplication instead.
+bool divides_in_float64(const Expr& node) {
+  const bool is_division = node.operation() >= FloorDiv && node.operation() <= TruncMod;
+  return is_division && node.lanes() >= 4 && node.dtype() == DType::I32 && !uniform_constant(node.operand(1));
+}
+
+Expr divide_in_float64(const Expr& node) {
+  const Expr& a = node.operand(0);
+  const Expr& b = node.operand(1);
+  const Expr real = cast(DType::F64, a) / cast(DType::F64, b);
+  const bool floors = node.operation() == FloorDiv || node.operation() == FloorMod;
+  // The cast would saturate where the lowest dividend must wrap.
+  const Expr quotient = select(b == -1, -a, cast(DType::I32, floors ? apply(Floor, {real}) : real));
+  const bool wants_quotient = node.operation() == FloorDiv || node.operation() == TruncDiv;
+  return select(b == 0, 0, wants_quotient ? quotient : a - quotient * b);
+}
+
 Expr expand_lanewise(const Expr& node) {
   const Expr& x = node.operand(0);
   const DType dtype = x.dtype();
   if (dtype == DType::F32) return expand_float32(node);
+  if (dtype == DType::F64) return expand_float64(node);
   if (is_narrow_float(dtype)) return compute_in(DType::F32, node);
   if (is_integer(dtype) && bits_of(dtype) < 8) return compute_in(is_signed(dtype) ? DType::I8 : DType::U8, node);
   if (is_integer(dtype) && node.operation() == Pow) return integer_power(x, node.operand(1));
   if (is_tail_mask(node)) return tail_mask(x.operand(0), node.operand(1).operand(0), x.lanes());
-  if (node.operation() == Sigmoid) return sigmoid_from_exp(x, apply(Exp, {-abs(x)}));
+  if (divides_in_float64(node)) return divide_in_float64(node);
   return {};
 }
 

@@ -10,7 +10,7 @@ namespace ferrule::loop {
 /// - casts among bools and integers, and among float32, float64 and the integers;
 /// - casts between float16 and float32, if the target has an instruction for them;
 /// - arithmetic on integers of at least 8 bits, float32 and float64, except for the powers of integers;
-/// - float64 functions of the C maths library, which the remainder of float32 expands to.
+/// - the rarer float64 functions, which go to the C library. The remainder of float32 expands to one.
 Expr expand(const Expr& node, bool has_half_conversion);
 
 }  // namespace ferrule::loop

@@ -16,8 +16,7 @@ Value pad(const NodeContext& node, const Shape& amounts, const Axes& axes, Value
   }
   const std::string mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") return ops::pad(x, std::move(before), std::move(after), fill);
-  for (int64_t axis = 0; axis < x.rank(); ++axis) x = idioms::pad_from_inside(x, axis, before[axis], after[axis], mode);
-  return x;
+  return idioms::pad_from_inside(x, before, after, mode);
 }
 
 Value convert_pad_2(const NodeContext& node) {

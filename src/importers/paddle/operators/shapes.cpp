@@ -147,9 +147,7 @@ Value convert_pad3d(const NodeContext& node) {
   const std::string mode = node.choice("mode", "constant reflect replicate circular");
   if (mode == "constant") return ops::pad(x, before, after, node.scalar("pad_value value", x.dtype(), 0));
   const std::string_view source = mode == "replicate" ? "edge" : mode == "circular" ? "wrap" : "reflect";
-  for (int64_t axis = 0; axis < x.rank(); ++axis)
-    x = idioms::pad_from_inside(x, axis, before[axis], after[axis], source);
-  return x;
+  return idioms::pad_from_inside(x, before, after, source);
 }
 
 }  // namespace

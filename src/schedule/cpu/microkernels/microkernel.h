@@ -15,6 +15,9 @@ class RegisterTile;
 
 inline constexpr int64_t word_bytes = 4;
 
+/// The factors in a word. A factor of 64 bits is a word by itself.
+inline int packing_of(DType dtype) { return bytes_of(dtype) < word_bytes ? word_bytes / bytes_of(dtype) : 1; }
+
 /// What a product asks of a microkernel.
 struct Factors {
   DType left = DType::F32;
@@ -71,8 +74,7 @@ class Microkernel {
 
   const Traits traits;
 
-  /// The factors in a word.
-  int packing() const { return static_cast<int>(word_bytes / bytes_of(traits.left)); }
+  int packing() const { return packing_of(traits.left); }
   DType word() const { return packing() == 1 ? traits.left : DType::I32; }
   /// The steps that so many factors take.
   Dim words_in(const Dim& factors) const;

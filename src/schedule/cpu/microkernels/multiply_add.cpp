@@ -1,4 +1,4 @@
-// A word is one float32, and a step is a multiply-add.
+// A word is one number of the sum's own type, and a step is a multiply-add.
 
 #include "schedule/cpu/products/register_tile.h"
 
@@ -17,9 +17,10 @@ class MultiplyAdd : public Microkernel {
 }  // namespace
 
 MicrokernelPtr multiply_add(const Factors& factors, const Target& target) {
-  using enum DType;
-  if (factors.sum != F32) return nullptr;
-  return std::make_shared<MultiplyAdd>(Microkernel::Traits{F32, F32, F32, 4, target.has_fma});
+  const DType dtype = factors.sum;
+  if (bits_of(dtype) < 32 || !(is_float(dtype) || is_integer(dtype))) return nullptr;
+  const bool is_fused = is_float(dtype) && target.has_fma;
+  return std::make_shared<MultiplyAdd>(Microkernel::Traits{dtype, dtype, dtype, is_float(dtype) ? 4.0 : 8.0, is_fused});
 }
 
 }  // namespace ferrule::cpu

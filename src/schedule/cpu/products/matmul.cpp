@@ -54,10 +54,10 @@ void write_matmul(KernelWriter& kernel, const MicrokernelPtr& microkernel) {
        .store_cycles = epilogue.cycles()});
 }
 
-template <DType Sum>
+template <bool (*IsOfKind)(DType)>
 Generator::Write plan_matmul(const KernelWriter& kernel) {
   const Node* node = kernel.stage.anchor;
-  if (node == nullptr || node->output().dtype() != Sum || !Matrices::of(*node)) return nullptr;
+  if (node == nullptr || !IsOfKind(node->output().dtype()) || !Matrices::of(*node)) return nullptr;
   const Matrices matrices(*node);
   const Factors factors = Factors::of(*node, matrices.roles_of_right().steps.back(), matrices.is_swapped);
   const MicrokernelPtr microkernel = best_microkernel(factors, kernel.target);
@@ -67,7 +67,7 @@ Generator::Write plan_matmul(const KernelWriter& kernel) {
 
 }  // namespace
 
-const Generator matmul_generator{"matmul", plan_matmul<DType::F32>};
-const Generator integer_matmul_generator{"integer_matmul", plan_matmul<DType::I32>};
+const Generator matmul_generator{"matmul", plan_matmul<is_float>};
+const Generator integer_matmul_generator{"integer_matmul", plan_matmul<is_integer>};
 
 }  // namespace ferrule::cpu

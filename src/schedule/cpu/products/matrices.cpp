@@ -10,7 +10,7 @@ namespace {
 using loop::Expr;
 
 Strided in_memory(KernelWriter& kernel, const Operand& operand, int64_t depth_axis) {
-  if (operand.dtype != DType::F32) return words_in_memory(kernel, operand, depth_axis);
+  if (packing_of(operand.dtype) > 1) return words_in_memory(kernel, operand, depth_axis);
   const std::optional<Strided> found = in_place(operand);
   return found ? *found : Strided(materialise(kernel, operand));
 }
@@ -50,7 +50,7 @@ Product::Walk LeftOperand::locate(const Letters& fixed, const std::string& row_l
   std::vector<loop::Buffer> starts;
   for (const Expr& row : rows) {
     const Expr offset = loop::simplify(corner + memory_.offset_of(axes_of(row_letters, letters_), row));
-    starts.push_back({code_.let("start", memory_.origin.advanced(offset).pointer)});
+    starts.push_back({code_.let("start", memory_.origin.advanced(offset).pointer), memory_.origin.dtype});
   }
 
   return [this, starts](RegisterTile& tile) {

@@ -120,6 +120,7 @@ int64_t PanelLayout::bytes_for(const Tensor& source) const {
 void PanelLayout::pack(const Tensor& source, std::byte* to) const {
   if (dtype == DType::F32 && source.dtype() == DType::F16) return pack_widened<from_float16_bits>(source, *this, to);
   if (dtype == DType::F32 && source.dtype() == DType::BF16) return pack_widened<from_bfloat16_bits>(source, *this, to);
+  if (bytes_of(dtype) == 8) return pack_as<uint64_t, 1>(source, *this, to);
   if (bytes_of(dtype) == 4) return pack_as<uint32_t, 1>(source, *this, to);
   if (bytes_of(dtype) == 2) return (packing == 1 ? pack_as<uint16_t, 1> : pack_as<uint16_t, 2>)(source, *this, to);
   (packing == 4 ? pack_as<uint8_t, 4> : packing == 2 ? pack_as<uint8_t, 2> : pack_as<uint8_t, 1>)(source, *this, to);

@@ -56,6 +56,8 @@ class ProductWriter {
     int width;
   };
 
+  int64_t bytes_in_depth() const { return depth_ * bytes_of(tile_.microkernel->word()); }
+
   /// With so little arithmetic for each weight, only the speed of memory counts. One core reads half as fast again from
   /// several places at once as from one, so a row meets several panels together.
   void write_row_by_row() {
@@ -78,7 +80,7 @@ class ProductWriter {
 
   void write_tiled() {
     const int64_t columns = loop::estimate(product(product_.batch) * panels_) * tile_.columns();
-    const bool weights_stay_cached = depth_ * columns * word_bytes <= target_.l2_bytes / 4;
+    const bool weights_stay_cached = columns * bytes_in_depth() <= target_.l2_bytes / 4;
     if (product_.panels_are_constant && weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) {
       return write_by_rows();
     }
@@ -101,7 +103,7 @@ class ProductWriter {
   /// Each panel meets a block of rows that stays in the second-level cache, while the next panel is fetched.
   void write_by_panels() {
     const int64_t fewest_tiles = product_.panels_are_constant ? tiles_to_pay_for_fetching : tiles_to_pay_for_packing;
-    const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : depth_ * word_bytes;
+    const int64_t row_bytes = product_.bytes_per_row > 0 ? product_.bytes_per_row : bytes_in_depth();
     const int64_t most_tiles = std::max(target_.l2_bytes / 2 / (row_bytes * tile_.rows), fewest_tiles);
     const bool is_one_block = product_.rows->bounds.max <= most_tiles * tile_.rows;
     const Expr blocks =

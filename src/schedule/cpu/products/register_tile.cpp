@@ -49,7 +49,7 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   const auto cost = [&](const TileShape& tile) { return tile.cycles_for(row_count, many, column_count); };
 
   // A narrower vector that the columns fill is as fast as a wide one, and needs no mask.
-  int lanes = target.vector_bytes / bytes_of(DType::F32);
+  int lanes = target.vector_bytes / bytes_of(microkernel->traits.sum);
   while (lanes > 4 && columns->bounds.max <= lanes / 2) lanes /= 2;
   TileShape best{1, 1, lanes, microkernel};
   // A panel and the next one, which is being fetched, must share the second-level cache with the rows.
@@ -81,7 +81,10 @@ void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& st
       std::max(shape_.microkernel->traits.unroll, panels_.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
   blocks_.add(steps, [&](const Expr& skipped, const Expr& count) {
     std::vector<loop::Buffer> starts;
-    for (const loop::Buffer& row : rows) starts.push_back({code_.let("start", row.advanced(skipped * stride).pointer)});
+    for (const loop::Buffer& row : rows) {
+      const loop::Buffer words{row.pointer, shape_.microkernel->word()};
+      starts.push_back({code_.let("start", words.advanced(skipped * stride).pointer), words.dtype});
+    }
     take_block(starts, stride, first + skipped, count, unroll);
   });
   for (int i = 0; i < std::ssize(panels_); ++i) {

@@ -3,14 +3,13 @@
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
 #include "schedule/cpu/elementwise.h"
+#include "schedule/cpu/microkernels/microkernel.h"
 
 namespace ferrule::cpu {
 namespace {
 
 using loop::Expr;
 using loop::simplify;
-
-int packing_of(DType dtype) { return 4 / bytes_of(dtype); }
 
 /// `x` counted in words, if its layout allows.
 std::optional<Strided> seen_as_words(Strided x, int64_t axis) {
