@@ -84,7 +84,7 @@ class DualPath(nn.Module):
         x = frames.transpose(1, 2).reshape(-1, self.CHUNK, frames.shape[1])
         for path in self.paths:
             x = path(x).transpose(0, 1)
-        return x.reshape(1, -1, frames.shape[1]).transpose(1, 2)
+        return x.reshape(len(frames), -1, frames.shape[1]).transpose(1, 2)
 
 
 def style_transfer() -> nn.Module:

@@ -1,5 +1,9 @@
 #include "schedule/cpu/window_input.h"
 
+#include <algorithm>
+
+#include "base/multiples.h"
+#include "loop/simplify.h"
 #include "schedule/cpu/elementwise.h"
 
 namespace ferrule::cpu {
@@ -11,6 +15,25 @@ ops::WindowAxis identity_window(const Dim& size) {
 
 bool is_identity(const ops::WindowAxis& window) {
   return window.taps.is(1) && window.stride == 1 && !window.is_padded();
+}
+
+double share_of_taps_inside(std::span<const ops::WindowAxis> windows) {
+  double share = 1;
+  for (const ops::WindowAxis& window : windows) {
+    const int64_t taps = loop::estimate(window.taps);
+    const int64_t outputs = loop::estimate(window.output());
+    if (!window.is_padded() || taps <= 0 || outputs <= 0) continue;
+    int64_t inside = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t first = tap * window.dilation - loop::estimate(window.before);
+      const auto windows_before = [&](int64_t position) {
+        return std::min(ceil_div(std::max<int64_t>(position - first, 0), window.stride), outputs);
+      };
+      inside += windows_before(loop::estimate(window.input)) - windows_before(0);
+    }
+    share *= static_cast<double>(inside) / static_cast<double>(taps * outputs);
+  }
+  return share;
 }
 
 Strided with_channels_last(KernelWriter& kernel, const Operand& x) {

@@ -10,6 +10,9 @@ namespace ferrule::cpu {
 ops::WindowAxis identity_window(const Dim& size);
 bool is_identity(const ops::WindowAxis& window);
 
+/// At the typical sizes, the share of the windows' taps that fall on the input and not on its padding.
+double share_of_taps_inside(std::span<const ops::WindowAxis> windows);
+
 /// `x` where it lies if its channels are next to each other there, and otherwise a copy in which they are.
 Strided with_channels_last(KernelWriter& kernel, const Operand& x);
 

@@ -59,6 +59,13 @@ std::vector<WindowAxis> convolution_windows(const Node& node) {
   return node.op.as<ops::Convolve>()->windows(node.inputs[0].type(), node.inputs[1].type());
 }
 
+/// Whether to pass over a tap that falls on padding for a whole tile. A weight that is not finite makes NaN of a zero.
+bool can_skip_padding(Value weights, std::span<const WindowAxis> windows) {
+  constexpr double most_taps_inside = 0.88;  // With more, looking would cost what it saves.
+  const Tensor known = ops::constant_behind(weights);
+  return share_of_taps_inside(windows) < most_taps_inside && known && is_finite(known);
+}
+
 class ConvolutionWriter {
  public:
   /// `x` holds the input as words, over which `windows` slide.
@@ -71,7 +78,8 @@ class ConvolutionWriter {
         channels_(*microkernel_->words_in(weights_.dim(1)).integer()),
         windows_(std::move(windows)),
         x_(std::move(x)),
-        row_axes_(all_axes(kernel.result.rank() - 1)) {}
+        row_axes_(all_axes(kernel.result.rank() - 1)),
+        skips_padding_(can_skip_padding(weights_, windows_)) {}
 
   /// Computes the listed pixels or, with no list, all of them.
   void write(const Epilogue& epilogue, const PixelList* listed = nullptr) {
@@ -178,11 +186,13 @@ class ConvolutionWriter {
       for (size_t i = 0; i < tap.size(); ++i) shift = shift + tap[i] * windows_[i].dilation * x_.strides[i + 1];
       shift = code_.let("shift", shift);
       std::vector<loop::Buffer> starts;
+      Expr is_needed = !skips_padding_;
       for (const Corner& corner : corners) {
-        const Expr start = corner.address.advanced(shift).pointer;
-        starts.push_back({code_.let("start", loop::select(falls_on_input(corner.position, tap), start, zeros))});
+        const Expr is_inside = falls_on_input(corner.position, tap);
+        starts.push_back({code_.let("start", loop::select(is_inside, corner.address.advanced(shift).pointer, zeros))});
+        is_needed = is_needed || is_inside;
       }
-      tile.accumulate(starts, 1, flatten(tap, taps) * run, run);
+      tile.accumulate(starts, 1, flatten(tap, taps) * run, run, is_needed);
     });
   }
 
@@ -204,6 +214,7 @@ class ConvolutionWriter {
   const std::vector<WindowAxis> windows_;
   const Strided x_;
   const Axes row_axes_;
+  const bool skips_padding_;
 };
 
 /// The input as the register tile reads it. The windows lose their padding if it is written out.

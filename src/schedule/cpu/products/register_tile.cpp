@@ -76,7 +76,7 @@ RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, const Dim& dept
       blocks_(code, sums_, depth, shape.longest_sum) {}
 
 void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
-                              const Expr& steps) {
+                              const Expr& steps, const Expr& adds_anything) {
   const int unroll =
       std::max(shape_.microkernel->traits.unroll, panels_.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
   blocks_.add(steps, [&](const Expr& skipped, const Expr& count) {
@@ -85,7 +85,7 @@ void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& st
       const loop::Buffer words{row.pointer, shape_.microkernel->word()};
       starts.push_back({code_.let("start", words.advanced(skipped * stride).pointer), words.dtype});
     }
-    take_block(starts, stride, first + skipped, count, unroll);
+    code_.when(adds_anything, [&] { take_block(starts, stride, first + skipped, count, unroll); });
   });
   for (int i = 0; i < std::ssize(panels_); ++i) {
     if (panels_[i].correct) panels_[i].correct(*this, panels_[i].number, i * shape_.vectors, {rows, first, steps});

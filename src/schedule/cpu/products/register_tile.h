@@ -41,9 +41,10 @@ class RegisterTile {
   RegisterTile(loop::Builder& code, TileShape shape, const Dim& depth, std::vector<Panel> panels,
                Lookahead lookahead = {});
 
-  /// Takes `steps` steps from step `first` of the panel. Step i reads word `i * stride` of each of `rows`.
+  /// Takes `steps` steps from step `first` of the panel. Step i reads word `i * stride` of each of `rows`. Steps that
+  /// would add only zeros need not be taken, but they still count towards the blocks of a long sum.
   void accumulate(std::span<const loop::Buffer> rows, const loop::Expr& stride, const loop::Expr& first,
-                  const loop::Expr& steps);
+                  const loop::Expr& steps, const loop::Expr& adds_anything = true);
   /// After the last step, and before the sums are read.
   void finish() { blocks_.finish(); }
   int rows() const { return shape_.rows; }

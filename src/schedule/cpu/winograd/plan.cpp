@@ -58,9 +58,10 @@ void transform_weights(const WinogradPlan& plan, const Tensor& weights, int widt
   std::vector<float> by_tap(taps * panel_size);
   std::vector<float> row(row_taps * piece);
   for (int64_t panel = 0; panel < panels; ++panel) {
-    const Tensor part(weights.dtype(), {std::min<int64_t>(width, plan.features - panel * width), plan.channels, taps},
+    const int64_t features = std::min<int64_t>(width, plan.features - panel * width);
+    const Tensor part(weights.dtype(), {features, plan.plane_channels(), plan.plane_taps(), taps},
                       weights.data() + panel * width * feature_bytes, nullptr);
-    PanelLayout{{{}, {2, 1}, 0}, width}.pack(part, reinterpret_cast<std::byte*>(by_tap.data()));
+    PanelLayout{{{}, {3, 2, 1}, 0}, width}.pack(part, reinterpret_cast<std::byte*>(by_tap.data()));
     for (int64_t start = 0; start < panel_size; start += piece) {
       const int64_t length = std::min(piece, panel_size - start);
       int64_t point = 0;
@@ -75,6 +76,35 @@ void transform_weights(const WinogradPlan& plan, const Tensor& weights, int widt
       }
     }
   }
+}
+
+/// None if Winograd's method does not apply.
+std::optional<WinogradPlan> plan_of_single_results(const Node& convolution, const Target& target) {
+  const ops::Convolve& op = *convolution.op.as<ops::Convolve>();
+  const Value x = convolution.inputs[0];
+  const Value weights = convolution.inputs[1];
+  const int64_t features = *weights.dim(0).integer();
+  const int64_t channels = *weights.dim(1).integer();
+  const int64_t lanes = target.vector_bytes / bytes_of(DType::F32);
+  std::vector<ops::WindowAxis> windows = op.windows(x.type(), weights.type());
+  if (op.groups != 1 || features < lanes || windows.size() > 3) return std::nullopt;
+  windows.insert(windows.begin(), 3 - windows.size(), identity_window(loop::simplify(1)));
+
+  // An axis of one tap gains nothing from patches, and it changes nothing in the order of the weights.
+  const auto has_one_tap = [](const ops::WindowAxis& window) { return window.taps.is(1); };
+  const int64_t plane_axis = (std::ranges::find_if(windows, has_one_tap) - windows.begin()) % 3;
+  const ops::WindowAxis planes = windows[plane_axis];
+  windows.erase(windows.begin() + plane_axis);
+  const auto suits = [](const ops::WindowAxis& window) {
+    return window.stride == 1 && *window.taps.integer() < ToomCook::max_points;
+  };
+  if (!std::ranges::all_of(windows, suits) || (!has_one_tap(planes) && channels % lanes != 0)) return std::nullopt;
+  return WinogradPlan{{PatchAxis{windows[0]}, PatchAxis{windows[1]}},
+                      planes,
+                      plane_axis,
+                      x.dim(0),
+                      channels * *planes.taps.integer(),
+                      features};
 }
 
 }  // namespace
@@ -93,23 +123,15 @@ loop::Expr PatchAxis::results_from(const loop::Expr& first) const {
 }
 
 std::vector<WinogradPlan> WinogradPlan::candidates(const Node& convolution, const Target& target) {
-  const ops::Convolve& op = *convolution.op.as<ops::Convolve>();
-  const Value x = convolution.inputs[0];
-  const Value weights = convolution.inputs[1];
-  std::vector<ops::WindowAxis> windows = op.windows(x.type(), weights.type());
-  const auto suits = [](const ops::WindowAxis& window) {
-    return window.stride == 1 && *window.taps.integer() < ToomCook::max_points;
-  };
-  const bool fills_vectors = *weights.dim(0).integer() * bytes_of(DType::F32) >= target.vector_bytes;
-  if (op.groups != 1 || !fills_vectors || windows.size() > 2 || !std::ranges::all_of(windows, suits)) return {};
-  if (windows.size() == 1) windows.insert(windows.begin(), identity_window(loop::simplify(1)));
-
-  WinogradPlan plan{
-      {PatchAxis{windows[0]}, PatchAxis{windows[1]}}, x.dim(0), *weights.dim(1).integer(), *weights.dim(0).integer()};
+  const std::optional<WinogradPlan> smallest = plan_of_single_results(convolution, target);
+  if (!smallest) return {};
+  WinogradPlan plan = *smallest;
   auto& [down, across] = plan.axes;
-  const int64_t positions = loop::estimate(product(plan.patch_grid()));
+  const int64_t positions = loop::estimate(product(convolution.output().shape())) / plan.features;
+  const double inside = share_of_taps_inside(std::array{plan.planes, down.window});
+  const auto depth = static_cast<int64_t>(inside * static_cast<double>(plan.points() * plan.channels));
   // A narrow win is not worth the larger weights and errors.
-  const double most_cycles = 0.9 * product_cycles(target, positions, plan.points() * plan.channels, plan.features);
+  const double most_cycles = 0.9 * product_cycles(target, positions, depth, plan.features);
   const int max_points = down.taps() > 1 && across.taps() > 1 ? max_points_of_two : ToomCook::max_points;
   const auto most_results = [&](const PatchAxis& axis) { return axis.taps() == 1 ? 1 : max_points + 1 - axis.taps(); };
 
@@ -138,11 +160,12 @@ bool winograd_beats_bfloat16(const Node& node, const Target& target) {
 
 Weight WinogradPlan::packed(const Tensor& weights, int width) const {
   const int64_t columns = (features + width - 1) / width * width;
-  return {weights, fmt::format("winograd {}x{} in panels of {}", axes[0].results, axes[1].results, width),
-          points() * channels * columns * bytes_of(DType::F32),
-          [plan = *this, width](const Tensor& source, std::byte* to) {
-            transform_weights(plan, source, width, reinterpret_cast<float*>(to));
-          }};
+  return {
+      weights,
+      fmt::format("winograd {}x{} across axis {} in panels of {}", axes[0].results, axes[1].results, plane_axis, width),
+      points() * channels * columns * bytes_of(DType::F32), [plan = *this, width](const Tensor& source, std::byte* to) {
+        transform_weights(plan, source, width, reinterpret_cast<float*>(to));
+      }};
 }
 
 }  // namespace ferrule::cpu

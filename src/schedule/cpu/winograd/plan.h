@@ -23,9 +23,12 @@ struct PatchAxis {
   loop::Expr results_from(const loop::Expr& first) const;
 };
 
-/// A convolution with one spatial axis counts as having a height of 1.
+/// A convolution with one spatial axis counts as having a height of 1. One with three is a convolution of planes, whose
+/// channels are those of all the planes under its window, one plane after the other.
 struct WinogradPlan {
   std::array<PatchAxis, 2> axes;
+  ops::WindowAxis planes;
+  int64_t plane_axis;  ///< Among the spatial axes.
   Dim batch;
   int64_t channels;
   int64_t features;
@@ -34,7 +37,9 @@ struct WinogradPlan {
   static constexpr int64_t longest_sum = 256;
 
   int points() const { return axes[0].points() * axes[1].points(); }
-  Shape patch_grid() const { return {batch, axes[0].patches(), axes[1].patches()}; }
+  int64_t plane_taps() const { return *planes.taps.integer(); }
+  int64_t plane_channels() const { return channels / plane_taps(); }
+  Shape patch_grid() const { return {batch, planes.output(), axes[0].patches(), axes[1].patches()}; }
 
   /// The plans that beat direct convolution once their transforms and larger weights are counted, the fastest first.
   static std::vector<WinogradPlan> candidates(const Node& convolution, const Target& target);

@@ -52,21 +52,24 @@ RangeCheck::RangeCheck(KernelWriter& kernel, const CheckedPlan& checked)
       pixel_masses_(code_.stack_buffer("pixel_masses", F32, int64_t{plan_.axes[0].points()} * row_lanes)),
       energy_(code_.local("energy", loop::constant({F32, lanes_}, 0))) {}
 
-void RangeCheck::measure_row(const Expr& row, std::span<const loop::Buffer> pixels) {
+void RangeCheck::measure_row(const Expr& row, const Expr& plane, std::span<const loop::Buffer> pixels) {
+  const loop::Buffer scales = scales_.advanced(plane * plan_.plane_channels());
   std::vector<Expr> masses(pixels.size());
   for (Expr& mass : masses) mass = code_.local("mass", loop::constant({F32, lanes_}, 0));
-  for_each_vector(code_, 0, plan_.channels, lanes_, [&](const Lanes& lanes) {
-    const Expr mass_scale = code_.let("mass_scale", scales_.load(lanes.positions(), lanes.mask));
+  for_each_vector(code_, 0, plan_.plane_channels(), lanes_, [&](const Lanes& lanes) {
+    const Expr mass_scale = code_.let("mass_scale", scales.load(lanes.positions(), lanes.mask));
     Expr squares;
     for (size_t i = 0; i < pixels.size(); ++i) {
       const Expr x = code_.let("x", loop::abs(pixels[i].load(lanes.positions(), lanes.mask)));
       code_.assign(masses[i], loop::multiply_add(x, mass_scale, masses[i]));
       squares = code_.let("squares", i == 0 ? x * x : loop::multiply_add(x, x, squares));
     }
-    const Expr energy_scale = scales_.load(lanes.positions(plan_.channels), lanes.mask);
+    const Expr energy_scale = scales.load(lanes.positions(plan_.channels), lanes.mask);
     code_.assign(energy_, loop::multiply_add(squares, energy_scale, energy_));
   });
-  code_.store(pixel_masses_, loop::ramp(row * row_lanes, 1, row_lanes), sum_each(code_, masses));
+  const Expr place = loop::ramp(row * row_lanes, 1, row_lanes);
+  const Expr sums = sum_each(code_, masses);
+  code_.store(pixel_masses_, place, loop::if_then_else(plane == 0, sums, pixel_masses_[place] + sums));
 }
 
 Expr RangeCheck::failures(const loop::Buffer& transformed, int64_t length) {

@@ -16,8 +16,8 @@ class RangeCheck {
   /// For the group's anchor.
   RangeCheck(KernelWriter& kernel, const CheckedPlan& checked);
 
-  /// `pixels` are the channels of each point in one row of the patch.
-  void measure_row(const loop::Expr& row, std::span<const loop::Buffer> pixels);
+  /// `pixels` are the channels of each point in one row of one plane of the patch. A row's planes come in order.
+  void measure_row(const loop::Expr& row, const loop::Expr& plane, std::span<const loop::Buffer> pixels);
   /// An int32 with a bit for each window that fails, in row-major order. `transformed` is the transformed patch.
   loop::Expr failures(const loop::Buffer& transformed, int64_t length);
 

@@ -35,9 +35,9 @@ constexpr double least_scale = 0x1p-20;
 /// The weights of a convolution, read one feature at a time as float32.
 class Features {
  public:
-  explicit Features(const Tensor& weights)
+  Features(const Tensor& weights, int64_t channels)
       : count(weights.shape()[0]),
-        channels(weights.shape()[1]),
+        channels(channels),
         taps(weights.size() / count / channels),
         weights_(weights),
         feature_(channels * taps) {}
@@ -223,7 +223,7 @@ bool passes_ordinary_input(const WinogradPlan& plan, const RangeScales& scales) 
 
 std::optional<CheckedPlan> first_to_suit(std::span<const WinogradPlan> plans, const Tensor& weights) {
   if (plans.empty()) return std::nullopt;
-  Features features(weights);
+  Features features(weights, plans.front().channels);
   const auto is_trained = [&](int64_t f) { return looks_trained(features.read(f), features.taps); };
   if (std::ranges::none_of(std::views::iota(int64_t{0}, features.count), is_trained)) return std::nullopt;
   const Magnitudes magnitudes(features);
@@ -238,8 +238,13 @@ std::optional<CheckedPlan> first_to_suit(std::span<const WinogradPlan> plans, co
 }
 
 Weight RangeScales::packed(const WinogradPlan& plan, const Tensor& weights) const {
-  std::vector<float> all = masses;
-  all.insert(all.end(), energies.begin(), energies.end());
+  // In the weights a channel's planes lie together, and in a patch a plane's channels do.
+  std::vector<float> all;
+  for (const std::vector<float>* scales : {&masses, &energies}) {
+    for (int64_t plane = 0; plane < plan.plane_taps(); ++plane) {
+      for (int64_t c = 0; c < plan.plane_channels(); ++c) all.push_back((*scales)[c * plan.plane_taps() + plane]);
+    }
+  }
   all.push_back(least_share);
   return {weights, fmt::format("range check of winograd {}x{}", plan.axes[0].results, plan.axes[1].results),
           std::ssize(all) * bytes_of(DType::F32),

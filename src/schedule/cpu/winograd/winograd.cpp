@@ -58,6 +58,14 @@ struct Patches {
   }
 };
 
+/// Where a patch's first result is.
+struct PatchCorner {
+  Expr image;
+  Expr plane;
+  Expr top;
+  Expr left;
+};
+
 TileShape tile_for(const Target& target, const Dim& patches, const WinogradPlan& plan) {
   TileShape tile = TileShape::best_for(target, patches, plan.channels, plan.features);
   tile.longest_sum = WinogradPlan::longest_sum;
@@ -114,19 +122,25 @@ class WinogradWriter {
 
  private:
   int64_t pixel_rank() const { return kernel_.result.rank() - 1; }
-  Index pixel_at(const Expr& image, const Expr& y, const Expr& x) const {
-    return pixel_rank() == 2 ? Index{image, x} : Index{image, y, x};
+
+  /// The position, in the input or the result, that is at a row and column of the plane of `corner`.
+  Index pixel_at(const PatchCorner& corner, const Expr& y, const Expr& x) const {
+    Index at{y, x};
+    at.insert(at.begin() + plan_.plane_axis, corner.plane);
+    at.erase(at.begin(), at.end() - (pixel_rank() - 1));
+    at.insert(at.begin(), corner.image);
+    return at;
   }
 
-  /// The image, row and column of a patch's first result.
-  Index corner_of(const Expr& patch) {
+  PatchCorner corner_of(const Expr& patch) {
     const Index at = unflatten(patch, plan_.patch_grid());
-    return {code_.let("image", at[0]), code_.let("top", down_.first_result(at[1])),
-            code_.let("left", across_.first_result(at[2]))};
+    return {code_.let("image", at[0]), code_.let("plane", at[1]), code_.let("top", down_.first_result(at[2])),
+            code_.let("left", across_.first_result(at[3]))};
   }
 
   void write_block(const Expr& first, const Expr& count) {
-    const auto for_each_patch = [&](const Patches& patches, void (WinogradWriter::*stage)(const Expr&, const Index&)) {
+    const auto for_each_patch = [&](const Patches& patches,
+                                    void (WinogradWriter::*stage)(const Expr&, const PatchCorner&)) {
       spread(kernel_, {count}, 4 * patches.stride / lanes_,
              [&](const Index& patch) { (this->*stage)(patch[0], corner_of(first + patch[0])); });
     };
@@ -142,10 +156,10 @@ class WinogradWriter {
     code_.repeat("patch", count, [&](const Expr& patch) {
       const Expr failures = code_.let("failures", loop::cast(DType::I64, failures_[patch]));
       code_.when(failures != 0, [&] {
-        const Index corner = corner_of(first + patch);
-        code_.grid({down_.results_from(corner[1]), across_.results_from(corner[2])}, [&](const Index& at) {
-          const Index pixel = pixel_at(corner[0], corner[1] + at[0] * down_.window.dilation,
-                                       corner[2] + at[1] * across_.window.dilation);
+        const PatchCorner corner = corner_of(first + patch);
+        code_.grid({down_.results_from(corner.top), across_.results_from(corner.left)}, [&](const Index& at) {
+          const Index pixel = pixel_at(corner, corner.top + at[0] * down_.window.dilation,
+                                       corner.left + at[1] * across_.window.dilation);
           for (int64_t i = 0; i < pixel_rank(); ++i) code_.store(failed_pixels_, listed * pixel_rank() + i, pixel[i]);
           code_.assign(listed, listed + ((failures >> (at[0] * across_.results + at[1])) & 1));
         });
@@ -190,27 +204,39 @@ class WinogradWriter {
     });
   }
 
-  void transform_input(const Expr& patch, const Index& corner) {
-    const Expr zeros = kernel_.zeros(plan_.channels);
-    const Expr row_stride = pixel_rank() == 2 ? Expr(int64_t{0}) : x_.strides[1];
-    RangeCheck check(kernel_, checked_);
+  /// The channels of each point in one row of one plane of a patch, or zeros where that is padding.
+  std::vector<Buffer> input_row(PatchCorner corner, const Expr& plane, const Expr& row) {
+    const Expr zeros = kernel_.zeros(plan_.plane_channels());
+    corner.plane = code_.let("plane", loop::simplify(plan_.planes.source(corner.plane, plane)));
+    const Expr y = code_.let("y", down_.window.source(corner.top, row));
+    Expr has_row = is_within(y, down_.window.input);
+    if (plan_.planes.is_padded()) has_row = has_row && is_within(corner.plane, plan_.planes.input);
 
+    std::vector<Buffer> pixels;
+    for (int i = 0; i < across_.points(); ++i) {
+      const Expr x = across_.window.source(corner.left, i);
+      const Index at = pixel_at(corner, y, x);
+      Expr offset = int64_t{0};
+      for (int64_t axis = 0; axis < pixel_rank(); ++axis) offset = offset + at[axis] * x_.strides[axis];
+      const Expr is_inside = has_row && is_within(x, across_.window.input);
+      pixels.push_back({code_.let("pixel", loop::select(is_inside, x_.origin.advanced(offset).pointer, zeros))});
+    }
+    return pixels;
+  }
+
+  void transform_input(const Expr& patch, const PatchCorner& corner) {
+    RangeCheck check(kernel_, checked_);
     code_.repeat("row", down_.points(), [&](const Expr& row) {
-      const Expr y = code_.let("y", down_.window.source(corner[1], row));
-      std::vector<Buffer> pixels(across_.points());
-      for (int i = 0; i < across_.points(); ++i) {
-        const Expr x = across_.window.source(corner[2], i);
-        const Buffer pixel = x_.origin.advanced(corner[0] * x_.strides[0] + y * row_stride + x * x_.strides.end()[-2]);
-        pixels[i] = {
-            code_.let("pixel", loop::select(is_within(y, down_.window.input) && is_within(x, across_.window.input),
-                                            pixel.pointer, zeros))};
-      }
-      const Buffer start{code_.let("start", inputs_.at(patch, row * across_.points()).pointer)};
-      transform_rows(ToomCook(across_.results, across_.taps()).input, pixels, plan_.channels, lanes_,
-                     [&](int i, const Lanes& lanes, const Expr& value) {
-                       code_.store(start, lanes.positions(i * inputs_.row), value);
-                     });
-      check.measure_row(row, pixels);
+      code_.repeat("plane_tap", plan_.plane_taps(), [&](const Expr& plane) {
+        const std::vector<Buffer> pixels = input_row(corner, plane, row);
+        const Buffer first = inputs_.at(patch, row * across_.points()).advanced(plane * plan_.plane_channels());
+        const Buffer start{code_.let("start", first.pointer)};
+        transform_rows(ToomCook(across_.results, across_.taps()).input, pixels, plan_.plane_channels(), lanes_,
+                       [&](int i, const Lanes& lanes, const Expr& value) {
+                         code_.store(start, lanes.positions(i * inputs_.row), value);
+                       });
+        check.measure_row(row, plane, pixels);
+      });
     });
     transform_columns(ToomCook(down_.results, down_.taps()).input, inputs_, patch);
     code_.store(failures_, patch, check.failures(inputs_.at(patch, 0), plan_.points() * inputs_.row));
@@ -243,21 +269,21 @@ class WinogradWriter {
     write_product(kernel_, product);
   }
 
-  void transform_sums(const Expr& patch, const Index& corner) {
+  void transform_sums(const Expr& patch, const PatchCorner& corner) {
     transform_columns(ToomCook(down_.results, down_.taps()).result, sums_, patch);
     // Two vectors as one interleave their work, which hides the latency of a long activation.
     const bool is_long = epilogue_.cycles() > 8 && plan_.features % (2 * lanes_) == 0;
     const int store_lanes = is_long ? 2 * lanes_ : lanes_;
-    code_.repeat("row", down_.results_from(corner[1]), [&](const Expr& row) {
+    code_.repeat("row", down_.results_from(corner.top), [&](const Expr& row) {
       const Buffer start{code_.let("start", sums_.at(patch, row * across_.points()).pointer)};
       std::vector<Buffer> points(across_.points());
       for (int i = 0; i < across_.points(); ++i) points[i] = start.advanced(i * sums_.row);
-      const Expr y = code_.let("y", corner[1] + row * down_.window.dilation);
+      const Expr y = code_.let("y", corner.top + row * down_.window.dilation);
 
       transform_rows(ToomCook(across_.results, across_.taps()).result, points, plan_.features, store_lanes,
                      [&](int i, const Lanes& lanes, const Expr& value) {
-                       const Expr x = corner[2] + i * across_.window.dilation;
-                       const Index pixel = pixel_at(corner[0], y, x);
+                       const Expr x = corner.left + i * across_.window.dilation;
+                       const Index pixel = pixel_at(corner, y, x);
                        code_.when(x < across_.window.output(), [&] { epilogue_.store_at(pixel, lanes, value); });
                      });
     });
