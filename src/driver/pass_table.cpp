@@ -105,6 +105,7 @@ constexpr auto pass_table = [] {
     {"separate-windows",            Primitives, ByDefault,  call<separate_windows>},
     // Its operands are now constants, with no transpose in between. The next pass folds the new biases.
     {"fold-affine",                 Primitives, ByDefault,  call<fold_affine>},
+    {"widen-convolutions",          Primitives, ByDefault,  call<widen_convolutions>},
     {"fold-constants",              Primitives, ByDefault,  call<driver::fold_constants>},
     {"merge-common-subexpressions", Primitives, ByDefault,  call<merge_common_subexpressions>},
     // Equal inputs are now one value.

@@ -56,6 +56,9 @@ Program fold_padding(const Program& program);
 /// Takes a large pooling window one axis at a time.
 Program separate_windows(const Program& program);
 
+/// For a CPU, where a convolution has too few features to fill a vector: some of its taps become features.
+Program widen_convolutions(const Program& program, const Target& target);
+
 /// A constant scale or shift after a convolution or matmul moves into its weights and bias. Batch norm is both.
 Program fold_affine(const Program& program);
 

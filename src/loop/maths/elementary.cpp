@@ -160,12 +160,6 @@ Expr arc_from_nearer_end(const Expr& a) {
   return select(is_steep, arc + arc, arc);
 }
 
-Expr any_lane(const Expr& condition) {
-  std::vector<int> padded(std::bit_ceil(static_cast<unsigned>(condition.lanes())));
-  std::iota(padded.begin(), padded.begin() + condition.lanes(), 0);
-  return combine_lanes(Operation::MaxLanes, shuffle({cast(DType::I32, condition)}, std::move(padded))) != 0;
-}
-
 /// sin(r + pi * half_turns), for |r| <= pi / 2.
 Expr sine_after(const Expr& half_turns, const Expr& r) {
   const Expr sine = r * polynomial(r * r, sine_series);
@@ -227,6 +221,12 @@ Expr power_of_magnitude(const Expr& x, const Expr& y) {
 }
 
 }  // namespace
+
+Expr any_lane(const Expr& condition) {
+  std::vector<int> padded(std::bit_ceil(static_cast<unsigned>(condition.lanes())));
+  std::iota(padded.begin(), padded.begin() + condition.lanes(), 0);
+  return combine_lanes(Operation::MaxLanes, shuffle({cast(DType::I32, condition)}, std::move(padded))) != 0;
+}
 
 Expr sigmoid_from_exp(const Expr& x, const Expr& decay) { return select(x < 0.0, decay, 1.0) / (decay + 1.0); }
 

@@ -4,6 +4,8 @@
 
 namespace ferrule::loop {
 
+Expr any_lane(const Expr& condition);
+
 /// Given `decay` = exp(-|x|), which cannot overflow.
 Expr sigmoid_from_exp(const Expr& x, const Expr& decay);
 

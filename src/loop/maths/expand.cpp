@@ -32,13 +32,16 @@ Expr compute_in(DType dtype, const Expr& node) {
   return cast(node.dtype(), apply(node.operation(), std::move(operands)));
 }
 
+std::vector<int> consecutive_lanes(int first, int count) {
+  std::vector<int> lanes(count);
+  std::iota(lanes.begin(), lanes.end(), first);
+  return lanes;
+}
+
 Expr combine_halves(Operation operation, Expr vector) {
   for (int lanes = vector.lanes() / 2; lanes >= 1; lanes /= 2) {
-    std::vector<int> lower(lanes);
-    std::vector<int> upper(lanes);
-    std::iota(lower.begin(), lower.end(), 0);
-    std::iota(upper.begin(), upper.end(), lanes);
-    vector = apply(operation, {shuffle({vector}, std::move(lower)), shuffle({vector}, std::move(upper))});
+    vector = apply(operation, {shuffle({vector}, consecutive_lanes(0, lanes)),
+                               shuffle({vector}, consecutive_lanes(lanes, lanes))});
   }
   return vector;
 }
@@ -110,14 +113,15 @@ Expr expand_float64(const Expr& node) {
   }
 }
 
-/// No processor divides vectors of integers, but float64 gives the quotient of 32-bit ones exactly. A constant divisor
-/// becomes a multiplication instead.
-bool divides_in_float64(const Expr& node) {
+/// No processor divides vectors of integers. A constant divisor becomes a multiplication, and a short vector gains
+/// little.
+bool is_slow_division(const Expr& node) {
   const bool is_division = node.operation() >= FloorDiv && node.operation() <= TruncMod;
-  return is_division && node.lanes() >= 4 && node.dtype() == DType::I32 && !uniform_constant(node.operand(1));
+  return is_division && node.lanes() >= 8 && !uniform_constant(node.operand(1));
 }
 
-Expr divide_in_float64(const Expr& node) {
+/// Float64 gives the quotient of 32-bit integers exactly.
+Expr divide_int32(const Expr& node) {
   const Expr& a = node.operand(0);
   const Expr& b = node.operand(1);
   const Expr real = cast(DType::F64, a) / cast(DType::F64, b);
@@ -126,6 +130,19 @@ Expr divide_in_float64(const Expr& node) {
   const Expr quotient = select(b == -1, -a, cast(DType::I32, floors ? apply(Floor, {real}) : real));
   const bool wants_quotient = node.operation() == FloorDiv || node.operation() == TruncDiv;
   return select(b == 0, 0, wants_quotient ? quotient : a - quotient * b);
+}
+
+/// Most int64 are small. A vector with a large one is divided in two halves, which at last are short.
+Expr divide_int64(const Expr& node) {
+  const auto is_large = [](const Expr& x) { return x < -INT32_MAX || x > INT32_MAX; };
+  const int lanes = node.lanes();
+  std::vector<Expr> halves;
+  for (const int first : {0, lanes / 2}) {
+    const std::vector<int> half = consecutive_lanes(first, lanes / 2);
+    halves.push_back(apply(node.operation(), {shuffle({node.operand(0)}, half), shuffle({node.operand(1)}, half)}));
+  }
+  return if_then_else(any_lane(is_large(node.operand(0)) || is_large(node.operand(1))),
+                      shuffle(std::move(halves), consecutive_lanes(0, lanes)), compute_in(DType::I32, node));
 }
 
 Expr expand_lanewise(const Expr& node) {
@@ -137,7 +154,8 @@ Expr expand_lanewise(const Expr& node) {
   if (is_integer(dtype) && bits_of(dtype) < 8) return compute_in(is_signed(dtype) ? DType::I8 : DType::U8, node);
   if (is_integer(dtype) && node.operation() == Pow) return integer_power(x, node.operand(1));
   if (is_tail_mask(node)) return tail_mask(x.operand(0), node.operand(1).operand(0), x.lanes());
-  if (divides_in_float64(node)) return divide_in_float64(node);
+  if (dtype == DType::I32 && is_slow_division(node)) return divide_int32(node);
+  if (dtype == DType::I64 && is_slow_division(node) && node.lanes() % 2 == 0) return divide_int64(node);
   return {};
 }
 

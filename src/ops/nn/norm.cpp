@@ -88,7 +88,9 @@ Value LocalResponseNorm::decompose(Value x) const {
   neighbours.before.back() = (size - 1) / 2;
   neighbours.after.back() = size / 2;
   const Value energy = reduce_window(neighbours, wide * wide) * (alpha / static_cast<double>(size)) + bias;
-  return channels_first(cast(wide * pow(energy, -beta), x.dtype()));
+  // Nearly every model has this exponent, for which two roots are much quicker than a power.
+  const Value root = sqrt(energy);
+  return channels_first(cast(beta == 0.75 ? wide / (root * sqrt(root)) : wide * pow(energy, -beta), x.dtype()));
 }
 
 Value batch_norm(BatchNorm settings, Value x, Value scale, Value bias, Value mean, Value variance) {

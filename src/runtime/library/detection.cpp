@@ -30,10 +30,10 @@ struct Box {
   float area() const { return (bottom - top) * (right - left); }
 };
 
-/// The boxes that one class has kept so far, laid out so that a candidate is compared with many at once.
-class KeptBoxes {
+/// Boxes, laid out so that a candidate is compared with many at once.
+class BoxList {
  public:
-  static constexpr int64_t bytes_for_each = 5 * sizeof(float);
+  int64_t size() const { return count_; }
 
   void clear() {
     blocks_.clear();
@@ -87,6 +87,62 @@ class KeptBoxes {
   int64_t count_ = 0;
 };
 
+/// The boxes that one class has kept so far. Where they are many, the image is cut into upright strips, and a candidate
+/// meets only the boxes that share a strip with it.
+class KeptBoxes {
+ public:
+  /// A strip is twice as wide as the mean box, so that lies in two or three, and a list has room to spare.
+  static constexpr int64_t bytes_for_each = 6 * (sizeof(Box) + sizeof(float));
+  static constexpr int64_t most_without_strips = 256;
+
+  void clear() {
+    strips_.resize(1);
+    strips_[0].clear();
+  }
+
+  /// Forgets the boxes, and cuts the space that the candidates take. It is left whole if some are not finite.
+  void cut_into_strips(int64_t candidates, FunctionRef<Box(int64_t)> box_at) {
+    clear();
+    double right = left_ = box_at(0).left;
+    double widths = 0;
+    for (int64_t i = 0; i < candidates; ++i) {
+      const Box box = box_at(i);
+      left_ = std::min<double>(left_, box.left);
+      right = std::max<double>(right, box.right);
+      widths += std::abs(static_cast<double>(box.right) - box.left);
+    }
+    const double count = (right - left_) / (2 * widths / static_cast<double>(candidates));
+    if (!(count >= 2)) return;
+    strips_.resize(static_cast<size_t>(std::min(count, static_cast<double>(candidates) / 32 + 1)));
+    strips_per_unit_ = static_cast<double>(strips_.size()) / (right - left_);
+  }
+
+  void add(const Box& box) {
+    for (BoxList& strip : strips_under(box)) strip.add(box);
+  }
+
+  bool overlap(const Box& box, float max_overlap, Progress& progress) {
+    return std::ranges::any_of(strips_under(box), [&](const BoxList& strip) {
+      progress.add(strip.size() / 8);
+      return strip.overlap(box, max_overlap);
+    });
+  }
+
+ private:
+  std::span<BoxList> strips_under(const Box& box) {
+    if (strips_.size() == 1) return strips_;
+    const auto strip_at = [&](float x) {
+      const double last = static_cast<double>(strips_.size() - 1);
+      return strips_.begin() + static_cast<int64_t>(std::clamp((x - left_) * strips_per_unit_, 0.0, last));
+    };
+    return {strip_at(box.left), strip_at(std::max(box.left, box.right)) + 1};
+  }
+
+  std::vector<BoxList> strips_;
+  double left_ = 0;
+  double strips_per_unit_ = 0;
+};
+
 /// ONNX's form of suppression.
 struct Suppression {
   int64_t limit;  ///< For each class, from 1 to the number of boxes.
@@ -98,19 +154,24 @@ struct Suppression {
                               Progress& progress) const {
     std::vector<int64_t> chosen;
     kept.clear();
+    const auto box_at = [&](int64_t i) { return (has_centres ? Box::from_centre : Box::from_corners)(boxes + 4 * i); };
     // The limit is usually reached after a few, so the others are ranked only when they are needed.
     for (int64_t rank = 0, wanted = limit + limit / 2 + 8;; wanted *= 8) {
       const int64_t ranked = ranking.rank(scores, std::min(wanted, std::ssize(scores)));
       for (; rank < ranked; ++rank) {
         const int64_t candidate = ranking.position(rank);
         if (std::isnan(scores[candidate])) continue;
-        const Box box =
-            has_centres ? Box::from_centre(boxes + 4 * candidate) : Box::from_corners(boxes + 4 * candidate);
-        progress.add(1 + std::ssize(chosen) / 8);
-        if (kept.overlap(box, max_overlap)) continue;
+        const Box box = box_at(candidate);
+        progress.add();
+        if (kept.overlap(box, max_overlap, progress)) continue;
         kept.add(box);
         chosen.push_back(candidate);
         if (std::ssize(chosen) == limit) return chosen;
+        // Below 0, even boxes that lie apart overlap too much.
+        if (std::ssize(chosen) == KeptBoxes::most_without_strips && max_overlap >= 0) {
+          kept.cut_into_strips(std::ssize(scores), box_at);
+          for (const int64_t each : chosen) kept.add(box_at(each));
+        }
       }
       if (ranked < wanted) return chosen;
     }
@@ -136,7 +197,9 @@ Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tens
   const int64_t tasks = suppression.limit > 0 ? batch * classes : 0;
   claim_memory(tasks, sizeof(std::vector<int64_t>));
   std::vector<std::vector<int64_t>> chosen(tasks);
-  const int64_t scratch_bytes = Ranking::scratch_bytes(count, count) + suppression.limit * KeptBoxes::bytes_for_each;
+  const int64_t scratch_bytes =
+      Ranking::scratch_bytes(count, count) +
+      (suppression.limit > KeptBoxes::most_without_strips ? count : suppression.limit) * KeptBoxes::bytes_for_each;
   share_among_threads(tasks, count / 4 + 16, scratch_bytes, [&](int64_t begin, int64_t end) {
     Progress progress;
     Ranking ranking(/*wants_largest=*/true, progress);

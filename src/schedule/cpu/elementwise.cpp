@@ -37,7 +37,7 @@ void fill(KernelWriter& kernel, const Stored& destination, const Operand& source
       store_vector(kernel.code, nest.place, binding, vectorise(nest.value, binding));
     });
   };
-  if (!write_as_transpose(kernel, nest, by_rows)) by_rows();
+  if (!write_interleaved(kernel, nest) && !write_as_transpose(kernel, nest, by_rows)) by_rows();
 }
 
 void fill_padded(KernelWriter& kernel, const Stored& destination, const Operand& source, const Shape& before,

@@ -33,4 +33,7 @@ std::vector<loop::Expr> turned_over(loop::Builder& code, std::vector<loop::Expr>
 /// `fallback` writes it some other way, for sizes that turn out too small.
 bool write_as_transpose(KernelWriter& kernel, LoopNest nest, FunctionRef<void()> fallback);
 
+/// If the nest's last loops are too short for vectors, writes it with vectors along the loop before them.
+bool write_interleaved(KernelWriter& kernel, const LoopNest& nest);
+
 }  // namespace ferrule::cpu
