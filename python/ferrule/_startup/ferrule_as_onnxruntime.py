@@ -1,7 +1,7 @@
 """Makes `import onnxruntime` give `ferrule.onnxruntime`.
 
-Every Python that `ferrule exec` reaches runs this as it starts, whatever its version and whether or not it has Ferrule.
-So it imports next to nothing until ONNX Runtime is asked for.
+Every Python that `ferrule exec` reaches runs this as it starts, whether or not it has Ferrule. So it uses nothing newer
+than Python 3.8, and imports next to nothing until ONNX Runtime is asked for.
 """
 
 from __future__ import annotations
@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 NAME = "onnxruntime"
+RELEASE = "1.32.0"  # A test keeps it equal to that of the extension module, which may not load here.
 FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+# The modules of the real package that had been imported before `install`.
+forgotten: dict[str, ModuleType] = {}
+# The items of `sys.path` that may hold another `sitecustomize`. Each is looked at once, however often Ferrule's is run.
+later_places = iter(sys.path[sys.path.index(FOLDER) + 1 :] if FOLDER in sys.path else ())
 
 
 def install() -> None:
@@ -26,7 +32,7 @@ def install() -> None:
     if any(hasattr(finder, "is_ferrules") for finder in sys.meta_path):
         return
     for name in [name for name in sys.modules if name.partition(".")[0] == NAME]:
-        del sys.modules[name]
+        forgotten[name] = sys.modules.pop(name)
     sys.meta_path.insert(0, _Finder())
 
 
@@ -72,12 +78,17 @@ class _Alias:
     def __init__(self, other_name: str) -> None:
         self.other_name = other_name
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        # Another thread that imports this name is given whatever is made here, so it cannot be a placeholder.
+        _import_ferrule()
+        module = import_module(self.other_name)
+        spec.loader_state = module.__spec__
+        return module
 
     def exec_module(self, module: ModuleType) -> None:
-        _import_ferrule()
-        sys.modules[module.__name__] = import_module(self.other_name)
+        """Python has given the module the alias's spec, and this puts its own back."""
+        if module.__spec__ is not None and isinstance(module.__spec__.loader, _Alias):
+            module.__spec__ = module.__spec__.loader_state
 
 
 def _alias_of(spec: ModuleSpec | None, name: str, other_name: str) -> ModuleSpec:
@@ -94,7 +105,7 @@ class _Finder:
         if name == NAME:
             return _alias_of(PathFinder.find_spec(NAME, self._own_places()), name, f"ferrule.{name}")
         # `from onnxruntime import quantization` asks under the name that the package has for itself.
-        public_name = name.removeprefix("ferrule.")
+        public_name = name.partition(".")[2] if name.startswith("ferrule.") else name
         parents = public_name.split(".")[:-1]
         if parents not in ([NAME], [NAME, "capi"]):
             return None
@@ -113,8 +124,26 @@ class _Finder:
         """Satisfies a check that onnxruntime is installed. An installer asks about one folder, and is not misled."""
         if context is not None and ((context.name or NAME).lower() != NAME or context.path is not sys.path):
             return
-        from importlib.metadata import DistributionFinder
+        from importlib.metadata import DistributionFinder, MetadataPathFinder
 
-        if not any(PathFinder.find_distributions(DistributionFinder.Context(name=NAME))):
-            _import_ferrule()
-            yield import_module("ferrule.onnxruntime._distribution").StandIn()
+        # PathFinder has this method too, until the package importlib_metadata is imported and deletes it.
+        if not any(MetadataPathFinder().find_distributions(DistributionFinder.Context(name=NAME))):
+            yield _stand_in_distribution()
+
+
+def _stand_in_distribution() -> Distribution:
+    """Whatever lists distributions or entry points reads this, so it must not need Ferrule."""
+    from importlib.metadata import Distribution
+    from pathlib import Path
+
+    class StandIn(Distribution):
+        def read_text(self, filename: str) -> str | None:
+            return {
+                "METADATA": f"Metadata-Version: 2.1\nName: {NAME}\nVersion: {RELEASE}\n",
+                "top_level.txt": f"{NAME}\n",
+            }.get(filename)
+
+        def locate_file(self, path: str | os.PathLike[str]) -> Path:
+            return Path(FOLDER).parent / path
+
+    return StandIn()

@@ -37,6 +37,9 @@ def __getattr__(name: str) -> _typing.Any:
 
 @_functools.cache
 def _real_module() -> _types.ModuleType | None:
+    # It cannot be loaded twice.
+    if loaded := _hook.forgotten.get("onnxruntime.capi.onnxruntime_pybind11_state"):
+        return loaded
     folder = _hook.real_folder()
     spec = None if folder is None else _PathFinder.find_spec("onnxruntime_pybind11_state", [f"{folder}/capi"])
     if spec is None or spec.loader is None:
