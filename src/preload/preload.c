@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +24,23 @@ __attribute__((constructor)) static void find_own_path(void) {
   Dl_info holder;
   if (own_path[0] != '\0' || dladdr(own_path, &holder) == 0) return;
   if (realpath(holder.dli_fname, own_path) == NULL) own_path[0] = '\0';
+}
+
+/* Only a Python has this. */
+extern void Py_Initialize(void) __attribute__((weak));
+
+/* Scripts often set PYTHONPATH for the Python that they start, which would then run on ONNX Runtime. */
+__attribute__((constructor)) static void restore_python_path(void) {
+  if (Py_Initialize == NULL) return;
+  const char* folder = getenv("FERRULE_STARTUP");
+  if (folder == NULL) return;
+  const char* rest = getenv("PYTHONPATH");
+  if (rest == NULL) rest = "";
+  if (strcspn(rest, ":") == strlen(folder) && strncmp(rest, folder, strlen(folder)) == 0) return;
+  char* list = NULL;
+  if (asprintf(&list, "%s%s%s", folder, *rest == '\0' ? "" : ":", rest) < 0) return;
+  setenv("PYTHONPATH", list, 1);
+  free(list);
 }
 
 static void* open_ferrule(void) {
@@ -54,6 +72,28 @@ EXPORTED void* OrtSessionOptionsAppendExecutionProvider_CPU(void* options, int u
   (void)uses_arena;
   return NULL;
 }
+
+static void* failed_status(const char* message) {
+  typedef void* (*CreateStatus)(int code, const char* message);
+  typedef const CreateStatus* (*GetApi)(uint32_t version);
+  enum { ort_fail = 1 };
+  /* Each is the first function of its table. The options came from that table, so Ferrule has been loaded. */
+  const GetApi get_api = *(const GetApi*)OrtGetApiBase();
+  return (*get_api(1))(ort_fail, message);
+}
+
+/* Other builds of ONNX Runtime export these. Without them a program would not load, or else would hand Ferrule's
+ * options to its own library, which has another layout for them. They read no argument. */
+#define ABSENT_PROVIDER(name)                                                                       \
+  EXPORTED void* OrtSessionOptionsAppendExecutionProvider_##name(void) {                            \
+    return failed_status("the provider " #name " is not available, as Ferrule has only the CPU's"); \
+  }
+ABSENT_PROVIDER(CUDA)
+ABSENT_PROVIDER(Dnnl)
+ABSENT_PROVIDER(MIGraphX)
+ABSENT_PROVIDER(OpenVINO)
+ABSENT_PROVIDER(ROCM)
+ABSENT_PROVIDER(Tensorrt)
 
 /* It is libonnxruntime.so with any version after it. The tools that pack a wheel put a hash before the dot. */
 static bool is_onnx_runtime(const char* name) {

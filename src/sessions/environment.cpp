@@ -42,8 +42,11 @@ fs::path installed(const char* name) {
 
 std::map<std::string, std::string> environment_for(const OptionTexts& options, bool is_verbose) {
   const fs::path library = installed("libferrule_onnxruntime.so");
+  const fs::path startup = installed("_startup");
   std::map<std::string, std::string> variables = {
-      {"PYTHONPATH", prepended(installed("_startup"), "PYTHONPATH")},
+      {"PYTHONPATH", prepended(startup, "PYTHONPATH")},
+      // The preloaded library puts this back on a PYTHONPATH that has lost it.
+      {"FERRULE_STARTUP", startup},
       {"LD_PRELOAD", prepended(library, "LD_PRELOAD")},
       // onnxruntime-genai and Rust's `ort` open the library that these name.
       {"ORT_LIB_PATH", library},

@@ -1,5 +1,6 @@
 """`ferrule exec` and `install()` reach a program and all that it starts."""
 
+import ast
 import os
 import shutil
 import signal
@@ -13,6 +14,8 @@ import pytest
 from command import NATIVE, PACKAGE, PYTHON
 from onnx_text import parse
 from session_models import NEGATE
+
+from ferrule.onnxruntime import __version__ as served_release
 
 RUN = """
 import numpy, onnxruntime
@@ -106,11 +109,70 @@ def test_another_sitecustomize_still_runs_and_nothing_is_loaded_early(tmp_path):
     assert run_python(script, PYTHONPATH=str(tmp_path / "site")).stdout == "theirs\nFalse\n"
 
 
+@pytest.mark.parametrize("theirs_first", [False, True])
+def test_a_sitecustomize_that_runs_the_one_it_hides_runs_once(tmp_path, theirs_first):
+    for folder in ("agent", "last"):
+        Path(folder).mkdir()
+    Path("last/sitecustomize.py").write_text("print('last')")
+    Path("agent/sitecustomize.py").write_text("""
+import importlib.machinery, importlib.util, os, sys
+others = [place for place in sys.path if place != os.path.dirname(__file__)]
+spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+spec.loader.exec_module(importlib.util.module_from_spec(spec))
+print("agent")
+""")
+    places = [tmp_path / "agent", tmp_path / "last"]
+    places.insert(1 if theirs_first else 0, PACKAGE / "_startup")
+    result = run(sys.executable, "-c", RUN + "print(run())", PYTHONPATH=os.pathsep.join(map(str, places)))
+    assert (result.stdout, result.stderr) == ("last\nagent\n" + ANSWER, "")
+
+
+@pytest.mark.parametrize("change", [["PYTHONPATH=lib"], ["-u", "PYTHONPATH"]], ids=["set", "unset"])
+def test_a_python_that_is_given_another_path_is_reached(change):
+    script = RUN + "import os; print(run(), os.environ['PYTHONPATH'].split(':')[1:])"
+    result = run(*NATIVE, "exec", "--", "env", *change, sys.executable, "-c", script)
+    assert (result.stdout, result.stderr) == (f"{ANSWER.strip()} {['lib'] if len(change) == 1 else []}\n", "")
+
+
+def test_the_start_up_code_is_fit_for_an_older_python():
+    files = (PACKAGE / "_startup").glob("*.py")
+    for tree in (ast.parse(file.read_text(), feature_version=(3, 8)) for file in files):
+        used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        assert not used & {"removeprefix", "removesuffix"}
+
+
+def test_threads_that_import_at_once_all_get_the_package():
+    script = """
+import sys, threading, time
+def look():
+    while "ferrule" not in sys.modules:
+        time.sleep(0.001)
+    import onnxruntime
+    print(onnxruntime.InferenceSession.__name__, onnxruntime.__spec__.name)
+threading.Thread(target=look).start()
+import onnxruntime
+"""
+    assert run_python(script).stdout == "InferenceSession ferrule.onnxruntime\n"
+
+
+def test_a_python_that_cannot_load_ferrule_still_lists_its_packages():
+    venv.create("bare")
+    script = """
+import sys
+from importlib import machinery, metadata
+metadata.entry_points()
+del machinery.PathFinder.find_distributions  # Importing the package importlib_metadata does this.
+print([each.name for each in metadata.distributions()], "ferrule" in sys.modules)
+"""
+    assert run_python(script, python="bare/bin/python").stdout == "['onnxruntime'] False\n"
+
+
 def test_an_environment_with_neither_package_is_served(tmp_path):
     venv.create("bare")
     Path("only").mkdir()
     for path in Path(np.__file__).parents[1].glob("numpy*"):
         (tmp_path / "only" / path.name).symlink_to(path)
+    Path("only/torch.py").write_text("def __getattr__(name): return f'torch.{name}'")
     script = (
         RUN
         + """
@@ -118,11 +180,13 @@ from importlib import metadata
 print(run(), metadata.version("onnxruntime"), metadata.packages_distributions()["onnxruntime"])
 print([*metadata.distributions(name="onnxruntime-gpu")], [*metadata.distributions(name="onnxruntime", path=["."])])
 from onnxruntime.transformers.io_binding_helper import TypeHelper
-assert TypeHelper.ort_type_to_numpy_type("tensor(float)") is numpy.float32
+for name, type in [("float", numpy.float32), ("double", numpy.float64), ("int64", numpy.int64), ("bool", numpy.bool_)]:
+    assert TypeHelper.ort_type_to_numpy_type(f"tensor({name})") is type
+    assert TypeHelper.ort_type_to_torch_type(f"tensor({name})") == f"torch.{numpy.dtype(type)}"
 """
     )
     result = run_python(script, python="bare/bin/python", PYTHONPATH=str(tmp_path / "only"))
-    assert result.stdout == f"{ANSWER.strip()} 1.32.0 ['onnxruntime']\n[] []\n"
+    assert result.stdout == f"{ANSWER.strip()} {served_release} ['onnxruntime']\n[] []\n"
 
 
 @pytest.mark.without_sanitizers("the real extension module is not built with them")
@@ -152,6 +216,16 @@ print([bool(0 < abs(other - exact).max() < 0.3) for other in others], onnxruntim
     result = run_python(script, "--verbose")
     assert result.stdout == "[True, True] onnxruntime.quantization\n"
     assert ("augmented_model.onnx" in result.stderr, "ferrule: warning" in result.stderr) == (True, False)
+
+
+@pytest.mark.without_sanitizers("the real extension module is not built with them")
+def test_the_tools_work_where_the_real_package_was_imported_first():
+    script = """
+import onnxruntime, ferrule.onnxruntime
+ferrule.onnxruntime.install()
+from onnxruntime.capi._pybind_state import quantize_matmul_4bits
+"""
+    run(sys.executable, "-c", script)
 
 
 @pytest.mark.without_sanitizers("the real extension module is not built with them")
@@ -198,6 +272,26 @@ def test_a_native_program_gets_ferrule_in_place_of_its_own_library(name, release
     assert run("./program").stdout == "other\n"
     result = run(*NATIVE, "exec", "--", "./program")
     assert (result.stdout, result.stderr) == ("1.32.0\n", "")
+
+
+@pytest.mark.without_sanitizers("these programs are not built with them")
+@pytest.mark.parametrize("name", ["libonnxruntime.so.1", "libonnxruntime.so.1.17.1"])
+def test_a_program_for_a_gpu_build_is_told_that_there_is_no_gpu(name):
+    append = "void* OrtSessionOptionsAppendExecutionProvider_CUDA(void* options, int device)"
+    compile_c(OTHER_ENGINE + append + " { return 0; }", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name)
+    source = f"""
+#include <stdio.h>
+struct Api {{ void* create_status; int (*code)(void*); const char* (*message)(void*); }};
+struct Base {{ struct Api* (*api)(int); }} *OrtGetApiBase(void);
+{append};
+int main(void) {{
+  struct Api* api = OrtGetApiBase()->api(17);
+  void* status = OrtSessionOptionsAppendExecutionProvider_CUDA(0, 0);
+  printf("%d %s", api->code(status), api->message(status));
+}}
+"""
+    compile_c(source, name, "-Wl,-rpath,$ORIGIN", "-o", "program")
+    assert run(*NATIVE, "exec", "--", "./program").stdout.startswith("1 the provider CUDA is not available")
 
 
 @pytest.mark.without_sanitizers("these programs are not built with them")
