@@ -72,16 +72,21 @@ void open_into(BoundSession* bound, nb::handle model, nb::handle given, const ru
   new (bound) BoundSession(std::move(session));
 }
 
-/// An array must have the input's element type. A list has none of its own, so it is given that.
-ffi::Any fed_value(nb::handle object, const Session& session, const runtime::Port& port) {
-  if (is_numpy(object)) return input_from(object, session, port);
-  if (nb::hasattr(object, "_ort_contents")) return fed_value(object.attr("_ort_contents"), session, port);
-  const ffi::Any value = input_from(object, session, port);
-  if (value.tag() != FERRULE_TENSOR || value.tensor().dtype() == port.dtype || value.tensor().side() == Side::Device) {
-    return value;
+/// An array must have the input's element type. A list, or an array of objects, has none of its own.
+bool needs_cast(nb::handle object, const runtime::Port& port) {
+  if (port.is_sequence || port.key_dtype) return false;
+  if (nb::isinstance<nb::list>(object)) return true;
+  return port.dtype == DType::String && is_numpy(object) && nb::bool_(object.attr("dtype").attr("hasobject"));
+}
+
+ffi::Any fed_value(nb::handle given, const Session& session, const runtime::Port& port) {
+  nb::object object = nb::borrow(given);
+  if (!is_numpy(object) && nb::hasattr(object, "_ort_contents")) object = object.attr("_ort_contents");
+  if (needs_cast(object, port)) {
+    const nb::module_ values = nb::module_::import_("ferrule.onnxruntime._values");
+    object = values.attr("cast_input")(text_from(port.name), object, numpy_dtype(port.dtype));
   }
-  std::optional<Tensor> converted = runtime::convert_exactly(value.tensor(), port.dtype);
-  return converted ? *std::move(converted) : value;
+  return input_from(object, session, port);
 }
 
 std::vector<Fetch> fetches_for(const Session& session, nb::handle names, nb::handle arrays) {

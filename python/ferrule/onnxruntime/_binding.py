@@ -5,7 +5,7 @@ import numpy as np
 
 from ferrule.onnxruntime._devices import require_cpu
 from ferrule.onnxruntime._errors import input_error
-from ferrule.onnxruntime._values import Array, OrtValue, array_at
+from ferrule.onnxruntime._values import Array, OrtValue, array_at, is_narrower_than_a_byte
 
 if TYPE_CHECKING:
     from ferrule.onnxruntime._session import InferenceSession
@@ -16,13 +16,14 @@ class IOBinding:
 
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
+        self._input_names = {port.name for port in (*session._inputs_meta, *session._overridable_initializers)}
         self._inputs: dict[str, Any] = {}
         # Both are in the order of binding. An output is None where each run is to allocate it.
         self._outputs: dict[str, Array | None] = {}
         self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        if name not in self._session._input_names:
+        if name not in self._input_names:
             raise input_error(RuntimeError, f"the model has no input named {name!r}")
         self._inputs[name] = arr_on_cpu
 
@@ -54,6 +55,9 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         array = ortvalue.numpy()
+        # A run would write to a converted copy of such an array.
+        if array.dtype.hasobject or is_narrower_than_a_byte(array.dtype):
+            raise input_error(RuntimeError, f"the output {name!r} cannot be bound to a {ortvalue.data_type()}")
         if not array.flags.carray or not array.dtype.isnative:
             raise input_error(RuntimeError, f"the memory for the output {name!r} must be writable and aligned")
         self._outputs[name] = self._results[name] = array

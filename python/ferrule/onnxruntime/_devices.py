@@ -5,27 +5,43 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ferrule import InputError
 from ferrule.onnxruntime._enums import OrtAllocatorType, OrtDeviceMemoryType, OrtHardwareDeviceType, OrtMemType
-from ferrule.onnxruntime._errors import input_error, unsupported
+from ferrule.onnxruntime._errors import error_of, input_error, unsupported
 
 PROVIDER = "CPUExecutionProvider"
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 
-def check_providers(providers: Providers | None, options: Sequence[Mapping[str, Any]] | None) -> None:
-    if providers is None:
+def check_providers(
+    providers: Providers | None, options: Sequence[Mapping[str, Any]] | None, *, may_fall_back: bool = False
+) -> None:
+    """ONNX Runtime falls back to the CPU from a malformed list, so programs that work may well have one."""
+    try:
+        absent = [name for name in _provider_names(providers, options) if name != PROVIDER]
+    except ValueError as mistake:
+        if not may_fall_back:
+            raise
+        warnings.warn(f"{mistake}; the model runs on the CPU", stacklevel=3)
         return
+    for name in absent:
+        warnings.warn(f"the provider {name!r} is not available, so the model runs on the CPU", stacklevel=3)
+
+
+def _provider_names(providers: object, options: object) -> list[str]:
+    if providers is None:
+        return []
     if isinstance(providers, str):
         providers = [providers]
     if not isinstance(providers, Sequence):
-        raise input_error(TypeError, f"providers must be a list, not {providers!r}")
-    if options is not None and len(options) != len(providers):
-        raise input_error(ValueError, "providers and provider_options must have the same length")
-    for provider in providers:
-        name = provider if isinstance(provider, str) else provider[0]
-        if name != PROVIDER:
-            warnings.warn(f"the provider {name!r} is not available, so the model runs on the CPU", stacklevel=3)
+        raise error_of((ValueError, TypeError, InputError), f"providers must be a list, not {providers!r}")
+    if options is not None and not (isinstance(options, Sequence) and len(options) == len(providers)):
+        raise input_error(ValueError, "provider_options must be a list with an item for each provider")
+    names = [each[0] if isinstance(each, tuple | list) and each else each for each in providers]
+    if not all(isinstance(name, str) for name in names):
+        raise input_error(ValueError, f"each provider must be a name, or a name and its options: {providers!r}")
+    return names
 
 
 def require_cpu(device_type: str) -> None:

@@ -131,8 +131,8 @@ class SessionOptions:
         chosen = copy.copy(self)
         for name in ("_entries", "_sizes_by_name", "_sizes_by_denotation", "_initializers", "_files"):
             setattr(chosen, name, dict(getattr(self, name)))
-        if not self.use_per_session_threads:
-            chosen.intra_op_num_threads = _process.global_threads
+        threads = self.intra_op_num_threads if self.use_per_session_threads else _process.global_threads
+        chosen.intra_op_num_threads = int(threads)
         if _process.seed is not None:
             chosen._entries.setdefault("ferrule.seed", str(_process.seed % 2**63))
         return chosen

@@ -16,14 +16,22 @@ from ferrule.onnxruntime._values import OrtValue, type_text
 _Names = Sequence[str] | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NodeArg:
     name: str
     type: str
-    shape: list[int | str | None]
+    _sizes: tuple[int | str | None, ...]
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A new list each time, since programs write their own sizes into it."""
+        return list(self._sizes)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelMetadata:
     producer_name: str
     graph_name: str
@@ -31,7 +39,16 @@ class ModelMetadata:
     description: str
     graph_description: str
     version: int
-    custom_metadata_map: dict[str, str]
+    _custom: dict[str, str]
+
+    @property
+    def custom_metadata_map(self) -> dict[str, str]:
+        """A new dict each time, since programs parse its values in place."""
+        return dict(self._custom)
+
+    @custom_metadata_map.setter
+    def custom_metadata_map(self, pairs: Mapping[str, str]) -> None:
+        self._custom = dict(pairs)
 
 
 class InferenceSession:
@@ -48,7 +65,8 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        check_providers(providers, provider_options)
+        self._enable_fallback = int(kwargs.get("enable_fallback", 1)) == 1
+        check_providers(providers, provider_options, may_fall_back=self._enable_fallback)
         self._model_path: str | None = None
         self._model_bytes: bytes | None = None
         if isinstance(path_or_bytes, str | os.PathLike):
@@ -62,7 +80,6 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._providers = [PROVIDER]
         self._provider_options: dict[str, dict[str, str]] = {PROVIDER: {}}
-        self._enable_fallback = int(kwargs.get("enable_fallback", 1)) == 1
         # Subclasses choose attribute names freely, so those of Ferrule's own are mangled.
         self.__options = self._sess_options._for_session()
         self.__path = None if self._model_path is None else Path(self._model_path).absolute()
@@ -81,8 +98,7 @@ class InferenceSession:
         self._inputs_meta = [_node_arg(*row[:-1]) for row in inputs if not row[-1]]
         self._overridable_initializers = [_node_arg(*row[:-1]) for row in inputs if row[-1]]
         self._outputs_meta = [_node_arg(*row[:-1]) for row in self._sess.declared_outputs()]
-        self._input_names = {row[0] for row in inputs}
-        self._model_meta = ModelMetadata(**self._sess.declaration(), custom_metadata_map=self._sess.metadata())
+        self._model_meta = ModelMetadata(**self._sess.declaration(), _custom=self._sess.metadata())
 
     def __getstate__(self) -> dict[str, Any]:
         """The pickle holds the model's path or bytes, and the options. Whoever unpickles it loads the model."""
@@ -228,5 +244,5 @@ def _node_arg(
     key_dtype: Any,
 ) -> NodeArg:
     text = type_text(dtype, is_sequence, key_dtype)
-    sizes = [] if is_sequence or key_dtype is not None else list(shape or ())
+    sizes = () if is_sequence or key_dtype is not None else shape or ()
     return NodeArg(name, f"optional({text})" if is_optional else text, sizes)

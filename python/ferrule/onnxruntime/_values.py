@@ -46,6 +46,11 @@ def dtype_of(element_type: Any) -> np.dtype[Any]:
     return _core.onnx_element_type(element_type) if isinstance(element_type, int) else np.dtype(element_type)
 
 
+def is_narrower_than_a_byte(dtype: np.dtype[Any]) -> bool:
+    """ONNX Runtime packs such elements, and NumPy gives each a byte."""
+    return any(bits in dtype.name for bits in ("int2", "int4", "float4", "float6"))
+
+
 def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     """A view of memory that the caller keeps alive."""
     dtype = dtype_of(element_type)
@@ -56,6 +61,19 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
         raise input_error(RuntimeError, "the address of the buffer is null")
     memory = memoryview((ctypes.c_char * size).from_address(address)) if size > 0 else None
     return np.ndarray(tuple(shape), dtype, memory)
+
+
+def cast_input(name: str, elements: list[Any] | Array, dtype: np.dtype[Any]) -> Array:
+    """The extension module calls this. Like ONNX Runtime it casts as NumPy does, and takes any object as its text."""
+    try:
+        array = np.asarray(elements, dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise input_error(RuntimeError, f'input "{name}": it is not a {type_text(dtype)}: {error}') from None
+    if not dtype.hasobject or set(map(type, array.flat)) <= {str, bytes}:
+        return array
+    # A column of pandas has NaN or None where a text is missing.
+    texts = [item if isinstance(item, bytes) else str(item) for item in array.flat]
+    return np.array(texts, object).reshape(array.shape)
 
 
 class OrtValue:
@@ -78,7 +96,7 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
         dtype = dtype_of(onnx_element_type)
-        if dtype.itemsize != data.itemsize or any(bits in dtype.name for bits in ("int2", "int4", "float4", "float6")):
+        if dtype.itemsize != data.itemsize or is_narrower_than_a_byte(dtype):
             raise input_error(RuntimeError, f"elements of {data.dtype} cannot be read as {dtype}")
         return cls.ortvalue_from_numpy(data.view(dtype))
 

@@ -78,6 +78,15 @@ def test_bound_memory_must_have_the_outputs_type_and_shape(ort, wrong):
         session.run_with_iobinding(binding)
 
 
+@pytest.mark.parametrize(("name", "code"), [("string", 8), ("int4", 22)])
+def test_memory_that_a_run_cannot_write_to_is_refused(name, code):
+    ort = ferrule.onnxruntime
+    session = ort.InferenceSession(model_bytes(f"g (float[3] x) => ({name}[3] y) {{ y = Cast<to = {code}>(x) }}"))
+    [earlier] = session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+    with pytest.raises(RuntimeError, match=rf"cannot be bound to a tensor\({name}\)"):
+        session.io_binding().bind_ortvalue_output("y", earlier)
+
+
 def test_an_output_may_be_bound_to_an_inputs_memory():
     ort = ferrule.onnxruntime
     reverse = "main (float[n] x) => (float[n] y) { y = Slice(x, last, before, axis, last) }"
@@ -88,6 +97,20 @@ def test_an_output_may_be_bound_to_an_inputs_memory():
     binding.bind_ortvalue_output("y", value)
     session.run_with_iobinding(binding)
     assert_array_equal(value.numpy(), np.arange(1000)[::-1])
+
+
+def test_inputs_that_pass_through_may_be_bound_to_each_others_memory():
+    ort = ferrule.onnxruntime
+    kind = "optional(float[3])"
+    swap = f"main ({kind} a, {kind} b) => ({kind} y, {kind} z) {{ y = Identity(b) z = Identity(a) }}"
+    session = ort.InferenceSession(model_bytes(swap))
+    a, b = (ort.OrtValue.ortvalue_from_numpy(X * factor) for factor in (1, 2))
+    binding = session.io_binding()
+    for source, output, value in (("a", "y", a), ("b", "z", b)):
+        binding.bind_ortvalue_input(source, value)
+        binding.bind_ortvalue_output(output, value)
+    session.run_with_iobinding(binding)
+    assert_array_equal([a.numpy(), b.numpy()], [X * 2, X])
 
 
 @pytest.mark.without_guard_pages("outputs are then made beside a guard page, and copied")

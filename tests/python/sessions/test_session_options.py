@@ -45,7 +45,7 @@ def disk_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("threads", [-1, 0, 1, 2, 100_000])
+@pytest.mark.parametrize("threads", [-1, 0, 1, 2, 100_000, np.float32(2)])
 def test_any_thread_count_will_do(threads):
     assert_array_equal(answer(NEGATE, options_with(intra_op_num_threads=threads, inter_op_num_threads=-1)), -X)
 

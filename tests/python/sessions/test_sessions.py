@@ -36,6 +36,7 @@ def test_ports_read_as_onnx_runtimes(sessions, ports):
         (["is_large", "scaled", "is_large"], {}),
         (None, {"x": [[[0.1, 2]]], "factor": [3]}),
         (None, {"factor": np.array([3])}),
+        (None, {"x": [np.array([[0.1, 2]])], "factor": [2.5]}),
         (None, {"bias": np.array(1, np.float32)}),
     ],
 )
@@ -43,6 +44,43 @@ def test_run_answers_as_onnx_runtime(sessions, names, changes):
     ours, theirs = (session.run(names, FEED | changes) for session in sessions)
     for actual, expected in zip(ours, theirs, strict=True):
         assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "texts", [np.array([["a", np.nan], [None, 1]], object).T, [["a", 1.5]], np.array([["é"]]), np.empty((0, 2), object)]
+)
+def test_any_object_is_fed_as_its_text(texts):
+    model = model_bytes("main (string[n, m] x) => (string[n, m] y) { y = Identity(x) }")
+    ours, theirs = (engine.InferenceSession(model).run(None, {"x": texts})[0] for engine in (ort, real))
+    assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("engine", [ort, real], ids=["ferrule", "real"])
+def test_a_program_may_write_to_the_shapes_and_metadata_that_it_is_given(engine):
+    session = engine.InferenceSession(BYTES)
+    session.get_inputs()[0].shape[0] = 1
+    session.get_modelmeta().custom_metadata_map.clear()
+    assert str(session.get_inputs()[0]) == "NodeArg(name='x', type='tensor(float)', shape=['batch', None, 2])"
+    assert session.get_modelmeta().custom_metadata_map == {"character": "abc"}
+
+
+@pytest.mark.parametrize(
+    ("providers", "options"),
+    [(["CUDAExecutionProvider", "CPUExecutionProvider"], [{}]), ({"CPUExecutionProvider"}, None), ([None], None)],
+)
+def test_malformed_providers_fall_back_to_the_cpu(providers, options):
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        ours = ort.InferenceSession(NEGATE, None, providers, options)
+    assert ours.get_providers() == real.InferenceSession(NEGATE, None, providers, options).get_providers()
+    for engine in (ort, real):
+        with pytest.raises(ValueError, match="provider"):
+            engine.InferenceSession(NEGATE, None, providers, options, enable_fallback=0)
+
+
+def test_the_enumerations_are_the_real_ones():
+    for name, theirs in vars(real).items():
+        if hasattr(theirs, "__members__") and not name.startswith("ModelPackage"):
+            assert getattr(ort, name).__members__ == {key: int(each) for key, each in theirs.__members__.items()}
 
 
 def test_an_output_that_is_listed_twice_is_returned_twice():
@@ -154,6 +192,7 @@ MISTAKES = {
         model_bytes("g (float[3] x, float[2] z) => (float[3] y) { y = Add(x, z) }")
     ),
     "providers": lambda engine: engine.InferenceSession(NEGATE, providers=5, enable_fallback=0),
+    "ragged list": lambda engine: engine.InferenceSession(NEGATE).run(None, {"x": [[1], [2, 3]]}),
     "missing input": lambda engine: engine.InferenceSession(TWO_INPUTS).run(None, {"x": X}),
     "misnamed input": lambda engine: engine.InferenceSession(NEGATE).run(None, {"X": X}),
     "extra input": lambda engine: engine.InferenceSession(NEGATE).run(None, {"x": X, "z": X}),
