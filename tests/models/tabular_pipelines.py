@@ -47,6 +47,9 @@ class Table:
         self.with_gaps = np.where(random.random((rows, FEATURES)) < 0.15, np.float32("nan"), self.numbers)
         self.doubles = random.standard_normal((rows, FEATURES)) / 9 + self.numbers
         self.counts = np.abs(self.numbers * 3).astype(np.int64)
+        self.codes = self.counts.astype(np.float32)
+        if unseen:
+            self.codes[np.isnan(self.with_gaps)] = np.nan
         self.colours = random.choice(COLOURS + ["mauve"] * unseen, (rows, 1)).astype(object)
         words = WORDS + ["Unheard-of"] * unseen
         self.text = np.array([" ".join(random.choice(words, random.integers(1, 12))) for _ in range(rows)], object)
@@ -189,6 +192,9 @@ PIPELINES = {
     ),
     "ordinal_categories": exported(
         make_pipeline(preprocessing.OrdinalEncoder(**UNKNOWN_IS_MINUS_ONE), logistic()), "colours", "binary"
+    ),
+    "categories_as_floats": exported(
+        make_pipeline(preprocessing.OneHotEncoder(handle_unknown="ignore"), logistic()), "codes", "binary"
     ),
     "target_encoder": exported(preprocessing.TargetEncoder(), "colours", "value"),
     "hashed_categories": exported(feature_extraction.FeatureHasher(16, input_type="string"), "colours", "nothing"),

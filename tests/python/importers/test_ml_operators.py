@@ -5,6 +5,7 @@ import pytest
 from ml_node import check_ml, check_runs, ml_node, texts
 from one_node import floats, normal
 from onnx import numpy_helper
+from onnx_text import parse
 
 import ferrule
 
@@ -63,6 +64,20 @@ def test_feature_vectorizer_cuts_and_pads():
 @pytest.mark.parametrize("x", [np.array([[0, 3, -2], [4, -1, 2**40]]), floats([3.7, -0.5, NAN, 1, -1, INF])])
 def test_one_hot_encoder_of_numbers(categories, x):
     check_ml("OneHotEncoder", x, cats_int64s=categories)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "expected"),
+    [
+        ("OneHotEncoder<cats_int64s = [0, 2]>", [[1, 0], [0, 0], [0, 1]]),
+        ("LabelEncoder<keys_int64s = [0, 2], values_int64s = [5, 6]>", [5, -1, 6]),
+        ('CategoryMapper<cats_int64s = [0, 2], cats_strings = ["a", "b"]>', ["a", "_Unused", "b"]),
+    ],
+)
+def test_a_nan_that_is_cast_to_an_integer_is_in_no_category(encoder, expected):
+    """skl2onnx exports a column of floats so. The cast alone would make it 0."""
+    text = f"g (float[n] x) => (float y) {{ whole = Cast<to = 7>(x) y = ai.onnx.ml.{encoder}(whole) }}"
+    assert ferrule.load(parse(text)).run({"x": floats([0, NAN, 2])})["y"].tolist() == expected
 
 
 def test_one_hot_encoder_may_refuse_unknown_categories():
@@ -223,6 +238,7 @@ def test_an_empty_batch_gives_empty_outputs():
         ("OneHotEncoder", {"cats_strings": ["a"]}, "looks up int64 among string"),
         ("LabelEncoder", {"keys_floats": [1.0], "values_int64s": [1, 2]}, "1 keys and 2 values"),
         ("FeatureVectorizer", {"inputdimensions": [1, 2]}, "an entry for each input"),
+        ("FeatureVectorizer", {"inputdimensions": [-1]}, "the negative entry -1"),
         ("LinearRegressor", {"coefficients": numbers(7), "targets": 2}, "7 coefficients do not make 2 rows"),
         ("LinearRegressor", {"coefficients": numbers(5)}, "must have size 5, not 4"),
         ("LinearClassifier", {"coefficients": numbers(4), "classlabels_ints": [1]}, "1 labels for 2 classes"),

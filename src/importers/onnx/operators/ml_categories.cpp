@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/match.h"
 #include "importers/onnx/operators/ml_common.h"
 #include "importers/onnx/operators/vocabulary.h"
 #include "ops/indexing.h"
@@ -37,6 +38,14 @@ Tensor default_label(const NodeContext& node, DType dtype) {
                                              : Scalar::of_integer(dtype, node.integer("default_int64", -1)));
 }
 
+/// As `Vocabulary::positions_of`, except that a NaN is not found, even if it has been cast to an integer. Exporters
+/// cast a column of floats so, and a missing value must not fall into the category 0.
+Value positions_unless_nan(const Vocabulary& vocabulary, Value x) {
+  const Value found = vocabulary.positions_of(x);
+  while (is_integer(x.dtype()) && match<ops::Cast>(x)) x = match<ops::Cast>(x)[0];
+  return is_float(x.dtype()) ? ops::select(is_nan(x), static_cast<double>(vocabulary.size()), found) : found;
+}
+
 /// The value of each element's key, or else the default.
 Value translated(const NodeContext& node, const Tensor& keys, const Tensor& values) {
   if (keys.size() != values.size()) throw model_error("it has {} keys and {} values", keys.size(), values.size());
@@ -44,9 +53,10 @@ Value translated(const NodeContext& node, const Tensor& keys, const Tensor& valu
   const Tensor table = Tensor::allocate(values.dtype(), {values.size() + 1});
   std::copy_n(fallback.data(), fallback.bytes(), std::copy_n(values.data(), values.bytes(), table.mutable_data()));
   const Value x = node.input(0);
-  Value found = Vocabulary(keys).positions_of(x);
+  const Vocabulary vocabulary(keys);
   // In ONNX Runtime, a NaN matches no key until version 4.
-  if (is_float(x.dtype()) && node.opset() < 4) found = ops::select(is_nan(x), static_cast<double>(keys.size()), found);
+  const bool may_match_nan = is_float(x.dtype()) && node.opset() >= 4;
+  const Value found = may_match_nan ? vocabulary.positions_of(x) : positions_unless_nan(vocabulary, x);
   return ops::gather(ops::constant(node.graph(), table.copy()), found, 0);
 }
 
@@ -75,10 +85,9 @@ Value convert_category_mapper(const NodeContext& node) {
 Value convert_one_hot_encoder(const NodeContext& node) {
   const Value x = node.input(0);
   const Vocabulary categories(strings_or_integers(node, "cats_strings", "cats_int64s"));
-  const auto unknown = static_cast<double>(categories.size());
-  Value found = categories.positions_of(x.dtype() == DType::String ? x : ops::cast(x, DType::I64));
-  if (is_float(x.dtype())) found = ops::select(is_nan(x), unknown, found);
+  Value found = positions_unless_nan(categories, x.dtype() == DType::String ? x : ops::cast(x, DType::I64));
   if (!node.flag("zeros", true)) {
+    const auto unknown = static_cast<double>(categories.size());
     const Value count = ops::reduce_sum(ops::cast(ops::equal(found, unknown), DType::I64), all_axes(x.rank()));
     const Dim strangers = ops::read_sizes(count).front();
     found = ops::require(found, strangers == 0, "{} of the elements are in no known category", {strangers});

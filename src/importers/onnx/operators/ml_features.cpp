@@ -68,6 +68,7 @@ Value convert_feature_vectorizer(const NodeContext& node) {
   Values parts = node.inputs();
   if (widths.size() != parts.size()) throw model_error("inputdimensions needs an entry for each input");
   for (size_t i = 0; i < parts.size(); ++i) {
+    if (widths[i] < 0) throw model_error("inputdimensions has the negative entry {}", widths[i]);
     const Value rows = feature_rows(parts[i].rank() > 2 ? ops::merge_trailing_axes(parts[i], 1) : parts[i]);
     parts[i] = ops::pad(rows, {0, 0}, {0, widths[i] - rows.dim(1)}, ops::scalar_like(rows, 0));
   }
