@@ -109,6 +109,21 @@ def test_the_first_of_tied_classes_wins():
     check(classifier(forest, [7, 8, 9], class_weights=[0.1] * len(forest.by_id("class")["class_ids"])))
 
 
+def test_a_score_of_nan_wins_only_for_the_first_class():
+    forest = Forest(trees=2, votes=lambda tree: range(3))
+    weights = forest.by_id("class")["class_weights"]
+    check(classifier(forest, [7, 8, 9], class_weights=[np.nan if i % 7 == 1 else x for i, x in enumerate(weights)]))
+
+
+@pytest.mark.parametrize("classes", [1, 2])
+def test_a_label_is_always_one_of_the_classes(classes):
+    """Where every class has votes and there are under three, ONNX Runtime gives 0 or 1 whatever the labels are."""
+    forest, feed = Forest(votes=lambda tree: range(classes)), {"x": rows(50)}
+    outputs = ferrule.load(classifier(forest, [5, 9][:classes])).run(feed)
+    expected = np.where(outputs["scores"][:, -1] > 0, 9, 5) if classes == 2 else np.full(50, 5)
+    np.testing.assert_array_equal(outputs["label"], expected)
+
+
 @pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
 @pytest.mark.parametrize("lowest_weight", [0, -1], ids=["probabilities", "margins"])
 @pytest.mark.parametrize(

@@ -41,11 +41,11 @@ Tensor picked(const Tensor& vector, std::span<const int64_t> positions) {
   return result.copy();  // So that it owns its strings.
 }
 
-Value feature_rows(Value x) {
+Value feature_rows(Value x, DType dtype) {
   if (x.dtype() == DType::String || (x.rank() != 1 && x.rank() != 2)) {
     throw model_error("it needs a vector or a matrix of numbers, not {}", to_string(x.type()));
   }
-  return ops::cast(x.rank() == 1 ? ops::unsqueeze(x, {0}) : x, DType::F32);
+  return ops::cast(x.rank() == 1 ? ops::unsqueeze(x, {0}) : x, dtype);
 }
 
 Value feature_rows(Value x, Value weights) {

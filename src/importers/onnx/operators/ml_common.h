@@ -19,9 +19,9 @@ Value matrix_attribute(const NodeContext& node, std::string_view name, int64_t r
 /// The elements of a vector at these positions.
 Tensor picked(const Tensor& vector, std::span<const int64_t> positions);
 
-/// A vector or matrix of numbers as a float32 matrix, in which a vector is one row.
-Value feature_rows(Value x);
-/// The same, with as many columns as `weights` has.
+/// A vector or matrix of numbers as a matrix of this type, in which a vector is one row.
+Value feature_rows(Value x, DType dtype = DType::F32);
+/// The same in float32, with as many columns as `weights` has.
 Value feature_rows(Value x, Value weights);
 
 /// For each row, the first column with the highest score. A NaN wins only in the first column, as in ONNX Runtime.

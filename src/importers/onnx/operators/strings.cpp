@@ -1,6 +1,7 @@
 #include "importers/onnx/operators/strings.h"
 
 #include "importers/onnx/converter_table.h"
+#include "importers/onnx/operators/ml_common.h"
 #include "importers/onnx/regex_automaton.h"
 #include "ops/broadcast.h"
 #include "ops/library.h"
@@ -41,7 +42,8 @@ Value convert_normalizer(const NodeContext& node) {
   if (x.rank() != 1 && x.rank() != 2) throw model_error("it needs a vector or one row, not {}", to_string(x.type()));
   const std::string action = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
   const int wanted_case = action == "NONE" ? 0 : action == "LOWER" ? 1 : 2;
-  const Values inputs = {x.rank() == 2 ? ops::squeeze(x, {0}) : x, string_list(node.graph(), node.texts("stopwords"))};
+  const Values inputs = {x.rank() == 2 ? ops::squeeze(x, {0}) : x,
+                         ops::constant(node.graph(), string_attribute(node, "stopwords"))};
   const Value kept = ops::call_library(node.graph(), "library.string.normalise", inputs,
                                        {node.flag("is_case_sensitive"), wanted_case}, {DType::String, {Dim()}});
   return x.rank() == 2 ? ops::unsqueeze(kept, {0}) : kept;
@@ -80,11 +82,6 @@ Value cast_strings(Value x, DType to) {
   GraphBuilder& graph = x.builder();
   if (to == DType::String) return ops::call_library(graph, "library.string.format", {x}, {}, {to, x.shape()});
   return ops::call_library(graph, "library.string.parse", {x, ops::scalar(graph, to, 0)}, {}, {to, x.shape()});
-}
-
-Value string_list(GraphBuilder& graph, std::vector<std::string> strings) {
-  const int64_t count = std::ssize(strings);
-  return ops::constant(graph, Tensor::of_strings({count}, std::move(strings)));
 }
 
 void add_string_converters(ConverterTable& table) {

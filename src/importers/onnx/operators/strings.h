@@ -9,7 +9,4 @@ Value equal_strings(Value a, Value b);
 /// From strings to numbers, or the other way.
 Value cast_strings(Value x, DType to);
 
-/// A constant vector.
-Value string_list(GraphBuilder& graph, std::vector<std::string> strings);
-
 }  // namespace ferrule::onnx

@@ -3,14 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "importers/common/idioms.h"
-#include "importers/onnx/converter_table.h"
-#include "importers/onnx/operators/post_transform.h"
-#include "importers/onnx/operators/strings.h"
+#include "importers/onnx/operators/ml_common.h"
 #include "importers/onnx/operators/tree_attributes.h"
 #include "importers/onnx/operators/tree_tables.h"
 #include "ops/indexing.h"
-#include "ops/nn/common.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -21,13 +17,11 @@ enum class Aggregate : uint8_t { Average, Sum, Min, Max };
 /// The input as a matrix of the type that thresholds are compared in and weights are summed in. As in ONNX Runtime,
 /// integers are compared as float32. Float64 attributes keep their precision whatever the input is.
 Value tree_input(const NodeContext& node, std::initializer_list<std::string_view> tensor_attributes) {
-  const Value x = node.input(0).rank() == 1 ? ops::unsqueeze(node.input(0), {0}) : node.input(0);
-  ops::require_rank(x, 2, "the input");
-  if (x.dtype() == DType::String) throw model_error("the input must be numbers, not strings");
+  const Value x = node.input(0);
   const auto is_double = [&](std::string_view name) {
     return node.has(name) && node.tensor(name).dtype() == DType::F64;
   };
-  return ops::cast(
+  return feature_rows(
       x, x.dtype() == DType::F64 || std::ranges::any_of(tensor_attributes, is_double) ? DType::F64 : DType::F32);
 }
 
@@ -64,8 +58,7 @@ Classification classify_by_highest_score(const Trees& trees, std::span<const dou
   // A class with neither a vote nor a base value does not win with its score of 0.
   const Value is_candidate = base_values.empty() ? has_votes(trees, x) : Value();
   const Value ranked = is_candidate ? ops::select(is_candidate, scores, -HUGE_VAL) : scores;
-  return {idioms::position_of(loop::Operation::Max, ranked, 1, false),
-          post_transform(transform, ops::cast(scores, DType::F32))};
+  return {best_columns(ranked), post_transform(transform, ops::cast(scores, DType::F32))};
 }
 
 /// Exporters give two classes one score, which is the second one's although the votes name the first.
@@ -110,21 +103,15 @@ Classification classify_binary(Trees trees, std::span<const double> base_values,
   return {decide(second), transformed(first, second)};
 }
 
-Value class_labels(const NodeContext& node) {
-  std::vector<std::string> strings = node.texts("classlabels_strings");
-  if (!strings.empty()) return string_list(node.graph(), std::move(strings));
-  return ops::constant(node.graph(), Tensor::of_integers(node.integers("classlabels_int64s")));
-}
-
 Values convert_tree_classifier(const NodeContext& node) {
   const Value x = tree_input(node, {"nodes_values_as_tensor", "class_weights_as_tensor", "base_values_as_tensor"});
-  const Value labels = class_labels(node);
-  Trees trees = read_trees_by_id(node, "class", labels.constant().size());
+  const Tensor labels = strings_or_integers(node, "classlabels_strings", "classlabels_int64s");
+  Trees trees = read_trees_by_id(node, "class", labels.size());
   const std::vector<double> base_values = reals_or_tensor(node, "base_values");
   const auto [position, scores] = trees.targets == 2
                                       ? classify_binary(std::move(trees), base_values, post_transform_of(node), x)
                                       : classify_by_highest_score(trees, base_values, post_transform_of(node), x);
-  return {ops::gather(labels, ops::reshape(position, {x.dim(0)}), 0), scores};
+  return {ops::gather(ops::constant(node.graph(), labels), ops::reshape(position, {x.dim(0)}), 0), scores};
 }
 
 Value convert_tree_regressor(const NodeContext& node) {
@@ -159,9 +146,9 @@ Value convert_tree_ensemble(const NodeContext& node) {
 }  // namespace
 
 void add_tree_converters(ConverterTable& table) {
-  table.add("ai.onnx.ml", "TreeEnsemble", 5, convert_tree_ensemble);
-  table.add("ai.onnx.ml", "TreeEnsembleClassifier", 1, convert_tree_classifier);
-  table.add("ai.onnx.ml", "TreeEnsembleRegressor", 1, convert_tree_regressor);
+  table.add(ml_domain, "TreeEnsemble", 5, convert_tree_ensemble);
+  table.add(ml_domain, "TreeEnsembleClassifier", 1, convert_tree_classifier);
+  table.add(ml_domain, "TreeEnsembleRegressor", 1, convert_tree_regressor);
 }
 
 }  // namespace ferrule::onnx
