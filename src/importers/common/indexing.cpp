@@ -6,6 +6,7 @@
 #include "ops/indexing.h"
 #include "ops/nn/common.h"
 #include "ops/reduction.h"
+#include "ops/require.h"
 
 namespace ferrule::idioms {
 namespace {
@@ -58,6 +59,12 @@ Value scatter_mean(Value x, Value indices, Value updates, int64_t axis) {
 }
 
 }  // namespace
+
+Value cropped(Value x, int64_t axis, const Dim& start, const Dim& size) {
+  x = ops::require(x, start >= 0 && size >= 0 && start + size <= x.dim(axis),
+                   "it cannot take {} positions from position {} of {}", {size, start, x.dim(axis)});
+  return ops::slice_axis(x, axis, start, size);
+}
 
 Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine) {
   if (combine == "mean") return scatter_mean(x, indices, updates, axis);

@@ -2,8 +2,11 @@
 
 #include "graph/builder.h"
 
-/// Reading and writing by tuples of indices and by masks.
+/// Reading and writing by ranges, by tuples of indices and by masks.
 namespace ferrule::idioms {
+
+/// As `ops::slice_axis`, and an error unless the range lies inside the axis.
+Value cropped(Value x, int64_t axis, const Dim& start, const Dim& size);
 
 /// As `ops::scatter`, with checked indices. `combine` may also be "mean", and bools may be added or multiplied.
 Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine);

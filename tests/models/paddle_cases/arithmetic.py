@@ -155,6 +155,11 @@ def more_activations(x):
     ]
 
 
+@case(ROWS, reals(6), reals("h", 1))
+def blending(x, y, share):
+    return paddle.lerp(x, y, share), paddle.lerp(y, x, 0.75), F.rrelu(x, 0.1, 0.5, training=False)
+
+
 @case(ROWS, formats=["json"])
 def operators_new_in_paddle_3(x):
     operators = paddle._C_ops

@@ -35,6 +35,16 @@ def indexing(x, positions, table):
     )
 
 
+@case(IMAGE, integers(4, high=2, dtype="int32"))
+def cropping(x, offsets):
+    return (
+        paddle.crop(x, [1, 2, 3, 4], [0, 1, 2, 3]),
+        paddle.crop(x, [1, 3, 5, 5], offsets * paddle.assign(np.int32([0, 1, 2, 3]))),
+        paddle.crop(x, paddle.shape(x[:, 1:, 2:]).astype("int32"), [0, 1, 1, 0]),
+        paddle.crop(x, [-1, -1, 3, -1], [0, 1, 2, 3]),
+    )
+
+
 def assigned(x, subscript, value):
     return paddle.static.setitem(x * 1.5, subscript, value)
 

@@ -1,7 +1,7 @@
 // The experimental operators that ONNX dropped in opset 10. Old exporters wrote them, and ONNX Runtime still runs them.
 
+#include "importers/common/indexing.h"
 #include "importers/onnx/operators/building_blocks.h"
-#include "ops/require.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -17,11 +17,8 @@ Value convert_crop(const NodeContext& node) {
   if (!scale.empty() && scale.size() != 2) throw model_error("`scale` has {} entries, not 2", scale.size());
 
   const auto cropped = [&](Value image, int64_t axis, const Dim& before, const Dim& after) {
-    const Dim& whole = image.dim(axis);
-    const Dim size = scale.empty() ? whole - before - after : Dim(scale[axis - 2]);
-    image = require(image, before >= 0 && size >= 0 && before + size <= whole,
-                    "it cannot take {} positions from position {} of {}", {size, before, whole});
-    return slice_axis(image, axis, before, size);
+    const Dim size = scale.empty() ? image.dim(axis) - before - after : Dim(scale[axis - 2]);
+    return idioms::cropped(image, axis, before, size);
   };
   return cropped(cropped(x, 2, border[1], border[3]), 3, border[0], border[2]);
 }

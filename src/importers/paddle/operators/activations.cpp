@@ -75,6 +75,13 @@ Value convert_leaky_relu(const NodeContext& node) {
   return ops::select(x < 0, x * node.real("negative_slope alpha", 0.02), x);
 }
 
+/// At inference the slope is the middle of the range that training draws it from.
+Value convert_rrelu(const NodeContext& node) {
+  const Value x = node.input();
+  if (!node.flag("is_test")) throw unsupported_error("it was exported for training, and draws its slopes at random");
+  return ops::select(x < 0, x * ((node.real("lower") + node.real("upper")) / 2), x);
+}
+
 Value convert_prelu(const NodeContext& node) {
   const Value x = node.input();
   Value slope = node.input("Alpha");
@@ -201,6 +208,7 @@ void add_activation_converters(ConverterTable& table) {
   table.add("relu", formula([](Value x) { return ops::max(x, 0); }));
   table.add("relu6", formula([](Value x) { return ops::clamp(x, 0, 6); }));
   table.add("round", convert_round);
+  table.add("rrelu", convert_rrelu);
   table.add("rsqrt", formula([](Value x) { return 1 / ops::sqrt(x); }));
   table.add("scale", "X ScaleTensor", convert_scale);
   table.add("selu", float_formula(selu));

@@ -105,6 +105,10 @@ Value convert_atan2(const NodeContext& node) {
   return cast(ops::select(has_sign(y), -angle, angle), dtype);
 }
 
+Value convert_lerp(const NodeContext& node) {
+  return node.input() + node.input("Weight") * (node.input("Y") - node.input());
+}
+
 Value convert_masked_fill(const NodeContext& node) {
   return ops::select(node.input("Mask"), cast(node.input("Value"), node.input().dtype()), node.input());
 }
@@ -138,6 +142,7 @@ void add_arithmetic_converters(ConverterTable& table) {
   add({"fmax", "elementwise_fmax"}, extreme_number(Max));
   add({"fmin", "elementwise_fmin"}, extreme_number(Min));
   table.add("atan2", "X1 X2", convert_atan2);
+  table.add("lerp", "X Y Weight", convert_lerp);
   table.add({"masked_fill", ""}, "X Mask Value", convert_masked_fill);
   table.add({"add_n", "sum"}, convert_add_n);
   table.add("where", "Condition X Y", convert_where);

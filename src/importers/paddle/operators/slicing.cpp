@@ -3,6 +3,7 @@
 
 #include "importers/common/formulas.h"
 #include "importers/common/idioms.h"
+#include "importers/common/indexing.h"
 #include "importers/paddle/converter_table.h"
 #include "importers/paddle/operators/arrays.h"
 #include "loop/simplify.h"
@@ -67,6 +68,21 @@ Item convert_slice(const NodeContext& node) {
     x = ops::slice_axis(with_valid_step(x, range), range.axis, range.span.start, range.span.length, range.span.step);
   }
   return ops::squeeze(x, indexed_axes(node, x));
+}
+
+/// A size of -1 takes the rest of its axis.
+Value convert_crop(const NodeContext& node) {
+  Value x = node.input();
+  const Shape sizes = node.sizes("Shape ShapeTensor shape", {-1, loop::max_size});
+  const Shape offsets = node.sizes("Offsets OffsetsTensor offsets");
+  if (std::ssize(sizes) != x.rank() || std::ssize(offsets) != x.rank()) {
+    throw model_error("it has {} sizes and {} offsets for {} axes", sizes.size(), offsets.size(), x.rank());
+  }
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Dim size = loop::simplify(loop::select(sizes[axis] == -1, x.dim(axis) - offsets[axis], sizes[axis]));
+    x = idioms::cropped(x, axis, offsets[axis], size);
+  }
+  return x;
 }
 
 /// The inverse of a slice: `part` at its positions on an axis of this size, and zeros at the others.
@@ -234,6 +250,7 @@ Value convert_diag(const NodeContext& node) {
 }  // namespace
 
 void add_slicing_converters(ConverterTable& table) {
+  table.add({"crop", "crop_tensor"}, "X Shape Offsets", convert_crop);
   table.add({"diag", "diag_v2"}, convert_diag);
   table.add("diagonal", "Input", convert_diagonal);
   table.add("flip", convert_flip);
