@@ -7,6 +7,7 @@
 #include "ops/nn/common.h"
 #include "ops/non_zero.h"
 #include "ops/reduction.h"
+#include "ops/require.h"
 
 namespace ferrule::idioms {
 namespace {
@@ -59,6 +60,12 @@ Value scatter_mean(Value x, Value indices, Value updates, int64_t axis) {
 }
 
 }  // namespace
+
+Value cropped(Value x, int64_t axis, const Dim& start, const Dim& size) {
+  x = ops::require(x, start >= 0 && size >= 0 && start + size <= x.dim(axis),
+                   "it cannot take {} positions from position {} of {}", {size, start, x.dim(axis)});
+  return ops::slice_axis(x, axis, start, size);
+}
 
 Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine) {
   if (combine == "mean") return scatter_mean(x, indices, updates, axis);
