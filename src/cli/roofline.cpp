@@ -6,6 +6,7 @@
 #include "codegen/codegen.h"
 #include "loop/builder.h"
 #include "os/pages.h"
+#include "os/resources.h"
 #include "runtime/executable.h"
 
 namespace ferrule::cli {
@@ -14,9 +15,7 @@ namespace {
 using loop::Buffer;
 using loop::Expr;
 
-constexpr int least_trials = 5;
-// A thread that has just been woken may share a core with its waker, until the system next balances its load.
-constexpr std::chrono::milliseconds least_duration{250};
+constexpr int trials = 8;
 
 int lanes_of(const Target& target) { return target.vector_bytes / bytes_of(DType::F32); }
 
@@ -45,8 +44,7 @@ double best_seconds(const Target& target, int threads, int64_t tasks, int64_t fl
   const runtime::Executable probe({codegen::compile({{std::move(entry)}}, target), {}, {address}}, threads);
 
   auto best = std::chrono::steady_clock::duration::max();
-  const auto end = std::chrono::steady_clock::now() + least_duration;
-  for (int trial = 0; trial < least_trials || std::chrono::steady_clock::now() < end; ++trial) {
+  for (int trial = 0; trial < trials; ++trial) {
     const auto start = std::chrono::steady_clock::now();
     probe.run({});
     best = std::min(best, std::chrono::steady_clock::now() - start);
@@ -54,9 +52,7 @@ double best_seconds(const Target& target, int threads, int64_t tasks, int64_t fl
   return std::chrono::duration<double>(best).count();
 }
 
-}  // namespace
-
-double measure_arithmetic_limit(const Target& target, int threads) {
+double flops_per_second(const Target& target, int threads) {
   constexpr int64_t steps = 100'000;
   const int64_t tasks = int64_t{16} * threads;
   const int lanes = lanes_of(target);
@@ -74,6 +70,18 @@ double measure_arithmetic_limit(const Target& target, int threads) {
   };
   const auto flops = static_cast<double>(2 * tasks * steps * chains * lanes);
   return flops / best_seconds(target, threads, tasks, (chains + 1) * lanes, write_sums);
+}
+
+}  // namespace
+
+double measure_arithmetic_limit(const Target& target, int threads) {
+  const double together = flops_per_second(target, threads);
+  const int cores = cores_among(std::min(threads, usable_processors()));
+  if (cores == 1) return together;
+  // For seconds at a time, a virtual machine's host may run two of its cores on one of its own. No slower clock
+  // explains so large a loss, so the limit is then taken from one core.
+  const double apart = cores * flops_per_second(target, 1);
+  return together < 0.6 * apart ? apart : together;
 }
 
 double measure_memory_limit(const Target& target, int threads) {

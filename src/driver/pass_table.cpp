@@ -82,6 +82,7 @@ constexpr auto pass_table = [] {
     {"carry-float32",               Composites, AlsoPlain,  call<carry_float32>},
     // While a softmax is still one node.
     {"compute-half-in-float32",     Composites, AlsoPlain,  call<compute_half_in_float32>},
+    {"fuse-recurrent",              Composites, ByDefault,  call<fuse_recurrent>},
     {"remove-dead-code",            Composites, IfNamed,    call<remove_dead_code>},
 
     // These also work on composites, and spare a backend from work on constants.

@@ -32,6 +32,8 @@ void add_resize_ops(OpTable& table);
 void add_grid_sample_ops(OpTable& table);
 void add_align_regions_op(OpTable& table);
 void add_attention_ops(OpTable& table);
+void add_recurrent_op(OpTable& table);
+void add_fused_recurrent_op(OpTable& table);
 
 const OpTable& builtin_ops() {
   const ForkDelay delay;
@@ -63,6 +65,8 @@ const OpTable& builtin_ops() {
     add_grid_sample_ops(table);
     add_align_regions_op(table);
     add_attention_ops(table);
+    add_recurrent_op(table);
+    add_fused_recurrent_op(table);
     return table;
   }();
   return builtins;

@@ -47,6 +47,12 @@ int usable_processors() {
   return std::max(1, count);
 }
 
+int cores_among(int processors) {
+  int has_two_threads = 0;
+  std::ifstream("/sys/devices/system/cpu/smt/active") >> has_two_threads;
+  return has_two_threads != 0 ? (processors + 1) / 2 : processors;
+}
+
 int64_t usable_memory() {
   int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::getpagesize();
   for (const std::string& folder : cgroup_folders("memory")) {

@@ -53,6 +53,9 @@ Program fold_constants(const Program& program, const Evaluator& evaluator);
 /// Zeros put around the input of a convolution become its padding.
 Program fold_padding(const Program& program);
 
+/// For a CPU, makes one kernel of all the steps of a recurrent layer.
+Program fuse_recurrent(const Program& program, const Target& target);
+
 /// Takes a large pooling window one axis at a time.
 Program separate_windows(const Program& program);
 

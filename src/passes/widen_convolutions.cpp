@@ -44,7 +44,7 @@ int64_t axes_to_move(const Convolve& op, const std::vector<int64_t>& weights, in
 /// Gives each moved tap features of its own, and adds those up from the pixels under the window.
 Value move_taps_to_features(Value y, int64_t lanes) {
   const auto convolution = match<Convolve>(y);
-  if (!convolution || convolution->groups != 1 || y.dtype() != DType::F32) return {};
+  if (convolution->groups != 1 || y.dtype() != DType::F32) return {};
   const Value weights = convolution[1];
   // One feature has vectors along its channels already.
   if (!weights.constant() || weights.constant().size() == 0 || weights.dim(0).is(1)) return {};
@@ -78,7 +78,10 @@ Value move_taps_to_features(Value y, int64_t lanes) {
 Program widen_convolutions(const Program& program, const Target& target) {
   if (has_gpu(target)) return program;
   const int64_t lanes = target.vector_bytes / bytes_of(DType::F32);
-  return rewrite(program, first_of({[lanes](Value y) { return move_taps_to_features(y, lanes); }}));
+  return rewrite(program, [lanes](const Node& node) {
+    const Value y = is_any<Convolve>(node) ? move_taps_to_features(node.output(), lanes) : Value();
+    return y ? Values{y} : Values{};
+  });
 }
 
 }  // namespace ferrule::passes

@@ -50,6 +50,9 @@ Value through_window(const ReduceWindow& op, Value x, const Axes& p) {
 /// The axes of the indices take the place of the gathered axis, on both sides of the transpose.
 Value through_gather(const Gather& op, Value x, Value indices, const Axes& p) {
   const int64_t gathered = p[op.axis];
+  // Sampling reads each element several times, so whole runs of channels are not given up for single loads.
+  if (gathered == x.rank() - 1 && gathered != op.axis && indices.rank() > 1 && x.dim(p.back())->bounds.max > 4)
+    return {};
   Axes q;
   for (const int64_t axis : p) {
     if (axis != gathered) q.push_back(axis < gathered ? axis : axis + indices.rank() - 1);

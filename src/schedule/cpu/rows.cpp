@@ -49,7 +49,7 @@ class RowWriter {
         stage_(stage),
         value_(stage.root().output()),
         length_(value_.dim(-1)),
-        lanes_(lanes_along(length_, kernel.lanes() * (getenv("RW2") ? atoi(getenv("RW2")) : 1))),
+        lanes_(lanes_along(length_, kernel.lanes())),
         column_(loop::index_variable("column", length_)),
         at_(std::move(row)),
         room_(std::move(room)) {

@@ -10,47 +10,56 @@ namespace {
 
 using loop::Expr;
 
-// Wider tiles would need more code than they save time.
-constexpr int max_side = 8;
+// Wider tiles take four times the code, which only a large tensor pays for.
+constexpr int usual_side = 8;
+constexpr int64_t least_elements_for_wide_tiles = 1 << 16;
 // The value is written out once for each row of a tile.
 constexpr int64_t max_cycles = 6;
-// A thread takes this many tiles along each axis at a time, so that it uses the whole of each cache line.
-constexpr int64_t block_tiles = 4;
+// A task covers a whole cache line of the shorter axis, and a run of the longer that the prefetcher can follow.
+constexpr int64_t short_block = 16;
+constexpr int64_t long_block = 256;
 
 /// The last loop runs along the result's memory, and the one before it along the input's.
 void write_tiles(KernelWriter& kernel, const LoopNest& nest, int side) {
   loop::Builder& code = kernel.code;
   const size_t read = nest.variables.size() - 2;
   const size_t written = read + 1;
-  Shape tasks = nest.extents;
-  for (const size_t axis : {read, written})
-    tasks[axis] = loop::simplify(loop::ceil_div(tasks[axis], side * block_tiles));
+  const bool is_written_longer = loop::estimate(nest.extents[written]) > loop::estimate(nest.extents[read]);
+  const auto [longer, shorter] = is_written_longer ? std::pair(written, read) : std::pair(read, written);
+  // The threads divide the longer axis, as the kernels before and after do with an image's pixels.
+  Shape tasks(nest.extents.begin(), nest.extents.begin() + read);
+  tasks.push_back(loop::simplify(loop::ceil_div(nest.extents[longer], long_block)));
+  tasks.push_back(loop::simplify(loop::ceil_div(nest.extents[shorter], short_block)));
 
-  spread(kernel, tasks, block_tiles * block_tiles * side * 4, [&](const Index& task) {
-    const loop::Substitution outer = nest.bind(std::span(task).first(read));
-    // The last tile steps back over its neighbour and writes the same values again, which is harmless from any thread.
-    const auto for_each_tile = [&](size_t axis, loop::Builder::LoopBody body) {
-      const Expr begin = task[axis] * (side * block_tiles);
-      code.range("tile", begin, loop::min(begin + side * block_tiles, nest.extents[axis]), side,
-                 [&](const Expr& first) { body(code.let("first", loop::min(first, nest.extents[axis] - side))); });
-    };
-    for_each_tile(read, [&](const Expr& top) {
-      for_each_tile(written, [&](const Expr& left) {
-        std::vector<Expr> vectors(side);
-        for (int i = 0; i < side; ++i) {
-          const Binding down{
-              outer + loop::Substitution{{nest.variables[written], left + i}}, nest.variables[read], {top, side}};
-          vectors[i] = code.let("column", vectorise(nest.value, down));
-        }
-        vectors = turned_over(code, std::move(vectors));
-        for (int i = 0; i < side; ++i) {
-          const Binding across{
-              outer + loop::Substitution{{nest.variables[read], top + i}}, nest.variables[written], {left, side}};
-          store_vector(code, nest.place, across, vectors[i]);
-        }
+  spread(
+      kernel, tasks, std::min(loop::estimate(nest.extents[longer]), long_block) * short_block / 2,
+      [&](const Index& task) {
+        const loop::Substitution outer = nest.bind(std::span(task).first(read));
+        // The last tile steps back over its neighbour and writes the same values again, which is harmless from any
+        // thread.
+        const auto for_each_tile = [&](size_t axis, const Expr& number, int64_t block, loop::Builder::LoopBody body) {
+          code.range("tile", number * block, loop::min((number + 1) * block, nest.extents[axis]), side,
+                     [&](const Expr& first) { body(code.let("first", loop::min(first, nest.extents[axis] - side))); });
+        };
+        for_each_tile(shorter, task.back(), short_block, [&](const Expr& on_shorter) {
+          for_each_tile(longer, task[read], long_block, [&](const Expr& on_longer) {
+            const Expr& top = is_written_longer ? on_shorter : on_longer;
+            const Expr& left = is_written_longer ? on_longer : on_shorter;
+            std::vector<Expr> vectors(side);
+            for (int i = 0; i < side; ++i) {
+              const Binding down{
+                  outer + loop::Substitution{{nest.variables[written], left + i}}, nest.variables[read], {top, side}};
+              vectors[i] = code.let("column", vectorise(nest.value, down));
+            }
+            vectors = turned_over(code, std::move(vectors));
+            for (int i = 0; i < side; ++i) {
+              const Binding across{
+                  outer + loop::Substitution{{nest.variables[read], top + i}}, nest.variables[written], {left, side}};
+              store_vector(code, nest.place, across, vectors[i]);
+            }
+          });
+        });
       });
-    });
-  });
 }
 
 }  // namespace
@@ -76,8 +85,7 @@ std::vector<Expr> turned_over(loop::Builder& code, std::vector<Expr> rows) {
 }
 
 bool write_as_transpose(KernelWriter& kernel, LoopNest nest, FunctionRef<void()> fallback) {
-  const int side = std::min(kernel.lanes(), max_side);
-  if (side == 1 || bits_of(nest.value.dtype()) != 32 || cycles_of(nest.value) > max_cycles) return false;
+  if (kernel.lanes() == 1 || bits_of(nest.value.dtype()) != 32 || cycles_of(nest.value) > max_cycles) return false;
   const auto is_along_input = [&](const Expr& variable) {
     return is_contiguous_along(nest.value, variable) && loop::depends_on(nest.value, variable);
   };
@@ -87,6 +95,10 @@ bool write_as_transpose(KernelWriter& kernel, LoopNest nest, FunctionRef<void()>
   std::swap(nest.extents[read - nest.variables.begin()], nest.extents.end()[-2]);
   std::swap(*read, nest.variables.end()[-2]);
 
+  const auto suits_wide_tiles = [](const Dim& extent) { return loop::estimate(extent) >= 2 * short_block; };
+  const bool is_large = std::ranges::all_of(std::span(nest.extents).last(2), suits_wide_tiles) &&
+                        loop::estimate(product(nest.extents)) >= least_elements_for_wide_tiles;
+  const int side = std::min<int>(kernel.lanes(), is_large ? short_block : usual_side);
   const Expr fits = loop::simplify(nest.extents.end()[-2] >= side && nest.extents.back() >= side);
   kernel.code.when(fits, [&] { write_tiles(kernel, nest, side); }, fallback);
   return true;

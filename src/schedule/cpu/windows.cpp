@@ -79,6 +79,13 @@ std::vector<int64_t> columns_under(const WindowAxis& axis, int64_t windows) {
   return {columns.begin(), columns.end()};
 }
 
+/// The axis along which neighbouring windows share the most: the last, unless the window is a column.
+size_t sliding_axis(const std::vector<WindowAxis>& windows) {
+  size_t axis = windows.size() - 1;
+  while (axis > 0 && windows[axis].taps.is(1)) --axis;
+  return windows[axis].taps.is(1) ? windows.size() - 1 : axis;
+}
+
 class WindowWriter {
  public:
   explicit WindowWriter(KernelWriter& kernel)
@@ -86,16 +93,18 @@ class WindowWriter {
         code_(kernel.code),
         node_(*kernel.stage.anchor),
         outer_(windows_of(node_)),
-        sliding_(outer_.back()),
+        axis_(sliding_axis(outer_)),
+        sliding_(outer_[axis_]),
         x_(with_channels_last(kernel, narrowed(kernel.operand(node_.inputs[0]), type_to_read(node_)))),
         epilogue_(kernel),
-        width_(kernel.result.dim(-2)),
+        width_(kernel.result.shape[axis_]),
         channels_(kernel.result.dim(-1)),
         tile_width_(best_tile_width(width_)),
         dtype_(node_.output().dtype()),
         lanes_(dtype_ == DType::F32 ? kernel.lanes()
                                     : lanes_along(channels_, kernel.target.vector_bytes / bytes_of(dtype_))) {
-    outer_.pop_back();
+    // The tile covers the sliding axis, so among the rows of the window that axis has one tap.
+    outer_[axis_] = identity_window(width_);
     for (const WindowAxis& window : outer_) outer_taps_.push_back(window.taps);
     columns_ = columns_under(sliding_, tile_width_);
     if (node_.inputs.size() == 1) return;
@@ -106,11 +115,11 @@ class WindowWriter {
 
   void write() {
     Shape tasks(kernel_.result.shape.begin(), kernel_.result.shape.end() - 1);
-    tasks.back() = loop::simplify(loop::ceil_div(width_, tile_width_));
+    tasks[axis_] = loop::simplify(loop::ceil_div(width_, tile_width_));
     const int64_t vectors = tile_width_ * loop::estimate(channels_) / lanes_;
     const int64_t cycles = loop::estimate(product(outer_taps_)) * row_taps() / 2 + epilogue_.cycles();
     spread(kernel_, tasks, vectors * cycles, [&](Index corner) {
-      corner.back() = code_.let("first", corner.back() * tile_width_);
+      corner[axis_] = code_.let("first", corner[axis_] * tile_width_);
       const loop::Buffer pixels = find_pixels(corner);
       for_each_vector(code_, 0, channels_, lanes_, [&](const Lanes& lanes) { write_tile(corner, pixels, lanes); });
     });
@@ -133,8 +142,8 @@ class WindowWriter {
                     const Index& taps = {}) {
     if (taps.size() == outer_.size()) return body(taps, flatten(taps, outer_taps_));
     const WindowAxis& window = outer_[taps.size()];
-    const ReductionAxis rows =
-        skips_rows_of_padding_ ? window.taps_inside(corner[taps.size()]) : ReductionAxis::over(window.taps);
+    const ReductionAxis rows = skips_rows_of_padding_ && window.is_padded() ? window.taps_inside(corner[taps.size()])
+                                                                            : ReductionAxis::over(window.taps);
     code_.range("tap", rows.begin, rows.end, 1, [&](const Expr& tap) {
       Index inner = taps;
       inner.push_back(tap);
@@ -147,13 +156,14 @@ class WindowWriter {
     const Expr padding = kernel_.weight({Tensor::filled({*channels_.integer()}, neutral)});
     const int64_t count = std::ssize(columns_);
     const loop::Buffer pixels = code_.stack_buffer("pixels", DType::Handle, *product(outer_taps_).integer() * count);
-    const Expr left = code_.let("left", sliding_.source(corner.back(), 0));
-    const Expr& step = x_.strides.end()[-2];
+    const Expr left = code_.let("left", sliding_.source(corner[axis_], 0));
+    const Expr& step = x_.strides[axis_];
 
     for_each_row(corner, [&](const Index& taps, const Expr& number) {
       Expr offset = left * step;
       Expr is_row_inside = true;
       for (size_t i = 0; i < taps.size(); ++i) {
+        if (i == axis_) continue;
         const Expr position = outer_[i].source(corner[i], taps[i]);
         offset = offset + position * x_.strides[i];
         if (!skips_rows_of_padding_) is_row_inside = is_row_inside && is_within(position, outer_[i].input);
@@ -200,8 +210,8 @@ class WindowWriter {
     const bool is_whole = loop::simplify(width_ % tile_width_).is(0);
     for (int64_t i = 0; i < tile_width_; ++i) {
       Index pixel = corner;
-      pixel.back() = corner.back() + i;
-      code_.when(is_whole || i == 0 ? Expr(true) : pixel.back() < width_,
+      pixel[axis_] = corner[axis_] + i;
+      code_.when(is_whole || i == 0 ? Expr(true) : pixel[axis_] < width_,
                  [&] { epilogue_.store_at(pixel, lanes, totals.total(i)); });
     }
   }
@@ -210,6 +220,7 @@ class WindowWriter {
   loop::Builder& code_;
   const Node& node_;
   std::vector<WindowAxis> outer_;
+  const size_t axis_;
   const WindowAxis sliding_;
   const Strided x_;
   const Epilogue epilogue_;
@@ -235,7 +246,7 @@ bool accepts_windows(const KernelWriter& kernel) {
   for (const WindowAxis& window : windows) taps.push_back(window.taps);
   if (windows.empty() || !fixed_sizes(taps) || node->output().dim(-1).integer().value_or(0) <= 1) return false;
 
-  const WindowAxis& sliding = windows.back();
+  const WindowAxis& sliding = windows[sliding_axis(windows)];
   const int64_t all_taps = *product(taps).integer();
   const int64_t row_taps = *sliding.taps.integer();
   if (row_taps > max_row_taps || all_taps > max_table_pixels) return false;

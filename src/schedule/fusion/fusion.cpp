@@ -164,7 +164,8 @@ class Fuser {
   /// Reading across memory lane by lane is bearable once. Products take any strides, or rearrange their operands.
   bool cannot_read_across(const Use& use) const {
     const Stage& stage = stages_[use.stage];
-    return stage.kind == StageKind::Rows || (use.access == Access::Repeated && stage.anchor == nullptr);
+    const bool takes_strides = stage.anchor != nullptr && !is_any<ops::Reduce>(*stage.anchor);
+    return stage.kind == StageKind::Rows || (use.access == Access::Repeated && !takes_strides);
   }
 
   static bool is_row_reduction(const Node& node, const Stage& stage, Access access) {

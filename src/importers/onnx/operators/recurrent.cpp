@@ -1,9 +1,9 @@
-// RNN, GRU and LSTM: one matmul for the inputs of all steps, then a loop of a matmul and elementwise work.
+// RNN, GRU and LSTM: one matmul for the inputs of all steps, and then a recurrent layer.
 
 #include <algorithm>
 #include <deque>
 
-#include "importers/common/recurrent.h"
+#include "importers/common/idioms.h"
 #include "importers/common/regions.h"
 #include "importers/onnx/converter_table.h"
 #include "importers/onnx/operators/quantization.h"
@@ -11,11 +11,12 @@
 #include "ops/broadcast.h"
 #include "ops/matmul.h"
 #include "ops/nn/common.h"
+#include "ops/nn/recurrent.h"
 
 namespace ferrule::onnx {
 namespace {
 
-using recurrent::Activation;
+using Activation = std::function<Value(Value)>;
 
 /// Each activation takes the parameters that it needs from the front of two lists.
 class ActivationReader {
@@ -25,8 +26,7 @@ class ActivationReader {
     std::ranges::copy(node.reals("activation_beta"), std::back_inserter(betas_));
   }
 
-  Activation read(std::string name) {
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  Activation read(const std::string& name) {
     if (name == "sigmoid") return ops::sigmoid;
     if (name == "tanh") return ops::tanh;
     if (name == "relu") return [](Value x) { return ops::max(x, 0.0); };
@@ -57,12 +57,37 @@ class ActivationReader {
 };
 
 struct Kind {
-  int64_t gates;
-  size_t states;
-  std::vector<std::string> activations;
-  recurrent::Step step;
+  std::string cell;
+  std::vector<std::string> activations;  ///< The usual ones.
   bool is_quantized = false;
 };
+
+/// The activations of each direction, which are none if it has the usual ones.
+std::vector<std::vector<Activation>> read_activations(const NodeContext& node, const Kind& kind, size_t directions) {
+  std::vector<std::string> names = node.texts("activations");
+  const size_t count = kind.activations.size();
+  if (!names.empty() && names.size() < count * directions) {
+    throw model_error("it needs {} activations for each direction", count);
+  }
+  for (std::string& name : names) {
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  ActivationReader reader(node);
+  std::vector<std::vector<Activation>> sides(directions);
+  for (size_t side = 0; side < directions; ++side) {
+    const std::span<const std::string> own =
+        names.empty() ? kind.activations : std::span<const std::string>(names).subspan(side * count, count);
+    if (std::ranges::equal(own, kind.activations) && !node.has("clip")) continue;
+    for (const std::string& name : own) sides[side].push_back(reader.read(name));
+    // An LSTM's last activation is given its memory, which is not clipped.
+    for (size_t i = 0; node.has("clip") && i < std::min<size_t>(count, 2); ++i) {
+      sides[side][i] = [activate = sides[side][i], clip = node.real("clip")](Value x) {
+        return activate(ops::clamp(x, -clip, clip));
+      };
+    }
+  }
+  return sides;
+}
 
 Values convert_recurrent(const NodeContext& node, const Kind& kind) {
   const std::string direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
@@ -76,14 +101,11 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
   const Dim& batch = x.dim(1);
   const Dim hidden = node.has("hidden_size") ? loop::simplify(node.integer("hidden_size"))
                                              : node.input(2).dim(kind.is_quantized ? 1 : 2);
-  const Dim width = hidden * kind.gates;
+  const Dim width = hidden * ops::gates_of(kind.cell);
+  const int64_t states = ops::states_of(kind.cell);
+  const std::vector<std::vector<Activation>> activations = read_activations(node, kind, directions);
 
-  const std::vector<std::string> names = node.texts("activations");
-  if (!names.empty() && names.size() < kind.activations.size() * directions) {
-    throw model_error("it needs {} activations for each direction", kind.activations.size());
-  }
-  ActivationReader reader(node);
-  std::vector<Values> results(kind.states + 1);
+  std::vector<ops::RecurrentDirection> sides;
   for (int64_t side = 0; side < directions; ++side) {
     // This direction's part of an input, which may be absent.
     const auto part = [&](Value all, const Shape& shape, std::string_view what) {
@@ -102,22 +124,20 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
               parameter(node.input(7 + 2 * position))};
     };
     const Quantized second = weights(2, hidden, "the recurrent weights");
-    recurrent::Cell cell{.hidden = hidden,
-                         .weights = second.codes,
-                         .bias = bias(1),
-                         .peepholes = part(node.optional_input(7), {hidden * 3}, "the peepholes"),
-                         .resets_last = node.flag("linear_before_reset"),
-                         .couples_input_and_forget = node.flag("input_forget")};
-    if (node.has("clip")) cell.clip = node.real("clip");
-    if (kind.is_quantized) {
-      cell.own_product = [&](Value state) { return float_product(quantize_dynamically(state), second, cell.bias); };
+    ops::Cell<Value> cell{.kind = kind.cell,
+                          .resets_last = node.flag("linear_before_reset"),
+                          .activations = activations[side],
+                          .couples_input_and_forget = node.flag("input_forget")};
+    if (const Value peepholes = part(node.optional_input(7), {hidden * 3}, "the peepholes")) {
+      cell.peepholes = idioms::split(peepholes, 0, Shape(3, hidden));
     }
-    for (size_t i = 0; i < kind.activations.size(); ++i) {
-      cell.activations.push_back(
-          reader.read(names.empty() ? kind.activations[i] : names[side * kind.activations.size() + i]));
+    if (kind.is_quantized) {
+      cell.recur = [=, own_bias = bias(1)](Value state, int64_t /*first*/, int64_t count) {
+        return idioms::split(float_product(quantize_dynamically(state), second, own_bias), 1, Shape(count, hidden));
+      };
     }
     Values initial;
-    for (size_t i = 0; i < kind.states; ++i) {
+    for (int64_t i = 0; i < states; ++i) {
       const Value given = node.optional_input(5 + i);
       initial.push_back(given ? part(swapped(given), {batch, hidden}, "an initial state")
                               : ops::broadcast(ops::scalar_like(x, 0), {batch, hidden}));
@@ -125,18 +145,17 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
     const Quantized first = weights(1, x.dim(2), "the weights");
     const Value inputs = kind.is_quantized ? float_product(quantize_dynamically(x), first, bias(0))
                                            : ops::contract("tbi,gi->tbg", x, first.codes, bias(0));
-    const Values own = recurrent::run(kind.step, cell, inputs, std::move(initial),
-                                      {.lengths = node.optional_input(4),
-                                       .is_reversed = direction == "reverse" || side == 1,
-                                       .keeps_outputs = node.has_output(0)});
-    for (size_t i = 0; i < own.size(); ++i) results[i].push_back(ops::unsqueeze(own[i], {-3}));
+    const bool is_reversed = direction == "reverse" || side == 1;
+    sides.push_back({inputs, second.codes, bias(1), std::move(initial), is_reversed, std::move(cell)});
   }
 
-  const auto joined = [&](const Values& sides) { return ops::cast(ops::concat(sides, -3), node.input(0).dtype()); };
-  Values outputs(1);
-  if (node.has_output(0))
-    outputs[0] = is_batch_first ? ops::move_axis(joined(results.back()), 2, 0) : joined(results.back());
-  for (size_t i = 0; i < kind.states; ++i) outputs.push_back(swapped(joined(results[i])));
+  const Values results = ops::recurrent_layer(sides, node.optional_input(4), node.has_output(0));
+  // The batch goes first, or else after the directions.
+  const auto laid_out = [&](Value y) {
+    return ops::cast(ops::move_axis(y, -3, is_batch_first ? 0 : -2), node.input(0).dtype());
+  };
+  Values outputs{node.has_output(0) ? laid_out(results.back()) : Value()};
+  for (int64_t i = 0; i < states; ++i) outputs.push_back(laid_out(results[i]));
   return outputs;
 }
 
@@ -147,14 +166,10 @@ void add_recurrent_converters(ConverterTable& table) {
     table.add(kind.is_quantized ? "com.microsoft" : "", name, 1,
               [kind](const NodeContext& node) { return convert_recurrent(node, kind); });
   };
-  add("RNN", {.gates = 1, .states = 1, .activations = {"Tanh"}, .step = recurrent::rnn_step});
-  add("GRU", {.gates = 3, .states = 1, .activations = {"Sigmoid", "Tanh"}, .step = recurrent::gru_step});
-  add("LSTM", {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .step = recurrent::lstm_step});
-  add("DynamicQuantizeLSTM", {.gates = 4,
-                              .states = 2,
-                              .activations = {"Sigmoid", "Tanh", "Tanh"},
-                              .step = recurrent::lstm_step,
-                              .is_quantized = true});
+  add("RNN", {"rnn", {"tanh"}});
+  add("GRU", {"gru", {"sigmoid", "tanh"}});
+  add("LSTM", {"lstm", {"sigmoid", "tanh", "tanh"}});
+  add("DynamicQuantizeLSTM", {.cell = "lstm", .activations = {"sigmoid", "tanh", "tanh"}, .is_quantized = true});
 }
 
 }  // namespace ferrule::onnx

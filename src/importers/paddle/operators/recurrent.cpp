@@ -1,5 +1,6 @@
 // Layers that go through a sequence step by step.
-#include "importers/common/recurrent.h"
+#include "ops/nn/recurrent.h"
+
 #include "importers/common/idioms.h"
 #include "importers/common/regions.h"
 #include "importers/paddle/converter_table.h"
@@ -13,18 +14,16 @@ namespace ferrule::paddle {
 namespace {
 
 struct CellKind {
-  recurrent::Step step;
-  Axes gates;  ///< Where Paddle has each gate of a `recurrent::Cell`.
-  std::vector<recurrent::Activation> activations;
-  size_t states = 1;
+  ops::Cell<Value> cell;
+  Axes gates;  ///< Where Paddle has each gate of the cell.
 };
 
 CellKind cell_kind(const NodeContext& node) {
   const std::string mode = node.choice("mode", "RNN_TANH RNN_RELU GRU LSTM");
-  if (mode == "LSTM") return {recurrent::lstm_step, {0, 3, 1, 2}, {ops::sigmoid, ops::tanh, ops::tanh}, 2};
-  if (mode == "GRU") return {recurrent::gru_step, {1, 0, 2}, {ops::sigmoid, ops::tanh}};
-  if (mode == "RNN_TANH") return {recurrent::rnn_step, {0}, {ops::tanh}};
-  return {recurrent::rnn_step, {0}, {[](Value x) { return ops::max(x, 0); }}};
+  if (mode == "LSTM") return {{"lstm"}, {0, 3, 1, 2}};
+  if (mode == "GRU") return {{.kind = "gru", .resets_last = true}, {1, 0, 2}};
+  if (mode == "RNN_TANH") return {{"rnn"}, {0}};
+  return {{.kind = "rnn", .activations = {[](Value x) { return ops::max(x, 0); }}}, {0}};
 }
 
 Value with_gates_in_order(const CellKind& kind, Value parameter, const Dim& hidden) {
@@ -43,7 +42,7 @@ Values convert_rnn(const NodeContext& node) {
   const int64_t layers = node.integer("num_layers", 1);
   const int64_t cells = std::ssize(parameters) / 4;
   if (parameters.size() % 4 != 0 || cells % directions != 0 || cells / directions != layers ||
-      first_states.size() != kind.states) {
+      std::ssize(first_states) != ops::states_of(kind.cell.kind)) {
     throw model_error("{} parameters and {} states do not fit {} layers", parameters.size(), first_states.size(),
                       layers);
   }
@@ -51,25 +50,24 @@ Values convert_rnn(const NodeContext& node) {
 
   Value x = node.input("Input");
   ops::require_rank(x, 3, "the input");
-  std::vector<Values> last_states(kind.states);
-  Values sides;
-  for (int64_t i = 0; i < cells; ++i) {
-    const recurrent::Cell cell{.hidden = hidden,
-                               .weights = parameter(2 * i + 1),
-                               .bias = parameter(2 * (cells + i) + 1),
-                               .activations = kind.activations,
-                               .resets_last = true};
-    Values initial;
-    for (const Value all : first_states)
-      initial.push_back(ops::entry(ops::with_shape(all, {cells, x.dim(1), hidden}, "an initial state"), 0, i));
-    const Value inputs = ops::contract("tbi,gi->tbg", x, parameter(2 * i), parameter(2 * (cells + i)));
-    const Values results =
-        recurrent::run(kind.step, cell, inputs, std::move(initial),
-                       {.lengths = node.optional_input("SequenceLength"), .is_reversed = i % directions == 1});
-    for (size_t state = 0; state < kind.states; ++state)
-      last_states[state].push_back(ops::unsqueeze(results[state], {0}));
-    sides.push_back(results.back());
-    if (std::ssize(sides) == directions) x = ops::concat(std::exchange(sides, {}), 2);
+  std::vector<Values> last_states(first_states.size());
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    std::vector<ops::RecurrentDirection> sides;
+    for (int64_t i = layer * directions; i < (layer + 1) * directions; ++i) {
+      Values initial;
+      for (const Value all : first_states)
+        initial.push_back(ops::entry(ops::with_shape(all, {cells, x.dim(1), hidden}, "an initial state"), 0, i));
+      sides.push_back({.inputs = ops::contract("tbi,gi->tbg", x, parameter(2 * i), parameter(2 * (cells + i))),
+                       .weights = parameter(2 * i + 1),
+                       .bias = parameter(2 * (cells + i) + 1),
+                       .initial = std::move(initial),
+                       .is_reversed = !sides.empty(),
+                       .cell = kind.cell});
+    }
+    const Values results = ops::recurrent_layer(sides, node.optional_input("SequenceLength"));
+    for (size_t state = 0; state < last_states.size(); ++state)
+      last_states[state].push_back(ops::move_axis(results[state], 1, 0));
+    x = ops::merge_trailing_axes(results.back(), 2);
   }
   Values outputs = {x, Value()};
   for (const Values& states : last_states) outputs.push_back(ops::concat(states, 0));

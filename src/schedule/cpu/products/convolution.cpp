@@ -63,7 +63,12 @@ std::vector<WindowAxis> convolution_windows(const Node& node) {
 bool can_skip_padding(Value weights, std::span<const WindowAxis> windows) {
   constexpr double most_taps_inside = 0.88;  // With more, looking would cost what it saves.
   const Tensor known = ops::constant_behind(weights);
-  return share_of_taps_inside(windows) < most_taps_inside && known && is_finite(known);
+  const auto may_be_mostly_padding = [](const WindowAxis& window) {
+    return window.before->bounds.max > 3 && !window.input.integer();
+  };
+  const bool pays =
+      share_of_taps_inside(windows) < most_taps_inside || std::ranges::any_of(windows, may_be_mostly_padding);
+  return pays && known && is_finite(known);
 }
 
 class ConvolutionWriter {

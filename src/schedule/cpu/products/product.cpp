@@ -61,8 +61,10 @@ class ProductWriter {
   /// With so little arithmetic for each weight, only the speed of memory counts. One core reads half as fast again from
   /// several places at once as from one, so a row meets several panels together.
   void write_row_by_row() {
-    const int together =
-        static_cast<int>(std::min<int64_t>({max_thin_panels, max_thin_sums / tile_.vectors, loop::estimate(panels_)}));
+    const int64_t count = loop::estimate(panels_);
+    int together = static_cast<int>(std::min<int64_t>({max_thin_panels, max_thin_sums / tile_.vectors, count}));
+    // The last task makes up its number by repeating a panel, which counts where there are few.
+    if (count < 16 && count % together != 0 && together > 2 && count % (together - 1) == 0) --together;
     Shape tasks = product_.batch;
     tasks.push_back(simplify(loop::ceil_div(panels_, together)));
     spread(kernel_, tasks, depth_ * together * tile_.vectors, [&](const Index& task) {

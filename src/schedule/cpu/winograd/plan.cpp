@@ -122,6 +122,17 @@ loop::Expr PatchAxis::results_from(const loop::Expr& first) const {
   return loop::min(loop::ceil_div(window.output() - first, window.dilation), results);
 }
 
+loop::Expr WinogradPlan::suits_the_sizes() const {
+  constexpr int64_t widest_harmless_dilation = 2;
+  loop::Expr suits = true;
+  for (const PatchAxis& axis : axes) {
+    const Dim size = loop::simplify(axis.window.output());
+    if (axis.window.dilation <= widest_harmless_dilation || axis.taps() == 1 || size.integer()) continue;
+    suits = suits && size >= 3 * axis.window.dilation && 2 * axis.results * axis.patches() <= 3 * size;
+  }
+  return loop::simplify(suits);
+}
+
 std::vector<WinogradPlan> WinogradPlan::candidates(const Node& convolution, const Target& target) {
   const std::optional<WinogradPlan> smallest = plan_of_single_results(convolution, target);
   if (!smallest) return {};

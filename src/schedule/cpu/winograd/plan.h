@@ -41,6 +41,9 @@ struct WinogradPlan {
   int64_t plane_channels() const { return channels / plane_taps(); }
   Shape patch_grid() const { return {batch, planes.output(), axes[0].patches(), axes[1].patches()}; }
 
+  /// The plan was chosen for the typical sizes. At others, the patches of a wide dilation may lie mostly on padding.
+  loop::Expr suits_the_sizes() const;
+
   /// The plans that beat direct convolution once their transforms and larger weights are counted, the fastest first.
   static std::vector<WinogradPlan> candidates(const Node& convolution, const Target& target);
   /// The weights, transformed, as panels for one matrix product at each point.

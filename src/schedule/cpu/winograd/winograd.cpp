@@ -314,7 +314,11 @@ Generator::Write plan_winograd(const KernelWriter& kernel) {
   if (!weights || ops::FactorTypes::of(node)) return nullptr;
   const std::optional<CheckedPlan> checked = first_to_suit(WinogradPlan::candidates(node, kernel.target), weights);
   if (!checked) return nullptr;
-  return [checked](KernelWriter& writer) { WinogradWriter(writer, *checked).write(); };
+  return [checked](KernelWriter& writer) {
+    writer.code.when(
+        checked->plan.suits_the_sizes(), [&] { WinogradWriter(writer, *checked).write(); },
+        [&] { convolution_generator.plan(writer)(writer); });
+  };
 }
 
 }  // namespace
