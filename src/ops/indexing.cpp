@@ -39,16 +39,17 @@ void require_elementwise_indices(Inference& inference, const TensorType& x, cons
 TensorType CheckIndices::infer(Inference& inference, const TensorType& indices) const {
   if (!size.defined()) throw model_error("it needs a size");
   inference.require_dtype(indices, DType::I64, "the indices");
-  return indices;
+  return only_tests ? TensorType{DType::I64, {}} : indices;
 }
 
 void CheckIndices::emit(ProcedureWriter& writer, const Stored& result, const Operand& indices) const {
   loop::Builder& code = writer.code;
-  writer.for_each(result.shape, {}, [&](const Index& at) {
+  if (only_tests) writer.for_each({int64_t{1}}, {}, [&](const Index&) { code.store(result.buffer(), 0, int64_t{0}); });
+  writer.for_each(indices.shape, {}, [&](const Index& at) {
     const Expr index = code.let("index", indices(at));
     code.check(is_valid(index, size), ErrorKind::Input, "the index {} is out of range for an axis of size {}",
                {index, size});
-    code.store(result.buffer(), result.offset(at), from_start(index, size));
+    if (!only_tests) code.store(result.buffer(), result.offset(at), from_start(index, size));
   });
 }
 
@@ -125,6 +126,15 @@ Value check_indices(Value indices, const Dim& size) {
   std::vector<Dim> positions;
   for (const Dim& index : *indices.contents()) positions.push_back(from_start(index, size));
   return from_contents(indices.builder(), DType::I64, std::move(positions), *fixed_sizes(indices.shape()));
+}
+
+Value check_element_indices(Value indices, const Dim& size) {
+  if (indices.contents() || !is_integer(indices.dtype())) return check_indices(indices, size);
+  const Value wide = cast(indices, DType::I64);
+  // A negative index has all ones above its sign.
+  const Value from_end =
+      elementwise(loop::Operation::ShiftRight, {wide, scalar_like(wide, 63)}) & size_value(wide.builder(), size);
+  return wide + from_end + add_node(CheckIndices{size, true}, {wide});
 }
 
 Value gather(Value x, Value indices, int64_t axis) {

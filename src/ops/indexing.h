@@ -10,7 +10,9 @@ namespace ferrule::ops {
 struct CheckIndices {
   static constexpr std::string_view name = "check_indices";
   Dim size;
-  static constexpr auto fields = std::tuple{field("size", &CheckIndices::size)};
+  bool only_tests = false;  ///< If so the result is a scalar 0, for what reads the indices to wait on.
+  static constexpr auto fields =
+      std::tuple{field("size", &CheckIndices::size), field("only_tests", &CheckIndices::only_tests)};
 
   TensorType infer(Inference& inference, const TensorType& indices) const;
   void emit(ProcedureWriter& writer, const Stored& result, const Operand& indices) const;
@@ -57,6 +59,8 @@ struct Scatter {
 
 /// Indices of any integer type as int64 in [0, size). Those from a user's model or data always come through here.
 Value check_indices(Value indices, const Dim& size);
+/// The same for an index to each element that is moved. So many are not worth storing again.
+Value check_element_indices(Value indices, const Dim& size);
 
 // These take indices that are checked already, or in range by construction. A negative axis counts from the end.
 Value gather(Value x, Value indices, int64_t axis);

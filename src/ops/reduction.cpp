@@ -51,10 +51,17 @@ void Scan::emit(ProcedureWriter& writer, const Stored& result, const Operand& x)
     const Expr total = code.local("total", identity_element(combine, accumulator(x.dtype)));
     code.repeat("k", x.shape[axis], [&](const Expr& k) {
       at[axis] = k;
-      code.assign(total, loop::apply(combine, {total, loop::cast(total.dtype(), x(at))}));
-      code.store(result.buffer(), result.offset(at), loop::cast(x.dtype, total));
+      const Index element = visited(at, x.shape);
+      const Expr next = code.let("next", loop::apply(combine, {total, loop::cast(total.dtype(), x(element))}));
+      code.store(result.buffer(), result.offset(element), loop::cast(x.dtype, exclusive ? total : next));
+      code.assign(total, next);
     });
   });
+}
+
+Index Scan::visited(Index at, const Shape& shape) const {
+  if (reverse) at[axis] = shape[axis] - 1 - at[axis];
+  return at;
 }
 
 TensorType LogScan::infer(Inference&, const TensorType& x) const {
@@ -100,8 +107,8 @@ Value reduce_mean(Value x, Axes axes) {
   return cast(reduce_sum(cast(x, wide), std::move(axes)) / count, x.dtype());
 }
 
-Value scan(loop::Operation combine, Value x, int64_t axis) {
-  return add_node(Scan{combine, normalise_axis(axis, x.rank())}, {x});
+Value scan(loop::Operation combine, Value x, int64_t axis, bool exclusive, bool reverse) {
+  return add_node(Scan{combine, normalise_axis(axis, x.rank()), exclusive, reverse}, {x});
 }
 
 Value log_scan(Value x, int64_t axis) { return add_node(LogScan{normalise_axis(axis, x.rank())}, {x}); }

@@ -25,10 +25,15 @@ struct Scan {
   static constexpr std::string_view name = "scan";
   loop::Operation combine = loop::Operation::Add;
   int64_t axis = 0;
-  static constexpr auto fields = std::tuple{field("combine", &Scan::combine), field("axis", &Scan::axis)};
+  bool exclusive = false;  ///< Whether an element is left out of its own result.
+  bool reverse = false;
+  static constexpr auto fields = std::tuple{field("combine", &Scan::combine), field("axis", &Scan::axis),
+                                            field("exclusive", &Scan::exclusive), field("reverse", &Scan::reverse)};
 
   TensorType infer(Inference& inference, const TensorType& x) const;
   void emit(ProcedureWriter& writer, const Stored& result, const Operand& x) const;
+  /// The element that the scan comes to after `at[axis]` others.
+  Index visited(Index at, const Shape& shape) const;
   static DType accumulator(DType dtype) { return is_float(dtype) ? DType::F64 : dtype; }
 };
 
@@ -48,7 +53,7 @@ inline Value reduce_sum(Value x, Axes axes) { return reduce(loop::Operation::Add
 inline Value reduce_max(Value x, Axes axes) { return reduce(loop::Operation::Max, x, std::move(axes)); }
 inline Value reduce_min(Value x, Axes axes) { return reduce(loop::Operation::Min, x, std::move(axes)); }
 Value reduce_mean(Value x, Axes axes);
-Value scan(loop::Operation combine, Value x, int64_t axis);
+Value scan(loop::Operation combine, Value x, int64_t axis, bool exclusive = false, bool reverse = false);
 Value log_scan(Value x, int64_t axis);
 
 }  // namespace ferrule::ops

@@ -66,6 +66,7 @@ void ExprEmitter::in_loop(BasicBlock before, FunctionRef<void()> body) {
 
 Value ExprEmitter::emit_here(const Expr& expr) {
   if (expr.operation() == DotProduct && !has_dot_instruction(ir_.target(), expr)) return emit(expand_dot_product(expr));
+  if (has_scaling_instruction(ir_.target(), expr)) return emit_exp(ir_, *this, expr);
   const Expr simpler = loop::expand(expr, ir_.has_half_conversion());
   return simpler.defined() ? emit(simpler) : emit_node(expr);
 }

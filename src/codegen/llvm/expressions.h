@@ -62,6 +62,10 @@ class ExprEmitter {
   std::vector<loop::Expr> emitted_;  ///< The keys of `values_`, in order.
 };
 
+/// Whether the node is an exponential that the target can finish with one instruction, as `emit_exp` does.
+bool has_scaling_instruction(const Target& target, const loop::Expr& node);
+Value emit_exp(const Ir& ir, ExprEmitter& expressions, const loop::Expr& node);
+
 Value emit_load(const Ir& ir, ExprEmitter& expressions, const loop::Expr& load);
 void emit_store(const Ir& ir, ExprEmitter& expressions, const loop::Store& store);
 

@@ -244,18 +244,4 @@ Value position_of(loop::Operation extreme, Value x, int64_t axis, bool last) {
   return ops::require(position, x.dim(axis) > 0 || product(position.shape()) == 0, "axis {} is empty", {axis});
 }
 
-Value cumulative(loop::Operation combine, double neutral, Value x, int64_t axis, bool exclusive, bool reverse) {
-  axis = normalise_axis(axis, x.rank());
-  if (reverse) x = flipped(x, axis);
-  if (exclusive) {
-    Shape before(x.rank(), 0);
-    Shape after = before;
-    before[axis] = 1;
-    after[axis] = -1;
-    x = ops::pad(x, std::move(before), std::move(after), ops::scalar_like(x, neutral));
-  }
-  x = ops::scan(combine, x, axis);
-  return reverse ? flipped(x, axis) : x;
-}
-
 }  // namespace ferrule::idioms

@@ -43,8 +43,6 @@ Values top_k(Value x, const Dim& k, int64_t axis, bool largest);
 Values unique(Value x, int64_t axis, bool sorted);
 /// Where the first or `last` Min or Max lies on an axis, which stays with size 1. A NaN counts as the extreme.
 Value position_of(loop::Operation extreme, Value x, int64_t axis, bool last = false);
-/// A scan. An `exclusive` one starts with `neutral`, and a `reverse` one runs from the end.
-Value cumulative(loop::Operation combine, double neutral, Value x, int64_t axis, bool exclusive, bool reverse);
 
 Value einsum(const std::string& equation, const Values& operands);
 

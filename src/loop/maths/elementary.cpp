@@ -232,6 +232,12 @@ Expr sigmoid_from_exp(const Expr& x, const Expr& decay) { return select(x < 0.0,
 
 namespace float32 {
 
+ExpParts::ExpParts(const Expr& x) : is_not_zero(!(x < -104.0)) {
+  const Expr bounded = min(x, 90.0);
+  power = Nearest(bounded, log2e, 2 * 127).real;
+  fraction = exp_of_remainder(bounded, power);
+}
+
 Expr exp(const Expr& x) { return scaled_exp(x, 1); }
 
 Expr log(const Expr& x) {

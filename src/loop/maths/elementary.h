@@ -14,6 +14,15 @@ Expr sigmoid_from_exp(const Expr& x, const Expr& decay);
 /// signed zeros.
 namespace float32 {
 
+/// For a processor that scales by a power of two: exp(x) is fraction * 2^power, or else zero. The bits are `exp`'s.
+struct ExpParts {
+  Expr fraction;
+  Expr power;
+  Expr is_not_zero;
+
+  explicit ExpParts(const Expr& x);
+};
+
 Expr exp(const Expr& x);
 Expr log(const Expr& x);
 Expr erf(const Expr& x);

@@ -1,5 +1,6 @@
 #include "ops/nn/resize.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/define_op.h"
@@ -176,7 +177,11 @@ Value Resize::decompose(Value x, Value scales, Value region) const {
                      : bits_of(x.dtype()) > 16 ? DType::F64
                                                : DType::F32;
   Value y = mode == "nearest" ? x : cast(x, real);
-  for (int64_t i = 0; i < std::ssize(axes); ++i) y = AxisResampler(*this, x, i, scales, region)(y);
+  // The last axis is read element by element, so it is resampled while the tensor is at its smallest.
+  Axes order = all_axes(std::ssize(axes));
+  if (!axes.empty() && loop::estimate(sizes[0]) > loop::estimate(x.dim(axes[0])) && !region)
+    std::ranges::reverse(order);
+  for (const int64_t i : order) y = AxisResampler(*this, x, i, scales, region)(y);
   return cast(is_float(x.dtype()) || mode == "nearest" ? y : round(y), x.dtype());
 }
 

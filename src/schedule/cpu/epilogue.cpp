@@ -24,6 +24,10 @@ Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
 
 int64_t Epilogue::cycles() const { return cycles_of(value_); }
 
+bool Epilogue::can_merge(const Expr& outer, const Expr& inner, const Dim& inner_extent) const {
+  return can_merge_axes(value_, outer, inner, inner_extent) && can_merge_axes(destination_, outer, inner, inner_extent);
+}
+
 loop::Substitution Epilogue::bind(const Axes& axes, const Index& positions) const {
   loop::Substitution bound;
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -42,9 +46,7 @@ loop::Substitution Epilogue::bind(const Axes& axes, const Expr& position) const 
   }
   const auto [known, is_new] = can_merge_.emplace(axes, true);
   for (size_t i = 0; is_new && i + 1 < variables.size(); ++i) {
-    const Dim inner = product(std::span(extents).subspan(i + 1));
-    known->second &= can_merge_axes(value_, variables[i], variables.back(), inner) &&
-                     can_merge_axes(destination_, variables[i], variables.back(), inner);
+    known->second &= can_merge(variables[i], variables.back(), product(std::span(extents).subspan(i + 1)));
   }
 
   Index values(variables.size(), int64_t{0});

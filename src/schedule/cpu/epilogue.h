@@ -16,6 +16,8 @@ class Epilogue {
   const Formula& formula() const { return formula_; }
   int64_t cycles() const;
 
+  /// As `can_merge_axes`, for two of the variables.
+  bool can_merge(const loop::Expr& outer, const loop::Expr& inner, const Dim& inner_extent) const;
   /// Gives values to the variables of some axes.
   loop::Substitution bind(const Axes& axes, const Index& positions) const;
   /// The same from their row-major position, with no division where they can be merged.

@@ -23,7 +23,7 @@ constexpr int64_t columns_in_task = 1024;
 
 bool checks_many_indices(const KernelWriter& kernel) {
   return kernel.stage.root().op.as<ops::CheckIndices>() != nullptr &&
-         product(kernel.result.shape)->bounds.max >= least_indices_for_vectors;
+         product(kernel.stage.root().inputs[0].shape())->bounds.max >= least_indices_for_vectors;
 }
 
 /// The vectors only note that some index is bad. The operator's own loop then reports the first, whatever the threads.
@@ -34,11 +34,12 @@ void write_index_check(KernelWriter& kernel) {
   const std::vector<Operand> indices = kernel.operands(node);
   const loop::Buffer has_failed = code.stack_buffer("has_failed", DType::I32, 1);
   code.store(has_failed, int64_t{0}, 0);
+  if (check.only_tests) code.store(kernel.result.buffer(), int64_t{0}, int64_t{0});
 
-  const LoopNest nest(kernel.result, indices[0], {});
+  const LoopNest nest({indices[0], kernel.result.pointer}, indices[0], {});
   spread_vectors(kernel, nest, [&](const Binding& binding) {
     const Expr index = code.let("index", vectorise(nest.value, binding));
-    store_vector(code, nest.place, binding, check.position_of(index));
+    if (!check.only_tests) store_vector(code, nest.place, binding, check.position_of(index));
     const Expr& mask = binding.lanes.mask;
     const Expr is_bad = loop::cast(DType::I32, mask.defined() ? mask && !check.accepts(index) : !check.accepts(index));
     const Expr any = is_bad.lanes() == 1 ? is_bad : loop::combine_lanes(loop::Operation::MaxLanes, is_bad);

@@ -109,7 +109,9 @@ bool prefers_vectors_of_results(const ReductionNest& nest, int lanes) {
   const bool is_contiguous = is_contiguous_along(nest.formula.term, nest.variables.back());
   if (nest.moves_a_window(nest.variables.back()) && !is_contiguous) return false;
   if (nest.reduced.empty() || !is_contiguous_along(nest.formula.term, nest.reduced.back().variable)) return true;
-  return is_contiguous && lanes_along(nest.extents.back(), lanes) > 1;
+  // Rows too short for a vector of their own are read side by side, from a few whole vectors.
+  const bool has_short_rows = size_of(nest.reduced)->bounds.max < 4;
+  return (is_contiguous || has_short_rows) && lanes_along(nest.extents.back(), lanes) > 1;
 }
 
 /// A convolution with few features is summed along its channels, which its constant weights should then end with too.

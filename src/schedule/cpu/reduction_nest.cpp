@@ -25,6 +25,40 @@ ReductionNest::ReductionNest(KernelWriter& kernel)
       cycles *= std::max<int64_t>(loop::estimate(axis.extent()), 1);
     }
   }
+  merge_result_axes();
+  merge_reduced_axes();
+}
+
+void ReductionNest::merge_result_axes() {
+  while (variables.size() > 1) {
+    const Expr outer = variables.end()[-2];
+    const Expr& inner = variables.back();
+    const bool merges = !moves_a_window(outer) && !moves_a_window(inner) &&
+                        can_merge_axes(formula.term, outer, inner, extents.back()) &&
+                        epilogue.can_merge(outer, inner, extents.back());
+    if (!merges) return;
+    skipped_.emplace_back(outer, int64_t{0});
+    extents.back() = loop::simplify(extents.end()[-2] * extents.back());
+    variables.erase(variables.end() - 2);
+    extents.erase(extents.end() - 2);
+  }
+}
+
+void ReductionNest::merge_reduced_axes() {
+  const auto is_whole = [](const ReductionAxis& axis) {
+    return axis.begin.is(0) && loop::same(axis.end, axis.extent());
+  };
+  while (reduced.size() > 1) {
+    const ReductionAxis outer = reduced.end()[-2];
+    const ReductionAxis inner = reduced.back();
+    if (!is_whole(outer) || !is_whole(inner) ||
+        !can_merge_axes(formula.term, outer.variable, inner.variable, inner.extent()))
+      return;
+    reduced.pop_back();
+    reduced.back() = ReductionAxis::over(loop::simplify(outer.extent() * inner.extent()));
+    formula.term =
+        loop::substitute(formula.term, {{outer.variable, int64_t{0}}, {inner.variable, reduced.back().variable}});
+  }
 }
 
 bool ReductionNest::moves_a_window(const Expr& variable) const {

@@ -6,13 +6,13 @@
 
 namespace ferrule::cpu {
 
-/// The loops of a group's reduction, without those of length 1.
+/// The loops of a group's reduction, without those of length 1. Last axes that all loads walk evenly are one loop.
 struct ReductionNest {
   explicit ReductionNest(KernelWriter& kernel);
 
   loop::Builder& code;
   const Epilogue epilogue;
-  const Formula& formula;
+  Formula formula;
 
   // The axes of the result.
   Index variables;
@@ -30,6 +30,9 @@ struct ReductionNest {
                  FunctionRef<void(const loop::Substitution&)> body) const;
 
  private:
+  void merge_result_axes();
+  void merge_reduced_axes();
+
   loop::Substitution skipped_;
 };
 

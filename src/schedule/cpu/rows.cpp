@@ -21,6 +21,7 @@ using loop::Expr;
 
 // Each reduction may keep a row, of any element type.
 constexpr int64_t widest_in_floats = 2;
+constexpr int64_t long_row = 4096;
 
 bool is_reduce(const Node* node) { return node->op.as<ops::Reduce>() != nullptr; }
 
@@ -43,7 +44,7 @@ Dim room_for_row(const KernelWriter& kernel, const Stage& stage) {
 
 class RowWriter {
  public:
-  RowWriter(KernelWriter& kernel, const Stage& stage, Index row, loop::Buffer room)
+  RowWriter(KernelWriter& kernel, const Stage& stage, Index row, loop::Buffer room, loop::Buffer result = {})
       : kernel_(kernel),
         code_(kernel.code),
         stage_(stage),
@@ -52,7 +53,8 @@ class RowWriter {
         lanes_(lanes_along(length_, kernel.lanes())),
         column_(loop::index_variable("column", length_)),
         at_(std::move(row)),
-        room_(std::move(room)) {
+        room_(std::move(room)),
+        spare_result_(std::move(result)) {
     at_.push_back(column_);
   }
 
@@ -72,6 +74,7 @@ class RowWriter {
   struct Terms {
     Expr value;
     loop::Buffer kept;
+    bool is_in_result = false;
   };
 
   /// `first`, and the next reduction too if that need not wait for it, as the two sums of a variance need not.
@@ -90,10 +93,12 @@ class RowWriter {
   Terms terms_of(Value input) {
     const Expr value = kernel_.operand(input)(at_);
     if (!kernel_.computes(input) || input.uses() == 1 || !is_worth_keeping(value)) return {value};
-    const loop::Buffer kept{code_.let("kept", room_.pointer), input.dtype()};
-    room_ = room_.advanced(widest_in_floats * padded_length(kernel_, value_));
+    const bool fits_result = spare_result_.pointer.defined() && spare_result_.dtype == input.dtype();
+    const loop::Buffer kept{code_.let("kept", (fits_result ? std::exchange(spare_result_, {}) : room_).pointer),
+                            input.dtype()};
+    if (!fits_result) room_ = room_.advanced(widest_in_floats * padded_length(kernel_, value_));
     kernel_.define(input, [kept](const Index& at) { return kept[at.back()]; });
-    return {value, kept};
+    return {value, kept, fits_result};
   }
 
   void walk(const std::vector<const Node*>& reductions) {
@@ -110,7 +115,7 @@ class RowWriter {
       Expr elements = vectorise(terms[i].value, {{}, column_, vector});
       if (terms[i].kept.pointer.defined()) {
         elements = code_.let("term", elements);
-        code_.store(terms[i].kept, vector.positions(), elements);
+        code_.store(terms[i].kept, vector.positions(), elements, terms[i].is_in_result ? vector.mask : Expr());
       }
       return loop::cast(combiners[i].dtype, elements);
     });
@@ -126,7 +131,8 @@ class RowWriter {
   const int lanes_;
   const Expr column_;
   Index at_;
-  loop::Buffer room_;  // What is still free of it.
+  loop::Buffer room_;          // What is still free of it.
+  loop::Buffer spare_result_;  // The row of the result, if terms may wait there and none do yet.
   std::map<const Node*, Expr> totals_;
 };
 
@@ -136,7 +142,10 @@ void write_rows(KernelWriter& kernel) {
   spread(kernel, {shape.begin(), shape.end() - 1}, cycles, [&](const Index& row) {
     Index start = row;
     start.emplace_back(int64_t{0});
-    RowWriter(kernel, kernel.stage, row, kernel.scratch(DType::F32, room_for_row(kernel, kernel.stage)))
+    // A second copy of a long row would crowd the first out of the cache.
+    const bool is_long = loop::estimate(shape.back()) >= long_row;
+    const loop::Buffer spare = is_long ? kernel.result.buffer().advanced(kernel.result.offset(start)) : loop::Buffer();
+    RowWriter(kernel, kernel.stage, row, kernel.scratch(DType::F32, room_for_row(kernel, kernel.stage)), spare)
         .write([&](const Lanes& vector, const Expr& elements) {
           kernel.code.store(kernel.result.buffer(), vector.positions(kernel.result.offset(start)), elements,
                             vector.mask);

@@ -1,6 +1,7 @@
 // Running sums and their like, with vectors along whichever axis is contiguous.
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "loop/simplify.h"
@@ -26,8 +27,8 @@ class ScanWriter {
         shape_(kernel.result.shape),
         at_(index_variables(shape_)),
         identity_(identity_element(scan_.combine, ops::Scan::accumulator(kernel.result.dtype))),
-        term_(loop::cast(identity_.dtype(), kernel.operands(kernel.stage.root())[0](at_))),
-        place_(kernel.result(at_)) {}
+        term_(loop::cast(identity_.dtype(), kernel.operands(kernel.stage.root())[0](scan_.visited(at_, shape_)))),
+        place_(kernel.result(scan_.visited(at_, shape_))) {}
 
   void write() {
     int64_t last = std::ssize(shape_) - 1;
@@ -63,6 +64,14 @@ class ScanWriter {
     return code_.let("prefix", vector);
   }
 
+  Expr moved_up(const Expr& vector) const {
+    const int lanes = vector.lanes();
+    if (lanes == 1) return identity_;
+    std::vector<int> order(lanes);
+    std::iota(order.begin(), order.end(), lanes - 1);
+    return loop::shuffle({loop::splat(identity_, lanes), vector}, std::move(order));
+  }
+
   /// One line at a time, a vector of its elements in each step.
   void write_along() {
     const Dim& length = shape_[scan_.axis];
@@ -75,7 +84,7 @@ class ScanWriter {
       for_each_vector(code_, 0, length, lanes, [&](const Lanes& vector) {
         const Binding binding{bind(line), at_[scan_.axis], vector};
         const Expr prefix = scan_of_lanes(vectorise(term_, binding));
-        store(binding, combined(total, prefix));
+        store(binding, combined(total, scan_.exclusive ? moved_up(prefix) : prefix));
         code_.assign(total, combined(total, loop::shuffle({prefix}, std::vector(lanes, lanes - 1))));
       });
     });
@@ -107,9 +116,10 @@ class ScanWriter {
         if (!length.is(1)) values.emplace_back(at_[scan_.axis], k);
         for_each_vector(code_, 0, count, lanes, [&](const Lanes& vector) {
           const Binding binding{values, column, {begin + vector.first, lanes, vector.mask}};
-          const Expr total = code_.let("total", combined(totals[vector.positions()], vectorise(term_, binding)));
+          const Expr before = code_.let("before", totals[vector.positions()]);
+          const Expr total = code_.let("total", combined(before, vectorise(term_, binding)));
           code_.store(totals, vector.positions(), total);
-          store(binding, total);
+          store(binding, scan_.exclusive ? before : total);
         });
       });
     });

@@ -20,7 +20,7 @@ Value convert_gather(const NodeContext& node) {
 Value convert_gather_elements(const NodeContext& node) {
   const Value x = node.input(0);
   const int64_t axis = node.integer("axis", 0);
-  return ops::gather_elements(x, ops::check_indices(node.input(1), x.dim(axis)), axis);
+  return ops::gather_elements(x, ops::check_element_indices(node.input(1), x.dim(axis)), axis);
 }
 
 /// Their length decides a rank, so it must be known.
@@ -41,7 +41,8 @@ std::string reduction_of(const NodeContext& node) {
 Value convert_scatter_elements(const NodeContext& node) {
   const Value x = node.input(0);
   const int64_t axis = node.integer("axis", 0);
-  return idioms::scatter(x, ops::check_indices(node.input(1), x.dim(axis)), node.input(2), axis, reduction_of(node));
+  return idioms::scatter(x, ops::check_element_indices(node.input(1), x.dim(axis)), node.input(2), axis,
+                         reduction_of(node));
 }
 
 Value convert_scatter_nd(const NodeContext& node) {

@@ -47,11 +47,11 @@ Converter position_of(Operation extreme) {
   };
 }
 
-Converter cumulative(Operation combine, double neutral) {
+Converter cumulative(Operation combine) {
   return [=](const NodeContext& node) {
     const Value x = node.input(0);
     const int64_t axis = normalise_axis(node.known_integers(as_scalar(node.input(1)), "the axis").front(), x.rank());
-    return idioms::cumulative(combine, neutral, x, axis, node.flag("exclusive"), node.flag("reverse"));
+    return ops::scan(combine, x, axis, node.flag("exclusive"), node.flag("reverse"));
   };
 }
 
@@ -62,8 +62,8 @@ Value convert_log_cum_sum_exp(const NodeContext& node) { return ops::log_scan(no
 void add_reduction_converters(ConverterTable& table) {
   table.add("ArgMax", 1, position_of(Operation::Max));
   table.add("ArgMin", 1, position_of(Operation::Min));
-  table.add("CumProd", 26, cumulative(Operation::Mul, 1));
-  table.add("CumSum", 11, cumulative(Operation::Add, 0));
+  table.add("CumProd", 26, cumulative(Operation::Mul));
+  table.add("CumSum", 11, cumulative(Operation::Add));
   table.add("LogCumSumExp", 29, convert_log_cum_sum_exp);
   table.add("ReduceL1", 1, reduction(reduce_l1));
   table.add("ReduceL2", 1, reduction(reduce_l2));

@@ -77,13 +77,12 @@ Convert position_of(loop::Operation extreme) {
 
 Value convert_cumsum(const NodeContext& node) {
   const Value x = node.flag("flatten") ? ops::reshape(node.input(), {product(node.input().shape())}) : node.input();
-  return idioms::cumulative(loop::Operation::Add, 0, x, node.integer("axis", -1), node.flag("exclusive"),
-                            node.flag("reverse"));
+  return ops::scan(loop::Operation::Add, x, node.integer("axis", -1), node.flag("exclusive"), node.flag("reverse"));
 }
 
 Value convert_cumprod(const NodeContext& node) {
-  return idioms::cumulative(loop::Operation::Mul, 1, node.input(), node.integer("dim"), node.flag("exclusive"),
-                            node.flag("reverse"));
+  return ops::scan(loop::Operation::Mul, node.input(), node.integer("dim"), node.flag("exclusive"),
+                   node.flag("reverse"));
 }
 
 }  // namespace
