@@ -137,7 +137,7 @@ def test_a_weight_can_be_read_on_both_sides():
     assert agree(text, (normal(300),), w=normal(300)) == ["elementwise", "elementwise on host"]
 
 
-@pytest.mark.parametrize(("dtype", "body"), [("f64", "exp(x)"), ("f32", "trunc_mod(x, f32(0.3))")])
+@pytest.mark.parametrize(("dtype", "body"), [("f64", "sin(x)"), ("f32", "trunc_mod(x, f32(0.3))")])
 def test_what_needs_the_c_library_runs_on_the_host(dtype, body):
     check(f"x: {dtype}[n]", body, "elementwise on host", n=[300])
 

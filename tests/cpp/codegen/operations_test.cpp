@@ -106,6 +106,10 @@ bool acceptable(Operation operation, std::span<const Scalar> operands, Scalar ac
   }
   if (identical(actual, expected)) return true;
   if (operation == Min || operation == Max) return actual.real() == 0 && expected.real() == 0;  // Either zero will do.
+  // These are polynomials in float64 too, so their last place need not be the C library's.
+  if (dtype == DType::F64 && (operation == Exp || operation == Log || operation == Tanh || operation == Sigmoid)) {
+    return std::isfinite(expected.real()) && std::abs(static_cast<int64_t>(actual.bits() - expected.bits())) <= 2;
+  }
   if (!is_transcendental(operation) || !is_float(dtype) || dtype == DType::F64) return false;
 
   // These are computed in float32 to within four units in the last place, and then rounded to the element type.

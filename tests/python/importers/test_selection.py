@@ -1,4 +1,4 @@
-"""TopK and NonMaxSuppression select their best elements without a full sort, on rows of any order and on any threads."""
+"""TopK and NonMaxSuppression select their best elements with no full sort, on rows of any order and on any threads."""
 
 import numpy as np
 import pytest
@@ -128,3 +128,19 @@ def test_a_timeout_and_a_memory_limit_stop_the_threads_of_a_suppression():
     assert len(model.run(feed | {"x2": np.array([2])})["y"]) == 8
     with pytest.raises(ferrule.ResourceError, match="NonMaxSuppression"):
         ferrule.load(suppression(), threads=3, memory_limit=1 << 20).run(feed)
+
+
+@pytest.mark.parametrize("centres", [0, 1])
+@pytest.mark.parametrize("odd", [None, 1e30, -40.0])
+def test_suppression_that_keeps_thousands_of_boxes(centres, odd):
+    """The classes lie side by side, as torchvision moves them. An odd box is far away, or inside out."""
+    source = suppression(center_point_box=centres)
+    boxes = some_boxes(1, 6000, centres)
+    boxes[..., : 2 if centres else 4] += 120 * random.integers(0, 40, (1, 6000, 1))
+    boxes[0, 7] = [0, 0, 5000, 5000]
+    if odd is not None:
+        boxes[0, 9, [1, 3] if odd > 0 else 3] = odd
+    arrays = boxes, floats(random.random((1, 2, 6000))), np.array([10**6]), floats([0.3]), floats([0])
+    expected = onnx_runtime(source)({f"x{i}": x for i, x in enumerate(arrays)})[0]
+    assert len(expected) > 2000
+    np.testing.assert_array_equal(on_any_threads(source)(*arrays)[0], expected, strict=True)

@@ -282,3 +282,73 @@ def test_winograd_can_be_switched_off():
     x = sample((1, 28, 28, 32), np.dtype(np.float32))
     x[0, 10, 10, 0] = np.nan
     assert np.isnan(direct.run({"x": x})["y"]).sum() == 3 * 3 * 32
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize("equation", ["ab,bc->ac", "ba,cb->ac"])
+@pytest.mark.parametrize("dtype", ["f64", "i32", "i64", "u32"])
+def test_matmul_of_wide_types(dtype, equation, is_constant):
+    x, w = ("m, 37", (37, 43)) if equation[0] == "a" else ("37, m", (43, 37))
+    parameters = f"x: {dtype}[{x}]" + ("" if is_constant else f", w: {dtype}{list(w)}")
+    right = constant(*w, dtype=dtype) if is_constant else "w"
+    check(parameters, f'matmul(x, {right}, "{equation}")', "matmul" if dtype == "f64" else "integer_matmul", m=EDGES)
+
+
+def test_float64_contraction_over_several_axes():
+    check("x: f64[5, m, 7], w: f64[5, 7, 19]", 'matmul(x, w, "bac,bcd->ad")', "matmul", m=[1, 2, 13])
+
+
+@pytest.mark.parametrize(
+    ("weights", "settings"),
+    [
+        ((32, 32, 3, 3, 3), {"before": 1, "after": 1}),
+        ((35, 16, 2, 3, 3), {"strides": [2, 1, 1], "dilations": [2, 1, 1], "before": [2, 0, 1]}),
+        ((43, 37, 1, 3, 3), {"before": [0, 1, 1], "after": [0, 1, 1]}),
+        ((64, 67, 5, 1, 1), {"before": [2, 0, 0], "after": [2, 0, 0]}),
+        ((48, 33, 3, 3, 1), {"strides": [1, 1, 2], "before": 1}),
+    ],
+    ids=str,
+)
+def test_winograd_on_volumes(weights, settings):
+    body = convolve("x", f"{constant(*weights)}, {constant(weights[0])}", 3, **settings)
+    typical = {"x": (None, *[(1, 24, 100)] * 3, None)}
+    check_winograd(f"x: f32[n, d, h, w, {weights[1]}]", body, shapes=typical, **SPACES)
+
+
+def test_winograd_keeps_nan_and_infinity_to_their_windows_in_a_volume():
+    body = convolve("x", constant(32, 32, 3, 3, 3), 3, before=1, after=1)
+    check_winograd("x: f32[1, 6, 16, 16, 32]", body, make=with_specials)
+
+
+def test_a_wide_dilation_on_large_and_small_images():
+    body = convolve("x", constant(32, 32, 3, 3), 2, dilations=6, before=6, after=6)
+    typical = {"x": (1, (1, 96, 200), (1, 96, 200), 32)}
+    check_winograd("x: f32[1, h, w, 32]", body, shapes=typical, h=[1, 7, 48, 25], w=[1, 13, 47, 48])
+
+
+@pytest.mark.parametrize("first_weight", ["f32(1)", "f32(inf)"])
+def test_taps_that_read_only_padding(first_weight):
+    scale = f"concat(reshape({first_weight}, [1, 1, 1, 1]), f32[18, 1, 1, 1](1), 0)"
+    body = convolve("x", f"mul({constant(19, 16, 3, 3)}, {scale})", 2, dilations=9, before=9, after=9)
+    model = ferrule.load(program("x: f32[2, 11, 5, 16]", body))
+    x = sample([2, 11, 5, 16], np.dtype("f4"))
+    expected = ferrule.load(program("x: f32[2, 11, 5, 16]", body), passes=[]).run({"x": x})["y"]
+    assert kinds_of(model) == ["convolution"]
+    np.testing.assert_allclose(model.run({"x": x})["y"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("weights", "settings"),
+    [
+        ((3, 32, 9, 9), {"before": 4, "after": 4}),
+        ((2, 40, 3, 3), {"dilations": [2, 3], "before": [1, 3], "after": 2}),
+        ((3, 33, 2, 5), {"strides": [2, 1], "after": 2}),
+        ((2, 64, 7), {"before": 3}),
+    ],
+    ids=str,
+)
+def test_convolution_to_a_few_features(weights, settings):
+    axes = len(weights) - 2
+    body = convolve("x", f"{constant(*weights)}, {constant(weights[0])}", axes, **settings)
+    parameters = f"x: f32[n, {', '.join('hw'[-axes:])}, {weights[1]}]"
+    check(parameters, body, "convolution elementwise", make=with_specials, **SPACES)

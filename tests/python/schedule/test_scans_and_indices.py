@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from kernel_check import check, fenced, kinds_of, program, sample, with_specials
+from one_node import Fed, normal, one_node, onnx_runtime
 from onnx import helper
 
 import ferrule
@@ -92,3 +93,23 @@ def test_scatter_keeps_the_order_of_repeated_updates(dtype, combine, indices, ax
     parameters = f"x: {dtype}[41, 34, d], i: i64[{indices}], u: {dtype}[a, b, c]"
     body = f'scatter(x, broadcast(i, [a, b, c]), u, {axis}, "{combine}")'
     check(parameters, body, "scatter", d=[size + 1 for size in BOX["c"]], **BOX)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(True, False), (False, True), (True, True)])
+def test_exclusive_and_reversed_scans(exclusive, reverse, axis):
+    check("x: f32[a, b, c]", f"scan(x, add, {axis}, {exclusive}, {reverse})", "scan", **BOX)
+
+
+@pytest.mark.parametrize("op", ["GatherElements", "ScatterElements"])
+def test_the_index_of_an_element_is_checked_without_a_copy(op):
+    updates = [Fed("m", 200)] if op == "ScatterElements" else []
+    source = one_node(op, [Fed("m", 200), Fed("m", 200, dtype=np.int64), *updates], axis=1)
+    model, random = ferrule.load(source), np.random.default_rng(0)
+    indices = np.argsort(random.random((9, 200))) - 200 * random.integers(0, 2, (9, 200))
+    feed = {"x0": normal(9, 200), "x1": indices, **({"x2": normal(9, 200)} if updates else {})}
+    np.testing.assert_array_equal(model.run(feed)["y"], onnx_runtime(source)(feed)[0])
+    for bad in 200, -201:
+        indices[5, 77] = bad
+        with pytest.raises(ferrule.InputError, match=f"the index {bad} is out of range"):
+            model.run(feed)

@@ -234,7 +234,11 @@ WIDE = {"h": [1, 9, 12, 3], "w": [1, 70, 200, 333]}
 
 
 @pytest.mark.parametrize(("dtype", "combine"), [("f32", "max"), ("f32", "add"), ("i8", "min"), ("f64", "max")])
-@pytest.mark.parametrize("window", [WINDOWS[0], ([1, 90], [1, 1], [1, 1], [0, 80], [0, 9]), ([2, 3], [2, 1], [1, 4], [1, 17], [0, 17])], ids=str)
+@pytest.mark.parametrize(
+    "window",
+    [WINDOWS[0], ([1, 90], [1, 1], [1, 1], [0, 80], [0, 9]), ([2, 3], [2, 1], [1, 4], [1, 17], [0, 17])],
+    ids=str,
+)
 def test_pool_along_the_last_axis(window, dtype, combine):
     check(f"x: {dtype}[1, 2, h, w]", pool("x", combine, window, channels_last=False), "reduction", **WIDE)
 
@@ -285,3 +289,72 @@ def test_the_rarer_functions_are_within_four_last_places(name):
     y, exact, rounded = y[is_finite], exact[is_finite], rounded[is_finite]
     np.testing.assert_array_equal(np.signbit(y), np.signbit(rounded))
     assert (np.abs(y - exact) / np.spacing(np.abs(rounded))).max() <= 4
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+def test_float64_functions_are_within_three_last_places(name):
+    random = np.random.default_rng(0)
+    edges = np.array([0, 1, 5e-324, 2.3e-308, 709.78, 709.79, 745.1, 745.2, 1500, np.inf, np.nan])
+    spread = random.integers(0, 2**64, 200_000, np.uint64).view(np.float64)
+    x = np.concatenate([spread, edges, -edges, random.uniform(-750, 750, 100_000), random.uniform(-3, 3, 200_000)])
+    y = ferrule.load(program("x: f64[n]", f"{name}(x)")).run({"x": x})["y"]
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x.astype(np.longdouble))
+        rounded = exact.astype(np.float64)
+    is_finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(y[~is_finite], rounded[~is_finite])
+    y, exact, rounded = y[is_finite], exact[is_finite], rounded[is_finite]
+    np.testing.assert_array_equal(np.signbit(y), np.signbit(rounded))
+    assert (np.abs(y - exact) / np.spacing(np.abs(rounded))).max() <= (3 if name == "tanh" else 1.2)
+
+
+@pytest.mark.parametrize("operation", ["floor_div", "floor_mod", "trunc_div", "trunc_mod"])
+@pytest.mark.parametrize("dtype", ["i32", "i64"])
+def test_integer_division_at_the_ends_of_the_range(operation, dtype):
+    random = np.random.default_rng(0)
+
+    def make(shape, dtype):
+        limits = np.iinfo(dtype)
+        small = [0, 1, -1, 2, -3, 7, 2**31 - 1, 1 - 2**31, 2**30 + 1, 46341]
+        values = random.choice(small, shape).astype(dtype)
+        values[::37] = random.choice([limits.min, limits.max, -(2**31)], values[::37].shape)
+        return values
+
+    check(f"a: {dtype}[n], b: {dtype}[n]", f"{operation}(a, b)", "elementwise", make=make, n=[3, 5000])
+
+
+@pytest.mark.parametrize("step", [-1, 2, 3, 5, 8])
+@pytest.mark.parametrize("dtype", ["f32", "u8", "f64", "bool"])
+def test_a_short_stride_reads_nothing_past_its_ends(dtype, step):
+    start = "n - 1" if step < 0 else 0
+    body = f"slice(x, [{start}], [(n + {abs(step) - 1}) // {abs(step)}], [{step}])"
+    check(f"x: {dtype}[n]", body, "elementwise", n=[0, 1, 16, 15 * abs(step) + 1, 63 * abs(step) + 1, 500])
+
+
+@pytest.mark.parametrize("tail", ["2", "3", "2, 2"])
+@pytest.mark.parametrize("dtype", ["f32", "u8", "i64"])
+def test_last_axes_that_are_too_short_for_a_vector(dtype, tail):
+    ones = ", ".join("1" for _ in tail.split(","))
+    parameters = f"x: {dtype}[m, n, {tail}], a: {dtype}[{tail}], b: {dtype}[n, {ones}]"
+    check(parameters, "add(mul(x, a), b)", "elementwise", **GRID)
+
+
+@pytest.mark.parametrize("length", [2, 3])
+def test_rows_that_are_too_short_for_a_vector(length):
+    check(f"x: f32[n, {length}]", "reduce(x, max, [1])", "reduction", make=with_specials, n=EDGES)
+
+
+@pytest.mark.parametrize("axes", [[0], [1, 2], [0, 1, 2]], ids=str)
+@pytest.mark.parametrize("view", ["x", "slice(x, [0, 0, 0], [5, m, n // 2], [1, 1, 1])"])
+def test_reduction_over_and_across_axes_that_may_merge(view, axes):
+    check("x: f32[5, m, n]", f"reduce({view}, add, {axes})", "reduction", **GRID)
+
+
+def test_softmax_of_rows_that_wait_in_the_result():
+    typical = {"x": (None, (0, 5000, 9000))}
+    check("x: f32[m, n]", "softmax(x, 1)", "rows", shapes=typical, m=[3, 2, 0, 5], n=[1, 37, 9, 4099])
+
+
+@pytest.mark.parametrize("shape", ["300, 260", "33, 2100", "2100, 33"])
+def test_large_transposes(shape):
+    check(f"x: f32[{shape}]", "transpose(x, [1, 0])", "elementwise")
