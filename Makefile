@@ -33,6 +33,10 @@ EMULATION_PACKAGES := qemu-user g++-aarch64-linux-gnu bochs bochs-term bochsbios
 
 FIND_SOURCES := find . \( -path './.*' -o -path './build*' -o -path './$(VENV)' \) -prune -o -type f
 
+# These are built against ONNX Runtime's own headers, which come from conda-forge.
+ORT_CLIENTS := bench/drop_in/one_node.cpp tests/models/onnxruntime_client.cpp tests/models/onnxruntime_slots.cpp
+ORT_HEADERS = "$(PYTHON)" -c 'from bench.sources import onnxruntime_headers; print(onnxruntime_headers())'
+
 # The path reaches the shell as a variable, so neither make nor the shell interprets its characters.
 override MODEL := $(value MODEL)
 export MODEL
@@ -115,8 +119,10 @@ lint: backends $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-lint
 	"$(PYTHON)" -m mypy
 	$(FIND_SOURCES) \( -name '*.cpp' -o -name '*.c' -o -name '*.h' \) -print0 | xargs -0 clang-format-19 --dry-run --Werror
 	@cmake -S . -B build/lint -G Ninja -DPython_EXECUTABLE="$(PYTHON)" -DCMAKE_UNITY_BUILD=OFF $(CUDNN_PATHS) >&2
-	$(FIND_SOURCES) -name '*.cpp' -print0 | xargs -0 -n 1 -P "$$(nproc)" clang-tidy-19 -p build/lint --quiet \
-	  --extra-arg=-I"$(CURDIR)/include"
+	$(FIND_SOURCES) -name '*.cpp' $(ORT_CLIENTS:%=! -path ./%) -print0 | xargs -0 -n 1 -P "$$(nproc)" \
+	  clang-tidy-19 -p build/lint --quiet --extra-arg=-I"$(CURDIR)/include"
+	$(if $(shell command -v micromamba),clang-tidy-19 --quiet $(ORT_CLIENTS) -- -std=c++20 -Isrc -isystem "$$($(ORT_HEADERS))", \
+	  @echo "Without micromamba there are no headers of ONNX Runtime, so clang-tidy leaves out $(ORT_CLIENTS)")
 
 # pip has compiled the peers to bytecode, so the time of Ferrule's import leaves that out too.
 bench: build $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-tabular

@@ -17,7 +17,10 @@ DENSITIES = [0, 0.004, 0.5, 1]
 def test_any_count_of_any_mask(density, shape):
     """The counts are both fewer and more than the true elements."""
     sizes = {"n": LENGTHS * 3, "m": [3, 0, 1] * 7, "c": [0] * 7 + [70] * 7 + [13000] * 7}
-    make = lambda shape, dtype: random.random(shape) < density
+
+    def make(shape, dtype):
+        return random.random(shape) < density
+
     check(f"x: bool[{shape}], room: bool[c]", "non_zero(x, count=c)", "non_zero", make=make, **sizes)
 
 
@@ -29,7 +32,10 @@ def test_zeros_make_up_the_count():
 @pytest.mark.parametrize("dtype", [bool, np.float32])
 def test_against_onnx_runtime(dtype):
     runs = [{"n": n, "density": density} for n in LENGTHS[1:] for density in DENSITIES]
-    make = lambda shape, sizes: random.random(shape) < sizes["density"]
+
+    def make(shape, sizes):
+        return random.random(shape) < sizes["density"]
+
     for shape in ("n",), (3, "n"), (2, "n", 3), ("n", 64):
         one_node.check("NonZero", [Fed(*shape, dtype=dtype, make=make)], runs)
     one_node.check("Compress", [Fed("n", 5, dtype=dtype), Fed("n", dtype=bool, make=make)], runs, axis=0)
