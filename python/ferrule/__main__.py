@@ -12,9 +12,10 @@ def main() -> None:
     # Python's handlers would wait for native code to return.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # Python ignores these, and a command that `ferrule exec` starts would inherit that.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if sys.argv[1:2] == ["exec"]:
+        # Python ignores these, and the program that is started would inherit that.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     try:
         load_plugins([])
     except Error as error:

@@ -162,7 +162,8 @@ def test_a_timeout_stops_a_library_operator():
         "main (float[1, n, 4] b, float[1, 1, n] s) => (int64[k, 3] y) { y = NonMaxSuppression(b, s, most, overlap) }"
     )
     model = ferrule.load(parse(graph, most=[2**30], overlap=np.float32([0.5])))
-    boxes = np.arange(500_000, dtype=np.float32)[None, :, None] + np.float32([0, 0, 1, 1])
+    # The boxes lie in one column and none is suppressed, so each is compared with all before it.
+    boxes = np.arange(500_000, dtype=np.float32)[None, :, None] * np.float32([1, 0, 1, 0]) + np.float32([0, 0, 1, 1])
     with pytest.raises(ferrule.Cancelled, match="NonMaxSuppression"):
         model.run({"b": boxes, "s": np.ones((1, 1, 500_000), np.float32)}, timeout=0.1)
 

@@ -131,10 +131,12 @@ def test_matmul_widens_stored_weights(dtype):
     check("x: f32[m, 300]", f"matmul(x, cast({constant(300, 37, dtype=dtype)}, f32), {PRODUCT})", "matmul", m=[5])
 
 
-@pytest.mark.parametrize("dtype", ["f64", "i32", "i64", "u8"])
-def test_matmul_of_other_types(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "kind"), [("f64", "matmul"), ("i32", "integer_matmul"), ("i64", "integer_matmul"), ("u8", "reduction")]
+)
+def test_matmul_of_other_types(dtype, kind):
     sizes = {"a": [1, 7, 0, 3], "b": [1, 33, 2, 0], "c": [1, 41, 5, 70]}
-    check(f"x: {dtype}[a, b], w: {dtype}[b, c]", f"matmul(x, w, {PRODUCT})", "reduction", **sizes)
+    check(f"x: {dtype}[a, b], w: {dtype}[b, c]", f"matmul(x, w, {PRODUCT})", kind, **sizes)
 
 
 def convolve(x, w, axes, strides=1, dilations=1, before=0, after=0, groups=1):

@@ -17,7 +17,8 @@ BOX = {"a": [1, 0, 2, 3, 2, 5, 40, 3], "b": [1, 3, 0, 2, 9, 1, 33, 4], "c": [1, 
     [("f32", "add"), ("f32", "mul"), ("f64", "add"), ("f16", "max"), ("i64", "add"), ("i8", "mul"), ("bool", "max")],
 )
 def test_scan(dtype, combine, axis):
-    check(f"x: {dtype}[a, b, c]", f"scan(x, {combine}, {axis})", "scan", **BOX)
+    kinds = "scan elementwise" if dtype == "f16" else "scan"
+    check(f"x: {dtype}[a, b, c]", f"scan(x, {combine}, {axis})", kinds, **BOX)
 
 
 @pytest.mark.parametrize("shape", ["1, 1, 1", "3, 1, 5", "2, 7, 1", "5, 3, 2", "1, 600, 3", "4, 2, 512"])

@@ -197,7 +197,7 @@ def test_depthwise_convolution_of_fixed_sizes(shape):
     ("dtype", "weights", "groups"),
     [
         ("f64", "6, 4, 3, 3", 1),
-        ("i32", "10, 2, 3, 1", 2),
+        ("i64", "10, 2, 3, 1", 2),
         ("f32", "1, 4, 3, 3", 1),
         ("f64", "4, 1, 3, 3", 4),
         ("f32", "f, 4, d, 2", 1),
@@ -206,6 +206,11 @@ def test_depthwise_convolution_of_fixed_sizes(shape):
 def test_convolution_that_the_register_tile_does_not_take(dtype, weights, groups):
     body = f"convolve(x, k, [1, 2], [1, 1], [1, 0], [1, 1], {groups})"
     check(f"x: {dtype}[n, h, w, 4], k: {dtype}[{weights}]", body, "reduction", f=[1, 9, 2, 17], **SPACES)
+
+
+def test_convolution_of_int32():
+    body = "convolve(x, k, [1, 2], [1, 1], [1, 0], [1, 1], 2)"
+    check("x: i32[n, h, w, 4], k: i32[10, 2, 3, 1]", body, "integer_convolution", **SPACES)
 
 
 def pool(x, combine, window, channels_last=True):
