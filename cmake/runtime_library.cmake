@@ -39,7 +39,7 @@ set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp
                     src/runtime/format/write.cpp src/runtime/bundle.cpp src/runtime/distinct_weights.cpp
                     src/runtime/evicted_variants.cpp src/runtime/library/library.cpp src/runtime/loader.cpp
                     src/runtime/variants.cpp src/runtime/format/header.cpp src/runtime/format/shared_file.cpp
-                    src/runtime/settings.cpp
+                    src/runtime/settings.cpp src/runtime/state/carries.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # Whether two boxes overlap must not depend on whether the processor has fused multiply-add.

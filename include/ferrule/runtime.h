@@ -127,6 +127,42 @@ FERRULE_API FerruleStatus ferrule_model_run_values(const FerruleModel* model, co
                                                    size_t input_count, const FerruleRunOptions* options,
                                                    FerruleValue* result);
 
+/* ---- Streams ---- */
+
+/* A series of runs in which some outputs stay inside and feed the next run, as a decoder's key/value cache does. A
+ * stream serves one thread at a time, and keeps its model alive. docs/streams.md is the guide. */
+typedef struct FerruleStream FerruleStream;
+
+/* The names of an output and of the input that it feeds. */
+typedef struct FerruleCarry {
+  const char* output;
+  const char* input;
+} FerruleCarry;
+
+/* With no carries it takes those that have the usual names, such as "present.0.key" and "past_key_values.0.key". */
+FERRULE_API FerruleStatus ferrule_stream_create(const FerruleModel* model, const FerruleCarry* carries,
+                                                size_t carry_count, FerruleStream** stream, FerruleValue* error);
+/* The copy has the same state, and goes its own way from there. */
+FERRULE_API FerruleStatus ferrule_stream_copy(const FerruleStream* stream, FerruleStream** copy, FerruleValue* error);
+/* NULL will do. */
+FERRULE_API void ferrule_stream_free(FerruleStream* stream);
+
+/* As ferrule_model_run and ferrule_model_run_values. Leave out the inputs that are carried, unless they are to replace
+ * the stream's state. An output that is carried has no value. After a failure the stream is as it was. */
+FERRULE_API FerruleStatus ferrule_stream_run(FerruleStream* stream, const FerruleTensor* inputs, size_t input_count,
+                                             FerruleBuffer* outputs, size_t output_count,
+                                             const FerruleRunOptions* options, FerruleValue* error);
+FERRULE_API FerruleStatus ferrule_stream_run_values(FerruleStream* stream, const FerruleValue* inputs,
+                                                    size_t input_count, const FerruleRunOptions* options,
+                                                    FerruleValue* result);
+
+/* The number of positions that its caches hold. */
+FERRULE_API int64_t ferrule_stream_length(const FerruleStream* stream);
+/* Forgets the positions from `length` on. With 0 it forgets all state, as a new stream has none. */
+FERRULE_API FerruleStatus ferrule_stream_rewind(FerruleStream* stream, int64_t length, FerruleValue* error);
+/* `result` becomes a list with a value for each input: a copy of its state, or none. */
+FERRULE_API FerruleStatus ferrule_stream_state(const FerruleStream* stream, FerruleValue* result);
+
 /* ---- Tensors of strings ---- */
 
 /* `strings` is a list of strings in row-major order, which are copied. */

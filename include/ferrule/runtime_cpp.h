@@ -154,15 +154,10 @@ class Model {
 
   /// Takes and returns values by name, as ferrule_model_run_values describes them.
   std::map<std::string, Value> run(const std::map<std::string, Value>& inputs, const RunOptions& options = {}) const {
-    std::vector<FerruleValue> in_order(ferrule_model_input_count(raw()));
-    for (const auto& [name, value] : inputs) in_order[find_input(name)] = value.raw();
+    const std::vector<FerruleValue> in_order = ordered(inputs);
     const FerruleRunOptions raw_options = options.raw();
-    const auto outputs =
-        detail::checked(ferrule_model_run_values, raw(), in_order.data(), in_order.size(), &raw_options)
-            .as<std::vector<Value>>();
-    std::map<std::string, Value> named;
-    for (size_t i = 0; i < outputs.size(); ++i) named[ferrule_model_output(raw(), i)->name] = outputs[i];
-    return named;
+    return named(detail::checked(ferrule_model_run_values, raw(), in_order.data(), in_order.size(), &raw_options),
+                 ferrule_model_output);
   }
 
   /// Runs on the caller's memory, as ferrule_model_run does.
@@ -176,7 +171,23 @@ class Model {
   const FerruleModel* raw() const { return model_.get(); }
 
  private:
-  std::vector<FerrulePort> ports(const FerrulePort* (*port_at)(const FerruleModel*, size_t)) const {
+  friend class Stream;
+  using PortAt = const FerrulePort* (*)(const FerruleModel*, size_t);
+
+  std::vector<FerruleValue> ordered(const std::map<std::string, Value>& inputs) const {
+    std::vector<FerruleValue> in_order(ferrule_model_input_count(raw()));
+    for (const auto& [name, value] : inputs) in_order[find_input(name)] = value.raw();
+    return in_order;
+  }
+
+  std::map<std::string, Value> named(const Value& list, PortAt port_at) const {
+    const auto values = list.as<std::vector<Value>>();
+    std::map<std::string, Value> by_name;
+    for (size_t i = 0; i < values.size(); ++i) by_name[port_at(raw(), i)->name] = values[i];
+    return by_name;
+  }
+
+  std::vector<FerrulePort> ports(PortAt port_at) const {
     std::vector<FerrulePort> all;
     while (const FerrulePort* port = port_at(raw(), all.size())) all.push_back(*port);
     return all;
@@ -190,6 +201,48 @@ class Model {
   }
 
   std::shared_ptr<FerruleModel> model_;
+};
+
+/// A series of runs in which some outputs stay inside and feed the next run. A copy goes its own way.
+class Stream {
+ public:
+  /// `carry` maps the names of those outputs to their inputs. The usual names need none.
+  explicit Stream(Model model, const std::map<std::string, std::string>& carry = {}) : model_(std::move(model)) {
+    std::vector<FerruleCarry> pairs;
+    for (const auto& [output, input] : carry) pairs.push_back({output.c_str(), input.c_str()});
+    detail::checked(ferrule_stream_create, model_.raw(), pairs.data(), pairs.size(), &stream_);
+  }
+  Stream(const Stream& other) : model_(other.model_) { detail::checked(ferrule_stream_copy, other.stream_, &stream_); }
+  Stream(Stream&& other) noexcept : model_(std::move(other.model_)) { std::swap(stream_, other.stream_); }
+  Stream& operator=(Stream other) noexcept {
+    std::swap(model_, other.model_);
+    std::swap(stream_, other.stream_);
+    return *this;
+  }
+  ~Stream() { ferrule_stream_free(stream_); }
+
+  /// As Model::run. An output that is carried is none.
+  std::map<std::string, Value> run(const std::map<std::string, Value>& inputs, const RunOptions& options = {}) {
+    const std::vector<FerruleValue> in_order = model_.ordered(inputs);
+    const FerruleRunOptions raw_options = options.raw();
+    return model_.named(
+        detail::checked(ferrule_stream_run_values, stream_, in_order.data(), in_order.size(), &raw_options),
+        ferrule_model_output);
+  }
+
+  int64_t length() const { return ferrule_stream_length(stream_); }
+  void rewind(int64_t length) { detail::checked(ferrule_stream_rewind, stream_, length); }
+  void reset() { rewind(0); }
+  /// For each input, a copy of its state, or none.
+  std::map<std::string, Value> state() const {
+    return model_.named(detail::checked(ferrule_stream_state, stream_), ferrule_model_input);
+  }
+
+  FerruleStream* raw() { return stream_; }
+
+ private:
+  Model model_;
+  FerruleStream* stream_ = nullptr;
 };
 
 }  // namespace ferrule::api

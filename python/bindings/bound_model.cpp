@@ -2,6 +2,7 @@
 
 #include "gil.h"
 #include "os/pages.h"
+#include "ports.h"
 
 namespace ferrule::python {
 
@@ -26,6 +27,16 @@ size_t BoundModel::input_place(nb::handle name) const {
     throw input_error("an input's name must be a string, not {}", nb::repr(name).c_str());
   if (PyObject* place = PyDict_GetItem(input_places_.ptr(), name.ptr())) return nb::cast<size_t>(nb::handle(place));
   return runtime::find_input(model()->inputs(), bytes_from(name));
+}
+
+std::vector<ffi::Any> BoundModel::inputs_from(const nb::dict& feeds) const {
+  const std::shared_ptr<const driver::Model> held = model();
+  std::vector<ffi::Any> inputs(held->inputs().size());
+  for (const auto [name, object] : feeds) {
+    const size_t place = input_place(name);
+    inputs[place] = input_from(object, *held, held->inputs()[place]);
+  }
+  return inputs;
 }
 
 }  // namespace ferrule::python

@@ -14,6 +14,8 @@ class BoundModel {
   std::shared_ptr<const driver::Model> model() const;
   void close();
   size_t input_place(nb::handle name) const;
+  /// A value for each input, and none for those that `feeds` leaves out.
+  std::vector<ffi::Any> inputs_from(const nb::dict& feeds) const;
 
   std::vector<nb::str> output_names;
 

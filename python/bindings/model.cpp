@@ -19,7 +19,6 @@ namespace ferrule::python {
 namespace {
 
 using driver::Model;
-using runtime::Port;
 
 void load_into(BoundModel* bound, const ModelSource& source, const driver::Options& options) {
   std::shared_ptr<const Model> model;
@@ -32,12 +31,7 @@ nb::dict run(const BoundModel& bound, const nb::dict& feeds, std::optional<doubl
   const DefaultFloatMode float_mode;  // Converting an input may round it.
   const runtime::Deadline deadline = timeout ? runtime::deadline_after(*timeout) : runtime::no_deadline;
   const std::shared_ptr<const Model> model = bound.model();
-  const std::vector<Port>& ports = model->inputs();
-  std::vector<ffi::Any> inputs(ports.size());
-  for (const auto [name, object] : feeds) {
-    const size_t place = bound.input_place(name);
-    inputs[place] = input_from(object, *model, ports[place]);
-  }
+  std::vector<ffi::Any> inputs = bound.inputs_from(feeds);
   std::vector<ffi::Any> outputs;
   run_interruptibly({deadline, cancel},
                     [&](const runtime::RunOptions& options) { outputs = model->run(inputs, options); });

@@ -13,6 +13,7 @@ from ferrule._functions import get_func, list_funcs, register_func, remove_func
 from ferrule._kernels import compile_kernel
 from ferrule._model import Model, Port, load
 from ferrule._plugins import get_include, register_importer, register_kernels, register_op, register_pass
+from ferrule._stream import Stream
 
 if _typing.TYPE_CHECKING:
     from ferrule import graph, script
@@ -43,6 +44,7 @@ __all__ = [
     "ModelError",
     "Port",
     "ResourceError",
+    "Stream",
     "UnsupportedError",
     "compile_kernel",
     "get_func",

@@ -10,6 +10,7 @@ from ferrule._errors import InputError
 from ferrule._kernels import KernelSource, kernel_file
 from ferrule._numbers import as_float
 from ferrule._plugins import load_plugins
+from ferrule._stream import Stream
 
 
 class Serializable(Protocol):
@@ -73,6 +74,11 @@ class Model:
 
         The run stops and raises Cancelled after `timeout` seconds, or when the CancelToken `cancel` is cancelled.
         """
+        return self._native.run(*self._run_arguments(inputs, timeout, cancel))
+
+    def _run_arguments(
+        self, inputs: Mapping[str, Any], timeout: float | None, cancel: _core.CancelToken | None
+    ) -> tuple[dict[str, Any], float | None, _core.CancelToken | None]:
         if timeout is not None and not isinstance(timeout, float):
             timeout = as_float("timeout", "a number of seconds", timeout)
         if cancel is not None and not isinstance(cancel, _core.CancelToken):
@@ -82,7 +88,19 @@ class Model:
                 names = [port.name for port in self.inputs]
                 raise InputError(f"expected a dict with the keys {names}, got {type(inputs).__name__}")
             inputs = dict(inputs)
-        return self._native.run(inputs, timeout, cancel)
+        return inputs, timeout, cancel
+
+    def stream(self, carry: Mapping[str, str] | None = None) -> Stream:
+        """Starts a series of runs in which some outputs stay inside and feed the next run.
+
+        `carry` maps the name of each such output to that of its input. The usual names, such as "present.0.key" for
+        "past_key_values.0.key", need none.
+        """
+        if carry is not None:
+            if not isinstance(carry, Mapping) or not all(isinstance(name, str) for name in (*carry, *carry.values())):
+                raise InputError(f"carry must map the names of outputs to those of inputs, and is {carry!r}")
+            carry = dict(carry)
+        return Stream(self, _core.Stream(self._native, carry))
 
     def close(self) -> None:
         """Frees the model. Runs in progress finish first, without being waited for, and later ones raise InputError."""

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/builtins.h"
+#include "driver/decoder_options.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
 #include "driver/source_files.h"
@@ -34,6 +35,10 @@ runtime::Builds compile_for_each_target(const ImportedModel& model, std::span<co
   return builds;
 }
 
+ImportedModel read_model(const ModelSource& source, const Options& options, const ImportOptions& importing) {
+  return with_decoder_options(importer_for(registry(), source).read.call<ImportedModel>(source, importing), options);
+}
+
 }  // namespace
 
 ImportOptions import_options(const Options& options) {
@@ -44,14 +49,14 @@ ImportOptions import_options(const Options& options) {
 }
 
 ImportedModel import_model(const ModelSource& source, const Options& options) {
-  return importer_for(registry(), source).read.call<ImportedModel>(source, import_options(options));
+  return read_model(source, options, import_options(options));
 }
 
 ImportedModel import_variant(const ModelSource& source, const Options& options, std::span<const Port> ports,
                              std::span<const ffi::Any> inputs) {
   ImportOptions importing = import_options(options);
   importing.run_inputs = by_name(ports, inputs);
-  ImportedModel imported = importer_for(registry(), source).read.call<ImportedModel>(source, importing);
+  ImportedModel imported = read_model(source, options, importing);
   if (!imported.program) throw unsupported_error("the model cannot be compiled: {}", imported.waiting_for);
   // Some assumptions are the model's own rules, which no variant lifts.
   const std::vector<runtime::Guard> guards = guards_of(imported, ports);

@@ -57,6 +57,9 @@ void check(const Options& options) {
   if (options.memory_limit && *options.memory_limit < 1) {
     throw input_error("memory_limit must be a positive number of bytes, and is {}", *options.memory_limit);
   }
+  if (options.kv_cache != "float32" && options.kv_cache != "float16") {
+    throw input_error("kv_cache must be float32 or float16, and is \"{}\"", options.kv_cache);
+  }
   check_precision(options);
   for (const auto& [input, ranges] : options.shapes) {
     for (size_t axis = 0; axis < ranges.size(); ++axis) {

@@ -94,10 +94,14 @@ constexpr auto pass_table = [] {
     {"fold-batch-norm",             Offload,    Always,     driver::fold_batch_norm},
     {"offload",                     Offload,    Always,     offload_groups},
 
+    {"fuse-attention",              Native,     ByDefault,  call<fuse_attention>},
+    {"update-in-place",             Native,     ByDefault,  call<update_in_place>},
+
     {"decompose",                   Primitives, AlsoPlain,  call<decompose>},
     {"remove-identities",           Primitives, ByDefault,  call<remove_identities>},
     {"collapse-casts",              Primitives, ByDefault,  call<collapse_casts>},
     {"simplify-algebra",            Primitives, ByDefault,  call<simplify_algebra>},
+    {"hoist-slices",                Primitives, ByDefault,  call<hoist_slices>},
     // Before folding, which would copy weights that a matmul can read as they lie.
     {"collapse-transposes",         Primitives, ByDefault,  call<collapse_transposes>},
     {"fold-constants",              Primitives, ByDefault,  call<driver::fold_constants>},
@@ -213,7 +217,11 @@ std::vector<Pass> plan_passes(const Options& options) {
   std::vector<Pass> passes;
   const auto first_later = std::ranges::find(chosen, "decompose");
   const std::span later(first_later, chosen.end());
-  for (const std::string& name : std::span(chosen.begin(), first_later)) passes.push_back({name, Phase::Composites});
+  for (const std::string& name : std::span(chosen.begin(), first_later)) {
+    const auto row = std::ranges::find(pass_table, name, &Row::name);
+    passes.push_back(
+        {name, row != pass_table.end() && row->phase == Phase::Native ? Phase::Native : Phase::Composites});
+  }
   for (const std::string& name : later) passes.push_back({name, Phase::Primitives});
   for (const Row& row : pass_table) {
     if (row.phase == Phase::Offload && !options.has_backends()) continue;

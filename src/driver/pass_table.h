@@ -16,6 +16,7 @@ inline constexpr std::string_view winograd_name = "winograd";
 enum class Phase : uint8_t {
   Composites,  ///< Operators such as softmax are still whole.
   Offload,     ///< Backends take their groups. It runs only if the options name one.
+  Native,      ///< What they have left gets operators that only generated code has, while composites are still whole.
   Primitives,  ///< It starts with "decompose", and must end with no composite.
   Arithmetic,  ///< The types that products multiply in are settled.
 };

@@ -31,6 +31,9 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
                                    .planned_bytes = loops.planned_bytes,
                                    .device_weights = loops.weights.device_positions()};
   for (const Value input : program.inputs()) description.arguments.push_back(find_input(ports, input.name()));
+  for (const auto& [argument, output, axis] : loops.states) {
+    description.updates.push_back({description.arguments[argument], output, axis});
+  }
   for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
   for (const EntryStep& step : loops.steps)
     description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});

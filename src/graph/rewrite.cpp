@@ -18,14 +18,19 @@ class Copier {
         graph_(program, rule),
         copies_(program.value_count()) {}
 
-  Program copy(const Values& outputs, std::vector<std::string> names) {
-    copy_nodes(program_.body());
-    return graph_.finish(copies_of(outputs), std::move(names), GraphBuilder::DeadNodes::Drop);
+  Program copy(const Values& outputs, std::vector<std::string> names, const PortChanges& changes = {}) {
+    copy_nodes(program_.body(), changes);
+    Values results = copies_of(outputs);
+    for (size_t i = 0; i < results.size() && changes.output; ++i) results[i] = changes.output(names[i], results[i]);
+    return graph_.finish(std::move(results), std::move(names), GraphBuilder::DeadNodes::Drop);
   }
 
  private:
-  void copy_nodes(const Region& region) {
-    for (const Value argument : region.arguments) record(argument, graph_.add_input(argument.name(), argument.type()));
+  void copy_nodes(const Region& region, const PortChanges& changes = {}) {
+    for (const Value argument : region.arguments) {
+      record(argument,
+             graph_.add_input(argument.name(), changes.input_type ? changes.input_type(argument) : argument.type()));
+    }
     for (const auto& node : region.nodes) copy_node(*node);
   }
 
@@ -93,6 +98,10 @@ Program rewrite(const Program& program, const GraphBuilder::Rule& rule) { return
 
 Program translate(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule) {
   return Copier(program, translation, rule).copy(program.outputs(), program.output_names());
+}
+
+Program change_ports(const Program& program, const PortChanges& changes, const Translation& translation) {
+  return Copier(program, translation, {}).copy(program.outputs(), program.output_names(), changes);
 }
 
 Program inline_regions(const Program& program, const RegionChoice& choose) {

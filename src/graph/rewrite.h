@@ -19,6 +19,16 @@ using Translation = std::function<Values(GraphBuilder& graph, const Node& origin
 /// that is then added is offered to `rule`.
 Program translate(const Program& program, const Translation& translation, const GraphBuilder::Rule& rule = {});
 
+/// How the inputs and outputs of a program differ in its copy.
+struct PortChanges {
+  std::function<TensorType(Value original)> input_type;
+  /// Sees what an output has become, and returns the value to give in its place.
+  std::function<Value(const std::string& name, Value copy)> output;
+};
+
+/// As `translate`, which must deal with every reader of an input whose type changes.
+Program change_ports(const Program& program, const PortChanges& changes, const Translation& translation = {});
+
 /// Gives the region whose results are the node's outputs and which has no arguments, or null to keep the node.
 using RegionChoice = std::function<const Region*(const Node&)>;
 

@@ -32,6 +32,8 @@ void add_resize_ops(OpTable& table);
 void add_grid_sample_ops(OpTable& table);
 void add_align_regions_op(OpTable& table);
 void add_attention_ops(OpTable& table);
+void add_fused_attention_op(OpTable& table);
+void add_state_ops(OpTable& table);
 void add_recurrent_op(OpTable& table);
 void add_fused_recurrent_op(OpTable& table);
 
@@ -65,6 +67,8 @@ const OpTable& builtin_ops() {
     add_grid_sample_ops(table);
     add_align_regions_op(table);
     add_attention_ops(table);
+    add_fused_attention_op(table);
+    add_state_ops(table);
     add_recurrent_op(table);
     add_fused_recurrent_op(table);
     return table;

@@ -2,6 +2,7 @@
 
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
+#include "ops/nn/attention.h"
 #include "ops/products.h"
 #include "ops/reduction.h"
 #include "ops/window.h"
@@ -53,7 +54,8 @@ Values in_float32(const Node& node) {
 }
 
 Values widen(const Node& node) {
-  if (std::ranges::none_of(node.inputs, is_half)) return {};
+  // A cache stays whole, so that it can be updated in place.
+  if (std::ranges::none_of(node.inputs, is_half) || is_any<ExtendCache>(node)) return {};
   if (node.op.form() == OpForm::Composite) {
     // Written out, a convolution has its casts next to the product, where the weights can stay narrow.
     return gains_as_a_whole(node) ? in_float32(node) : node.op.decompose(node.inputs);

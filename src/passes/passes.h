@@ -41,6 +41,9 @@ Program fold_shape_arithmetic(const Program& program);
 /// Identities such as x * 1 = x, and those among reshapes, slices and broadcasts.
 Program simplify_algebra(const Program& program);
 
+/// Where one position of a product is all that is read, as of a decoder's logits, only that one is computed.
+Program hoist_slices(const Program& program);
+
 /// Two casts in a row become one, or none, where the type in the middle loses nothing.
 Program collapse_casts(const Program& program);
 
@@ -55,6 +58,12 @@ Program fold_padding(const Program& program);
 
 /// For a CPU, makes one kernel of all the steps of a recurrent layer.
 Program fuse_recurrent(const Program& program, const Target& target);
+
+/// For a CPU, makes one kernel of an attention that has masked keys, shared heads or a cache, however it is spelled.
+Program fuse_attention(const Program& program, const Target& target);
+
+/// For a CPU, where an output is an input with rows added or replaced: lets the runtime do that with no copy.
+Program update_in_place(const Program& program, const Target& target);
 
 /// Takes a large pooling window one axis at a time.
 Program separate_windows(const Program& program);

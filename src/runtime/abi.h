@@ -112,6 +112,17 @@ inline constexpr auto service_names = std::to_array<std::string_view>({
 
     // (output, bytes): says ahead of any kernel how large an output will be, if the run gets that far.
     "expect_output",
+
+    // The next update a state. The past is left as it is, unless it lies where the result does.
+
+    // (update, view, sizes...) -> address: makes the output of one of `Description::updates`, in its input's memory if
+    // the caller allows that. Writes to `view` where the past now lies, and the size in memory of the growing axis.
+    "open_state",
+    // (to, past, rows, starts, start count, lines, past length, count, length, capacity, row bytes): puts `count` rows
+    // after the past's in each line. If there are `starts`, each says where that is for an equal share of the lines.
+    "append_rows",
+    // (to, past, rows, positions, count, length, row bytes): replaces the rows at the positions.
+    "replace_rows",
 });
 
 /// The arguments of one launch must fit in 4 KB, with the two that the runtime adds.

@@ -29,6 +29,15 @@ struct Step {
   std::string backend = "native";
 };
 
+/// An output that is an input with some rows added or replaced. Nothing else reads that input, so the two can be one
+/// piece of memory.
+struct StateUpdate {
+  size_t input = 0;
+  size_t output = 0;
+  /// Along which rows are added. The memory may have spare ones there.
+  std::optional<size_t> growing_axis;
+};
+
 /// What the runtime must know about a piece of generated code. format/schema.h says how a file holds each field.
 struct Description {
   std::vector<Port> inputs;
@@ -41,6 +50,7 @@ struct Description {
   int64_t planned_bytes = 0;           ///< For the values between the steps, at the typical sizes.
   /// The places in `Artifact::weights` of those whose address the entry function expects to be on the device.
   std::vector<size_t> device_weights;
+  std::vector<StateUpdate> updates;
 };
 
 /// A function that runs on a GPU.

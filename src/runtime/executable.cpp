@@ -58,9 +58,10 @@ std::vector<ffi::Any> Executable::run(std::span<ffi::Any> inputs, const RunOptio
   // A kernel on its own has no outputs, and writes to the caller's arrays.
   if (!has_guard_pages() || description().outputs.empty()) return execute(inputs, options);
   std::vector<ffi::Any> copies;
-  for (const ffi::Any& input : inputs) {
-    const bool is_on_host = input.tag() == FERRULE_TENSOR && input.tensor().side() == Side::Host;
-    copies.push_back(is_on_host ? guarded_copy(input.tensor()) : input);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool is_on_host = inputs[i].tag() == FERRULE_TENSOR && inputs[i].tensor().side() == Side::Host;
+    const bool is_updated = options.states != nullptr && options.states->by_input[i] != nullptr;
+    copies.push_back(is_on_host && !is_updated ? guarded_copy(inputs[i].tensor()) : inputs[i]);
   }
   return execute(copies, options);
 }

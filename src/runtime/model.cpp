@@ -12,9 +12,7 @@
 namespace ferrule::runtime {
 
 Model::Model(Bundle bundle, const Settings& settings)
-    : common_(std::move(bundle)),
-      threads_(settings.threads()),
-      variants_(std::exchange(common_.variants, {}), settings) {}
+    : common_(std::move(bundle)), settings_(settings), variants_(std::exchange(common_.variants, {}), settings) {}
 
 Variant Model::variant_for(std::span<ffi::Any> inputs, const RunOptions& options) const {
   const DefaultFloatMode float_mode;

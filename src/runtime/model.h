@@ -20,7 +20,8 @@ class Model {
   const std::vector<Port>& inputs() const { return common_.signature.inputs; }
   const std::vector<Port>& outputs() const { return common_.signature.outputs; }
   const Metadata& metadata() const { return common_.signature.metadata; }
-  int threads() const { return threads_; }
+  int threads() const { return settings_.threads(); }
+  const std::shared_ptr<MemoryBudget>& budget() const { return settings_.budget(); }
 
   /// Takes a value for each of `inputs()`, with none for those left out. A value may be replaced by its conversion.
   std::vector<ffi::Any> run(std::span<ffi::Any> inputs, const RunOptions& options = {}) const {
@@ -50,7 +51,7 @@ class Model {
   Variant add_variant_for(std::span<const ffi::Any> inputs) const;
 
   Bundle common_;  ///< All of the bundle but its variants.
-  int threads_;
+  Settings settings_;
   mutable Variants variants_;
 
   /// Held while a variant is added, so that threads which miss together compile once. It guards what follows.

@@ -12,6 +12,7 @@
 namespace ferrule::runtime {
 
 class MemoryBudget;
+struct HeldStates;
 
 /// Make one for each model and give every variant a copy: the copies share one memory budget.
 class Settings {
@@ -71,6 +72,8 @@ struct RunOptions {
   std::span<const OutputBuffer> buffers;
   /// Whether arithmetic takes and gives subnormal numbers as zero.
   bool flushes_subnormals = false;
+  /// For a Stream: the inputs that are its own memory.
+  HeldStates* states = nullptr;
 };
 
 }  // namespace ferrule::runtime

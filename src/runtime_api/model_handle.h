@@ -30,7 +30,7 @@ class PortView {
 struct FerruleModel {
   explicit FerruleModel(std::unique_ptr<const ferrule::runtime::Model> loaded);
 
-  std::unique_ptr<const ferrule::runtime::Model> model;
+  std::shared_ptr<const ferrule::runtime::Model> model;
   std::deque<ferrule::c_interface::PortView> inputs;
   std::deque<ferrule::c_interface::PortView> outputs;
 };

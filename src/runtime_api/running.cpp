@@ -1,26 +1,18 @@
+#include "runtime_api/running.h"
+
 #include <algorithm>
 
 #include "runtime/memory/output_buffers.h"
 #include "runtime_api/boundary.h"
 #include "runtime_api/model_handle.h"
 
-using namespace ferrule;
-using namespace ferrule::c_interface;
+struct FerruleCancelToken : ferrule::runtime::CancelToken {};
 
-struct FerruleCancelToken : runtime::CancelToken {};
+namespace ferrule::c_interface {
+namespace {
 
 static_assert(FERRULE_MAX_RANK == max_rank);
 
-namespace {
-
-runtime::RunOptions run_options(const FerruleRunOptions* given_options) {
-  const FerruleRunOptions options = options_from(given_options);
-  const bool has_timeout = options.timeout_seconds != 0;
-  return {.deadline = has_timeout ? runtime::deadline_after(options.timeout_seconds) : runtime::no_deadline,
-          .cancel = options.cancel};
-}
-
-/// A none for each input of the model, of which the caller gives the first `count`.
 std::vector<ffi::Any> room_for_inputs(const runtime::Model& model, size_t count) {
   if (count > model.inputs().size()) throw input_error("expected {} inputs, got {}", model.inputs().size(), count);
   return std::vector<ffi::Any>(model.inputs().size());
@@ -59,6 +51,54 @@ runtime::OutputBuffer memory_of(const FerruleBuffer& buffer) {
 
 }  // namespace
 
+runtime::RunOptions run_options(const FerruleRunOptions* given_options) {
+  const FerruleRunOptions options = options_from(given_options);
+  const bool has_timeout = options.timeout_seconds != 0;
+  return {.deadline = has_timeout ? runtime::deadline_after(options.timeout_seconds) : runtime::no_deadline,
+          .cancel = options.cancel};
+}
+
+std::vector<ffi::Any> input_values(const runtime::Model& model, const FerruleTensor* inputs, size_t count) {
+  const std::span tensors = given(inputs, count, "inputs");
+  std::vector<ffi::Any> values = room_for_inputs(model, count);
+  for (size_t i = 0; i < count; ++i) values[i] = view_of(tensors[i], model.inputs()[i]);
+  return values;
+}
+
+std::vector<ffi::Any> input_values(const runtime::Model& model, const FerruleValue* inputs, size_t count) {
+  std::vector<ffi::Any> values = room_for_inputs(model, count);
+  std::ranges::transform(given(inputs, count, "inputs"), values.begin(), borrow);
+  return values;
+}
+
+CallersBuffers::CallersBuffers(const runtime::Model& model, FerruleBuffer* buffers, size_t count)
+    : ports_(model.outputs()), buffers_(given(buffers, count, "outputs")) {
+  if (count != ports_.size()) throw input_error("expected buffers for {} outputs, got {}", ports_.size(), count);
+  memory_.resize(count);
+  std::ranges::transform(buffers_, memory_.begin(), memory_of);
+}
+
+runtime::RunOptions CallersBuffers::options(const FerruleRunOptions* given) const {
+  runtime::RunOptions options = run_options(given);
+  options.buffers = memory_;
+  return options;
+}
+
+void CallersBuffers::fill(std::span<ffi::Any> results) const {
+  for (size_t i = 0; i < results.size(); ++i) describe(results[i], ports_[i], buffers_[i]);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!memory_[i] || buffers_[i].bytes <= memory_[i]->size()) continue;
+    throw input_error("output \"{}\" needs {} bytes, and its buffer has {}", ports_[i].name, buffers_[i].bytes,
+                      memory_[i]->size());
+  }
+  runtime::fill_buffers(memory_, results);
+}
+
+}  // namespace ferrule::c_interface
+
+using namespace ferrule;
+using namespace ferrule::c_interface;
+
 FerruleCancelToken* ferrule_cancel_token_create() { return new (std::nothrow) FerruleCancelToken; }
 void ferrule_cancel_token_free(FerruleCancelToken* token) { delete token; }
 
@@ -71,25 +111,10 @@ FerruleStatus ferrule_model_run(const FerruleModel* model, const FerruleTensor* 
                                 FerruleValue* error) {
   return attempt(error, [&] {
     const runtime::Model& loaded = *given(model, "model")->model;
-    const std::span tensors = given(inputs, input_count, "inputs");
-    const std::span buffers = given(outputs, output_count, "outputs");
-    if (output_count != loaded.outputs().size()) {
-      throw input_error("expected buffers for {} outputs, got {}", loaded.outputs().size(), output_count);
-    }
-    std::vector<ffi::Any> values = room_for_inputs(loaded, input_count);
-    for (size_t i = 0; i < input_count; ++i) values[i] = view_of(tensors[i], loaded.inputs()[i]);
-    std::vector<runtime::OutputBuffer> memory(output_count);
-    std::ranges::transform(buffers, memory.begin(), memory_of);
-    runtime::RunOptions chosen = run_options(options);
-    chosen.buffers = memory;
-    std::vector<ffi::Any> results = loaded.run(values, chosen);
-    for (size_t i = 0; i < output_count; ++i) describe(results[i], loaded.outputs()[i], buffers[i]);
-    for (size_t i = 0; i < output_count; ++i) {
-      if (buffers[i].bytes <= memory[i]->size()) continue;
-      throw input_error("output \"{}\" needs {} bytes, and its buffer has {}", loaded.outputs()[i].name,
-                        buffers[i].bytes, memory[i]->size());
-    }
-    runtime::fill_buffers(memory, results);
+    const CallersBuffers buffers(loaded, outputs, output_count);
+    std::vector<ffi::Any> values = input_values(loaded, inputs, input_count);
+    std::vector<ffi::Any> results = loaded.run(values, buffers.options(options));
+    buffers.fill(results);
   });
 }
 
@@ -97,8 +122,7 @@ FerruleStatus ferrule_model_run_values(const FerruleModel* model, const FerruleV
                                        const FerruleRunOptions* options, FerruleValue* result) {
   return deliver(result, [&] {
     const runtime::Model& loaded = *given(model, "model")->model;
-    std::vector<ffi::Any> values = room_for_inputs(loaded, input_count);
-    std::ranges::transform(given(inputs, input_count, "inputs"), values.begin(), borrow);
+    std::vector<ffi::Any> values = input_values(loaded, inputs, input_count);
     return ffi::Any::list(loaded.run(values, run_options(options)));
   });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,13 @@ struct EntryStep {
   std::string kernel;          ///< The function of the module that it calls, if any.
 };
 
+/// An output that the service "open_state" makes, and the place among the program's inputs of the one that it updates.
+struct EntryState {
+  size_t input;
+  size_t output;
+  std::optional<size_t> growing_axis;
+};
+
 /// A whole model as loop IR. The module's first function is the entry point of runtime/abi.h.
 struct Schedule {
   loop::Module module;
@@ -38,6 +46,7 @@ struct Schedule {
   std::vector<EntryStep> steps;
   std::vector<std::string> functions;  ///< The packed functions that the service "call" knows by position.
   int64_t planned_bytes = 0;           ///< For the values between the steps, at the typical sizes.
+  std::vector<EntryState> states;
 };
 
 /// For a program of primitives.

@@ -3,6 +3,7 @@
 #include "graph/define_op.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
+#include "ops/indexing.h"
 #include "ops/matmul.h"
 #include "ops/nn/common.h"
 #include "ops/nn/softmax.h"
@@ -54,6 +55,38 @@ Value attention(Attention settings, Value queries, Value keys, Value values, Val
   return add_node(settings, present({queries, keys, values, bias}));
 }
 
+Value SinkAttention::decompose(Value queries, Value keys, Value values, Value bias, Value sinks) const {
+  const Value own = biased(capped(scores(queries, keys)), bias);
+  const Value sink = broadcast(along_axis(cast(sinks, own.dtype()), 1, 4), {own.dim(0), own.dim(1), own.dim(2), 1});
+  return cast(mix(slice_axis(softmax(concat({own, sink}, 3), -1), 3, 0, own.dim(3)), values), queries.dtype());
+}
+
+Value sink_attention(Attention settings, Value queries, Value keys, Value values, Value bias, Value sinks) {
+  return add_node(SinkAttention{settings}, {queries, keys, values, bias, sinks});
+}
+
+Value ExtendCache::decompose(Value past, Value fresh, Value kept) const {
+  if (!length.defined()) throw model_error("it needs a length");
+  require_rank(past, 4, "the cache");
+  require_rank(fresh, 4, "the new keys or values");
+  const Dim count = fresh.dim(2);
+  const Shape shape{fresh.dim(0), fresh.dim(1), length, fresh.dim(3)};
+  const auto padded_to = [](Value x, const Dim& rows) {
+    return pad(x, Shape(4, 0), {0, 0, rows - x.dim(2), 0}, scalar_like(x, 0));
+  };
+  past = padded_to(with_shape(past, {shape[0], shape[1], past.dim(2), shape[3]}, "the cache"), length);
+  // An empty axis cannot be indexed, even if what comes of it is not used.
+  fresh = padded_to(fresh, loop::max(count, 1));
+
+  const Value row = unsqueeze(iota(fresh.builder(), length), {1}) - AttentionBias::per_batch(kept);
+  const Value moved = gather_elements(fresh, broadcast(row, shape), 2);
+  return select(row < 0, past, select(row < size_like(row, count), moved, 0));
+}
+
+Value extend_cache(Value past, Value fresh, Value kept, const Dim& length) {
+  return add_node(ExtendCache{length}, {past, fresh, kept});
+}
+
 Value split_heads(Value x, const Dim& heads) {
   require_rank(x, 3, "a tensor of packed heads");
   if (loop::can_prove(heads < 1 || x.dim(2) % heads != 0)) {
@@ -78,9 +111,8 @@ void AttentionBias::allow(Value condition, double penalty) {
 
 void AttentionBias::allow_band(Value first, int64_t back, int64_t ahead) {
   const Value own = per_batch(first) + unsqueeze(iota(first.builder(), queries_.dim(2)), {1});
-  const Value lead = key_positions() - own;
-  if (back >= 0) allow(lead >= size_like(lead, -back));
-  if (ahead >= 0) allow(lead <= size_like(lead, ahead));
+  if (back >= 0) allow_from(own - size_like(own, std::min(back, loop::max_size)));
+  if (ahead >= 0) allow_before(own + size_like(own, std::min(ahead, loop::max_size) + 1));
 }
 
 Value AttentionBias::key_positions() const { return iota(keys_.builder(), keys_.dim(2)); }
@@ -114,6 +146,6 @@ Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
   return concat({leading, slice_axis(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
 }
 
-void add_attention_ops(OpTable& table) { add_ops<Attention>(table); }
+void add_attention_ops(OpTable& table) { add_ops<Attention, SinkAttention, ExtendCache>(table); }
 
 }  // namespace ferrule::ops

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/builder.h"
+#include "ops/elementwise.h"
 
 /// Scaled dot-product attention. Queries, keys and values are [batch, heads, positions, features]. With fewer key heads
 /// than query heads, neighbouring query heads share one.
@@ -27,6 +28,27 @@ struct Attention {
 
 Value attention(Attention settings, Value queries, Value keys, Value values, Value bias = {});
 
+/// An attention in which each head has one more score, its sink, which takes a share of the softmax and has no value.
+struct SinkAttention : Attention {
+  static constexpr std::string_view name = "sink_attention";
+
+  Value decompose(Value queries, Value keys, Value values, Value bias, Value sinks) const;
+};
+
+Value sink_attention(Attention settings, Value queries, Value keys, Value values, Value bias, Value sinks);
+
+/// A cache of `length` positions. Each batch entry has as many of the past's as `kept` says, then the fresh ones, and
+/// then zeros.
+struct ExtendCache {
+  static constexpr std::string_view name = "extend_cache";
+  Dim length;
+  static constexpr auto fields = std::tuple{field("length", &ExtendCache::length)};
+
+  Value decompose(Value past, Value fresh, Value kept) const;
+};
+
+Value extend_cache(Value past, Value fresh, Value kept, const Dim& length);
+
 /// From [batch, positions, heads * features], and back.
 Value split_heads(Value x, const Dim& heads);
 Value merge_heads(Value x);
@@ -41,6 +63,10 @@ class AttentionBias {
   /// Does nothing for a false value.
   void add(Value term);
   void allow(Value condition, double penalty = -std::numeric_limits<double>::infinity());
+  /// Lets a query see only the keys before `end`, or from `begin` on. These are int64, and broadcast to [batch, 1,
+  /// queries, 1]. The pass fuse-attention knows their terms, and its kernel skips the other keys.
+  void allow_before(Value end) { allow(key_positions() < end); }
+  void allow_from(Value begin) { allow(begin <= key_positions()); }
   /// Lets each query see the keys from `back` positions before its own to `ahead` after it; a negative one is no limit.
   /// The first query is at the position `first`: an integer, or one for each batch entry.
   void allow_band(Value first, int64_t back, int64_t ahead);

@@ -56,6 +56,7 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
   outputs_.resize(description_.outputs.size());
   const bool may_use_buffers = !device_ && !has_guard_pages();
   buffers_.start(may_use_buffers ? options.buffers : std::span<const OutputBuffer>(), description_.outputs, inputs);
+  states_ = options.states;
   flushes_subnormals_ = options.flushes_subnormals;
   profile_ = options.profile;
   if (profile_ != nullptr) profile_->clear();
@@ -67,6 +68,8 @@ std::vector<ffi::Any> Run::execute(abi::Entry entry, std::span<const ffi::Any> i
   team_.disband();
   close_accounts();
   std::vector<ffi::Any> outputs = std::move(outputs_);
+  if (status != 0 || !buffers_.can_hold(outputs)) journal_.undo();
+  journal_ = {};
   if (status != 0) {
     throw attributed(has_failed_ ? *failure_ : internal_error("the model's code failed with no message"),
                      device_ ? device_->queue().failed_step().value_or(last_step) : last_step);
@@ -99,6 +102,28 @@ const std::byte* Run::make_output(int64_t index, DType dtype, std::vector<int64_
     output = output_memory_[index].allocate(dtype, std::move(shape));
   }
   return output.tensor().data();
+}
+
+Run::OpenedState Run::open_state(int64_t number, std::vector<int64_t> shape) {
+  const auto& [input, output, axis] = description_.updates.at(number);
+  const Tensor& past = inputs_[input].tensor();
+  int64_t capacity = axis ? shape.at(*axis) : 0;
+  const std::byte* shared = nullptr;
+  if (State* state = states_ != nullptr ? states_->by_input[input] : nullptr) {
+    if (axis) capacity = state->reserve(*axis, capacity);
+    shared = state->view().data();
+  } else if (states_ == nullptr && (shape == past.shape() || lines_of(shape, axis.value()) == 1)) {
+    // The lines of a dense result that is longer than its past would have to move.
+    shared = buffers_.memory_shared_by(output, input, byte_size(past.dtype(), shape));
+  }
+  if (shared == nullptr) return {make_output(static_cast<int64_t>(output), past.dtype(), shape), past.data(), capacity};
+  outputs_[output] = Tensor(past.dtype(), std::move(shape), shared, nullptr);
+  return {shared, shared, capacity};
+}
+
+void Run::save(std::span<std::byte> memory) {
+  demand_.add(std::ssize(memory));
+  (states_ != nullptr ? states_->journal : journal_).save(memory);
 }
 
 void Run::complete_outputs() {

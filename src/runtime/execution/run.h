@@ -13,6 +13,7 @@
 #include "runtime/memory/output_buffers.h"
 #include "runtime/memory/output_memory.h"
 #include "runtime/settings.h"
+#include "runtime/state/state.h"
 #include "runtime/threads/thread_pool.h"
 
 namespace ferrule::cuda {
@@ -60,6 +61,15 @@ class Run {
   void expect_output(int64_t index, int64_t bytes) { buffers_.expect(index, bytes); }
   /// Returns where its elements go.
   const std::byte* make_output(int64_t index, DType dtype, std::vector<int64_t> shape);
+  /// Where the past and the result of one of the description's updates lie.
+  struct OpenedState {
+    const std::byte* result;
+    const std::byte* past;
+    int64_t capacity;
+  };
+  OpenedState open_state(int64_t number, std::vector<int64_t> shape);
+  /// Call it before writing over the past.
+  void save(std::span<std::byte> memory);
   const ffi::Any& output(int64_t index) const { return outputs_.at(index); }
   void set_output(int64_t index, ffi::Any value) { outputs_.at(index) = std::move(value); }
   /// What keeps the slot, input or output around `address` in memory, or null.
@@ -113,6 +123,8 @@ class Run {
   std::span<const ffi::Any> inputs_;
   std::vector<int64_t> arguments_;
   std::vector<ffi::Any> outputs_;
+  HeldStates* states_ = nullptr;
+  Journal journal_;  ///< For the caller's buffers. A stream has its own.
   int64_t loop_count_ = 0;
   int64_t step_ = no_step;
   Profile* profile_ = nullptr;

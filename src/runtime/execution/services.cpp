@@ -10,6 +10,7 @@
 #include "runtime/cuda/device_run.h"
 #include "runtime/execution/calling_run.h"
 #include "runtime/execution/run.h"
+#include "runtime/state/rows.h"
 
 // To add a service: append its name in abi.h, write it as a function that may throw, and append it to `services`.
 
@@ -40,6 +41,33 @@ int64_t make_output(ThreadContext& context, Arguments arguments) {
 int64_t expect_output(ThreadContext& context, Arguments arguments) {
   context.run->expect_output(arguments[0], arguments[1]);
   return 0;
+}
+
+int64_t open_state(ThreadContext& context, Arguments arguments) {
+  const auto [result, past, capacity] = context.run->open_state(arguments[0], {arguments.begin() + 2, arguments.end()});
+  std::ranges::copy(std::array{address_of(past), capacity}, std::bit_cast<int64_t*>(arguments[1]));
+  return address_of(result);
+}
+
+Arguments integers_at(int64_t address, int64_t count) {
+  return {std::bit_cast<const int64_t*>(address), static_cast<size_t>(count)};
+}
+
+template <typename Rows>
+int64_t write_rows(ThreadContext& context, const Rows& rows) {
+  const CallingRun calling(context);
+  rows.write([&](std::span<std::byte> memory) { context.run->save(memory); });
+  return 0;
+}
+
+int64_t append_rows(ThreadContext& context, Arguments a) {
+  return write_rows(context, AppendedRows{memory_at(a[0]), memory_at(a[1]), memory_at(a[2]), integers_at(a[3], a[4]),
+                                          a[5], a[6], a[7], a[8], a[9], a[10]});
+}
+
+int64_t replace_rows(ThreadContext& context, Arguments a) {
+  return write_rows(
+      context, ReplacedRows{memory_at(a[0]), memory_at(a[1]), memory_at(a[2]), integers_at(a[3], a[4]), a[5], a[6]});
 }
 
 int64_t scratch(ThreadContext& context, Arguments arguments) {
@@ -224,6 +252,9 @@ constexpr auto services = std::to_array<Named<abi::Service>>({
     {"launch", guarded<launch>},
     {"lend_device_tensor", guarded<lend_device_tensor>},
     {"expect_output", guarded<expect_output>},
+    {"open_state", guarded<open_state>},
+    {"append_rows", guarded<append_rows>},
+    {"replace_rows", guarded<replace_rows>},
 });
 
 template <double (*function)(double)>

@@ -98,6 +98,12 @@ void fields(auto& field, Is<Build> auto& x) {
   field(13, x.description.planned_bytes);
   field(14, x.description.device_weights);
   field(15, x.device_kernels);
+  field(16, x.description.updates);
+}
+void fields(auto& field, Is<StateUpdate> auto& x) {
+  field(1, x.input);
+  field(2, x.output);
+  field(3, x.growing_axis);
 }
 void fields(auto& field, Is<DeviceKernel> auto& x) {
   field(1, x.name);

@@ -47,6 +47,11 @@ void validate(const Description& description, const Signature& signature) {
   require(description.outputs.size() == signature.outputs.size(), "the outputs");
   validate_guards(description.guards, description.inputs.size());
   for (const size_t place : description.arguments) require(place < description.inputs.size(), "an argument");
+  for (const StateUpdate& update : description.updates) {
+    require(update.input < description.inputs.size() && description.inputs[update.input].is_tensor() &&
+                update.output < description.outputs.size(),
+            "a state");
+  }
   for (const Step& step : description.steps) {
     for (const int place : step.nodes) require(0 <= place && place < std::ssize(description.nodes), "a step");
   }

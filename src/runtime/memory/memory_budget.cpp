@@ -22,12 +22,23 @@ void MemoryBudget::take(int64_t bytes, int64_t run_bytes) {
   forget_parents_runs();
   int64_t before = in_use_;
   do {
-    if (bytes > limit_ - before) {
-      throw resource_error("the run needs at least {} bytes, other runs hold {}, and {} is {}", run_bytes,
-                           before + bytes - run_bytes, name_, limit_)
-          .with_help("try again when they have finished");
+    if (const int64_t held = held_; bytes > limit_ - held - before) {
+      throw resource_error("the run needs at least {} bytes, {}other runs hold {}, and {} is {}", run_bytes,
+                           held > 0 ? "streams and " : "", held + before + bytes - run_bytes, name_, limit_)
+          .with_help(held > 0 ? "reset or drop some streams" : "try again when they have finished");
     }
   } while (!in_use_.compare_exchange_weak(before, before + bytes));
+  make_room();
+}
+
+void MemoryBudget::hold(int64_t bytes) {
+  forget_parents_runs();
+  if (const int64_t others = held_.fetch_add(bytes) + in_use_; bytes > limit_ - others) {
+    let_go(bytes);
+    throw resource_error("the stream needs {} more bytes, streams and runs hold {}, and {} is {}", bytes, others, name_,
+                         limit_)
+        .with_help("reset or drop some streams");
+  }
   make_room();
 }
 
@@ -44,7 +55,7 @@ void MemoryBudget::forget_parents_runs() {
 }
 
 void MemoryBudget::make_room() {
-  if (kept_ > limit_ - in_use_) free_kept();
+  if (kept_ > limit_ - held_ - in_use_) free_kept();
 }
 
 void MemoryBudget::free_kept() {

@@ -10,7 +10,7 @@
 
 namespace ferrule::runtime {
 
-/// A limit on the memory that runs ask for together. What finished runs keep for later gives way to them.
+/// A limit on the memory that runs and streams ask for together. What finished runs keep gives way to them.
 class MemoryBudget {
  public:
   /// Errors call the limit by `name`, a literal.
@@ -25,6 +25,10 @@ class MemoryBudget {
   /// For a run whose total becomes `run_bytes`. Throws a resource error, and takes nothing, if there is no room.
   void take(int64_t bytes, int64_t run_bytes);
   void give_back(int64_t bytes) { in_use_ -= bytes; }
+
+  /// The same for a stream's state, which outlasts runs.
+  void hold(int64_t bytes);
+  void let_go(int64_t bytes) { held_ -= bytes; }
 
   /// Notes a change, either way, in what finished runs keep.
   void keep(int64_t bytes);
@@ -43,6 +47,7 @@ class MemoryBudget {
   std::string_view name_;
   std::atomic<int64_t> in_use_ = 0;
   std::atomic<int> generation_ = 0;  ///< The `fork_generation` that `in_use_` is about.
+  std::atomic<int64_t> held_ = 0;
   std::atomic<int64_t> kept_ = 0;
   std::mutex keepers_mutex_;
   std::map<const void*, std::function<void()>> keepers_;

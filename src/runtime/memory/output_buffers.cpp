@@ -55,14 +55,35 @@ std::byte* OutputBuffers::memory_for(size_t output, DType dtype, int64_t bytes) 
   const std::span<std::byte> buffer = *buffers_[output];
   if (doubtful_count_ > 0 || bytes > std::ssize(buffer)) return nullptr;
   const bool is_aligned = reinterpret_cast<uintptr_t>(buffer.data()) % bytes_of(dtype) == 0;
-  return is_aligned && is_apart(output, buffer.first(bytes)) ? buffer.data() : nullptr;
+  const Memory used = buffer.first(bytes);
+  return is_aligned && is_apart_from_buffers(output, used) && !overlaps_any(used, inputs_) ? buffer.data() : nullptr;
 }
 
-bool OutputBuffers::is_apart(size_t output, Memory memory) const {
+std::byte* OutputBuffers::memory_shared_by(size_t output, size_t input, int64_t bytes) {
+  if (output >= buffers_.size() || !buffers_[output]) return nullptr;
+  const std::span<std::byte> buffer = *buffers_[output];
+  if (buffer.data() != inputs_[input].tensor().data() || bytes > std::ssize(buffer)) return nullptr;
+  expect(output, bytes);
+  const Memory used = buffer.first(bytes);
+  const bool is_read_elsewhere =
+      overlaps_any(used, inputs_.first(input)) || overlaps_any(used, inputs_.subspan(input + 1));
+  return is_apart_from_buffers(output, used) && !is_read_elsewhere ? buffer.data() : nullptr;
+}
+
+bool OutputBuffers::can_hold(std::span<const ffi::Any> outputs) const {
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (!buffers_[i] || outputs[i].is_none()) continue;
+    const bool has_numbers = outputs[i].tag() == FERRULE_TENSOR && !is_address(outputs[i].tensor().dtype());
+    if (!has_numbers || outputs[i].tensor().bytes() > buffers_[i]->size()) return false;
+  }
+  return true;
+}
+
+bool OutputBuffers::is_apart_from_buffers(size_t output, Memory memory) const {
   for (size_t i = 0; i < buffers_.size(); ++i) {
     if (i != output && buffers_[i] && overlap(memory, *buffers_[i])) return false;
   }
-  return !overlaps_any(memory, inputs_);
+  return true;
 }
 
 void fill_buffers(std::span<const OutputBuffer> buffers, std::span<ffi::Any> outputs) {

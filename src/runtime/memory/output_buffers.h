@@ -20,9 +20,13 @@ class OutputBuffers {
   void expect(size_t output, int64_t bytes);
   /// The caller's memory for this output, or null if it needs memory of its own.
   std::byte* memory_for(size_t output, DType dtype, int64_t bytes);
+  /// The same, if the output's buffer starts where an input does and the two overlap nothing else. It is given before
+  /// all sizes are known, so what is written to it must be undone unless `can_hold` the outputs.
+  std::byte* memory_shared_by(size_t output, size_t input, int64_t bytes);
+  bool can_hold(std::span<const ffi::Any> outputs) const;
 
  private:
-  bool is_apart(size_t output, std::span<const std::byte> memory) const;
+  bool is_apart_from_buffers(size_t output, std::span<const std::byte> memory) const;
 
   std::span<const OutputBuffer> buffers_;
   std::span<const ffi::Any> inputs_;

@@ -41,6 +41,7 @@ extern const Generator rows_generator;
 extern const Generator concat_generator;
 extern const Generator elementwise_generator;
 extern const Generator trees_generator;
+extern const Generator fused_attention_generator;
 extern const Generator recurrent_generator;
 extern const Generator scan_generator;
 extern const Generator check_indices_generator;

@@ -64,7 +64,8 @@ Schedule EntryWriter::write() && {
 
   loop::Module module{frame_.finish()};
   std::ranges::move(kernels_, std::back_inserter(module.functions));
-  return {std::move(module), std::move(weights_), std::move(steps_), std::move(functions_), storage_.planned_bytes()};
+  return {std::move(module),     std::move(weights_),      std::move(steps_),
+          std::move(functions_), storage_.planned_bytes(), std::move(states_)};
 }
 
 void EntryWriter::bind_inputs() {

@@ -54,6 +54,16 @@ class EntryWriter {
   /// Binds those of `shape` that are new symbols to the sizes in `cells`, and checks the others against them.
   void settle_sizes(const Shape& shape, const Cells& cells, const Origin& origin);
 
+  // states.cpp
+  struct OpenedState {
+    loop::Expr result;
+    loop::Expr past;
+    loop::Expr capacity;
+  };
+  OpenedState open_state(const Node& node, std::optional<int64_t> growing_axis);
+  void write_append(const Node& node);
+  void write_replace(const Node& node);
+
   // engine_calls.cpp
   void write_engine_call(const Node& node);
 
@@ -68,6 +78,7 @@ class EntryWriter {
   Storage storage_;
   std::vector<EntryStep> steps_;
   std::vector<std::string> functions_;
+  std::vector<EntryState> states_;
   std::vector<loop::Function> kernels_;
   std::unordered_map<std::string, std::string> kernel_names_;  ///< By the kernel's text.
 };

@@ -12,6 +12,7 @@
 #include "ops/require.h"
 #include "ops/script_call.h"
 #include "ops/sources.h"
+#include "ops/state.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/entry/entry.h"
 #include "schedule/kernel/kernel.h"
@@ -36,6 +37,8 @@ void EntryWriter::write_structural(const Node& node) {
   if (node.op.as<ops::LibraryCall>() != nullptr) return write_library_call(node);
   if (node.op.as<ops::EngineCall>() != nullptr) return write_engine_call(node);
   if (node.op.as<ops::ScriptCall>() != nullptr) return write_script_call(node);
+  if (node.op.as<ops::AppendInPlace>() != nullptr) return write_append(node);
+  if (node.op.as<ops::ReplaceInPlace>() != nullptr) return write_replace(node);
   if (node.op.as<ops::Fail>() != nullptr) return write_failure(node);
   if (const auto* draw = node.op.as<ops::Draw>()) {
     bind(draw->symbol, code_.call_service("draw", {draw->is_repeatable ? int64_t{1} : int64_t{0}}), node.origin);

@@ -39,8 +39,7 @@ void Storage::release(const Place& place) {
 void Storage::reserve(const Place& place, const TensorType& type) {
   const auto ask = [&](const std::string& service, int64_t number) {
     std::vector<Expr> arguments = frame_.with_type({number}, type);
-    const Expr address = frame_.code.call_service(service_on(place.side, service), std::move(arguments), DType::Handle);
-    frame_.store(cell(place), address);
+    set_room(place, frame_.code.call_service(service_on(place.side, service), std::move(arguments), DType::Handle));
   };
   if (place.kind == Place::Kind::Output) {
     ask("make_output", place.number);

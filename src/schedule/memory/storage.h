@@ -33,6 +33,8 @@ class Storage {
   void release(const Place& place);
   /// Makes room for a tensor, whose address is `address(place)` from then on.
   void reserve(const Place& place, const TensorType& type);
+  /// For room that some other service has made.
+  void set_room(const Place& place, const loop::Expr& address) { frame_.store(cell(place), address); }
   /// Makes room for a tensor, and copies it from `source`.
   void copy_in(const Place& place, const TensorType& type, const loop::Expr& source, Side from);
   /// Copies a value to just after the `count` of its size that a slot holds, and keeps those.

@@ -9,7 +9,6 @@
 #include "ops/nn/attention.h"
 #include "ops/nn/common.h"
 #include "ops/nn/norm.h"
-#include "ops/nn/softmax.h"
 #include "ops/require.h"
 
 /// The attention operators that ONNX Runtime's optimisers and model builder write.
@@ -258,23 +257,10 @@ Value updated_cache(Value past, Value fresh, const Positions& positions, const D
                   {count, queries});
   fresh = require(fresh, positions.total <= cached + count, "the total length is {}, with {} cached and {} new keys",
                   {positions.total, cached, count});
-  Value kept = positions.first;
-  if (!loop::same(count, queries)) {
-    kept = select(size_like(kept, count) > 0, kept, positions.lengths);
-    // An empty axis cannot be indexed, even if what comes of it is not used.
-    fresh = pad(fresh, Shape(4, 0), {0, 0, loop::max(1 - count, 0), 0}, scalar_like(fresh, 0));
-  }
-
-  const Dim capacity = past ? loop::max(cached, positions.total) : positions.total;
-  const Value row = unsqueeze(iota(fresh.builder(), capacity), {1});
-  const Value fresh_row = row - AttentionBias::per_batch(kept);
-  const Value fresh_rows = size_like(row, count);
-  const Shape shape{fresh.dim(0), fresh.dim(1), capacity, fresh.dim(3)};
-  const Value moved = gather_elements(fresh, broadcast(clamp(fresh_row, 0, fresh_rows - 1), shape), 2);
-  const Value after_past = select(fresh_row < fresh_rows, moved, 0);
-  if (!past) return after_past;
-  past = with_shape(past, {shape[0], shape[1], cached, shape[3]}, "the cache");
-  return select(fresh_row < 0, pad(past, Shape(4, 0), {0, 0, capacity - cached, 0}, scalar_like(past, 0)), after_past);
+  const Value kept = loop::same(count, queries)
+                         ? positions.first
+                         : select(size_like(positions.first, count) > 0, positions.first, positions.lengths);
+  return extend_cache(past ? past : slice_axis(fresh, 2, 0, 0), fresh, kept, loop::max(cached, positions.total));
 }
 
 /// A cache of fixed capacity that holds at least the latest window of positions, from its first row on. When it is full
@@ -321,19 +307,12 @@ class WindowedCache {
   Positions rows_;
 };
 
-/// A softmax in which each head has one more score, which takes its share and belongs to no key.
-Value softmax_with_sink(Value scores, Value sinks) {
-  const Value sink = sinks ? along_axis(cast(sinks, scores.dtype()), 1, 4) : scalar_like(scores, 0);
-  const Value all = concat({scores, broadcast(sink, {scores.dim(0), scores.dim(1), scores.dim(2), 1})}, 3);
-  return slice_axis(softmax(all, -1), 3, 0, scores.dim(3));
-}
-
 Value grouped_bias(const NodeContext& node, const Projections& heads, const Positions& positions, Value given) {
   AttentionBias bias(heads.queries, heads.keys);
   if (given) {
     bias.add(pad(given, Shape(4, 0), {0, 0, 0, heads.keys.dim(2) - given.dim(3)}, scalar_like(given, 0)));
   }
-  bias.allow(bias.key_positions() < AttentionBias::per_batch(positions.lengths));
+  bias.allow_before(AttentionBias::per_batch(positions.lengths));
   // The window counts the query's own position.
   const int64_t window = node.integer("local_window_size", -1);
   bias.allow_band(positions.first, window > 0 ? window - 1 : -1, node.flag("causal", true) ? 0 : -1);
@@ -381,13 +360,10 @@ Values convert_group_query_attention(const NodeContext& node) {
   const Attention settings{node.real("scale", 0), node.real("softcap", 0)};
   const Value given = node.optional_input(10);
   const Value bias = grouped_bias(node, heads, rows, given && windowed ? windowed->bias_for_rows(given) : given);
-  Value y;
-  if (const Value sinks = node.optional_input(11); sinks || node.integer("smooth_softmax", 0) == 1) {
-    const Value scores = Attention::biased(settings.capped(settings.scores(heads.queries, heads.keys)), bias);
-    y = cast(Attention::mix(softmax_with_sink(scores, sinks), heads.values), heads.queries.dtype());
-  } else {
-    y = attention(settings, heads.queries, heads.keys, heads.values, bias);
-  }
+  Value sinks = node.optional_input(11);
+  if (!sinks && node.integer("smooth_softmax", 0) == 1) sinks = broadcast(scalar_like(bias, 0), {heads.queries.dim(1)});
+  Value y = sinks ? sink_attention(settings, heads.queries, heads.keys, heads.values, bias, sinks)
+                  : attention(settings, heads.queries, heads.keys, heads.values, bias);
   y = without_empty_windows(merge_heads(y), positions, node.integer("local_window_size", -1));
   if (windowed) return {y, windowed->kept(keys), windowed->kept(values)};
   return {y, keys, values};

@@ -36,7 +36,7 @@ Value attention_bias(const NodeContext& node, Value queries, Value keys) {
   const Value past = node.optional_input(4);
   Value first_query = size_value(node.graph(), past ? past.dim(2) : Dim(0));
   if (const Value lengths = node.optional_input(6)) {
-    bias.allow(bias.key_positions() < AttentionBias::per_batch(lengths));
+    bias.allow_before(AttentionBias::per_batch(lengths));
     if (!past) first_query = lengths - size_like(lengths, queries.dim(2));
   }
   const int64_t ahead = node.flag("is_causal") ? 0 : node.integer("right_window_size", -1);

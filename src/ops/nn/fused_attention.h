@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/builder.h"
+#include "graph/procedure_writer.h"
+
+namespace ferrule::ops {
+
+/// An attention of float32 as one kernel, which stores no scores. The result is [batch, queries, heads, features].
+struct FusedAttention {
+  static constexpr std::string_view name = "fused_attention";
+  double scale = 1;
+  double cap = 0;             ///< As in `attention`.
+  bool zeroes_blind = false;  ///< Whether a query whose softmax is NaN gives zeros.
+  bool has_sinks = false;
+  static constexpr auto fields =
+      std::tuple{field("scale", &FusedAttention::scale), field("cap", &FusedAttention::cap),
+                 field("zeroes_blind", &FusedAttention::zeroes_blind), field("has_sinks", &FusedAttention::has_sinks)};
+
+  static constexpr int64_t max_features = 1024;
+  static constexpr int64_t max_group = 256;
+
+  /// Its inputs, in order. The numbers of heads and of features are fixed.
+  template <typename T>
+  struct Inputs {
+    T queries;  ///< [batch, heads, queries, features]
+    T keys;     ///< [batch, shared heads, keys, features], as the values are.
+    T values;
+    T begins;  ///< [batch, queries]: a query sees the keys from here to just before its end.
+    T ends;
+    std::optional<T> sinks;  ///< [heads]
+    std::optional<T> bias;   ///< [batch, heads, queries, keys]
+  };
+  template <typename T>
+  Inputs<T> named(std::span<const T> all) const {
+    Inputs<T> inputs{all[0], all[1], all[2], all[3], all[4]};
+    if (has_sinks) inputs.sinks = all[5];
+    if (all.size() > (has_sinks ? 6 : 5)) inputs.bias = all.back();
+    return inputs;
+  }
+
+  /// Whether it takes queries, keys and values of these types.
+  static bool takes(const TensorType& queries, const TensorType& keys, const TensorType& values);
+  TensorType infer(Inference& inference, std::span<const TensorType> all) const;
+  void emit(ProcedureWriter& writer, const Stored& result, std::span<const Operand> all) const;
+
+  // The parts of its formula that every kernel shares. They take scalars or vectors.
+
+  struct KeySpan {
+    loop::Expr begin;
+    loop::Expr end;
+  };
+  /// Both ends are held among the keys.
+  static KeySpan span_of(const Inputs<Operand>& inputs, const loop::Expr& batch, const loop::Expr& query);
+  loop::Expr capped(const loop::Expr& score) const;
+  /// The running maximum of a softmax that has seen no key, and its total. The maximum is never -infinity, which could
+  /// not be subtracted from a masked score.
+  static std::pair<loop::Expr, loop::Expr> start_of_softmax(const Inputs<Operand>& inputs, const loop::Expr& head);
+  loop::Expr normalised(const loop::Expr& sum, const loop::Expr& total) const;
+};
+
+Value fused_attention(FusedAttention settings, Values inputs);
+
+}  // namespace ferrule::ops

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/builder.h"
+
+namespace ferrule::ops {
+
+/// An attention as exporters write it out: matmul(softmax(matmul(q, k') * scale + bias), v).
+struct WrittenOutAttention {
+  /// Those that it stands for, in the order they run.
+  std::vector<const Node*> nodes;
+  Value queries;
+  Value keys;
+  Value values;
+  Value bias;  ///< It may be absent.
+  /// Those of the first product, and what the bias broadcasts them to.
+  Shape scores_shape;
+  Shape weights_shape;
+  double scale = 1;
+  bool has_transposed_keys = false;
+  /// PyTorch gives zeros to a query whose bias is -infinity throughout.
+  bool zeroes_blind_queries = false;
+  /// Whether casts round the scores or the weights on the way.
+  bool rounds = false;
+
+  /// Walks back from the second product. `is_private` says whether a value has one reader, which may absorb it.
+  static std::optional<WrittenOutAttention> until(const Node& mix, FunctionRef<bool(Value)> is_private);
+};
+
+}  // namespace ferrule::ops

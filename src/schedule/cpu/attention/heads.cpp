@@ -1,0 +1,59 @@
+#include "schedule/cpu/attention/heads.h"
+
+#include <algorithm>
+
+#include "schedule/cpu/generators.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using loop::Expr;
+using ops::FusedAttention;
+
+const FusedAttention* fused_attention_in(const KernelWriter& kernel) {
+  return kernel.stage.root().op.as<FusedAttention>();
+}
+
+void write_fused_attention(KernelWriter& kernel) {
+  const AttentionHeads heads(kernel);
+  // A tile that is half empty takes about as long as its queries do one by one.
+  const int64_t few = std::max<int64_t>(rows_in_query_tile(kernel) / 2 / heads.group, 1);
+  kernel.code.when(
+      loop::simplify(heads.query_count <= few), [&] { write_for_few_queries(kernel, heads, few); },
+      [&] { write_for_many_queries(kernel, heads); });
+}
+
+}  // namespace
+
+AttentionHeads::AttentionHeads(KernelWriter& kernel)
+    : Inputs(fused_attention_in(kernel)->named<Operand>(kernel.operands(kernel.stage.root()))),
+      op(*fused_attention_in(kernel)),
+      batch_size(kernel.result.dim(0)),
+      query_count(kernel.result.dim(1)),
+      key_count(keys.dim(2)),
+      shared_heads(*keys.dim(1).integer()),
+      group(*queries.dim(1).integer() / shared_heads),
+      key_features(*keys.dim(3).integer()),
+      value_features(*values.dim(3).integer()) {}
+
+Expr features_of(const Operand& operand, Index row, const Lanes& features) {
+  const Expr feature = row.emplace_back(loop::index_variable("feature", operand.dim(-1)));
+  return vectorise(operand(row), {{}, feature, features});
+}
+
+void prefetch_features(loop::Builder& code, const Operand& operand, Index row, int cache_level) {
+  constexpr int64_t line_bytes = 64;
+  const Expr feature = row.emplace_back(loop::index_variable("feature", operand.dim(-1)));
+  Expr load = operand(row);
+  while (load.operation() == loop::Operation::Cast) load = Expr(load.operand(0));
+  if (load.operation() != loop::Operation::Load || !reads_along(load, feature)) return;
+  for (int64_t first = 0; first < *operand.dim(-1).integer(); first += line_bytes / bytes_of(load.dtype())) {
+    code.prefetch({load.operand(0), load.dtype()}, value_at(load.operand(1), {{feature, first}}), cache_level);
+  }
+}
+
+const Generator fused_attention_generator{
+    "attention", [](const KernelWriter& kernel) { return fused_attention_in(kernel) != nullptr; },
+    write_fused_attention};
+
+}  // namespace ferrule::cpu
