@@ -41,9 +41,7 @@ loop::Substitution LoopNest::bind(std::span<const Expr> positions) const {
 
 void spread_vectors(KernelWriter& kernel, const LoopNest& nest, FunctionRef<void(const Binding&)> body) {
   const Dim& length = nest.extents.back();
-  const int lanes = lanes_along(
-      length,
-      kernel.lanes() * (getenv("EW2") && kernel.lanes() > 1 && cycles_of(nest.value) > 8 ? atoi(getenv("EW2")) : 1));
+  const int lanes = lanes_along(length, kernel.lanes());
   const int64_t cycles = cycles_of(nest.value) + (is_contiguous_along(nest.value, nest.variables.back()) ? 0 : lanes);
   // A long row is cut into pieces, so that even a single one is shared among the threads.
   const int64_t piece = lanes * std::max<int64_t>(task_cycles / cycles, 1);
