@@ -103,7 +103,6 @@ void FusedRecurrent::write_steps(loop::Builder& code, const Stored& result, std:
   }
   block.assign(starts);
   code.repeat("step", steps, [&](const Expr& step) {
-    code.call_service("check_for_stop", {});
     const Expr time =
         code.let("time", of_direction([&](size_t i) { return reversed[i] != 0 ? steps - 1 - step : step; }));
     std::vector<Expr> input;

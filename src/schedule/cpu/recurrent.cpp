@@ -88,6 +88,8 @@ class RecurrentWriter {
       });
     };
     const auto multiply = [&](size_t product, const loop::Buffer& state, const loop::Buffer& gates) {
+      // A task may take a long sequence through all its steps, and the runtime only looks between tasks.
+      if (product == 0) code_.call_service("check_for_stop", {});
       write_product(kernel_, product_of(weights_[product], direction, rows, state, gates));
     };
     op_.write_steps(code_, kernel_.result, kernel_.operands(node_),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from kernel_check import check, constant, kinds_of, program
+from one_node import check as check_node, normal
 
 import ferrule
 
@@ -73,3 +74,10 @@ def test_a_timeout_stops_a_long_sequence():
     model = ferrule.load(program("v: f32[t], s: f32[1, 256]", body))
     with pytest.raises(ferrule.Cancelled):
         model.run({"v": np.zeros(10**8, np.float32), "s": np.zeros((1, 256), np.float32)}, timeout=0.05)
+
+
+@pytest.mark.parametrize("kind", GATES)
+@pytest.mark.parametrize(("direction", "sides"), [("forward", 1), ("bidirectional", 2)])
+def test_a_layer_of_constants_is_folded(kind, direction, sides):
+    inputs = [normal(3, 2, 5), normal(sides, GATES[kind] * 4, 5), normal(sides, GATES[kind] * 4, 4)]
+    check_node(kind.upper(), inputs, hidden_size=4, direction=direction)
