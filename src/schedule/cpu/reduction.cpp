@@ -39,11 +39,11 @@ void write_one_by_one(KernelWriter& kernel, const ReductionNest& nest) {
 }
 
 /// The reduced axes for results side by side. Where a padded window moves with `column`, its lanes differ in their
-/// range of taps, so all the taps are visited.
+/// range of taps, so each lane is masked.
 struct SharedAxes {
-  std::vector<ReductionAxis> axes;
-  Expr has_tap = true;       ///< Whether the result at `column` has the tap that the axes' variables name.
-  Expr has_all_taps = true;  ///< It holds between any two columns where it does.
+  std::vector<ReductionAxis> axes;  ///< With all the taps.
+  Expr has_tap = true;              ///< Whether the result at `column` has the tap that the axes' variables name.
+  Expr has_all_taps = true;         ///< It holds between any two columns where it does.
 
   SharedAxes(const ReductionNest& nest, const Expr& column) : axes(nest.reduced) {
     for (ReductionAxis& axis : axes) {
@@ -57,6 +57,17 @@ struct SharedAxes {
     }
   }
 };
+
+/// The taps that any result from column `first` to `last` has, which are few if a window is far wider than its input.
+std::vector<ReductionAxis> taps_between(std::vector<ReductionAxis> axes, const Expr& column, const Expr& first,
+                                        const Expr& last) {
+  // A later window meets the input with earlier taps.
+  for (ReductionAxis& axis : axes) {
+    axis.begin = loop::substitute(axis.begin, {{column, last}});
+    axis.end = loop::substitute(axis.end, {{column, first}});
+  }
+  return axes;
+}
 
 /// Several vectors of results at a time, side by side along the last axis.
 void write_across(KernelWriter& kernel, const ReductionNest& nest) {
@@ -74,14 +85,18 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
 
   spread(kernel, tasks, nest.cycles * independent_sums, [&](const Index& task) {
     const Substitution values = nest.bind(std::span(task).first(task.size() - 1));
-    const auto reduce = [&](const Expr& term, const std::vector<Lanes>& vectors) {
+    const auto reduce = [&](const Expr& term, std::span<const ReductionAxis> axes, const std::vector<Lanes>& vectors) {
       const int64_t count = std::ssize(vectors);
       Accumulators sums(kernel.code, formula.combine, {formula.term.dtype(), lanes}, count, size_of(nest.reduced));
-      nest.loop_over(shared.axes, values, [&](const Substitution& point) {
+      nest.loop_over(axes, values, [&](const Substitution& point) {
         for (int64_t i = 0; i < count; ++i) sums.add(i, vectorise(term, {values + point, column, vectors[i]}));
         sums.end_step();
       });
       for (int64_t i = 0; i < count; ++i) nest.epilogue.store({values, column, vectors[i]}, sums.total(i));
+    };
+    const auto reduce_at_border = [&](const std::vector<Lanes>& vectors) {
+      const Expr last = loop::min(vectors.back().first + lanes, length) - 1;
+      reduce(term_at_border, taps_between(nest.reduced, column, vectors.front().first, last), vectors);
     };
     const Expr first = task.back() * width;
     const Expr whole_end = loop::simplify(length - length % width);
@@ -92,12 +107,11 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
         return value_at(shared.has_all_taps, values + Substitution{{column, at}});
       };
       kernel.code.when(
-          is_inside(first) && is_inside(first + (width - 1)), [&] { reduce(formula.term, vectors); },
-          [&] { reduce(term_at_border, vectors); });
+          is_inside(first) && is_inside(first + (width - 1)), [&] { reduce(formula.term, shared.axes, vectors); },
+          [&] { reduce_at_border(vectors); });
     };
     const auto reduce_rest = [&] {
-      for_each_vector(kernel.code, whole_end, length, lanes,
-                      [&](const Lanes& vector) { reduce(term_at_border, {vector}); });
+      for_each_vector(kernel.code, whole_end, length, lanes, [&](const Lanes& vector) { reduce_at_border({vector}); });
     };
     kernel.code.when(loop::simplify(first < whole_end), reduce_whole, reduce_rest);
   });

@@ -248,6 +248,13 @@ def test_pool_along_the_last_axis(window, dtype, combine):
     check(f"x: {dtype}[1, 2, h, w]", pool("x", combine, window, channels_last=False), "reduction", **WIDE)
 
 
+@pytest.mark.parametrize("combine", ["max", "add"])
+@pytest.mark.parametrize("before", [0, 10**9 // 2, 10**9 - 1])
+def test_a_window_far_wider_than_its_input_costs_only_the_input(before, combine):
+    window = ([1, 10**9], [1, 1], [1, 1], [0, before], [0, 10**9 - 1 - before])
+    check("x: f32[1, 2, h, w]", pool("x", combine, window, channels_last=False), "reduction", **WIDE)
+
+
 @pytest.mark.parametrize(("channels", "kinds"), [(1, "reduction"), (3, "reduction"), (19, "windows")])
 @pytest.mark.parametrize("combine", ["max", "add"])
 def test_a_large_pool_takes_one_axis_at_a_time(combine, channels, kinds):
