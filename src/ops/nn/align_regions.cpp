@@ -80,7 +80,9 @@ AlignRegions::Samples AlignRegions::samples_of(loop::Builder& code, const Operan
   const Expr count = code.let("count", loop::max(whole_number(result.count), 1));
   const Expr entering = (-1 - result.origin) * result.count / result.length;
   result.begin = code.let("begin", loop::min(whole_number(entering - 2), count - 1));
-  result.end = code.let("end", loop::min(count, result.begin + 2 * result.pixels + 8));
+  const Expr leaving = (real(result.pixels) - result.origin) * result.count / result.length;
+  const Expr end = loop::clamp(whole_number(leaving + 3), result.begin + 1, result.begin + 2 * result.pixels + 8);
+  result.end = code.let("end", loop::min(count, end));
   return result;
 }
 

@@ -54,6 +54,14 @@ def test_a_box_costs_only_its_samples_in_the_image():
     np.testing.assert_allclose(y[:, 0, 0, 0], [1, 100 / 1e12, 0, 0, 0], rtol=0.2)
 
 
+def test_bins_past_the_image_cost_next_to_nothing():
+    inputs = [Fed(1, 1, 300, 300), floats([[0, 0, 1e6, 1e6]]), np.array([0])]
+    model = ferrule.load(one_node.one_node("RoiAlign", inputs, opset=16, output_height=300, output_width=300))
+    y = model.run({"x0": np.ones((1, 1, 300, 300), np.float32)}, timeout=20)["y"]
+    assert np.count_nonzero(y) == 1
+    np.testing.assert_allclose(y[0, 0, 0, 0], (300 / 3333) ** 2, rtol=0.02)
+
+
 def test_a_long_sum_does_not_drift():
     x = np.full((1, 1, 900, 900), 0.1, np.float32)
     source = one_node.one_node("RoiAlign", [Fed(*x.shape), floats([[0, 0, 900, 900]]), np.array([0])], opset=16)
