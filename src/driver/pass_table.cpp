@@ -104,7 +104,7 @@ constexpr auto pass_table = [] {
     {"simplify-algebra",            Primitives, ByDefault,  call<simplify_algebra>},
     {"fold-padding",                Primitives, ByDefault,  call<fold_padding>},
     {"separate-windows",            Primitives, ByDefault,  call<separate_windows>},
-    // Its operands are now constants, with no transpose in between. The next pass folds the new biases.
+    // Its operands are now constants, with no transpose in between. The new biases are folded below.
     {"fold-affine",                 Primitives, ByDefault,  call<fold_affine>},
     {"widen-convolutions",          Primitives, ByDefault,  call<widen_convolutions>},
     {"fold-constants",              Primitives, ByDefault,  call<driver::fold_constants>},

@@ -3,10 +3,12 @@
 #include "base/multiples.h"
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "loop/simplify.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/nn/common.h"
 #include "ops/products.h"
+#include "ops/require.h"
 #include "ops/window.h"
 #include "passes/passes.h"
 
@@ -21,21 +23,28 @@ constexpr double most_of_direct_cycles = 0.6;
 constexpr int64_t most_moved_taps = 25;
 
 /// How many of the last spatial axes should give up their taps. The weights are [features, channels, taps...].
-int64_t axes_to_move(const Convolve& op, const std::vector<int64_t>& weights, int64_t lanes) {
+int64_t axes_to_move(const Convolve& op, const std::vector<int64_t>& weights, const Shape& result, int64_t lanes) {
   const int64_t features = weights[0];
   int64_t depth = 1;
   for (const int64_t size : std::span(weights).subspan(1)) depth *= size;
+  // The wide result covers all that the windows do, so it has this many pixels for each one of the result.
+  double pixels = 1;
   // For one pixel, with two multiply-adds in each cycle. The features of a narrow result are added up one by one.
   const auto cycles = [&](int64_t taps) {
     const int64_t multiplying = depth / taps * ceil_div(taps * features, lanes) / 2;
-    return static_cast<double>(multiplying + (taps > 1 ? taps * std::min<int64_t>(features, 3) : 0));
+    const int64_t adding = taps > 1 ? taps * std::min<int64_t>(features, 3) : 0;
+    return pixels * static_cast<double>(multiplying) + static_cast<double>(adding);
   };
   int64_t best = 0;
   double least = most_of_direct_cycles * cycles(1);
   for (int64_t axes = 1, taps = 1; axes <= std::ssize(op.strides) && op.strides.end()[-axes] == 1; ++axes) {
     taps *= weights.end()[-axes];
+    const int64_t size = std::max<int64_t>(loop::estimate(result.end()[-axes - 1]), 1);
+    const int64_t margin = (weights.end()[-axes] - 1) * op.dilations.end()[-axes];
+    pixels *= static_cast<double>(size + margin) / static_cast<double>(size);
     // The wide result may take no more memory than twice the input's.
-    if (taps > most_moved_taps || taps * features > 2 * weights[1]) break;
+    if (taps > most_moved_taps || pixels * static_cast<double>(taps * features) > 2 * static_cast<double>(weights[1]))
+      break;
     if (cycles(taps) < least) std::tie(best, least) = std::pair(axes, cycles(taps));
   }
   return best;
@@ -49,8 +58,10 @@ Value move_taps_to_features(Value y, int64_t lanes) {
   // One feature has vectors along its channels already.
   if (!weights.constant() || weights.constant().size() == 0 || weights.dim(0).is(1)) return {};
   const std::vector<int64_t>& sizes = weights.constant().shape();
-  const int64_t moved = axes_to_move(*convolution.op, sizes, lanes);
+  const int64_t moved = axes_to_move(*convolution.op, sizes, y.shape(), lanes);
   if (moved == 0) return {};
+  // The wide convolution has a smaller window, so it would accept an input that this one must refuse.
+  keep_requirements(*convolution.node);
 
   const Shape taps(weights.shape().end() - moved, weights.shape().end());
   const Dim& features = weights.dim(0);

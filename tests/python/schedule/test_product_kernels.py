@@ -354,3 +354,11 @@ def test_convolution_to_a_few_features(weights, settings):
     body = convolve("x", f"{constant(*weights)}, {constant(weights[0])}", axes, **settings)
     parameters = f"x: f32[n, {', '.join('hw'[-axes:])}, {weights[1]}]"
     check(parameters, body, "convolution elementwise", make=with_specials, **SPACES)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_convolution_to_a_few_features_refuses_too_small_an_input(width):
+    model = ferrule.load(program("x: f32[1, h, w, 64]", convolve("x", constant(2, 64, 3, 3), 2)))
+    assert kinds_of(model) == ["convolution", "elementwise"]
+    with pytest.raises(ferrule.InputError, match="a window that spans 3 does not fit"):
+        model.run({"x": np.zeros((1, 5, width, 64), np.float32)})
