@@ -111,7 +111,8 @@ Run::OpenedState Run::open_state(int64_t number, std::vector<int64_t> shape) {
   const std::byte* shared = nullptr;
   if (State* state = states_ != nullptr ? states_->by_input[input] : nullptr) {
     if (axis) capacity = state->reserve(*axis, capacity);
-    shared = state->view().data();
+    shared = state->data();
+    states_->is_updated[input] = true;
   } else if (states_ == nullptr && (shape == past.shape() || lines_of(shape, axis.value()) == 1)) {
     // The lines of a dense result that is longer than its past would have to move.
     shared = buffers_.memory_shared_by(output, input, byte_size(past.dtype(), shape));

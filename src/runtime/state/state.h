@@ -21,6 +21,7 @@ class State {
   explicit operator bool() const { return static_cast<bool>(memory_); }
   /// Its type and address. The elements are dense only if there are no spare rows.
   Tensor view() const { return {memory_.dtype(), shape_, memory_.data(), nullptr}; }
+  const std::byte* data() const { return memory_.data(); }
   /// The elements, dense and in memory of their own.
   Tensor elements() const;
   State copy() const { return {elements(), axis_, budget_}; }
@@ -49,6 +50,8 @@ class State {
 struct HeldStates {
   /// For each input, the state that the run may update in place, or null.
   std::vector<State*> by_input;
+  /// For each input, whether the run has done so.
+  std::vector<bool> is_updated;
   Journal journal;
 };
 

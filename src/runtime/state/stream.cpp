@@ -12,8 +12,6 @@ const StateUpdate* update_for(const Carry& carry, const Description& description
   return found != description.updates.end() && found->output == carry.output ? &*found : nullptr;
 }
 
-bool is_in_place(const State& state, const Tensor& output) { return output.data() == state.view().data(); }
-
 /// A merged decoder returns nothing for the encoder's keys and values once it has been given them.
 bool is_withheld(const Carry& carry, const Tensor& output) { return carry.is_encoders && output.size() == 0; }
 
@@ -67,8 +65,8 @@ std::vector<ffi::Any> Stream::run(std::span<ffi::Any> inputs, const RunOptions& 
     Variant variant;
     outputs = run_on_states(inputs, options, held, variant);
     for (const Carry& carry : carries_) kept[carry.output] = cuda::on_host(std::exchange(outputs[carry.output], {}));
-    can_go_back = only_appends(variant->description(), kept);
-    fresh = fresh_states(kept);
+    can_go_back = only_appends(variant->description(), held, kept);
+    fresh = fresh_states(held, kept);
     inspect(outputs);
   } catch (...) {
     held.journal.undo();
@@ -79,7 +77,7 @@ std::vector<ffi::Any> Stream::run(std::span<ffi::Any> inputs, const RunOptions& 
   for (size_t i = 0; i < carries_.size(); ++i) {
     const Tensor& output = kept[carries_[i].output].tensor();
     State& state = states_[i];
-    if (state.axis() && is_in_place(state, output)) state.set_length(output.shape()[*state.axis()]);
+    if (state.axis() && held.is_updated[carries_[i].input]) state.set_length(output.shape()[*state.axis()]);
   }
   swap_in(fresh);
   if (given.size() == carries_.size()) least_length_ = 0;
@@ -123,6 +121,7 @@ std::vector<ffi::Any> Stream::run_on_states(std::span<ffi::Any> inputs, RunOptio
   variant = model_->variant_for(inputs, options);
 
   held.by_input.resize(inputs.size());
+  held.is_updated.resize(inputs.size());
   for (size_t i = 0; i < carries_.size(); ++i) {
     const StateUpdate* update = update_for(carries_[i], variant->description());
     if (update != nullptr) held.by_input[carries_[i].input] = &states_[i];
@@ -134,23 +133,24 @@ std::vector<ffi::Any> Stream::run_on_states(std::span<ffi::Any> inputs, RunOptio
   return variant->run(inputs, options);
 }
 
-Stream::Replacements Stream::fresh_states(std::span<const ffi::Any> outputs) const {
+Stream::Replacements Stream::fresh_states(const HeldStates& held, std::span<const ffi::Any> outputs) const {
   Replacements fresh;
   for (size_t i = 0; i < carries_.size(); ++i) {
     const Tensor& output = outputs[carries_[i].output].tensor();
-    if (is_in_place(states_[i], output) || is_withheld(carries_[i], output)) continue;
+    if (held.is_updated[carries_[i].input] || is_withheld(carries_[i], output)) continue;
     fresh.emplace_back(i, state_for(carries_[i], output));
   }
   return fresh;
 }
 
 /// Whether cutting the states back to their old length would undo the run that gave these outputs.
-bool Stream::only_appends(const Description& description, std::span<const ffi::Any> outputs) const {
+bool Stream::only_appends(const Description& description, const HeldStates& held,
+                          std::span<const ffi::Any> outputs) const {
   for (size_t i = 0; i < carries_.size(); ++i) {
     if (carries_[i].is_encoders) continue;
     if (!follows_length(i)) return false;
     const Tensor& output = outputs[carries_[i].output].tensor();
-    const bool appends = is_in_place(states_[i], output)
+    const bool appends = held.is_updated[carries_[i].input]
                              ? update_for(carries_[i], description)->growing_axis == states_[i].axis()
                              : states_[i].is_start_of(output);
     if (!appends) return false;

@@ -50,8 +50,8 @@ class Stream {
   void swap_in(Replacements& replacements);
   std::vector<ffi::Any> run_on_states(std::span<ffi::Any> inputs, RunOptions options, HeldStates& held,
                                       Variant& variant);
-  Replacements fresh_states(std::span<const ffi::Any> outputs) const;
-  bool only_appends(const Description& description, std::span<const ffi::Any> outputs) const;
+  Replacements fresh_states(const HeldStates& held, std::span<const ffi::Any> outputs) const;
+  bool only_appends(const Description& description, const HeldStates& held, std::span<const ffi::Any> outputs) const;
   bool follows_length(size_t place) const;
   void note_length(bool can_go_back);
   State state_for(const Carry& carry, const Tensor& tensor) const;
