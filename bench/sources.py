@@ -51,6 +51,28 @@ def from_package(requirement: str, file: str) -> Path:
     return folder / file
 
 
+def unpack_source_package(requirement: str, folder: Path) -> None:
+    """Fills a folder with the files of a PyPI package's source archive."""
+    name = requirement.partition("==")[0]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        _run(
+            sys.executable,
+            "-I",
+            "-m",
+            "pip",
+            "download",
+            "-q",
+            "--no-deps",
+            "--no-binary",
+            name,
+            requirement,
+            "-d",
+            scratch,
+        )
+        (archive,) = Path(scratch).iterdir()
+        _run("tar", "--extract", "--strip-components=1", "--file", archive, "--directory", folder)
+
+
 def from_pytorch(name: str, exporter: Exporter = "torchscript") -> Path:
     """One of the models defined in export.py, as written by one of PyTorch's two exporters."""
     folder = CACHE / "exports" / f"{name}-{exporter}"

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -63,17 +64,22 @@ def whisper() -> Path:
     return from_optimum("openai/whisper-tiny", "automatic-speech-recognition")
 
 
-def from_genai_builder(precision: str) -> Path:
+def smollm2() -> Path:
+    """The folder of SmolLM2-135M-Instruct, as it is on Hugging Face."""
+    files = "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"
+    (folder,) = {from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", file).parent for file in files}
+    return folder
+
+
+def from_genai_builder(precision: str, name: str = "smollm2", source: Callable[[], Path] = smollm2) -> Path:
     # PyTorch comes first because conda-forge's build needs its own libstdc++, and the builder would load the system's.
     builder = "import torch, runpy; runpy.run_module('onnxruntime_genai.models.builder', run_name='__main__')"
 
     def fill(folder: Path) -> None:
-        files = "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"
-        (source,) = {from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", file).parent for file in files}
         options = "--precision", precision, "--execution_provider", "cpu", "--extra_options", "hf_token=false"
-        _run(genai_builder_python(), "-c", builder, "-i", source, "-o", folder, "-c", folder / "scratch", *options)
+        _run(genai_builder_python(), "-c", builder, "-i", source(), "-o", folder, "-c", folder / "scratch", *options)
 
-    return prepared(f"clients/smollm2-{precision}", fill)
+    return prepared(f"clients/{name}-{precision}", fill)
 
 
 def seeded(package: str) -> Path:

@@ -1,6 +1,7 @@
 #include <ferrule/compiler.h>
 #include <gmock/gmock.h>
 
+#include <array>
 #include <fstream>
 
 namespace ferrule::api {
@@ -45,6 +46,50 @@ TEST(Compiler, WritesStraightToTheCallersBuffersOnceAllAreKnownToFit) {
   model.run_into({x.as<FerruleTensor>()}, buffers);
   EXPECT_EQ(y, std::vector<float>(count, -3));
   EXPECT_EQ(z, std::vector<int64_t>(count, -3));
+}
+
+constexpr std::string_view running_total = R"(
+def main(x: f32[n], past: f32[m]):
+    present = concat(past, x, axis=0)
+    total = reduce(present, add, [0])
+    return total, present
+)";
+
+TEST(Stream, KeepsItsStateAndOutlivesItsModel) {
+  const std::string path = testing::TempDir() + "ferrule-stream.frl";
+  save(compile_memory(running_total.data(), running_total.size(), {.cache = false}), path);
+  Stream stream(Model::load(path));
+  std::remove(path.c_str());
+  const auto add = [](Stream& to, float x) {
+    return elements<float>(to.run({{"x", tensor<float>({1}, {x})}}).at("total"));
+  };
+  EXPECT_THAT(add(stream, 1), ElementsAre(1));
+  EXPECT_THAT(add(stream, 2), ElementsAre(3));
+  Stream other = stream;
+  stream.rewind(1);
+  EXPECT_THAT(add(stream, 10), ElementsAre(11));
+  EXPECT_THAT(add(other, 10), ElementsAre(13));
+  EXPECT_EQ(other.length(), 3);
+  EXPECT_THAT(elements<float>(other.state().at("past")), ElementsAre(1, 2, 10));
+  EXPECT_THAT([&] { other.rewind(4); }, ThrowsMessage<Error>(HasSubstr("its length is 3")));
+  other.reset();
+  EXPECT_THAT(add(other, 5), ElementsAre(5));
+}
+
+TEST(Stream, IsUnchangedByARunWhoseBufferIsTooSmall) {
+  Stream stream(compile_memory(running_total.data(), running_total.size(), {.cache = false}), {{"present", "past"}});
+  const Value x = tensor<float>({2}, {1, 2});
+  const auto input = x.as<FerruleTensor>();
+  float total = 0;
+  std::array<FerruleBuffer, 2> buffers = {{{&total, 3}, {}}};
+  const auto step = [&] { return ferrule_stream_run(stream.raw(), &input, 1, buffers.data(), 2, nullptr, nullptr); };
+  EXPECT_EQ(step(), FERRULE_INPUT_ERROR);
+  EXPECT_EQ(stream.length(), 0);
+  buffers[0].capacity = sizeof total;
+  EXPECT_EQ(step(), FERRULE_OK);
+  EXPECT_EQ(step(), FERRULE_OK);
+  EXPECT_EQ(total, 6);
+  EXPECT_EQ(buffers[1].dtype, nullptr);
 }
 
 TEST(Compiler, WritesAFileForOtherMachinesToo) {

@@ -1,0 +1,1 @@
+"""Races text generation against llama.cpp and onnxruntime-genai. See `python -m bench.text --help`."""

@@ -1,0 +1,117 @@
+"""The attention of decoders, as one kernel however it is spelled."""
+
+import numpy as np
+import pytest
+from kernel_check import assert_close, check, kinds_of, program, sample
+from one_node import Fed, normal, one_node
+
+import ferrule
+
+# One query, a few, a tile and a bit, and several tiles; keys that end inside a block, a chunk and a group of four.
+SIZES = {"b": [1, 2, 0, 1, 1, 2, 1, 1], "m": [1, 3, 2, 0, 13, 53, 2, 130], "n": [1, 259, 3, 5, 13, 131, 515, 130]}
+
+
+def heads(count, shared, features=8, value_features=8, dtype="f32"):
+    return (
+        f"q: f32[b, {count}, m, {features}], k: {dtype}[b, {shared}, n, {features}], "
+        f"v: {dtype}[b, {shared}, n, {value_features}]"
+    )
+
+
+def band(window=None):
+    """A causal bias, as the importers write it."""
+    own = "own = add(reshape(iota(count=m), [m, 1]), sizes(values=[max(n - m, 0)]))\n"
+    term = "select({}, f32(0), f32(-inf))"
+    bias = term.format("less(iota(count=n), add(own, i64(1)))")
+    if window:
+        begin = f"min(sub(own, i64({window})), sizes(values=[n - 1]))"
+        bias = f"add({bias}, {term.format(f'less_equal({begin}, iota(count=n))')})"
+    return f"{own}bias = {bias}\n"
+
+
+def check_fused(parameters, body, **options):
+    kinds = kinds_of(ferrule.load(program(parameters, body)))
+    assert kinds.count("attention") == 1
+    assert "matmul" not in kinds
+    check(parameters, body, " ".join(kinds), **SIZES | options)
+
+
+@pytest.mark.parametrize(
+    ("count", "shared", "features", "value_features"), [(2, 2, 64, 64), (6, 2, 5, 19), (7, 1, 33, 3), (8, 1, 16, 130)]
+)
+def test_causal_attention_with_shared_heads(count, shared, features, value_features):
+    check_fused(heads(count, shared, features, value_features), band() + "attention(q, k, v, bias)")
+
+
+@pytest.mark.parametrize("window", [2, 100])
+def test_a_window_a_cap_and_sinks(window):
+    body = band(window) + "sink_attention(q, k, v, add(bias, more), sinks, scale=0.7, cap=3.0)"
+    check_fused(heads(4, 2) + ", sinks: f32[4], more: f32[1, 4, m, n]", body)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_narrow_keys_and_values(dtype):
+    check_fused(heads(3, 1, 20, 9, dtype), band() + "attention(q, cast(k, f32), cast(v, f32), bias)")
+
+
+def written_out(weights="softmax(add(s, bias), 3)", keys="k", values="v"):
+    return f"""
+        s = mul(matmul(q, transpose({keys}, [0, 1, 3, 2]), "abcd,abde->abce"), f32(0.25))
+        p = {weights}
+        matmul(select(not_equal(p, p), f32(0), p), {values}, "abcd,abde->abce")
+    """
+
+
+def repeated(x):
+    return f"reshape(broadcast(reshape({x}, [b, 2, 1, n, 8]), [b, 2, 3, n, 8]), [b, 6, n, 8])"
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -1e4])
+def test_an_exporters_mask_with_holes_padding_and_rows_that_see_nothing(hidden):
+    def make(shape, dtype):
+        if shape[1] != 1:
+            return sample(shape, dtype)
+        begins, ends = np.sort(np.random.default_rng(0).integers(0, shape[3] + 1, (2, *shape[:3], 1)), axis=0)
+        keys = np.arange(shape[3])
+        return np.where((begins <= keys) & (keys < ends) & (keys % 7 != 3), 0, hidden).astype(dtype)
+
+    body = written_out(keys=repeated("k"), values=repeated("v"))
+    # A score loses its last digits when -1e4 is added to it.
+    check_fused(heads(6, 2) + ", bias: f32[b, 1, m, n]", body, make=make, tolerance=2e-3 if hidden == -1e4 else None)
+
+
+def test_a_bias_may_broadcast_the_batch_and_the_queries():
+    source = program("q: f32[b, 2, m, 8], k: f32[b, 2, n, 8], v: f32[3, 2, n, 8], bias: f32[3, 1, r, n]", written_out())
+    shapes = {"q": (1, 2, 1, 8), "k": (1, 2, 5, 8), "v": (3, 2, 5, 8), "bias": (3, 1, 20, 5)}
+    feed = {name: normal(*shape) for name, shape in shapes.items()}
+    fused = ferrule.load(source)
+    assert "attention" in kinds_of(fused)
+    assert_close(fused.run(feed)["y"], ferrule.load(source, passes=[]).run(feed)["y"], "y")
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_nan_and_infinity_stay_in_their_rows(queries):
+    source = program(heads(2, 1), band() + "attention(q, k, v, bias)")
+    feed = {"q": normal(1, 2, queries, 8), "k": normal(1, 1, 300, 8), "v": normal(1, 1, 300, 8)}
+    feed["q"][0, 0, 0, 3], feed["v"][0, 0, 0, 5] = np.nan, np.inf
+    expected = ferrule.load(source, passes=[]).run(feed)["y"]
+    assert np.isfinite(expected[0, 1, :, :5]).all()
+    assert_close(ferrule.load(source).run(feed)["y"], expected, "y")
+
+
+def test_the_kernel_agrees_with_the_operators_own_loops():
+    parameters = heads(4, 2) + ", begins: i64[b, m], ends: i64[b, m], sinks: f32[4], bias: f32[b, 4, m, n]"
+    body = "fused_attention(q, k, v, begins, mul(ends, i64(70)), sinks, bias, scale=0.5, cap=2.0, has_sinks=True)"
+    check(parameters, body, "elementwise attention", **SIZES)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_long_prompt_takes_memory_in_proportion_to_its_length(dtype):
+    length = 3000
+    inputs = [Fed(1, count, "n", 8, dtype=dtype) for count in (2, 1, 1)]
+    model = ferrule.load(one_node("Attention", inputs, opset=23, is_causal=1), memory_limit=length**2 // 4)
+    feed = {f"x{i}": item.sample({"n": length}) for i, item in enumerate(inputs)}
+    q, k, v = (x.astype(np.float64) for x in feed.values())
+    weights = np.exp(q[0, :, -1] @ k[0, 0].T / 8**0.5)
+    last = weights @ v[0, 0] / weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(model.run(feed)["y"][0, :, -1], last, atol=1e-3 if dtype == np.float16 else 1e-6)
