@@ -1,7 +1,7 @@
 """`python -m bench.text` races text generation in 4 bits against llama.cpp and onnxruntime-genai.
 
 Each figure is from a process of its own, which loads the model, warms up, takes a prompt and then decodes 48 tokens.
-The engines take turns, and a figure is the median of the rounds. `genai-exec` is onnxruntime-genai under `ferrule exec`.
+The engines take turns, and a figure is the median of the rounds. `genai-exec` is genai under `ferrule exec`.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""`python -m bench.text.engines ENGINE MODEL SEQUENCES LENGTH THREADS` times one engine, and prints the figures as JSON.
+"""`python -m bench.text.engines ENGINE MODEL SEQUENCES LENGTH THREADS` times one engine, and prints JSON.
 
 Each engine is a function that loads a model and returns a `Generate`. It imports its own library, as the environments
 differ.

@@ -34,7 +34,7 @@ typedef struct FerruleModel FerruleModel;
  *     FerruleLoadOptions options = {.size = sizeof options, .threads = 2}; */
 typedef struct FerruleLoadOptions {
   size_t size;
-  int64_t memory_limit;  /* The most bytes that all of the model's runs may hold at once. */
+  int64_t memory_limit;  /* The most bytes that the model's runs and streams may hold at once. */
   int32_t threads;       /* The most that one run uses. By default FERRULE_THREADS, or else every usable processor. */
   int32_t borrow_memory; /* For ferrule_model_load_memory: the bytes stay as they are until the model is freed. */
   int64_t map_weights;   /* For ferrule_model_load: the file is not written to in place until the model is freed. */

@@ -67,12 +67,6 @@ void require_savable(const Artifact& artifact) {
       .with_help("compile it without the option backends");
 }
 
-/// Code for a CPU claims no more than it can use, so that runtimes from before the GPU's services still load it.
-size_t services_for(const Target& target) {
-  if (has_gpu(target)) return abi::service_names.size();
-  return std::ranges::find(abi::service_names, "input_on_host") - abi::service_names.begin();
-}
-
 Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
   if (bundle.variants.empty()) {
     throw input_error("the model cannot be saved, since nothing has been compiled yet: {}", bundle.waiting_for)
@@ -83,7 +77,7 @@ Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
     EncodedVariant& variant = contents.variants.emplace_back();
     for (const Artifact& artifact : builds) {
       require_savable(artifact);
-      Build build{artifact.target, artifact.code, services_for(artifact.target), abi::maths_names.size(),
+      Build build{artifact.target, artifact.code, abi::service_names.size(), abi::maths_names.size(),
                   artifact.description};
       for (const Tensor& weight : artifact.weights) build.weights.push_back(weights.place(weight));
       build.device_kernels = artifact.device_kernels;
