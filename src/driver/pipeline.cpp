@@ -9,6 +9,7 @@
 #include "driver/offload.h"
 #include "loop/gpu.h"
 #include "loop/printer.h"
+#include "loop/walk.h"
 #include "os/pages.h"
 #include "runtime/executable.h"
 #include "schedule/schedule.h"
@@ -60,6 +61,19 @@ std::vector<runtime::DeviceKernel> compile_launches(loop::Module& module, const 
   return kernels;
 }
 
+size_t services_used_by(const loop::Module& module) {
+  size_t count = 0;
+  for (const loop::Function& function : module.functions) {
+    loop::for_each_statement(function.body, [&](const loop::Stmt& statement) {
+      const auto* call = std::get_if<loop::CallService>(&statement);
+      if (call == nullptr) return;
+      count = std::max<size_t>(count,
+                               std::ranges::find(abi::service_names, call->service) - abi::service_names.begin() + 1);
+    });
+  }
+  return count;
+}
+
 /// An artifact that has only its target and code: the host's, and the GPU's kernels if there are any.
 runtime::Artifact generate_code(loop::Module module, const Target& target, int threads, Dump& dump) {
   if (dump) {
@@ -69,6 +83,7 @@ runtime::Artifact generate_code(loop::Module module, const Target& target, int t
   }
   runtime::Artifact artifact{.target = target};
   if (has_gpu(target)) artifact.device_kernels = compile_launches(module, target, threads);
+  artifact.services = services_used_by(module);
   artifact.code = codegen::compile(module, target, {.threads = threads});
   if (dump) {
     dump.write("code", "s",

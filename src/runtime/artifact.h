@@ -6,6 +6,7 @@
 
 #include "base/tensor.h"
 #include "ffi/function.h"
+#include "runtime/abi.h"
 #include "runtime/guard.h"
 #include "target/target.h"
 
@@ -69,6 +70,8 @@ struct Artifact {
   std::map<std::string, ffi::Function> own_functions;
   Target target;  ///< A file keeps only its name, triple and features.
   std::vector<DeviceKernel> device_kernels;
+  /// How much of the table of services the code uses. An older runtime loads it if its own is as long.
+  size_t services = abi::service_names.size();
 };
 
 }  // namespace ferrule::runtime

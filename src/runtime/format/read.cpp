@@ -62,7 +62,8 @@ Artifact artifact_of(Build build, const Signature& signature, WeightSection& wei
   Artifact artifact{.code = std::move(build.code),
                     .description = std::move(build.description),
                     .target = std::move(build.target),
-                    .device_kernels = std::move(build.device_kernels)};
+                    .device_kernels = std::move(build.device_kernels),
+                    .services = build.services};
   for (const WeightPlace& place : build.weights) artifact.weights.push_back(weights.at(place));
   validate_device_parts(artifact);
   return artifact;

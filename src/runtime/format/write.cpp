@@ -77,8 +77,7 @@ Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
     EncodedVariant& variant = contents.variants.emplace_back();
     for (const Artifact& artifact : builds) {
       require_savable(artifact);
-      Build build{artifact.target, artifact.code, abi::service_names.size(), abi::maths_names.size(),
-                  artifact.description};
+      Build build{artifact.target, artifact.code, artifact.services, abi::maths_names.size(), artifact.description};
       for (const Tensor& weight : artifact.weights) build.weights.push_back(weights.place(weight));
       build.device_kernels = artifact.device_kernels;
       variant.builds.push_back(encode(build));

@@ -117,9 +117,21 @@ def built_for(target, path):
 def test_a_runtime_from_before_gpus_reads_a_build_for_a_cpu_and_passes_over_one_for_a_gpu(tmp_path):
     services_before, fields_before = 15, 13
     _, (for_gpu, for_cpu) = built_for("cuda,host", tmp_path / "model.frl")
-    assert (for_cpu[3], max(for_cpu)) == (services_before, fields_before)
+    assert 0 < for_cpu[3] <= services_before
+    assert max(for_cpu) == fields_before
     assert for_gpu[3] > services_before
     assert b".entry" in for_gpu[15]
+
+
+def test_a_build_claims_the_later_services_that_its_code_calls(tmp_path):
+    expect_output = 25
+    ferrule.load(b"def main(x: f32[n]):\n    y = neg(x)\n    z = abs(x)\n    return y, z\n").save(
+        tmp_path / "model.frl"
+    )
+    ferrule.load(tmp_path / "model.frl").save(tmp_path / "again.frl")
+    found = []
+    with_builds((tmp_path / "again.frl").read_bytes(), lambda builds: found.extend(map(decode, builds)) or builds)
+    assert [dict(build)[3] for build in found] == [expect_output + 1]
 
 
 def test_a_damaged_description_of_the_gpus_part_is_refused(tmp_path):

@@ -142,7 +142,8 @@ class PackedIntegerWriter {
     const int64_t together = std::gcd(weights_.words_per_run(), words_in_short_sum);
     code_.range("first_word", 0, weights_.words_per_run(), together, [&](const Expr& first) {
       const std::vector<Expr> short_sums = new_sums(short_type);
-      code_.repeat("word", together, [&](const Expr& word) { add_word(short_sums, words, inputs, first + word); });
+      // Written out, the first word needs no addition, and the last overlaps the scaling that follows.
+      for (int64_t word = 0; word < together; ++word) add_word(short_sums, words, inputs, first + word);
       for (size_t i = 0; i < sums.size(); ++i) {
         code_.assign(sums[i], loop::dot_product(short_sums[i], loop::constant(short_type, 1), sums[i]));
       }
