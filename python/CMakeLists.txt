@@ -15,6 +15,8 @@ foreach(module IN LISTS modules)
   file(MAKE_DIRECTORY ${package}/${subpackage})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+# The native command hands `chat` over to this interpreter.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/interpreter.txt ${Python_EXECUTABLE})
 set(stand_in ${PROJECT_BINARY_DIR}/libferrule_onnxruntime.so)
 file(CREATE_LINK ${stand_in} ${package}/libferrule_onnxruntime.so SYMBOLIC)
 file(CREATE_LINK ${stand_in} ${package}/onnxruntime/capi/libonnxruntime.so.1 SYMBOLIC)

@@ -18,13 +18,16 @@ from ferrule._stream import Stream
 if _typing.TYPE_CHECKING:
     from ferrule import graph, script
     from ferrule._backend import Backend
+    from ferrule._text.generator import TextGenerator
 else:
-    # Only extensions need these, and a process that serves a compiled model would spend much of its start on them.
+    # Few programs need these, and a process that serves a compiled model would spend much of its start on them.
     def __getattr__(name):
         if name in ("graph", "script"):
             return _importlib.import_module(f"ferrule.{name}")
         if name == "Backend":
             return _importlib.import_module("ferrule._backend").Backend
+        if name == "TextGenerator":
+            return _importlib.import_module("ferrule._text.generator").TextGenerator
         raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
 
     def __dir__():
@@ -45,6 +48,7 @@ __all__ = [
     "Port",
     "ResourceError",
     "Stream",
+    "TextGenerator",
     "UnsupportedError",
     "compile_kernel",
     "get_func",

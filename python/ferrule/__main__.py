@@ -9,6 +9,10 @@ from ferrule._plugins import load_plugins
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["chat"]:
+        from ferrule._text import chat
+
+        sys.exit(chat.main(sys.argv[2:]))
     # Python's handlers would wait for native code to return.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

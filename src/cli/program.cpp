@@ -14,9 +14,12 @@ int run_program(int count, const char* const* arguments) {
   set_warning_handler(
       [](const std::string& message) { std::fprintf(stderr, "warning: %s\n", printable_lines(message).c_str()); });
   try {
+    // Python declares the flags of chat, so the parser here would refuse them.
+    if (count > 1 && std::string_view(arguments[1]) == "chat") become_chat({arguments + 2, arguments + count});
     const int status = parse_and_run(count, arguments, [](Command& program) {
       add_run(program);
       add_exec(program);
+      add_chat(program);
       add_compile(program);
       add_bench(program);
       add_profile(program);

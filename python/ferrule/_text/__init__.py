@@ -1,0 +1,1 @@
+"""Text generation on top of streams: `ferrule.TextGenerator` and `ferrule chat`."""
