@@ -15,7 +15,7 @@ try:
     from ferrule.__main__ import main
 except ImportError as error:
     sys.exit(f"error: chat needs Ferrule's Python package, and {sys.executable} cannot import it: {error}\n"
-             " help: pip install 'ferrule[text]'")
+             " help: install the package with its extra, as ferrule[text], for the python3 on PATH")
 main()
 )";
 
@@ -35,7 +35,7 @@ void become_chat(std::span<const char* const> words) {
   become(command, {});
   const std::string cause = system_failure();
   throw resource_error("chat needs Python, and \"{}\" cannot be run: {}", command.front(), cause)
-      .with_help("install Python 3.11 or later, and then: pip install 'ferrule[text]'");
+      .with_help("install Python 3.11 or later, and Ferrule's Python package with its extra, as ferrule[text]");
 }
 
 void add_chat(Command& program) {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ferrule._errors import InputError, ModelError, UnsupportedError
-from ferrule._text.extra import importing
+from ferrule._text.extra import INSTALL_HELP, importing
 from ferrule._text.folder import read_text
 
 
@@ -20,8 +20,7 @@ class Tokenizer:
             import tokenizers
         if not hasattr(tokenizers.Tokenizer, "compile"):
             raise UnsupportedError(
-                f"tokenising needs tokenizers 1.0 or later, and this is {tokenizers.__version__}"
-                "\n help: pip install 'ferrule[text]'"
+                f"tokenising needs tokenizers 1.0 or later, and this is {tokenizers.__version__}{INSTALL_HELP}"
             )
         try:
             definition = tokenizers.Tokenizer.from_str(text)
