@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count, pairwise
+from itertools import count, islice, pairwise
 from statistics import median
 
 import numpy as np
@@ -26,17 +26,11 @@ Generate = Callable[[Prompts], Iterator[object]]
 def ferrule(folder: str, prompts: Prompts, threads: int, **options: object) -> Generate:
     import ferrule
 
-    model = ferrule.load(folder + "/model.onnx", threads=threads, last_position=["logits"], **options)
+    generator = ferrule.TextGenerator(folder, threads=threads, **options)
 
     def generate(prompts: Prompts) -> Iterator[object]:
-        stream, ids = model.stream(), np.array(prompts)
-        while True:
-            for first in range(0, ids.shape[1], PROMPT_CHUNK):
-                chunk = ids[:, first : first + PROMPT_CHUNK]
-                mask = np.ones((len(ids), stream.length + chunk.shape[1]), np.int64)
-                logits = stream.run({"input_ids": chunk, "attention_mask": mask})["logits"]
-            ids = logits.argmax(2)
-            yield ids
+        generator.reset()
+        return islice(generator.generate_tokens(prompts, ignore_eos=True), len(prompts) - 1, None, len(prompts))
 
     return generate
 
