@@ -98,7 +98,7 @@ def _serve(connection: Connection, import_engine: Callable[[], Engine], path: Pa
         feed = {name: engine.upload(array) for name, array in feed.items()}
         outputs = list(map(engine.download, run(feed)))
         answered = perf_counter()
-        connection.send(Start(engine.version, loaded - imported, answered - began, _peak_bytes(), outputs))
+        connection.send(Start(engine.version, loaded - imported, answered - began, peak_bytes(), outputs))
         while True:
             match connection.recv():
                 case "load", other_path, other_feed:
@@ -126,7 +126,7 @@ def _best_time(run: Run, feed: Feed, seconds: float) -> float:
     return min(times)
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     # getrusage would report the parent's peak when that is higher: it survives exec.
     (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024

@@ -5,7 +5,6 @@ differ.
 """
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +13,8 @@ from itertools import count, islice, pairwise
 from statistics import median
 
 import numpy as np
+
+from bench.contestant import peak_bytes
 
 PROMPT_CHUNK = 512
 STEPS = 48
@@ -114,7 +115,7 @@ def measure(engine: str, model: str, sequences: int, length: int, threads: int) 
     return {
         "prompt": sequences * length / prompt_seconds,
         "decoding": sequences / median(step_seconds),
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "peak_mb": peak_bytes() / 2**20,
     }
 
 

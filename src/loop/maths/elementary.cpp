@@ -240,6 +240,13 @@ ExpParts::ExpParts(const Expr& x) : is_not_zero(!(x < -104.0)) {
 
 Expr exp(const Expr& x) { return scaled_exp(x, 1); }
 
+Expr exp_of_non_positive(const Expr& x) {
+  const Expr bounded = max(x, -88.0);  // There the power of two is zero.
+  const Nearest n(bounded, log2e, 127);
+  const Expr r = multiply_add(n.real, -ln2, bounded);
+  return multiply_add(polynomial(r, exp_tail), r * r, r + 1.0) * power_of_two(n.biased);
+}
+
 Expr log(const Expr& x) {
   const Expr is_subnormal = x < 0x1p-126;
   const Split split(select(is_subnormal, x * 0x1p23, x));

@@ -24,6 +24,8 @@ struct ExpParts {
 };
 
 Expr exp(const Expr& x);
+/// Quicker, for the x <= 0 of a softmax. It gives 0 in place of the subnormal numbers.
+Expr exp_of_non_positive(const Expr& x);
 Expr log(const Expr& x);
 Expr erf(const Expr& x);
 Expr tanh(const Expr& x);

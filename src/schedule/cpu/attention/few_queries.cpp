@@ -169,7 +169,7 @@ class KeyChunkWriter {
     const Expr largest = code_.let("largest", loop::combine_lanes(loop::Operation::MaxLanes, most));
     const Expr total = zero_sums(1).front();
     code_.range("key", 0, key_count_, lanes_, [&](const Expr& first) {
-      const Expr weights = code_.let("weights", exp_of(scores[loop::ramp(first, 1, lanes_)] - largest));
+      const Expr weights = code_.let("weights", weight_of(scores[loop::ramp(first, 1, lanes_)] - largest));
       code_.store(scores, loop::ramp(first, 1, lanes_), weights);
       code_.assign(total, total + weights);
     });
@@ -214,10 +214,10 @@ class KeyChunkWriter {
     const Expr largest = code_.local("largest", first_largest);
     for_each_chunk([&](const Buffer& chunk) { code_.assign(largest, larger_of(chunk[sums_width_], largest)); });
 
-    const Expr total = code_.local("total", first_total * exp_of(first_largest - largest));
+    const Expr total = code_.local("total", first_total * weight_of(first_largest - largest));
     const std::vector<Expr> sums = zero_sums(sums_width_ / lanes_);
     for_each_chunk([&](const Buffer& chunk) {
-      const Expr share = code_.let("share", exp_of(chunk[sums_width_] - largest));
+      const Expr share = code_.let("share", weight_of(chunk[sums_width_] - largest));
       code_.assign(total, loop::multiply_add(chunk[sums_width_ + 1], share, total));
       for (int64_t v = 0; v < std::ssize(sums); ++v) {
         code_.assign(sums[v], loop::multiply_add(chunk[loop::ramp(v * lanes_, 1, lanes_)], share, sums[v]));

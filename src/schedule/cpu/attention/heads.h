@@ -1,5 +1,6 @@
 #pragma once
 
+#include "loop/maths/elementary.h"
 #include "ops/nn/fused_attention.h"
 #include "schedule/cpu/vectorise.h"
 #include "schedule/kernel/kernel_writer.h"
@@ -34,7 +35,8 @@ loop::Expr features_of(const Operand& operand, Index row, const Lanes& features)
 /// Asks for all the features of one.
 void prefetch_features(loop::Builder& code, const Operand& operand, Index row, int cache_level);
 
-inline loop::Expr exp_of(const loop::Expr& x) { return loop::apply(loop::Operation::Exp, {x}); }
+/// The weight of a score that is so far below the largest.
+inline loop::Expr weight_of(const loop::Expr& excess) { return loop::float32::exp_of_non_positive(excess); }
 /// One instruction, as it passes over a NaN. That still reaches the total, through its own exponential.
 inline loop::Expr larger_of(const loop::Expr& score, const loop::Expr& largest) {
   return loop::select(score > largest, score, largest);

@@ -218,11 +218,11 @@ class QueryTileWriter {
       });
       const Expr total = code_.local("total", loop::constant({DType::F32, lanes_}, 0));
       code_.repeat("key", key_count_, [&](const Expr& key) {
-        const Expr weight = code_.let("weight", exp_of(scores_[vector_at(key, vector)] - largest));
+        const Expr weight = code_.let("weight", weight_of(scores_[vector_at(key, vector)] - largest));
         code_.store(scores_, vector_at(key, vector), weight);
         code_.assign(total, total + weight);
       });
-      const Expr rescale = code_.let("rescale", exp_of(before - largest));
+      const Expr rescale = code_.let("rescale", weight_of(before - largest));
       code_.store(rescale_, own, rescale);
       code_.store(totals_, own, loop::multiply_add(totals_[own], rescale, total));
       code_.store(largest_, own, largest);

@@ -2,6 +2,7 @@
 // bytes are multiplied by the codes with the dot-product instructions.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "loop/packed.h"
@@ -23,6 +24,10 @@ using enum DType;
 constexpr int tile_rows = 4;
 // With no dot product of bytes, this many words of 4-bit codes can be summed in 16 bits: 4 * 4 * 15 * 128 < 2^15.
 constexpr int64_t words_in_short_sum = 4;
+// A run of smaller numbers is scaled as if it held this, so that its factor is finite.
+constexpr float least_range = 0x1p-120F;
+// Its last place is 1, so adding it rounds a small number and leaves that in the low bits.
+constexpr float rounder = 0x1.8p23F;
 
 class PackedIntegerWriter {
  public:
@@ -59,7 +64,8 @@ class PackedIntegerWriter {
     constexpr int lanes = PackedPanels::run_multiple;
     const Buffer source = rows_.input(row);
     // Magnitudes compare as integers do, with NaN above all.
-    const Expr magnitudes = code_.local("magnitudes", loop::constant({I32, lanes}, 0));
+    const Expr magnitudes =
+        code_.local("magnitudes", loop::constant({I32, lanes}, std::bit_cast<int32_t>(least_range)));
     rows_.walk_run(source, weights_, run, lanes, [&](const Expr&, const Expr& values) {
       code_.assign(magnitudes, loop::max(magnitudes, loop::bitcast(I32, loop::abs(values))));
     });
@@ -69,9 +75,11 @@ class PackedIntegerWriter {
 
     const Expr sum = code_.local("sum", loop::constant({I32, lanes}, 0));
     rows_.walk_run(source, weights_, run, lanes, [&](const Expr& steps, const Expr& values) {
-      const Expr bytes = code_.let("bytes", loop::cast(I8, loop::apply(loop::Operation::Round, {values * factor})));
-      code_.store(bytes_, steps + row * weights_.padded_depth(), loop::shuffle({bytes}, order_by_place(lanes)));
-      code_.assign(sum, sum + loop::cast(I32, bytes));
+      const Expr whole =
+          code_.let("whole", loop::bitcast(I32, values * factor + rounder) - std::bit_cast<int32_t>(rounder));
+      code_.store(bytes_, steps + row * weights_.padded_depth(),
+                  loop::shuffle({loop::cast(I8, whole)}, order_by_place(lanes)));
+      code_.assign(sum, sum + whole);
     });
     const Expr scale = code_.let("scale", largest / double{INT8_MAX});
     const Expr position = (row * weights_.runs + run) * 2;
