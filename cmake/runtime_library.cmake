@@ -28,7 +28,7 @@ set_property(SOURCE src/runtime_api/loading.cpp PROPERTY COMPILE_DEFINITIONS FER
 set_property(SOURCE src/runtime_api/without_compiler.cpp src/runtime/library/regex.cpp
              PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
-# These work while a model loads or spend their time in the CUDA driver, and the library must stay under 1 MB.
+# These work while a model loads, or spend their time in the CUDA driver or a model. The library must stay under 1 MB.
 set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp src/os/mapped_file.cpp
                     src/os/mapping.cpp src/os/memory_file.cpp src/os/regular_file.cpp
                     src/runtime/cuda/context.cpp src/runtime/cuda/device_arena.cpp src/runtime/cuda/device_code.cpp
@@ -39,7 +39,8 @@ set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp
                     src/runtime/format/write.cpp src/runtime/bundle.cpp src/runtime/distinct_weights.cpp
                     src/runtime/evicted_variants.cpp src/runtime/library/library.cpp src/runtime/loader.cpp
                     src/runtime/variants.cpp src/runtime/format/header.cpp src/runtime/format/shared_file.cpp
-                    src/runtime/settings.cpp src/runtime/state/carries.cpp
+                    src/runtime/settings.cpp src/runtime/state/carries.cpp src/runtime/state/state.cpp
+                    src/runtime/state/stream.cpp src/runtime_api/describing.cpp src/runtime_api/streams.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # Whether two boxes overlap must not depend on whether the processor has fused multiply-add.

@@ -65,8 +65,8 @@ Program fuse_attention(const Program& program, const Target& target);
 /// For a CPU, where an output is an input with rows added or replaced: lets the runtime do that with no copy.
 Program update_in_place(const Program& program, const Target& target);
 
-/// Takes a large pooling window one axis at a time.
-Program separate_windows(const Program& program);
+/// For a CPU, takes a large pooling window one axis at a time.
+Program separate_windows(const Program& program, const Target& target);
 
 /// For a CPU, where a convolution has too few features to fill a vector: some of its taps become features.
 Program widen_convolutions(const Program& program, const Target& target);

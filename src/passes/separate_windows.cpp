@@ -57,6 +57,8 @@ Value separate_window(Value y) {
 
 }  // namespace
 
-Program separate_windows(const Program& program) { return rewrite(program, first_of({separate_window})); }
+Program separate_windows(const Program& program, const Target& target) {
+  return has_gpu(target) ? program : rewrite(program, first_of({separate_window}));
+}
 
 }  // namespace ferrule::passes

@@ -17,14 +17,15 @@ namespace ferrule::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using arguments::NamedTensors;
 
 constexpr std::string_view program_name = "program.txt";
 constexpr std::string_view inputs_name = "inputs.npz";
 
 /// These are about the original's files and names, or their effect is in the reproducer's program already.
 constexpr auto options_left_out =
-    std::to_array<std::string_view>({"--input", "--expected", "--samples", "--shapes", "--fetch", "--kernels", "--seed",
-                                     "--rtol", "--reproducer", "--json"});
+    std::to_array<std::string_view>({"--input", "--expected", "--samples", "--shapes", "--fetch", "--last-position",
+                                     "--kv-cache", "--kernels", "--seed", "--rtol", "--reproducer", "--json"});
 constexpr auto precision_options = std::to_array<std::string_view>({"--precision", "--keep-float32", "--tolerance"});
 
 bool is_needed(std::string_view option, const verify::Culprit& culprit) {
@@ -96,7 +97,7 @@ Reproducer write_reproducer(const verify::Fault& fault, const std::string& folde
   std::vector<std::string> words = launcher();
   words.insert(words.end(), {"verify", program_path});
   if (!inputs.empty()) {
-    write_npz(inputs_path, inputs);
+    arguments::write_npz(inputs_path, inputs);
     words.insert(words.end(), {"-i", inputs_path});
     // The user's samples do not fit a part of the model, and the choice takes two.
     if (fault.culprit.kind == "precision" && fault.culprit.name == "auto")

@@ -31,7 +31,7 @@ Cell<Value> completed_cell(const RecurrentDirection& direction, const Dim& hidde
 /// Returns the last states and, if they are kept, the outputs.
 Values loop_over_steps(const RecurrentDirection& direction, Value lengths, bool keeps_outputs) {
   const Value inputs = direction.inputs;
-  const Dim steps = inputs.dim(0);
+  const Dim& steps = inputs.dim(0);
   const Shape state_shape = direction.initial[0].shape();
   const Cell<Value> cell = completed_cell(direction, state_shape[1]);
   if (steps.is(0)) {
