@@ -19,8 +19,8 @@ using namespace ops;
 using InputAxes = std::vector<std::optional<int64_t>>;
 
 std::optional<InputAxes> axes_in_product(const Node& node, int64_t axis) {
+  if (!is_any<MatMul, PackedMatMul>(node) || axis == node.output().rank() - 1) return std::nullopt;
   InputAxes axes(node.inputs.size());
-  if (axis == node.output().rank() - 1) return std::nullopt;
   if (is_any<PackedMatMul>(node)) axes[0] = axis;
   if (const auto* product = node.op.as<MatMul>()) {
     const Subscripts letters = Subscripts::parse(product->equation);

@@ -301,6 +301,13 @@ def test_the_last_position_alone():
         model.run(inputs | {"x": normal(2, 0, 4)})
 
 
+def test_a_row_of_a_product_plus_a_table():
+    weights, table, x = normal(4, 6), normal(5, 6), normal(5, 4)
+    text = "main (float[5, 4] x) => (float[6] y) { rows = Gemm(x, weights, table)  y = Gather(rows, index) }"
+    model = ferrule.load(parse(text, weights=weights, table=table, index=np.int64(2)))
+    assert_allclose(model.run({"x": x})["y"], (x @ weights + table)[2], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
