@@ -84,7 +84,14 @@ Value hoist_gather(Value y) {
   const Dim& size = pick[0].dim(pick->axis);
   if (!checked && index->front()->bounds.min < 0) return {};
   if (index->front()->bounds.max >= size->bounds.max || index->front()->bounds.min < -size->bounds.max) return {};
-  const Dim position = index->front() + (*index->front().integer() < 0 ? pick[0].dim(pick->axis) : Dim(0));
+  if (size.is(1) || !input_axes(pick[0], pick->axis)) return {};
+  const Dim position = index->front() + (*index->front().integer() < 0 ? size : Dim(0));
+  if (const Dim is_inside = position >= 0 && position < size; !loop::can_prove(is_inside)) {
+    if (!checked) return {};
+    // The slice would find the fault too, but would blame the product.
+    y.builder().add(
+        Op::of(Check{is_inside, "the index {} is out of range for an axis of size {}", {index->front(), size}}), {});
+  }
   const Value row = computed_alone(pick[0], pick->axis, position, 1);
   return row ? reshape(row, y.shape()) : Value();
 }

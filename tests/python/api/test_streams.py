@@ -308,6 +308,16 @@ def test_a_row_of_a_product_plus_a_table():
     assert_allclose(model.run({"x": x})["y"], (x @ weights + table)[2], atol=1e-5)
 
 
+@pytest.mark.parametrize("index", [2, -3])
+def test_a_row_that_a_product_lacks_is_the_fault_of_the_gather(index):
+    text = "main (float[n, 4] x) => (float[6] y) { rows = MatMul(x, weights)  y = Gather(rows, index) }"
+    weights, x = normal(4, 6), normal(3, 4)
+    model = ferrule.load(parse(text, weights=weights, index=np.int64(index)))
+    assert_allclose(model.run({"x": x})["y"], x[index] @ weights, atol=1e-5)
+    with pytest.raises(ferrule.InputError, match=f'Gather "y": the index {index} is out of range'):
+        model.run({"x": x[:2]})
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
