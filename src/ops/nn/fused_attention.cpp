@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/define_op.h"
+#include "loop/simplify.h"
 
 namespace ferrule::ops {
 
@@ -57,7 +58,8 @@ Expr FusedAttention::capped(const Expr& score) const {
 
 std::pair<Expr, Expr> FusedAttention::start_of_softmax(const Inputs<Operand>& inputs, const Expr& head) {
   const Expr lowest = loop::constant(DType::F32, std::numeric_limits<float>::lowest());
-  if (!inputs.sinks) return {lowest, loop::constant(DType::F32, 0)};
+  // With no keys at all, the result is a sum of nothing: 0, where a total of 0 would give NaN.
+  if (!inputs.sinks) return {lowest, loop::cast(DType::F32, loop::simplify(1 - loop::min(inputs.keys.dim(2), 1)))};
   const Expr sink = (*inputs.sinks)({head});
   const Expr largest = loop::max(sink, lowest);
   return {largest, loop::apply(loop::Operation::Exp, {sink - largest})};

@@ -99,6 +99,13 @@ def test_nan_and_infinity_stay_in_their_rows(queries):
     assert_close(ferrule.load(source).run(feed)["y"], expected, "y")
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+def test_no_keys_give_zeros(queries):
+    model = ferrule.load(program(heads(2, 1), "attention(q, k, v)"))
+    feed = {"q": normal(1, 2, queries, 8), "k": normal(1, 1, 0, 8), "v": normal(1, 1, 0, 8)}
+    np.testing.assert_array_equal(model.run(feed)["y"], np.zeros((1, 2, queries, 8), np.float32), strict=True)
+
+
 def test_the_kernel_agrees_with_the_operators_own_loops():
     parameters = heads(4, 2) + ", begins: i64[b, m], ends: i64[b, m], sinks: f32[4], bias: f32[b, 4, m, n]"
     body = "fused_attention(q, k, v, begins, mul(ends, i64(70)), sinks, bias, scale=0.5, cap=2.0, has_sinks=True)"
