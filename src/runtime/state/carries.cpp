@@ -45,29 +45,52 @@ size_t find_output(std::span<const Port> outputs, const std::string& name) {
   throw input_error("the model has no output named \"{}\"{}", name, did_you_mean(name, names));
 }
 
-/// That is an axis which the model lengthens, or else the second to last of [batch, heads, positions, features].
-std::optional<size_t> length_axis_of(const Port& input, const Port& output, std::span<const std::string> batch_names) {
-  if (!have_one_rank(input, output)) return std::nullopt;
-  const size_t rank = input.shape->size();
-  const auto may_count = [&](size_t axis) {
-    const Axis& size = (*input.shape)[axis];
-    return !size.is_fixed() && !(*output.shape)[axis].is_fixed() && std::ranges::count(batch_names, size.name) == 0;
-  };
-  if (rank >= 4 && may_count(rank - 2)) return rank - 2;
-  for (size_t axis = rank; axis-- > 0;) {
-    if (may_count(axis) && (*output.shape)[axis].typical > (*input.shape)[axis].typical) return axis;
+/// The declared shape of an input that is no state.
+using FedShape = std::span<const Axis>;
+
+std::vector<FedShape> fed_shapes_of(std::span<const Port> inputs, std::span<const Carry> carries) {
+  std::vector<FedShape> shapes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].shape && std::ranges::count(carries, i, &Carry::input) == 0) shapes.emplace_back(*inputs[i].shape);
   }
-  return std::nullopt;
+  return shapes;
 }
 
-/// The names of the first axes of the inputs that are no state.
-std::vector<std::string> batch_names_of(std::span<const Port> inputs, std::span<const Carry> carries) {
-  std::vector<std::string> names;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool is_named = inputs[i].shape && !inputs[i].shape->empty() && !inputs[i].shape->front().name.empty();
-    if (is_named && std::ranges::count(carries, i, &Carry::input) == 0) names.push_back(inputs[i].shape->front().name);
+bool have_one_name(const Axis& a, const Axis& b) { return !a.name.empty() && a.name == b.name; }
+
+/// The axis that counts positions. Its guesses go from the surest to the least sure.
+std::optional<size_t> length_axis_of(const Port& input, const Port& output, bool is_encoders,
+                                     std::span<const FedShape> fed) {
+  if (!have_one_rank(input, output)) return std::nullopt;
+  const std::vector<Axis>& before = *input.shape;
+  const std::vector<Axis>& after = *output.shape;
+  const size_t rank = before.size();
+  const auto is_batch = [&](const Axis& size) {
+    return std::ranges::any_of(fed, [&](FedShape shape) { return !shape.empty() && have_one_name(size, shape[0]); });
+  };
+  const auto may_count = [&](size_t axis) {
+    return !before[axis].is_fixed() && !after[axis].is_fixed() && !is_batch(before[axis]);
+  };
+  const auto grows = [&](size_t axis) { return after[axis].typical > before[axis].typical; };
+
+  // A cache is [batch, heads, positions, features], but a state of that rank may also be as high as an image.
+  if (rank >= 4 && may_count(rank - 2)) {
+    const bool follows_an_input = std::ranges::any_of(
+        fed, [&](FedShape shape) { return shape.size() == rank && have_one_name(before[rank - 2], shape[rank - 2]); });
+    if (is_encoders || grows(rank - 2) || !follows_an_input) return rank - 2;
   }
-  return names;
+  for (size_t axis = rank; axis-- > 0;) {
+    if (may_count(axis) && grows(axis)) return axis;
+  }
+
+  // A window has stopped growing at the typical size. Its axis is one that neither the batch nor an input explains.
+  if (std::ranges::none_of(before, is_batch)) return std::nullopt;
+  for (size_t axis = rank; axis-- > 0;) {
+    const auto names_it = [&](const Axis& size) { return have_one_name(before[axis], size); };
+    const auto explains_it = [&](FedShape shape) { return std::ranges::any_of(shape, names_it); };
+    if (may_count(axis) && std::ranges::none_of(fed, explains_it)) return axis;
+  }
+  return std::nullopt;
 }
 
 /// The size of a given axis of that name, or else the size of the batch.
@@ -117,11 +140,11 @@ std::vector<Carry> find_carries(std::span<const Port> inputs, std::span<const Po
     }
     carries.push_back(carry);
   }
-  const std::vector<std::string> batch_names = batch_names_of(inputs, carries);
+  const std::vector<FedShape> fed = fed_shapes_of(inputs, carries);
   for (Carry& carry : carries) {
     const Port& input = inputs[carry.input];
-    carry.length_axis = length_axis_of(input, outputs[carry.output], batch_names);
     carry.is_encoders = input.name.find(".encoder.") != input.name.npos || input.name.find("cross") != input.name.npos;
+    carry.length_axis = length_axis_of(input, outputs[carry.output], carry.is_encoders, fed);
   }
   return carries;
 }

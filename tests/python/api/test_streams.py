@@ -164,6 +164,38 @@ def test_a_window_cannot_be_rewound_past_what_it_has_dropped():
         stream.rewind(3)
 
 
+def test_a_window_starts_empty():
+    text = """main (float[b, n, 2] x, float[b, m, 2] past) => (float[b, t, 2] y, float[b, k, 2] present) {
+        y = Concat<axis=1>(past, x)
+        present = Slice(y, start, end, axis)
+    }"""
+    stream, x = ferrule.load(parse(text, start=[-4], end=[2**62], axis=[1])).stream(), normal(2, 3, 2)
+    assert_array_equal(stream.run({"x": x})["y"], x)
+    assert stream.length == 3
+
+
+def test_a_state_starts_as_large_as_the_image_that_it_follows():
+    text = """main (float[b, 3, h, w] x, float[b, 3, h, w] state)
+            => (float[b, 3, h, w] y, float[b, 3, h, w] new_state) {
+        new_state = Add(x, state)
+        y = Neg(new_state)
+    }"""
+    stream, x = ferrule.load(parse(text)).stream(), normal(1, 3, 4, 5)
+    for count in 1, 2:
+        assert_array_equal(stream.run({"x": x})["y"], -count * x)
+    assert stream.length == 0
+
+
+def test_a_cache_may_have_its_positions_before_its_heads():
+    text = """main (float[b, n, h, 4] x, float[b, m, h, 4] past) => (float[b, t, h, 4] y, float[b, t, h, 4] present) {
+        present = Concat<axis=1>(past, x)
+        y = Neg(present)
+    }"""
+    stream, x = ferrule.load(parse(text)).stream(), normal(2, 3, 2, 4)
+    assert_array_equal(stream.run({"x": x})["y"], -x)
+    assert stream.length == 3
+
+
 def test_an_update_that_is_not_carried_is_returned():
     model = ferrule.load(GROWING["concat"])
     stream, inputs = model.stream({"present_key": "past_key"}), tokens(2)
