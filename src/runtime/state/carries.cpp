@@ -12,10 +12,22 @@ namespace {
 /// A part of an output's name, and what its input has there instead.
 using Spelling = std::pair<std::string_view, std::string_view>;
 
-constexpr auto prefixes = std::to_array<Spelling>(
-    {{"present", "past_key_values"}, {"present", "past"}, {"new_", ""}, {"next_", ""}, {"out_", "in_"}, {"out_", ""}});
-constexpr auto suffixes = std::to_array<Spelling>(
-    {{"N", ""}, {"n", ""}, {"n", "0"}, {"_out", "_in"}, {"_out", ""}, {"_next", ""}, {"_new", ""}});
+constexpr auto prefixes = std::to_array<Spelling>({{"present", "past_key_values"},
+                                                   {"present", "past"},
+                                                   {"new_", ""},
+                                                   {"next_", ""},
+                                                   {"out_", "in_"},
+                                                   {"out_", ""},
+                                                   {"r_", ""},
+                                                   {"output_state", "input_state"}});
+constexpr auto suffixes = std::to_array<Spelling>({{"N", ""},
+                                                   {"n", ""},
+                                                   {"n", "0"},
+                                                   {"_out", "_in"},
+                                                   {"_out", ""},
+                                                   {"_next", ""},
+                                                   {"_new", ""},
+                                                   {"_next_len", "_len"}});
 
 std::vector<std::string> usual_inputs_for(std::string_view output) {
   std::vector<std::string> names;
@@ -122,7 +134,8 @@ CarryNames usual_carries(std::span<const Port> inputs, std::span<const Port> out
       break;
     }
   }
-  return pairs;
+  // One input must be the signal, and "audio_in" and "audio_out" cannot be told from a state by their names.
+  return pairs.size() < inputs.size() ? pairs : CarryNames();
 }
 
 std::vector<Carry> find_carries(std::span<const Port> inputs, std::span<const Port> outputs, const CarryNames& names) {

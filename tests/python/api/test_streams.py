@@ -196,6 +196,27 @@ def test_a_cache_may_have_its_positions_before_its_heads():
     assert stream.length == 3
 
 
+def running_sum(signal, result, before, after, **constants):
+    text = f"""main (float[2] {signal}, float[2] {before}) => (float[2] {result}, float[2] {after}) {{
+        {after} = Add({signal}, {before})
+        {result} = Neg({after})
+    }}"""
+    return ferrule.load(parse(text, **constants))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("att_cache", "r_att_cache"), ("input_states_1", "output_states_1"), ("cache_len", "cache_next_len")],
+)
+def test_the_names_of_speech_models_states(before, after):
+    assert running_sum("x", "y", before, after).stream().carry == {after: before}
+
+
+def test_a_signal_is_not_taken_for_a_state():
+    with pytest.raises(ferrule.InputError, match="give `carry`"):
+        running_sum("audio_in", "audio_out", "state_in", "state_out").stream()
+
+
 def test_an_update_that_is_not_carried_is_returned():
     model = ferrule.load(GROWING["concat"])
     stream, inputs = model.stream({"present_key": "past_key"}), tokens(2)
