@@ -23,7 +23,7 @@ class Stream:
     ) -> dict[str, Any]:
         """As `Model.run`, without the inputs and outputs that are carried. A run that fails changes nothing.
 
-        A state starts as zeros, or empty if it grows. One that is among `inputs` replaces the stream's own.
+        A state starts as its initializer, as zeros, or empty if it grows. One among `inputs` replaces the stream's own.
         """
         return self._native.run(self._model._native, *self._model._run_arguments(inputs, timeout, cancel))
 

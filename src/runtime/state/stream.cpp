@@ -94,7 +94,7 @@ Stream::Replacements Stream::given_states(std::span<ffi::Any> inputs) const {
       ffi::Any value = cuda::on_host(inputs[carry.input]);
       conform_inputs(ports.subspan(carry.input, 1), {&value, 1});
       given.emplace_back(i, state_for(carry, value.tensor().copy()));
-    } else if (!states_[i]) {
+    } else if (!states_[i] && !ports[carry.input].has_default) {
       const Scalar zero = Scalar::of_integer(DType::I64, 0).cast(ports[carry.input].dtype);
       given.emplace_back(i,
                          state_for(carry, Tensor::filled(first_shape(carry, ports, model_->outputs(), inputs), zero)));
@@ -111,6 +111,7 @@ std::vector<ffi::Any> Stream::run_on_states(std::span<ffi::Any> inputs, RunOptio
                                             Variant& variant) {
   bool has_past = false;
   for (size_t i = 0; i < carries_.size(); ++i) {
+    if (!states_[i]) continue;  // The model has a default for it.
     inputs[carries_[i].input] = states_[i].view();
     has_past |= follows_length(i) && states_[i].length() > 0;
   }
@@ -123,6 +124,7 @@ std::vector<ffi::Any> Stream::run_on_states(std::span<ffi::Any> inputs, RunOptio
   held.by_input.resize(inputs.size());
   held.is_updated.resize(inputs.size());
   for (size_t i = 0; i < carries_.size(); ++i) {
+    if (!states_[i]) continue;
     const StateUpdate* update = update_for(carries_[i], variant->description());
     if (update != nullptr) held.by_input[carries_[i].input] = &states_[i];
     if (update != nullptr && update->growing_axis == states_[i].axis()) continue;

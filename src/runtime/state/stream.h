@@ -27,7 +27,8 @@ class Stream {
   /// Sees the outputs of a run while it can still be undone, and throws to do so.
   using Inspection = FunctionRef<void(std::span<ffi::Any> outputs)>;
   /// As Model::run, but the outputs that are kept come back as none. A state that is among the inputs replaces the
-  /// stream's own, and one that has never been given starts as zeros. After a failure the stream is as it was.
+  /// stream's own, and one that has never been given starts as its default, or as zeros. After a failure the stream is
+  /// as it was.
   std::vector<ffi::Any> run(std::span<ffi::Any> inputs, const RunOptions& options, Inspection inspect);
   std::vector<ffi::Any> run(std::span<ffi::Any> inputs, const RunOptions& options) {
     return run(inputs, options, [](std::span<ffi::Any> /*outputs*/) {});

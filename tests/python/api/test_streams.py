@@ -212,6 +212,14 @@ def test_the_names_of_speech_models_states(before, after):
     assert running_sum("x", "y", before, after).stream().carry == {after: before}
 
 
+def test_a_state_starts_as_its_initializer():
+    stream = running_sum("x", "y", "h0", "hn", h0=np.float32([5, 7])).stream()
+    for _ in range(2):
+        for count in 1, 2:
+            assert stream.run({"x": np.float32([1, 1])})["y"].tolist() == [-5 - count, -7 - count]
+        stream.reset()
+
+
 def test_a_signal_is_not_taken_for_a_state():
     with pytest.raises(ferrule.InputError, match="give `carry`"):
         running_sum("audio_in", "audio_out", "state_in", "state_out").stream()
