@@ -34,25 +34,30 @@ void keep_last_positions(ImportedModel& model, const std::vector<std::string>& n
 }
 
 /// The node that makes an output by adding positions to an input of [batch, heads, positions, features], or null.
-const Node* cache_update_behind(Value output) {
+const Node* cache_update_behind(Value output, DType dtype) {
   while (const auto copy = match<ops::Identity>(output)) output = copy[0];
   const Node* node = output.producer();
   if (node == nullptr || !is_any<ops::Concat, ops::ExtendCache>(*node)) return nullptr;
   const Value past = node->inputs[0];
-  return past.producer() == nullptr && past.uses() == 1 && past.dtype() == DType::F32 && past.rank() == 4 ? node
-                                                                                                          : nullptr;
+  return past.producer() == nullptr && past.uses() == 1 && past.dtype() == dtype && past.rank() == 4 ? node : nullptr;
 }
 
 void keep_caches_in_float16(ImportedModel& model) {
+  if (!model.program) {
+    throw input_error("kv_cache: the caches cannot be found, since nothing can be compiled yet: {}", model.waiting_for)
+        .with_help("give `shapes`, or leave the option out");
+  }
   std::set<const Node*> updates;
   std::set<std::string> names;
-  for (size_t i = 0; model.program && i < model.program->outputs().size(); ++i) {
-    const Node* update = cache_update_behind(model.program->outputs()[i]);
+  for (size_t i = 0; i < model.program->outputs().size(); ++i) {
+    const Node* update = cache_update_behind(model.program->outputs()[i], DType::F32);
     if (update == nullptr) continue;
     updates.insert(update);
     names.insert({update->inputs[0].name(), model.program->output_names()[i]});
   }
   if (updates.empty()) {
+    const auto is_narrow = [](Value output) { return cache_update_behind(output, DType::F16) != nullptr; };
+    if (std::ranges::any_of(model.program->outputs(), is_narrow)) return;
     throw input_error("kv_cache: no output of the model is a float32 cache that grows from an input")
         .with_help("leave the option out; a decoder whose caches lie in a branch, as merged ones do, cannot take it");
   }

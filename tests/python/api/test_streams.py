@@ -352,6 +352,15 @@ def test_a_cache_in_float16(name):
     assert_array_equal(narrow.state["past_key"], wide.state["past_key"].astype(np.float16), strict=True)
 
 
+def test_a_cache_that_is_float16_already_stays_so():
+    text = """main (float16[b, 2, n, 4] x, float16[b, 2, m, 4] past) => (float16[b, 2, t, 4] present) {
+        present = Concat<axis=2>(past, x)
+    }"""
+    stream, x = ferrule.load(parse(text), kv_cache="float16").stream(), normal(1, 2, 3, 4).astype(np.float16)
+    stream.run({"x": x})
+    assert_array_equal(stream.state["past"], x, strict=True)
+
+
 def test_the_last_position_alone():
     source = b"def main(x: f32[b, n, 4], w: f32[4, 50000]):\n    y = tanh(matmul(x, w, 'bnk,kv->bnv'))\n    return y\n"
     inputs = {"x": normal(2, 300, 4), "w": normal(4, 50000)}
