@@ -164,6 +164,67 @@ def test_a_window_cannot_be_rewound_past_what_it_has_dropped():
         stream.rewind(3)
 
 
+def test_a_window_starts_empty():
+    text = """main (float[b, n, 2] x, float[b, m, 2] past) => (float[b, t, 2] y, float[b, k, 2] present) {
+        y = Concat<axis=1>(past, x)
+        present = Slice(y, start, end, axis)
+    }"""
+    stream, x = ferrule.load(parse(text, start=[-4], end=[2**62], axis=[1])).stream(), normal(2, 3, 2)
+    assert_array_equal(stream.run({"x": x})["y"], x)
+    assert stream.length == 3
+
+
+def test_a_state_starts_as_large_as_the_image_that_it_follows():
+    text = """main (float[b, 3, h, w] x, float[b, 3, h, w] state)
+            => (float[b, 3, h, w] y, float[b, 3, h, w] new_state) {
+        new_state = Add(x, state)
+        y = Neg(new_state)
+    }"""
+    stream, x = ferrule.load(parse(text)).stream(), normal(1, 3, 4, 5)
+    for count in 1, 2:
+        assert_array_equal(stream.run({"x": x})["y"], -count * x)
+    assert stream.length == 0
+
+
+def test_a_cache_may_have_its_positions_before_its_heads():
+    text = """main (float[b, n, h, 4] x, float[b, m, h, 4] past) => (float[b, t, h, 4] y, float[b, t, h, 4] present) {
+        present = Concat<axis=1>(past, x)
+        y = Neg(present)
+    }"""
+    stream, x = ferrule.load(parse(text)).stream(), normal(2, 3, 2, 4)
+    assert_array_equal(stream.run({"x": x})["y"], -x)
+    assert stream.length == 3
+
+
+def running_sum(signal, result, before, after, **constants):
+    text = f"""main (float[2] {signal}, float[2] {before}) => (float[2] {result}, float[2] {after}) {{
+        {after} = Add({signal}, {before})
+        {result} = Neg({after})
+    }}"""
+    return ferrule.load(parse(text, **constants))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("att_cache", "r_att_cache"), ("input_states_1", "output_states_1"), ("cache_len", "cache_next_len")],
+)
+def test_the_names_of_speech_models_states(before, after):
+    assert running_sum("x", "y", before, after).stream().carry == {after: before}
+
+
+def test_a_state_starts_as_its_initializer():
+    stream = running_sum("x", "y", "h0", "hn", h0=np.float32([5, 7])).stream()
+    for _ in range(2):
+        for count in 1, 2:
+            assert stream.run({"x": np.float32([1, 1])})["y"].tolist() == [-5 - count, -7 - count]
+        stream.reset()
+
+
+def test_a_signal_is_not_taken_for_a_state():
+    with pytest.raises(ferrule.InputError, match="give `carry`"):
+        running_sum("audio_in", "audio_out", "state_in", "state_out").stream()
+
+
 def test_an_update_that_is_not_carried_is_returned():
     model = ferrule.load(GROWING["concat"])
     stream, inputs = model.stream({"present_key": "past_key"}), tokens(2)
@@ -291,6 +352,15 @@ def test_a_cache_in_float16(name):
     assert_array_equal(narrow.state["past_key"], wide.state["past_key"].astype(np.float16), strict=True)
 
 
+def test_a_cache_that_is_float16_already_stays_so():
+    text = """main (float16[b, 2, n, 4] x, float16[b, 2, m, 4] past) => (float16[b, 2, t, 4] present) {
+        present = Concat<axis=2>(past, x)
+    }"""
+    stream, x = ferrule.load(parse(text), kv_cache="float16").stream(), normal(1, 2, 3, 4).astype(np.float16)
+    stream.run({"x": x})
+    assert_array_equal(stream.state["past"], x, strict=True)
+
+
 def test_the_last_position_alone():
     source = b"def main(x: f32[b, n, 4], w: f32[4, 50000]):\n    y = tanh(matmul(x, w, 'bnk,kv->bnv'))\n    return y\n"
     inputs = {"x": normal(2, 300, 4), "w": normal(4, 50000)}
@@ -299,6 +369,23 @@ def test_the_last_position_alone():
     assert_allclose(model.run(inputs)["y"], np.tanh(inputs["x"][:, -1:] @ inputs["w"]), atol=1e-5)
     with pytest.raises(ferrule.InputError, match="there is no position"):
         model.run(inputs | {"x": normal(2, 0, 4)})
+
+
+def test_a_row_of_a_product_plus_a_table():
+    weights, table, x = normal(4, 6), normal(5, 6), normal(5, 4)
+    text = "main (float[5, 4] x) => (float[6] y) { rows = Gemm(x, weights, table)  y = Gather(rows, index) }"
+    model = ferrule.load(parse(text, weights=weights, table=table, index=np.int64(2)))
+    assert_allclose(model.run({"x": x})["y"], (x @ weights + table)[2], atol=1e-5)
+
+
+@pytest.mark.parametrize("index", [2, -3])
+def test_a_row_that_a_product_lacks_is_the_fault_of_the_gather(index):
+    text = "main (float[n, 4] x) => (float[6] y) { rows = MatMul(x, weights)  y = Gather(rows, index) }"
+    weights, x = normal(4, 6), normal(3, 4)
+    model = ferrule.load(parse(text, weights=weights, index=np.int64(index)))
+    assert_allclose(model.run({"x": x})["y"], x[index] @ weights, atol=1e-5)
+    with pytest.raises(ferrule.InputError, match=f'Gather "y": the index {index} is out of range'):
+        model.run({"x": x[:2]})
 
 
 @pytest.mark.parametrize(
