@@ -41,6 +41,8 @@ set_property(SOURCE src/os/cgroups.cpp src/os/cuda_driver.cpp src/target/gpu.cpp
                     src/runtime/variants.cpp src/runtime/format/header.cpp src/runtime/format/shared_file.cpp
                     src/runtime/settings.cpp src/runtime/state/carries.cpp src/runtime/state/state.cpp
                     src/runtime/state/stream.cpp src/runtime_api/describing.cpp src/runtime_api/streams.cpp
+                    src/base/near_matches.cpp src/base/wrong_format.cpp src/ffi/plugin.cpp src/ffi/registry.cpp
+                    src/os/cpu.cpp src/os/resources.cpp src/os/shared_library.cpp src/target/target.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # Whether two boxes overlap must not depend on whether the processor has fused multiply-add.

@@ -10,6 +10,7 @@
 #include "ops/index_maps.h"
 #include "ops/nn/attention.h"
 #include "ops/require.h"
+#include "passes/passes.h"
 
 namespace ferrule::driver {
 namespace {
@@ -35,7 +36,6 @@ void keep_last_positions(ImportedModel& model, const std::vector<std::string>& n
 
 /// The node that makes an output by adding positions to an input of [batch, heads, positions, features], or null.
 const Node* cache_update_behind(Value output, DType dtype) {
-  while (const auto copy = match<ops::Identity>(output)) output = copy[0];
   const Node* node = output.producer();
   if (node == nullptr || !is_any<ops::Concat, ops::ExtendCache>(*node)) return nullptr;
   const Value past = node->inputs[0];
@@ -47,6 +47,7 @@ void keep_caches_in_float16(ImportedModel& model) {
     throw input_error("kv_cache: the caches cannot be found, since nothing can be compiled yet: {}", model.waiting_for)
         .with_help("give `shapes`, or leave the option out");
   }
+  model.program = passes::remove_identities(*model.program);
   std::set<const Node*> updates;
   std::set<std::string> names;
   for (size_t i = 0; i < model.program->outputs().size(); ++i) {
@@ -69,9 +70,7 @@ void keep_caches_in_float16(ImportedModel& model) {
     return names.contains(input.name()) ? TensorType{DType::F16, input.shape()} : input.type();
   };
   const auto output = [&](const std::string& name, Value wide) {
-    if (!names.contains(name)) return wide;
-    while (const auto copy = match<ops::Identity>(wide)) wide = copy[0];
-    return match<ops::Cast>(wide)[0];
+    return names.contains(name) ? match<ops::Cast>(wide)[0] : wide;
   };
   const auto update_in_float16 = [&](GraphBuilder& graph, const Node& node, Values inputs) -> Values {
     if (!updates.contains(&node)) return {};

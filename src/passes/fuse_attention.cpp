@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -64,9 +65,7 @@ struct Mask {
     Shape shape = rest.shape();
     shape.back() = keys;
     const Value bias = broadcast(rest, shape);
-    // No score makes up for so much, and the weight of such a key is exactly 0.
-    constexpr double hopeless = 1e30;
-    const Value is_hidden = bias < reduce_max(bias, {-1}) - hopeless;
+    const Value is_hidden = bias < reduce_max(bias, {-1}) + hiding_bias;
     const Value position = iota(bias.builder(), keys);
     begins = reduce_min(select(is_hidden, size_like(position, keys), position), {-1});
     ends = reduce_max(select(is_hidden, 0, position + 1), {-1});
@@ -138,11 +137,20 @@ Value as_rows(Value columns) {
   return turned ? transpose(turned[0], permuted(turned->permutation, swap)) : transpose(columns, swap);
 }
 
+/// The bias, which may be absent, that also does the work of `mask`.
+Value with_mask(Value bias, const WrittenOutAttention::Mask& mask) {
+  const Value term = cast(mask.term, DType::F32);
+  if (!mask.condition) return bias ? bias + term : term;
+  const Term kept = bias ? Term(bias) : Term(0.0);
+  return mask.hides_if ? select(mask.condition, term, kept) : select(mask.condition, kept, term);
+}
+
 Value fuse_written_out(const Node& mix) {
   const auto found = WrittenOutAttention::until(mix, [](Value x) { return can_absorb(x); });
-  if (!found || (found->bias && accumulator_for(found->bias.dtype()) != DType::F32)) return {};
+  const auto is_float32 = [](const auto& mask) { return accumulator_for(mask.term.dtype()) == DType::F32; };
+  if (!found || !std::ranges::all_of(found->masks, is_float32)) return {};
   const Value keys = found->has_transposed_keys ? as_rows(found->keys) : found->keys;
-  AttentionParts parts{{.scale = found->scale, .zeroes_blind = found->zeroes_blind_queries},
+  AttentionParts parts{{.scale = found->scale, .cap = found->cap, .zeroes_blind = found->zeroes_blind_queries},
                        found->queries,
                        before_repeating(keys),
                        before_repeating(found->values)};
@@ -155,7 +163,7 @@ Value fuse_written_out(const Node& mix) {
   const Shape& shape = found->weights_shape;
   parts.queries = broadcast(parts.queries, {shape[0], shape[1], shape[2], parts.queries.dim(3)});
   parts.keys = broadcast(parts.keys, {shape[0], parts.keys.dim(1), parts.values.dim(2), parts.keys.dim(3)});
-  if (found->bias) parts.mask.rest = cast(found->bias, DType::F32);
+  for (const WrittenOutAttention::Mask& mask : found->masks) parts.mask.rest = with_mask(parts.mask.rest, mask);
   for (const Node* node : found->nodes) mix.output().builder().absorb_origin(*node);
   return parts.fused();
 }

@@ -28,9 +28,10 @@ void mark_returned(Value value, std::vector<bool>& is_returned) {
   for (const Region& branch : choice.regions) mark_returned(branch.results[place], is_returned);
 }
 
-/// Whether one node reads a value that the caller gives.
-bool may_be_past(Value value) {
-  return value && value.producer() == nullptr && value.uses() == 1 && !is_address(value.dtype());
+/// Exporters leave copies of an input in front of its reader.
+Value before_copies(Value value) {
+  const auto copy = match<Identity>(value);
+  return copy && value.uses() == 1 ? before_copies(copy[0]) : value;
 }
 
 /// The indices of a scatter along `axis`, if it replaces whole rows: one index for each row of the updates.
@@ -111,7 +112,9 @@ class StateFinder {
 
  private:
   bool is_state(const Node& node, Value past) const {
-    return may_be_past(past) && is_returned_[node.output().id()] && std::ranges::count(program_.inputs(), past) > 0;
+    if (!past || !is_returned_[node.output().id()]) return false;
+    const Value given = before_copies(past);
+    return given.uses() == 1 && !is_address(given.dtype()) && std::ranges::count(program_.inputs(), given) > 0;
   }
 
   bool appends(const Node& node) const {

@@ -50,8 +50,8 @@ _HEADS = {"merged": [0, 0, 32], "apart": [0, 0, 2, 16]}
 
 GROWING = {
     "concat": _decoder(
-        "present_key = Concat<axis=2>(past_key, x)  joined = Concat<axis=-2>(past_value, v)"
-        "  present_value = Identity(joined)" + _WRITTEN_OUT
+        "alone = Concat<axis=0>(past_key)  present_key = Concat<axis=2>(alone, x)"
+        "  joined = Concat<axis=-2>(past_value, v)  present_value = Identity(joined)" + _WRITTEN_OUT
     ),
     "attention": _decoder(
         'mixed, present_key, present_value = Attention<is_causal=1>(x, x, v, "", past_key, past_value)'

@@ -48,8 +48,12 @@ struct Rebuild {
 
 std::optional<Candidate> written_out_until(const Node& mix, SoleReader sole_reader) {
   const auto found = ops::WrittenOutAttention::until(mix, [&](Value x) { return sole_reader(x) != nullptr; });
-  if (!found || found->rounds || !same(found->scores_shape, found->weights_shape)) return std::nullopt;
-  return Candidate{found->nodes, ops::present({found->queries, found->keys, found->values, found->bias}),
+  if (!found || found->rounds || found->cap > 0 || !same(found->scores_shape, found->weights_shape))
+    return std::nullopt;
+  const std::vector<ops::WrittenOutAttention::Mask>& masks = found->masks;
+  if (masks.size() > 1 || (masks.size() == 1 && masks[0].condition)) return std::nullopt;
+  const Value bias = masks.empty() ? Value() : masks[0].term;
+  return Candidate{found->nodes, ops::present({found->queries, found->keys, found->values, bias}),
                    Rebuild{found->scale, found->has_transposed_keys, found->zeroes_blind_queries}};
 }
 

@@ -9,6 +9,9 @@
 /// than query heads, neighbouring query heads share one.
 namespace ferrule::ops {
 
+/// A bias below this hides its key. No score makes up for so much, and the sum rounds to the bias.
+inline constexpr double hiding_bias = -1e30;
+
 /// softmax(capped(scale * q k') + bias) v. The bias broadcasts to [batch, heads, queries, keys]. A query whose bias is
 /// -infinity throughout gives NaN.
 struct Attention {

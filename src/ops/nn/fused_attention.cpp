@@ -4,6 +4,7 @@
 
 #include "graph/define_op.h"
 #include "loop/simplify.h"
+#include "ops/nn/attention.h"
 
 namespace ferrule::ops {
 
@@ -56,6 +57,10 @@ Expr FusedAttention::capped(const Expr& score) const {
   return cap > 0 ? loop::apply(loop::Operation::Tanh, {score * (1 / cap)}) * cap : score;
 }
 
+Expr FusedAttention::biased(const Expr& score, const Expr& bias) {
+  return loop::select(bias < hiding_bias, bias, score + bias);
+}
+
 std::pair<Expr, Expr> FusedAttention::start_of_softmax(const Inputs<Operand>& inputs, const Expr& head) {
   const Expr lowest = loop::constant(DType::F32, std::numeric_limits<float>::lowest());
   // With no keys at all, the result is a sum of nothing: 0, where a total of 0 would give NaN.
@@ -86,7 +91,7 @@ void FusedAttention::emit(ProcedureWriter& writer, const Stored& result, std::sp
           code.assign(dot, dot + wide(x.queries({batch, head, query, i})) * x.keys({batch, shared, key, i}));
         });
         const Expr score = capped(loop::cast(DType::F32, dot * scale));
-        body(key, x.bias ? score + (*x.bias)({batch, head, query, key}) : score);
+        body(key, x.bias ? biased(score, (*x.bias)({batch, head, query, key})) : score);
       });
     };
     const auto weight_of = [&](const Expr& excess) { return wide(loop::apply(loop::Operation::Exp, {excess})); };

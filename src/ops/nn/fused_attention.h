@@ -54,6 +54,8 @@ struct FusedAttention {
   /// Both ends are held among the keys.
   static KeySpan span_of(const Inputs<Operand>& inputs, const loop::Expr& batch, const loop::Expr& query);
   loop::Expr capped(const loop::Expr& score) const;
+  /// A bias that hides its key takes the place of the score, even of NaN.
+  static loop::Expr biased(const loop::Expr& score, const loop::Expr& bias);
   /// The running maximum of a softmax that has seen no key, and its total. The maximum is never -infinity, which could
   /// not be subtracted from a masked score.
   static std::pair<loop::Expr, loop::Expr> start_of_softmax(const Inputs<Operand>& inputs, const loop::Expr& head);

@@ -5,6 +5,7 @@
 
 #include "graph/match.h"
 #include "ops/matmul.h"
+#include "ops/nn/attention.h"
 #include "ops/nn/common.h"
 #include "ops/nn/softmax.h"
 
@@ -41,15 +42,9 @@ class AttentionWalk {
     if (!softmax || softmax->axis != 3 || !is_absorbed) return std::nullopt;
     found_.nodes.push_back(softmax.node);
 
-    Value scores = uncast(softmax[0]);
-    if (const Node* sum = made(scores, Operation::Add)) {
-      const size_t own = is_product(sum->inputs[0]) ? 0 : 1;
-      scores = sum->inputs[own];
-      found_.bias = sum->inputs[1 - own];
-      found_.nodes.push_back(sum);
-    }
+    const Value scores = unmasked(softmax[0]);
     if (!is_product(scores)) return std::nullopt;
-    const Node& product = *unscaled(scores).producer();
+    const Node& product = *uncapped(scores).producer();
     found_.nodes.push_back(&product);
     found_.scores_shape = scores.shape();
     found_.weights_shape = weights.shape();
@@ -65,8 +60,41 @@ class AttentionWalk {
     return is_private_(x) ? match_function(function, x).node : nullptr;
   }
   bool is_product(Value scores) const {
-    const Value product = AttentionWalk(is_private_).unscaled(scores);
+    AttentionWalk trial(is_private_);
+    const Value product = trial.uncapped(scores);
     return is_private_(product) && multiplies_each_head(product.producer());
+  }
+
+  Value unmasked(Value x) {
+    constexpr size_t most_masks = 4;
+    x = uncast(x);
+    if (found_.masks.size() == most_masks) return x;
+    const auto take = [&](const Node& node, size_t own, WrittenOutAttention::Mask mask) {
+      found_.nodes.push_back(&node);
+      found_.masks.insert(found_.masks.begin(), mask);
+      return unmasked(node.inputs[own]);
+    };
+    if (const Node* sum = made(x, Operation::Add)) {
+      const size_t own = is_product(sum->inputs[1]) ? 1 : 0;
+      return take(*sum, own, {sum->inputs[1 - own]});
+    }
+    const Node* choice = made(x, Operation::Select);
+    for (size_t own = 1; choice != nullptr && own <= 2; ++own) {
+      const Value other = choice->inputs[3 - own];
+      if (lone_number_in(other).value_or(0) < hiding_bias)
+        return take(*choice, own, {other, choice->inputs[0], own == 2});
+    }
+    return x;
+  }
+
+  /// cap * tanh(factor * s) has the scale cap * factor.
+  Value uncapped(Value x) {
+    x = unscaled(x);
+    const Node* squashed = made(x, Operation::Tanh);
+    if (squashed == nullptr) return x;
+    found_.cap = found_.scale;
+    found_.nodes.push_back(squashed);
+    return unscaled(squashed->inputs[0]);
   }
 
   Value uncast(Value x) {

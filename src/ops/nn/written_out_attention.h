@@ -6,18 +6,26 @@
 
 namespace ferrule::ops {
 
-/// An attention as exporters write it out: matmul(softmax(matmul(q, k') * scale + bias), v).
+/// An attention as exporters write it out: matmul(softmax(capped(matmul(q, k') * scale) + bias), v).
 struct WrittenOutAttention {
+  /// Something that is added to the scores or, with a condition, put in place of those where that is `hides_if`.
+  struct Mask {
+    Value term;
+    Value condition;
+    bool hides_if = false;
+  };
+
   /// Those that it stands for, in the order they run.
   std::vector<const Node*> nodes;
   Value queries;
   Value keys;
   Value values;
-  Value bias;  ///< It may be absent.
-  /// Those of the first product, and what the bias broadcasts them to.
+  std::vector<Mask> masks;  ///< In the order they apply.
+  /// Those of the first product, and what the masks broadcast them to.
   Shape scores_shape;
   Shape weights_shape;
   double scale = 1;
+  double cap = 0;
   bool has_transposed_keys = false;
   /// PyTorch gives zeros to a query whose bias is -infinity throughout.
   bool zeroes_blind_queries = false;

@@ -156,7 +156,8 @@ std::vector<Carry> find_carries(std::span<const Port> inputs, std::span<const Po
   const std::vector<FedShape> fed = fed_shapes_of(inputs, carries);
   for (Carry& carry : carries) {
     const Port& input = inputs[carry.input];
-    carry.is_encoders = input.name.find(".encoder.") != input.name.npos || input.name.find("cross") != input.name.npos;
+    carry.is_encoders =
+        input.name.find(".encoder.") != input.name.npos || input.name.find("_cross_") != input.name.npos;
     carry.length_axis = length_axis_of(input, outputs[carry.output], carry.is_encoders, fed);
   }
   return carries;

@@ -1,7 +1,10 @@
 """The attention of decoders, as one kernel however it is spelled."""
 
+import tempfile
+
 import numpy as np
 import pytest
+from command import cli
 from kernel_check import assert_close, check, kinds_of, program, sample
 from one_node import Fed, normal, one_node
 
@@ -30,9 +33,13 @@ def band(window=None):
 
 
 def check_fused(parameters, body, **options):
-    kinds = kinds_of(ferrule.load(program(parameters, body)))
-    assert kinds.count("attention") == 1
-    assert "matmul" not in kinds
+    source = program(parameters, body)
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(source)
+        file.flush()
+        # A chain of three stages has the same kind of kernel.
+        assert "fused_attention(" in cli("opt", file.name).stdout
+    kinds = kinds_of(ferrule.load(source))
     check(parameters, body, " ".join(kinds), **SIZES | options)
 
 
@@ -78,6 +85,29 @@ def test_an_exporters_mask_with_holes_padding_and_rows_that_see_nothing(hidden):
     body = written_out(keys=repeated("k"), values=repeated("v"))
     # A score loses its last digits when -1e4 is added to it.
     check_fused(heads(6, 2) + ", bias: f32[b, 1, m, n]", body, make=make, tolerance=2e-3 if hidden == -1e4 else None)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "select(seen, s, f32(-inf))",
+        "add(select(seen, f32(-3e38), add(more, s)), more)",
+        "add(add(mul(tanh(div(s, f32(0.7))), f32(2)), more), more)",
+    ],
+)
+def test_other_spellings_of_masks_and_caps(scores):
+    parameters = heads(2, 2) + ", seen: bool[m, n], more: f32[b, 1, 1, n]"
+    check_fused(parameters, written_out(f"softmax({scores}, 3)"))
+
+
+def test_a_key_that_a_choice_hides_may_be_nan():
+    source = program(heads(2, 2) + ", seen: bool[n]", written_out("softmax(select(seen, s, f32(-inf)), 3)"))
+    for queries in 1, 30:
+        feed = {"q": normal(1, 2, queries, 8), "k": normal(1, 2, 9, 8), "v": normal(1, 2, 9, 8)}
+        feed["k"][:, :, 4], feed["seen"] = np.nan, np.arange(9) != 4
+        expected = ferrule.load(source, passes=[]).run(feed)["y"]
+        assert expected.all()
+        assert_close(ferrule.load(source).run(feed)["y"], expected, "y")
 
 
 def test_a_bias_may_broadcast_the_batch_and_the_queries():

@@ -2,6 +2,8 @@
 // values, so those need no packing, and the softmax needs no work across lanes. The keys come in blocks, and each block
 // rescales what the earlier ones summed if it raises the maximum (the online softmax).
 
+#include <algorithm>
+#include <array>
 #include <limits>
 
 #include "base/multiples.h"
@@ -69,7 +71,7 @@ class QueryTileWriter {
   };
 
   void share_out_scratch() {
-    const int64_t staged = keys_in_block * std::max(heads_.key_features, heads_.value_features);
+    const int64_t staged = keys_in_block * std::max({heads_.key_features, heads_.value_features, width_});
     const std::vector<std::pair<Buffer*, int64_t>> parts = {{&queries_, heads_.key_features * width_},
                                                             {&sums_, round_up(heads_.value_features, height_) * width_},
                                                             {&scores_, keys_in_block * width_},
@@ -191,11 +193,15 @@ class QueryTileWriter {
       });
     }
     if (!heads_.bias) return;
+    // The bias lies along the keys, and is turned over element by element.
     for_each_row(width_, [&](const Expr& lane, const Expr& query, const Expr& head) {
       code_.repeat("key", key_count_, [&](const Expr& key) {
-        const Expr place = key * width_ + lane;
-        code_.store(scores_, place, scores_[place] + (*heads_.bias)({batch_, head, query, first_key_ + key}));
+        code_.store(staged_, key * width_ + lane, (*heads_.bias)({batch_, head, query, first_key_ + key}));
       });
+    });
+    code_.repeat("vector", key_count_ * query_vectors, [&](const Expr& vector) {
+      const Expr place = vector_at(0, vector);
+      code_.store(scores_, place, ops::FusedAttention::biased(scores_[place], code_.let("bias", staged_[place])));
     });
   }
 
@@ -272,7 +278,7 @@ class QueryTileWriter {
   Expr first_key_, key_count_;
   // Each has lines as wide as the tile.
   Buffer queries_, sums_, scores_, largest_, totals_, rescale_, begins_, ends_;
-  Buffer staged_;
+  Buffer staged_;  // Holds a block's widened keys, then its bias, then its widened values.
 };
 
 }  // namespace
