@@ -53,6 +53,18 @@ int cores_among(int processors) {
   return has_two_threads != 0 ? (processors + 1) / 2 : processors;
 }
 
+int current_processor() { return sched_getcpu(); }
+
+void leave_processor(int processor) {
+  cpu_set_t allowed;
+  if (processor < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(processor, &others);
+  if (CPU_COUNT(&others) > 0 && sched_setaffinity(0, sizeof others, &others) == 0) {
+    sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+}
+
 int64_t usable_memory() {
   int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::getpagesize();
   for (const std::string& folder : cgroup_folders("memory")) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "os/float_mode.h"
+#include "os/resources.h"
 #include "runtime/threads/thread_pool.h"
 
 namespace ferrule::runtime {
@@ -17,6 +18,8 @@ using Clock = std::chrono::steady_clock;
 constexpr Clock::duration spin_before_sleeping = 500us;
 /// After this the awaited thread may be waiting for the very processor that is spinning.
 constexpr Clock::duration spin_before_yielding = 50us;
+/// Where all processors are busy, moving gains nothing, and must cost next to nothing.
+constexpr Clock::duration time_between_moves = 2ms;
 
 void relax() {
 #if defined(__x86_64__)
@@ -58,6 +61,7 @@ Worker::Worker() {
 void Worker::invite(Team& team, int member) {
   team_ = &team;
   member_ = member;
+  callers_processor_.store(current_processor(), std::memory_order_relaxed);
   if (state_.exchange(State::Invited) == State::Asleep) {
     const std::scoped_lock lock(sleep_mutex_);
     alarm_.notify_one();
@@ -82,12 +86,28 @@ void Worker::serve() {
 }
 
 void Worker::await_invitation() {
-  if (spin_until([&] { return state_.load(std::memory_order_relaxed) == State::Invited; }, spin_before_sleeping))
-    return;
+  const auto is_invited = [&] {
+    keep_clear_of_caller();
+    return state_.load(std::memory_order_relaxed) == State::Invited;
+  };
+  if (spin_until(is_invited, spin_before_sleeping)) return;
   std::unique_lock lock(sleep_mutex_);
   State expected = State::Idle;
   if (state_.compare_exchange_strong(expected, State::Asleep))
     alarm_.wait(lock, [&] { return state_ != State::Asleep; });
+  lock.unlock();
+  keep_clear_of_caller();
+}
+
+/// The system may wake a thread on the processor of its waker, above all in a virtual machine, and leave the two to
+/// take turns there for tens of milliseconds while another processor idles.
+void Worker::keep_clear_of_caller() {
+  const int processor = current_processor();
+  if (processor != callers_processor_.load(std::memory_order_relaxed)) return;
+  const Clock::time_point now = Clock::now();
+  if (now - last_move_ < time_between_moves) return;
+  last_move_ = now;
+  leave_processor(processor);
 }
 
 }  // namespace ferrule::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 
@@ -24,13 +25,16 @@ class Worker {
 
   [[noreturn]] void serve();
   void await_invitation();
+  void keep_clear_of_caller();
 
   alignas(64) std::atomic<State> state_ = State::Idle;
   Team* team_ = nullptr;
   int member_ = 0;
+  std::atomic<int> callers_processor_ = -1;
 
   alignas(64) std::mutex sleep_mutex_;
   std::condition_variable alarm_;
+  std::chrono::steady_clock::time_point last_move_;
 };
 
 }  // namespace ferrule::runtime

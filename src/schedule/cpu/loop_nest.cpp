@@ -41,11 +41,13 @@ loop::Substitution LoopNest::bind(std::span<const Expr> positions) const {
 
 void spread_vectors(KernelWriter& kernel, const LoopNest& nest, FunctionRef<void(const Binding&)> body) {
   const Dim& length = nest.extents.back();
-  const int lanes = lanes_along(length, kernel.lanes());
+  const int lanes = interleaved_lanes(length, kernel.lanes(), nest.value);
   const int64_t cycles = cycles_of(nest.value) + (is_contiguous_along(nest.value, nest.variables.back()) ? 0 : lanes);
   // A long row is cut into pieces, so that even a single one is shared among the threads.
   const int64_t piece = lanes * std::max<int64_t>(task_cycles / cycles, 1);
-  const bool is_cut = loop::estimate(length) > 2 * piece || (nest.extents.size() == 1 && !length.integer());
+  constexpr int64_t few_rows = 8;
+  const bool has_few_rows = product(std::span(nest.extents).first(nest.extents.size() - 1))->bounds.max <= few_rows;
+  const bool is_cut = loop::estimate(length) > 2 * piece || (has_few_rows && !length.integer());
   const Dim pieces = loop::simplify(is_cut ? loop::ceil_div(length, piece) : Expr(1));
   Shape tasks = nest.extents;
   tasks.back() = pieces;

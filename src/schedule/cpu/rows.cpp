@@ -33,7 +33,8 @@ bool is_worth_keeping(const Expr& value) {
 }
 
 Dim padded_length(const KernelWriter& kernel, Value value) {
-  return loop::ceil_div(value.dim(-1), kernel.lanes()) * kernel.lanes();
+  const int widest = most_interleaved * kernel.lanes();
+  return loop::ceil_div(value.dim(-1), widest) * widest;
 }
 
 /// The floats of working memory that a row needs.
@@ -110,7 +111,8 @@ class RowWriter {
       combiners.push_back({reduce->combine, reduce->accumulator(node->output().dtype())});
       cycles = std::max(cycles, cycles_of(terms.emplace_back(terms_of(node->inputs[0])).value));
     }
-    RunReducer reducer(code_, combiners, lanes_, int64_t{1}, length_, cycles);
+    RunReducer reducer(code_, combiners, interleaved_lanes(length_, kernel_.lanes(), terms.front().value), int64_t{1},
+                       length_, cycles);
     reducer.add_run(0, length_, [&](size_t i, const Lanes& vector) {
       Expr elements = vectorise(terms[i].value, {{}, column_, vector});
       if (terms[i].kept.pointer.defined()) {

@@ -169,6 +169,14 @@ int lanes_along(const Expr& extent, int widest) {
   return longest < 4 ? 1 : static_cast<int>(std::bit_ceil(static_cast<uint64_t>(longest)));
 }
 
+int interleaved_lanes(const Expr& extent, int widest, const Expr& value) {
+  bool has_chain = false;
+  loop::visit(
+      value, [&](const Expr& part) { has_chain |= is_transcendental(part.operation()) && part.dtype() == DType::F32; });
+  const bool interleaves = has_chain && widest == 8 && loop::estimate(extent) >= 8 * widest;
+  return lanes_along(extent, widest * (interleaves ? most_interleaved : 1));
+}
+
 void for_each_vector(loop::Builder& code, const Expr& begin, const Expr& end, int lanes,
                      FunctionRef<void(const Lanes&)> body) {
   const Expr left_over = loop::simplify((end - begin) % lanes);

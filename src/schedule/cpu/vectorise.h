@@ -8,6 +8,9 @@
 /// From an expression for one element to an expression for a vector of neighbours.
 namespace ferrule::cpu {
 
+/// The most registers that one vector of `interleaved_lanes` takes.
+inline constexpr int most_interleaved = 4;
+
 /// Consecutive positions along an axis.
 struct Lanes {
   loop::Expr first;
@@ -40,6 +43,9 @@ bool can_merge_axes(const loop::Expr& scalar, const loop::Expr& outer, const loo
 
 /// The lanes to use along an axis: no more than it can fill, and one where masks would cost more than vectors gain.
 int lanes_along(const loop::Expr& extent, int widest);
+/// The lanes for a loop along `extent` that evaluates `value`. An elementary function is one long chain of operations,
+/// and a processor with AVX2 looks too little ahead to overlap several. A wider vector interleaves them.
+int interleaved_lanes(const loop::Expr& extent, int widest, const loop::Expr& value);
 /// Covers [begin, end) with whole vectors and then, if needed, a masked one.
 void for_each_vector(loop::Builder& code, const loop::Expr& begin, const loop::Expr& end, int lanes,
                      FunctionRef<void(const Lanes&)> body);

@@ -3,6 +3,7 @@
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
+#include "ops/indexing.h"
 #include "ops/packed_matmul.h"
 #include "ops/products.h"
 #include "ops/reduction.h"
@@ -43,7 +44,8 @@ Access access_to(Value input, const Node& reader, Access access) {
     return access == Access::Aligned && has_one_per_row(input.shape(), shape) ? Access::PerRow : Access::Repeated;
   }
   const bool reads_each_once = is_any<ops::Reshape, ops::Transpose, ops::Slice, ops::Concat, ops::Reduce>(reader) ||
-                               (is_any<ops::Pad>(reader) && input == reader.inputs[0]);
+                               (is_any<ops::Pad>(reader) && input == reader.inputs[0]) ||
+                               (is_any<ops::GatherElements>(reader) && input != reader.inputs[0]);
   return reads_each_once && access != Access::PerRow ? Access::Once : Access::Repeated;
 }
 
