@@ -1,5 +1,7 @@
 #include "importers/common/indexing.h"
 
+#include <utility>
+
 #include "importers/common/common.h"
 #include "importers/common/formulas.h"
 #include "ops/broadcast.h"
@@ -65,6 +67,25 @@ Value cropped(Value x, int64_t axis, const Dim& start, const Dim& size) {
   x = ops::require(x, start >= 0 && size >= 0 && start + size <= x.dim(axis),
                    "it cannot take {} positions from position {} of {}", {size, start, x.dim(axis)});
   return ops::slice_axis(x, axis, start, size);
+}
+
+Value tiled(Value x, Shape times) {
+  Shape once;
+  Shape repeated;
+  Shape merged = x.shape();
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const bool has_room = once.size() + x.rank() - axis < max_rank || std::ssize(once) == axis;
+    if (!times[axis].is(1) && has_room) {
+      once.emplace_back(int64_t{1});
+      repeated.push_back(times[axis]);
+      merged[axis] = merged[axis] * std::exchange(times[axis], int64_t{1});
+    }
+    once.push_back(x.dim(axis));
+    repeated.push_back(x.dim(axis));
+  }
+  const Value y = ops::reshape(ops::broadcast(ops::reshape(x, once), repeated), merged);
+  // The axes for which the limit on ranks left no room are repeated next.
+  return all_are(times, 1) ? y : tiled(y, std::move(times));
 }
 
 Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine) {

@@ -7,6 +7,8 @@ namespace ferrule::idioms {
 
 /// As `ops::slice_axis`, and an error unless the range lies inside the axis.
 Value cropped(Value x, int64_t axis, const Dim& start, const Dim& size);
+/// `x` so many times over along each axis.
+Value tiled(Value x, Shape times);
 
 /// As `ops::scatter`, with checked indices. `combine` may also be "mean", and bools may be added or multiplied.
 Value scatter(Value x, Value indices, Value updates, int64_t axis, std::string combine);

@@ -77,8 +77,9 @@ class RecurrentWriter {
     const auto assign = [&](std::span<const FusedRecurrent::Assignment> assignments) {
       int64_t cycles = 0;
       for (const auto& [place, value] : assignments) cycles = std::max(cycles, cycles_of(value));
+      const int lanes = interleaved_lanes(hidden_, kernel_.lanes(), assignments.front().second);
       spread(kernel_, {rows}, cycles * hidden_ / kernel_.lanes(), [&](const Index& at) {
-        for_each_vector(code_, 0, hidden_, lanes_along(hidden_, kernel_.lanes()), [&](const Lanes& lanes) {
+        for_each_vector(code_, 0, hidden_, lanes, [&](const Lanes& lanes) {
           const Binding binding{{{row, at[0]}}, column, lanes};
           std::vector<Expr> values;
           for (const auto& [place, value] : assignments)

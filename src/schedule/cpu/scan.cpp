@@ -7,6 +7,7 @@
 #include "loop/simplify.h"
 #include "ops/reduction.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cpu/products/register_tile.h"
 #include "schedule/cpu/threads.h"
 #include "schedule/cpu/vectorise.h"
 
@@ -103,10 +104,13 @@ class ScanWriter {
     tasks.back() = loop::simplify(loop::ceil_div(width, lines_in_block));
     const int lanes = lanes_along(width, kernel_.lanes());
     const int64_t vectors = std::min(loop::estimate(width), lines_in_block) / lanes + 1;
+    // Blocks of one size keep the threads equally busy.
+    const Dim block =
+        loop::simplify(loop::ceil_div(width, loop::max(tasks.back(), 1) * cache_line_words) * cache_line_words);
 
     spread(kernel_, tasks, loop::estimate(length) * vectors * 4, [&](const Index& task) {
-      const Expr begin = code_.let("begin", task.back() * lines_in_block);
-      const Expr count = code_.let("count", loop::simplify(loop::min(width - begin, lines_in_block)));
+      const Expr begin = code_.let("begin", task.back() * block);
+      const Expr count = code_.let("count", loop::simplify(loop::clamp(width - begin, 0, block)));
       const loop::Buffer totals = code_.stack_buffer("totals", term_.dtype(), lines_in_block);
       code_.range("column", 0, count, lanes, [&](const Expr& first) {
         code_.store(totals, loop::ramp(first, 1, lanes), loop::splat(identity_, lanes));

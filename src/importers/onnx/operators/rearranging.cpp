@@ -1,6 +1,7 @@
 // Operators that put elements in another order, repeat them or blank them out.
 #include <algorithm>
 
+#include "importers/common/indexing.h"
 #include "importers/onnx/operators/building_blocks.h"
 #include "ops/broadcast.h"
 #include "ops/indexing.h"
@@ -19,17 +20,8 @@ Value convert_transpose(const NodeContext& node) {
 }
 
 Value convert_tile(const NodeContext& node) {
-  Value x = node.input(0);
-  const Shape repeats = node.sizes(ops::with_shape(node.input(1), {x.rank()}, "the repeats"), plain_sizes);
-  for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
-    if (repeats[axis].is(1)) continue;
-    Shape copies = x.shape();
-    Shape tiled = x.shape();
-    copies.insert(copies.begin() + axis, repeats[axis]);
-    tiled[axis] = repeats[axis] * tiled[axis];
-    x = reshape(ops::broadcast(ops::unsqueeze(x, {axis}), copies), tiled);
-  }
-  return x;
+  const Value x = node.input(0);
+  return idioms::tiled(x, node.sizes(ops::with_shape(node.input(1), {x.rank()}, "the repeats"), plain_sizes));
 }
 
 /// The sizes that DepthToSpace and SpaceToDepth work with.

@@ -3,6 +3,7 @@
 
 #include "importers/common/formulas.h"
 #include "importers/common/idioms.h"
+#include "importers/common/indexing.h"
 #include "importers/paddle/converter_table.h"
 #include "loop/simplify.h"
 #include "loop/traverse.h"
@@ -90,15 +91,7 @@ Value convert_tile(const NodeContext& node) {
   Shape sizes = x.shape();
   times.insert(times.begin(), std::max(times.size(), sizes.size()) - times.size(), 1);
   sizes.insert(sizes.begin(), times.size() - sizes.size(), 1);
-  Shape once;
-  Shape repeated;
-  Shape merged;
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    once.insert(once.end(), {1, sizes[axis]});
-    repeated.insert(repeated.end(), {times[axis], sizes[axis]});
-    merged.push_back(times[axis] * sizes[axis]);
-  }
-  return ops::reshape(ops::broadcast(ops::reshape(x, once), repeated), merged);
+  return idioms::tiled(ops::reshape(x, sizes), times);
 }
 
 /// -1 keeps a size.
