@@ -50,6 +50,13 @@ def test_causal_attention_with_shared_heads(count, shared, features, value_featu
     check_fused(heads(count, shared, features, value_features), band() + "attention(q, k, v, bias)")
 
 
+@pytest.mark.parametrize("target", ["x86-64-v4", "neoverse-v1"])
+def test_the_tiles_of_other_processors(target, monkeypatch):
+    monkeypatch.setenv("FERRULE_SCHEDULE_FOR", target)
+    body = band(100) + "attention(q, cast(k, f32), cast(v, f32), add(bias, more))"
+    check_fused(heads(7, 1, 33, 70, "f16") + ", more: f32[1, 7, m, n]", body)
+
+
 @pytest.mark.parametrize("window", [2, 100])
 def test_a_window_a_cap_and_sinks(window):
     body = band(window) + "sink_attention(q, k, v, add(bias, more), sinks, scale=0.7, cap=3.0)"
