@@ -6,6 +6,7 @@
 #include "graph/rewrite.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
+#include "ops/lone_number.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/common.h"
 #include "ops/nn/fused_attention.h"
@@ -19,10 +20,6 @@ namespace {
 
 using namespace ops;
 using loop::Operation;
-
-bool is_number(Value x, double number) {
-  return x.constant() && x.constant().size() == 1 && x.constant().at(0).real() == number;
-}
 
 /// Whether a value that broadcasts to the scores is the same along their axis `axis`, counted from the end.
 bool is_alike_along(Value x, int64_t axis) { return x.rank() < -axis || x.dim(axis).is(1); }
@@ -42,7 +39,8 @@ struct Mask {
       return left && right ? left + right : left ? left : right;
     }
     const auto choice = match_function(Operation::Select, bias);
-    if (!choice || !is_number(choice[1], 0) || !is_number(choice[2], -std::numeric_limits<double>::infinity())) {
+    if (!choice || lone_number_in(choice[1]) != 0.0 ||
+        lone_number_in(choice[2]) != -std::numeric_limits<double>::infinity()) {
       return bias;
     }
     const auto bounds_keys = [&](Value positions, Value bound) {

@@ -92,8 +92,7 @@ Value hoist_gather(Value y) {
     y.builder().add(
         Op::of(Check{is_inside, "the index {} is out of range for an axis of size {}", {index->front(), size}}), {});
   }
-  const Value row = computed_alone(pick[0], pick->axis, position, 1);
-  return row ? reshape(row, y.shape()) : Value();
+  return reshape(computed_alone(pick[0], pick->axis, position, 1), y.shape());
 }
 
 }  // namespace

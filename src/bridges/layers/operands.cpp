@@ -33,9 +33,4 @@ bool applies(const Node* node, loop::Operation function) {
   return op != nullptr && op->function == function;
 }
 
-std::optional<double> number_in(Value value) {
-  const Tensor& constant = value.constant();
-  return constant && constant.size() == 1 ? std::optional(constant.at(0).real()) : std::nullopt;
-}
-
 }  // namespace ferrule::bridges

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "graph/builder.h"
 
 /// What the patterns share. Between two layers the functions that build add no node, so the two can be in one group.
@@ -13,8 +11,6 @@ Value rounded(Value x, DType dtype);
 
 /// Whether the node is this elementwise function.
 bool applies(const Node* node, loop::Operation function);
-/// The one element of a constant.
-std::optional<double> number_in(Value value);
 /// Of a node with two operands.
 inline Value other_operand(const Node& node, Value one) { return node.inputs[node.inputs[0] == one ? 1 : 0]; }
 

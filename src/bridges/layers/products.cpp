@@ -5,6 +5,7 @@
 #include "bridges/layers/operators.h"
 #include "bridges/layers/patterns.h"
 #include "graph/match.h"
+#include "ops/lone_number.h"
 #include "ops/matmul.h"
 #include "ops/nn/common.h"
 #include "ops/nn/conv.h"
@@ -67,7 +68,8 @@ class Follower {
 
   std::optional<double> take_bound(Operation function, FunctionRef<bool(double)> fits) {
     const Node* node = next(function);
-    const std::optional<double> bound = node == nullptr ? std::nullopt : number_in(other_operand(*node, result()));
+    const std::optional<double> bound =
+        node == nullptr ? std::nullopt : ops::lone_number_in(other_operand(*node, result()));
     if (!bound || !fits(*bound)) return std::nullopt;
     found.nodes.push_back(node);
     return bound;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/match.h"
+#include "ops/lone_number.h"
 #include "ops/matmul.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/common.h"
@@ -20,12 +21,11 @@ bool multiplies_each_head(const Node* node) {
 }
 
 /// The one element of a constant, which may have been widened.
-std::optional<double> lone_number_in(Value value) {
+std::optional<double> widened_number_in(Value value) {
   if (const auto widening = match<Cast>(value); widening && widening->to == accumulator_for(widening[0].dtype())) {
     value = widening[0];
   }
-  const Tensor& constant = value.constant();
-  return constant && constant.size() == 1 ? std::optional(constant.at(0).real()) : std::nullopt;
+  return lone_number_in(value);
 }
 
 class AttentionWalk {
@@ -81,7 +81,7 @@ class AttentionWalk {
     const Node* choice = made(x, Operation::Select);
     for (size_t own = 1; choice != nullptr && own <= 2; ++own) {
       const Value other = choice->inputs[3 - own];
-      if (lone_number_in(other).value_or(0) < hiding_bias)
+      if (widened_number_in(other).value_or(0) < hiding_bias)
         return take(*choice, own, {other, choice->inputs[0], own == 2});
     }
     return x;
@@ -113,8 +113,8 @@ class AttentionWalk {
     const Node* quotient = made(x, Operation::Div);
     const Node* node = quotient != nullptr ? quotient : made(x, Operation::Mul);
     if (node == nullptr) return x;
-    const size_t own = quotient == nullptr && lone_number_in(node->inputs[0]) ? 1 : 0;
-    const double number = lone_number_in(node->inputs[1 - own]).value_or(0);
+    const size_t own = quotient == nullptr && widened_number_in(node->inputs[0]) ? 1 : 0;
+    const double number = widened_number_in(node->inputs[1 - own]).value_or(0);
     if (!(number > 0 && std::isfinite(number)) || node->inputs[own].rank() != x.rank()) return x;
     found_.scale *= quotient != nullptr ? 1 / number : number;
     found_.nodes.push_back(node);
@@ -125,7 +125,7 @@ class AttentionWalk {
   Value without_nan_guard(Value x) {
     const Node* choice = made(x, Operation::Select);
     const Node* test = choice == nullptr ? nullptr : made(choice->inputs[0], Operation::NotEqual);
-    if (test == nullptr || lone_number_in(choice->inputs[1]) != 0.0) return x;
+    if (test == nullptr || widened_number_in(choice->inputs[1]) != 0.0) return x;
     const Value p = choice->inputs[2];
     if (test->inputs != Values{p, p} || p.uses() != 3 || p.rank() != x.rank()) return x;
     found_.nodes.insert(found_.nodes.end(), {choice, test});
