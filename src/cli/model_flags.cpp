@@ -45,7 +45,6 @@ void declare_plugins(Command& command) {
 }
 
 void keep_one_target(driver::Options& options) {
-  if (options.target.find(',') == std::string::npos) return;
   const std::vector<Target> targets = driver::targets_of(options);
   options.target = targets[std::ranges::any_of(targets, can_run) ? best_runnable(targets) : 0].name;
 }

@@ -14,6 +14,7 @@
 #include "passes/passes.h"
 #include "plugin_api/plugins.h"
 #include "precision/layers.h"
+#include "precision/tf32.h"
 
 namespace ferrule::driver {
 namespace {
@@ -48,6 +49,7 @@ Program lower_precision(const Program& program, const PassContext& context) {
   if (options.choice) return precision::apply_choices(program, options.choice->layers, context.target);
   require_known(options.keep_float32, program.info());
   if (options.is_reference()) return program;
+  if (has_tf32(context.target)) return precision::allow_tf32(program, options.keep_float32);
   return precision::apply_bfloat16(program, options.keep_float32, context.target,
                                    !is_listed(options.disable_passes, winograd_name));
 }
@@ -156,7 +158,7 @@ ffi::Function pass_named(const std::string& name) {
 
 Names without_disabled(Names names, const Options& options) {
   for (const std::string& name : options.disable_passes) {
-    if (name == fusion_name || name == winograd_name) continue;
+    if (std::ranges::count(schedule_part_names, name) > 0) continue;
     pass_named(name);
     std::erase(names, name);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "driver/dump.h"
 #include "driver/options.h"
 #include "graph/program.h"
@@ -12,6 +14,9 @@ class Offloading;
 /// These are parts of the schedule and not passes, but `disable_passes` takes their names.
 inline constexpr std::string_view fusion_name = "fuse";
 inline constexpr std::string_view winograd_name = "winograd";
+inline constexpr std::string_view split_tf32_name = "split-tf32";
+/// From the least drastic to leave out.
+inline constexpr std::array schedule_part_names = {winograd_name, split_tf32_name, fusion_name};
 
 enum class Phase : uint8_t {
   Composites,  ///< Operators such as softmax are still whole.

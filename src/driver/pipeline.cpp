@@ -20,7 +20,8 @@ namespace {
 ScheduleOptions schedule_options(const Options& options) {
   return {.optimise = !options.is_reference(),
           .fuse = !options.is_reference() && !is_listed(options.disable_passes, fusion_name),
-          .winograd = !is_listed(options.disable_passes, winograd_name)};
+          .winograd = !is_listed(options.disable_passes, winograd_name),
+          .split_tf32 = !is_listed(options.disable_passes, split_tf32_name)};
 }
 
 runtime::Description describe(const ImportedModel& model, std::span<const runtime::Port> ports, const Program& program,

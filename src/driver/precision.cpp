@@ -14,14 +14,14 @@ namespace {
 
 void require_measurable(const Options& options) {
   const std::vector<Target> targets = targets_of(options);
-  if (targets.size() > 1) {
-    throw input_error(R"(precision "auto" chooses for one target, and "{}" lists several)", options.target)
-        .with_help("compile once for each");
-  }
   if (has_gpu(targets.front())) {
     throw unsupported_error(R"(precision "auto" chooses among CPU kernels, and the target "{}" is a GPU)",
                             options.target)
         .with_help(R"(ask for "tf32", "float16" or "bf16", with the backend "cudnn")");
+  }
+  if (targets.size() > 1) {
+    throw input_error(R"(precision "auto" chooses for one target, and "{}" lists several)", options.target)
+        .with_help("compile once for each");
   }
   if (!can_run(targets.front())) {
     throw unsupported_error(R"(precision "auto" measures the model, and this machine cannot run the target "{}")",
@@ -88,11 +88,14 @@ void check_precision(const Options& options) {
 }
 
 void warn_of_unused_gpu_precision(const Options& options) {
-  if (options.precision == Precision::Float32 || std::ranges::none_of(targets_of(options), has_gpu)) return;
+  const std::vector<Target> targets = targets_of(options);
+  if (options.precision == Precision::Float32 || std::ranges::none_of(targets, has_gpu)) return;
+  const bool reaches_tf32 = std::ranges::any_of(targets, has_tf32);
+  if (reaches_tf32 && options.precision == Precision::TensorFloat32) return;
   warn(
-      fmt::format("precision is \"{}\", but no backend uses it, and generated GPU kernels stay in float32\n"
+      fmt::format("precision is \"{}\", but no backend uses it, and generated GPU kernels {}\n"
                   " help: the backend \"cudnn\" takes it for products, convolutions and attention",
-                  name_of(options.precision)));
+                  name_of(options.precision), reaches_tf32 ? "go no lower than TF32" : "stay in float32 before sm_80"));
 }
 
 }  // namespace ferrule::driver

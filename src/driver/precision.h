@@ -14,7 +14,8 @@ void check_precision(const Options& options);
 /// use is no mistake.
 void require_known(std::span<const std::string> kept, const ProgramInfo& info);
 
-/// For when no backend has a layer in a lower precision. It says nothing unless the options ask a GPU for one.
+/// For when no backend has a layer in a lower precision. It says nothing unless the options ask a GPU for one that
+/// generated kernels lack.
 void warn_of_unused_gpu_precision(const Options& options);
 
 }  // namespace ferrule::driver

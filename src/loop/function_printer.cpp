@@ -113,6 +113,11 @@ class FunctionPrinter {
     line(declare(shuffle.result) + " = " + text);
   }
 
+  void write(const WarpProduct& product) {
+    const std::string sizes = fmt::format("{}, {}, {}", product.steps, product.rows(), product.columns());
+    line(call("T.warp_product", sizes, product.operands()));
+  }
+
   void indented(const Block& block) {
     ++depth_;
     if (block.empty()) line("pass");

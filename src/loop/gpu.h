@@ -16,6 +16,11 @@
 namespace ferrule::loop {
 
 inline constexpr int64_t warp_size = 32;
+/// How a WarpProduct divides a warp.
+inline constexpr int64_t warp_groups = 8;
+inline constexpr int64_t group_members = 4;
+/// The bits of a float32 that TF32 keeps.
+inline constexpr uint32_t tf32_bits = 0xffffe000;
 inline constexpr int64_t max_block_threads = 1024;
 /// The most that a block may allocate without asking the driver for more.
 inline constexpr int64_t max_shared_bytes = 48 << 10;

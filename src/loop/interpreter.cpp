@@ -76,6 +76,7 @@ class Interpreter {
   static void execute(const CallService& call) { throw internal_error("the interpreter cannot call {}", call.service); }
 
   static void execute(const Barrier& /*barrier*/) { throw internal_error("the interpreter has only one thread"); }
+  static void execute(const WarpProduct& /*product*/) { throw internal_error("the interpreter has only one thread"); }
   static void execute(const WarpShuffle& /*shuffle*/) { throw internal_error("the interpreter has only one thread"); }
 
   bool holds(const Expr& condition) { return value_of(condition).bits() != 0; }

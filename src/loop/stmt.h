@@ -113,8 +113,29 @@ struct WarpShuffle {
   Expr lane;
 };
 
+/// A matrix product on tensor cores, which adds to the mutable variables `sums`. All 32 threads must get here.
+///
+/// The warp is 8 groups of 4 members. A group has rows and columns of its own, and each member has some steps of their
+/// depth. Member m is given the sums of its group's rows with the columns of the groups 2m and 2m + 1. All numbers are
+/// float32. A factor's last 13 bits are ignored, and sums are rounded toward zero.
+struct WarpProduct {
+  int64_t steps;            ///< An even number, as that of the rows is.
+  std::vector<Expr> left;   ///< By step and row.
+  std::vector<Expr> right;  ///< By step and column.
+  std::vector<Expr> sums;   ///< By row, which of the two groups, and column.
+
+  int64_t rows() const { return std::ssize(left) / steps; }
+  int64_t columns() const { return std::ssize(right) / steps; }
+  /// The three lists, end to end.
+  std::vector<Expr> operands() const {
+    std::vector<Expr> all = left;
+    for (const auto* more : {&right, &sums}) all.insert(all.end(), more->begin(), more->end());
+    return all;
+  }
+};
+
 struct Stmt : std::variant<Let, Assign, Store, Allocate, Prefetch, For, While, If, Check, Call, CallService, Barrier,
-                           WarpShuffle> {
+                           WarpShuffle, WarpProduct> {
   using variant::variant;
 
   template <typename Visitor>

@@ -15,6 +15,7 @@ std::vector<Expr> expressions_read_by(const Stmt& stmt) {
       [](const Prefetch& prefetch) { return List{prefetch.pointer}; },
       [](const Barrier&) { return List{}; },
       [](const WarpShuffle& shuffle) { return List{shuffle.value, shuffle.lane}; },
+      [](const WarpProduct& product) { return product.operands(); },
       [](const For& loop) { return List{loop.begin, loop.end}; },
       [](const While& loop) { return List{loop.condition}; },
       [](const If& branch) { return List{branch.condition}; },

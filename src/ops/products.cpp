@@ -25,7 +25,7 @@ DType source_type_of(Value value) {
 }
 
 std::optional<FactorTypes> FactorTypes::parse(std::string_view compute) {
-  if (compute.empty()) return std::nullopt;
+  if (compute.empty() || compute == tf32_name) return std::nullopt;
   const size_t comma = compute.find(',');
   const std::optional<DType> lhs = dtype_named(compute.substr(0, comma));
   const std::optional<DType> rhs = comma == compute.npos ? std::nullopt : dtype_named(compute.substr(comma + 1));
@@ -33,14 +33,21 @@ std::optional<FactorTypes> FactorTypes::parse(std::string_view compute) {
   return FactorTypes{*lhs, *rhs};
 }
 
-std::optional<FactorTypes> FactorTypes::of(const Node& product) {
+const std::string& compute_of(const Node& product) {
   const auto* matmul = product.op.as<MatMul>();
-  return parse(matmul != nullptr ? matmul->compute : product.op.as<Convolve>()->compute);
+  return matmul != nullptr ? matmul->compute : product.op.as<Convolve>()->compute;
 }
 
+std::optional<FactorTypes> FactorTypes::of(const Node& product) { return parse(compute_of(product)); }
+
 Values add_product_like(GraphBuilder& graph, const Node& product, Values inputs, std::optional<FactorTypes> types) {
+  const std::string compute = types ? fmt::format("{},{}", name_of(types->lhs), name_of(types->rhs)) : "";
+  return add_product_like(graph, product, std::move(inputs), compute);
+}
+
+Values add_product_like(GraphBuilder& graph, const Node& product, Values inputs, std::string_view compute) {
   const auto restated = [&](auto definition) {
-    definition.compute = types ? fmt::format("{},{}", name_of(types->lhs), name_of(types->rhs)) : "";
+    definition.compute = compute;
     return Op::of(std::move(definition));
   };
   const auto* matmul = product.op.as<MatMul>();

@@ -15,19 +15,25 @@ Tensor constant_behind(Value value);
 /// The type that `value` was widened from, or its own.
 DType source_type_of(Value value);
 
+/// The one other value of `compute`, below. It lets a GPU round float32 factors to 10 bits of mantissa.
+inline constexpr std::string_view tf32_name = "tf32";
+/// The field `compute` of a product.
+const std::string& compute_of(const Node& product);
+
 /// A product's field `compute`, as in "u8,i8": narrow types that hold its two factors exactly. A kernel may multiply
 /// in them, and still sums in the type of the result.
 struct FactorTypes {
   DType lhs;
   DType rhs;
 
-  /// Nothing for an empty text.
+  /// Nothing for an empty text, or for TF32.
   static std::optional<FactorTypes> parse(std::string_view compute);
   static std::optional<FactorTypes> of(const Node& product);
   bool operator==(const FactorTypes&) const = default;
 };
 
-/// Copies a product from another program, with its field `compute` set to `types`.
+/// Copies a product from another program, with its field `compute` set anew.
+Values add_product_like(GraphBuilder& graph, const Node& product, Values inputs, std::string_view compute);
 Values add_product_like(GraphBuilder& graph, const Node& product, Values inputs, std::optional<FactorTypes> types);
 
 /// A matmul seen as a batch of matrix products whose columns are the result's last axis.

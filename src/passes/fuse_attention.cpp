@@ -78,17 +78,21 @@ struct AttentionParts {
   Mask mask;
   Value sinks;
 
-  bool can_be_fused() const { return FusedAttention::takes(queries.type(), keys.type(), values.type()); }
+  bool can_be_fused(const Target& target) const {
+    return FusedAttention::takes(queries.type(), keys.type(), values.type()) &&
+           (!has_gpu(target) || FusedAttention::has_gpu_kernel(target, keys.type(), values.type()));
+  }
 
-  /// A chain of three stages is as good where every query sees all the keys of a head of its own, as in an encoder.
-  bool is_plain_self_attention() const {
-    return !mask.begins && !mask.ends && !sinks && loop::same(queries.dim(1), keys.dim(1)) &&
+  /// A CPU's chain of three stages is as good where every query sees all the keys of its own head, as in an encoder.
+  bool is_for_a_chain(const Target& target) const {
+    return !has_gpu(target) && !mask.begins && !mask.ends && !sinks && loop::same(queries.dim(1), keys.dim(1)) &&
            loop::same(queries.dim(2), keys.dim(2));
   }
 
-  Value fused() {
+  Value fused(const Target& target) {
     const Shape scores{queries.dim(0), queries.dim(1), queries.dim(2), keys.dim(2)};
-    mask.find_spans(scores[3]);
+    // On a GPU the search takes several launches, which a mask that is the same for all queries seldom repays.
+    if (!has_gpu(target) || (mask.rest && !is_alike_along(mask.rest, -2))) mask.find_spans(scores[3]);
     const auto for_each_query = [&](Value bound, const Dim& otherwise) {
       if (!bound) bound = size_value(queries.builder(), otherwise);
       return squeeze(broadcast(bound, {scores[0], 1, scores[2], 1}), {1, 3});
@@ -101,15 +105,15 @@ struct AttentionParts {
   }
 };
 
-Value fuse_composite(const Node& node, const Attention& op) {
+Value fuse_composite(const Node& node, const Attention& op, const Target& target) {
   AttentionParts parts{{op.scale, op.cap}, node.inputs[0], node.inputs[1], node.inputs[2]};
-  if (!parts.can_be_fused()) return {};
+  if (!parts.can_be_fused(target)) return {};
   if (op.scale == 0) parts.settings.scale = 1 / std::sqrt(static_cast<double>(*parts.keys.dim(3).integer()));
   if (node.inputs.size() > 3) {
     parts.mask.rest = parts.mask.take_spans(cast(node.inputs[3], DType::F32), parts.keys.dim(2));
   }
   if (node.inputs.size() > 4) parts.sinks = node.inputs[4];
-  return parts.is_plain_self_attention() ? Value() : parts.fused();
+  return parts.is_for_a_chain(target) ? Value() : parts.fused(target);
 }
 
 /// Keys or values as they were before each head was repeated for the queries that share it.
@@ -143,7 +147,7 @@ Value with_mask(Value bias, const WrittenOutAttention::Mask& mask) {
   return mask.hides_if ? select(mask.condition, term, kept) : select(mask.condition, kept, term);
 }
 
-Value fuse_written_out(const Node& mix) {
+Value fuse_written_out(const Node& mix, const Target& target) {
   const auto found = WrittenOutAttention::until(mix, [](Value x) { return can_absorb(x); });
   const auto is_float32 = [](const auto& mask) { return accumulator_for(mask.term.dtype()) == DType::F32; };
   if (!found || !std::ranges::all_of(found->masks, is_float32)) return {};
@@ -154,8 +158,8 @@ Value fuse_written_out(const Node& mix) {
                        before_repeating(found->values)};
   if (!loop::same(parts.keys.dim(1), parts.values.dim(1)))
     std::tie(parts.keys, parts.values) = std::pair(keys, found->values);
-  if (!parts.can_be_fused() || !loop::same(found->weights_shape[1], parts.queries.dim(1))) return {};
-  if (parts.is_plain_self_attention() && !found->rounds) return {};
+  if (!parts.can_be_fused(target) || !loop::same(found->weights_shape[1], parts.queries.dim(1))) return {};
+  if (parts.is_for_a_chain(target) && !found->rounds) return {};
 
   // A size that is only known at run time may be 1, and then a bias broadcasts it.
   const Shape& shape = found->weights_shape;
@@ -163,14 +167,13 @@ Value fuse_written_out(const Node& mix) {
   parts.keys = broadcast(parts.keys, {shape[0], parts.keys.dim(1), parts.values.dim(2), parts.keys.dim(3)});
   for (const WrittenOutAttention::Mask& mask : found->masks) parts.mask.rest = with_mask(parts.mask.rest, mask);
   for (const Node* node : found->nodes) mix.output().builder().absorb_origin(*node);
-  return parts.fused();
+  return parts.fused(target);
 }
 
-Value fuse_any_attention(Value y) {
-  const Node& node = *y.producer();
-  if (const auto* op = node.op.as<Attention>()) return fuse_composite(node, *op);
-  if (const auto* op = node.op.as<SinkAttention>()) return fuse_composite(node, *op);
-  return fuse_written_out(node);
+Value fuse_any_attention(const Node& node, const Target& target) {
+  if (const auto* op = node.op.as<Attention>()) return fuse_composite(node, *op, target);
+  if (const auto* op = node.op.as<SinkAttention>()) return fuse_composite(node, *op, target);
+  return fuse_written_out(node, target);
 }
 
 }  // namespace
@@ -178,7 +181,8 @@ Value fuse_any_attention(Value y) {
 Program fuse_attention(const Program& program, const Target& target) {
   const bool has_any =
       has_node(program.body(), [](const Node& node) { return is_any<Attention, SinkAttention, Softmax>(node); });
-  return has_gpu(target) || !has_any ? program : rewrite(program, first_of({fuse_any_attention}));
+  if (!has_any) return program;
+  return rewrite(program, [&](const Node& node) { return present({fuse_any_attention(node, target)}); });
 }
 
 }  // namespace ferrule::passes

@@ -63,6 +63,10 @@ class FunctionReader {
   void find_assigned(const Syntax& syntax) {
     if (syntax.is(Kind::Assign) && syntax[0].is(Kind::Name) && !calls(syntax[1], "allocate"))
       assigned_.insert(syntax[0].text);
+    if (calls(syntax, "warp_product")) {
+      const int64_t sums = 2 * integer_in(child(syntax, 2)) * integer_in(child(syntax, 3));
+      for (int64_t i = 1; i <= sums; ++i) assigned_.insert(child(syntax, syntax.children.size() - i).text);
+    }
     for (const Syntax& part : syntax.children) find_assigned(part);
   }
 
@@ -104,6 +108,19 @@ class FunctionReader {
     return {declare(s[0].text, DType::I64), value(child(s[1], 1)), value(child(s[1], 2)), step, kind, block(s[2])};
   }
 
+  loop::WarpProduct warp_product(const Syntax& s) {
+    const int64_t steps = integer_in(child(s, 1));
+    const int64_t rows = integer_in(child(s, 2));
+    const int64_t columns = integer_in(child(s, 3));
+    size_t next = 4;
+    const auto take = [&](int64_t count) {
+      std::vector<Expr> taken;
+      while (std::ssize(taken) < count) taken.push_back(value(child(s, next++)));
+      return taken;
+    };
+    return {steps, take(steps * rows), take(steps * columns), take(2 * rows * columns)};
+  }
+
   loop::Stmt statement(const Syntax& s) {
     if (s.is(Kind::While)) return loop::While{value(s[0]), block(s[1])};
     if (s.is(Kind::If)) return loop::If{value(s[0]), block(s[1]), block(s[2])};
@@ -123,6 +140,7 @@ class FunctionReader {
     if (calls(s, "prefetch")) return loop::Prefetch{value(child(s, 1)), static_cast<int>(integer_in(child(s, 2)))};
     if (calls(s, "check"))
       return loop::Check{value(child(s, 1)), ErrorKind(integer_in(child(s, 2))), child(s, 3).text, values(s, 4)};
+    if (calls(s, "warp_product")) return warp_product(s);
     if (calls(s, "barrier")) return loop::Barrier{};
     if (calls(s, "call")) return loop::Call{child(s, 1).text, values(s, 2)};
     if (calls(s, "call_service")) return loop::CallService{child(s, 1).text, values(s, 2)};

@@ -55,6 +55,8 @@ inline bool needs_short_sums(const Target& target) {
 /// Of the oldest GPU that runs the target's kernels: 90 for sm_90, or 0 if it is for a CPU alone.
 int compute_capability_of(const Target& target);
 inline bool has_gpu(const Target& target) { return compute_capability_of(target) > 0; }
+/// Whether it has a GPU whose tensor cores multiply TF32.
+inline bool has_tf32(const Target& target) { return compute_capability_of(target) >= 80; }
 
 /// Whether this machine has every instruction that code for `target` may use. A feature with an unknown name is
 /// lacking.

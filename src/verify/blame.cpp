@@ -76,7 +76,7 @@ Culprit blame_kernel(const Case& test, const Trial& lowered, const Options& opti
     if (!step.kind.empty()) add_once(kinds, step.kind);
   }
   Culprit culprit{"kernel", fmt::to_string(fmt::join(kinds, ", ")), nodes_in(primitives.trial.program())};
-  for (const std::string_view name : {driver::winograd_name, driver::fusion_name}) {
+  for (const std::string_view name : driver::schedule_part_names) {
     if (culprit.way_round.empty()) culprit.way_round = way_round(test, options, symptom, name);
   }
   return culprit;

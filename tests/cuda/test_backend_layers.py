@@ -201,8 +201,7 @@ def test_tf32_is_used_when_it_is_asked_for_and_not_where_it_is_kept_out(librarie
         exact = load(source)
         feed = feed_for(exact)
         assert not np.array_equal(load(source, precision="tf32").run(feed)["y"], exact.run(feed)["y"])
-        with pytest.warns(match="no backend uses it"):
-            kept = ferrule.load(source, target="cuda", backends=["cudnn"], precision="tf32", keep_float32=[operator])
+        kept = ferrule.load(source, target="cuda", backends=["cudnn"], precision="tf32", keep_float32=[operator])
         np.testing.assert_array_equal(kept.run(feed)["y"], exact.run(feed)["y"])
 
 

@@ -26,7 +26,9 @@ def kernels_of(tmp_path):
     return compile_text
 
 
-@pytest.mark.parametrize(("target", "gpu"), [("cuda", "sm_75"), ("cuda", "sm_120"), ("sm_80", None), ("sm_90", None)])
+@pytest.mark.parametrize(
+    ("target", "gpu"), [("sm_75", None), ("sm_75", "sm_120"), ("sm_80", None), ("sm_90", None), ("sm_90", "sm_120")]
+)
 def test_every_family_assembles_without_spills(kernels_of, target, gpu):
     assert len(kernels_of(EVERY_FAMILY, target, gpu)) >= 10
 

@@ -112,6 +112,7 @@ class DeviceEmitter : public StmtEmitter {
         [&](const Allocate& allocate) { allocate_shared(allocate); },
         [&](const Barrier&) { ir_.intrinsic("llvm.nvvm.barrier0", {}, {}); },
         [&](const WarpShuffle& shuffle) { emit_shuffle(shuffle); },
+        [&](const WarpProduct& product) { emit_product(product); },
         [&](const Check& check) { unless(expressions_.emit(check.condition), [&] { emit_failure(check); }); },
         [&](const Prefetch& prefetch) { emit_prefetch(prefetch); },
         [](const auto&) { throw internal_error("a GPU cannot call anything"); },
@@ -147,6 +148,30 @@ class DeviceEmitter : public StmtEmitter {
     Value lane = ir_.convert(LLVMTrunc, expressions_.emit_int64(shuffle.lane), DType::I32);
     expressions_.define(shuffle.result,
                         ir_.intrinsic("llvm.nvvm.shfl.sync.idx.i32", {}, {all_lanes, value, lane, last_lane}));
+  }
+
+  /// An instruction takes two steps of two rows and a column. Those that follow each other have different sums.
+  void emit_product(const WarpProduct& product) {
+    const int64_t rows = product.rows();
+    const int64_t columns = product.columns();
+    const auto bits = [&](const Expr& factor) {
+      return ir_.convert(LLVMBitCast, expressions_.emit(factor), DType::I32);
+    };
+    std::vector<Value> sums;
+    for (const Expr& sum : product.sums) sums.push_back(expressions_.emit(sum));
+    for (int64_t step = 0; step < product.steps; step += 2) {
+      for (int64_t tile = 0; tile < rows / 2 * columns; ++tile) {
+        const auto [pair, column] = std::div(tile, columns);
+        const Expr* left = &product.left[step * rows + 2 * pair];
+        const Expr* right = &product.right[step * columns + column];
+        const auto sum = [&](int64_t i) -> Value& { return sums[(4 * pair + i) * columns + column]; };
+        Value result = ir_.intrinsic("llvm.nvvm.mma.m16n8k8.row.col.tf32", {},
+                                     {bits(left[0]), bits(left[1]), bits(left[rows]), bits(left[rows + 1]),
+                                      bits(right[0]), bits(right[columns]), sum(0), sum(1), sum(2), sum(3)});
+        for (unsigned i = 0; i < 4; ++i) sum(i) = LLVMBuildExtractValue(ir_, result, i, "");
+      }
+    }
+    for (size_t i = 0; i < sums.size(); ++i) expressions_.assign(product.sums[i], sums[i]);
   }
 
   /// The thread then ends. Barriers do not wait for one that has.

@@ -22,6 +22,11 @@ bool FusedAttention::takes(const TensorType& queries, const TensorType& keys, co
          loop::same(queries.dim(3), keys.dim(3));
 }
 
+bool FusedAttention::has_gpu_kernel(const Target& target, const TensorType& keys, const TensorType& values) {
+  constexpr int64_t most_features = 128;
+  return has_tf32(target) && *keys.dim(3).integer() <= most_features && *values.dim(3).integer() <= most_features;
+}
+
 TensorType FusedAttention::infer(Inference& inference, std::span<const TensorType> all) const {
   if (const size_t least = has_sinks ? 6 : 5; all.size() < least || all.size() > least + 1) {
     throw model_error("it does not take {} inputs", all.size());

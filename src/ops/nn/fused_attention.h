@@ -4,6 +4,7 @@
 
 #include "graph/builder.h"
 #include "graph/procedure_writer.h"
+#include "target/target.h"
 
 namespace ferrule::ops {
 
@@ -14,9 +15,11 @@ struct FusedAttention {
   double cap = 0;             ///< As in `attention`.
   bool zeroes_blind = false;  ///< Whether a query whose softmax is NaN gives zeros.
   bool has_sinks = false;
+  bool allows_tf32 = false;  ///< Whether a GPU may round the factors of both products.
   static constexpr auto fields =
       std::tuple{field("scale", &FusedAttention::scale), field("cap", &FusedAttention::cap),
-                 field("zeroes_blind", &FusedAttention::zeroes_blind), field("has_sinks", &FusedAttention::has_sinks)};
+                 field("zeroes_blind", &FusedAttention::zeroes_blind), field("has_sinks", &FusedAttention::has_sinks),
+                 field("allows_tf32", &FusedAttention::allows_tf32)};
 
   static constexpr int64_t max_features = 1024;
   static constexpr int64_t max_group = 256;
@@ -42,6 +45,8 @@ struct FusedAttention {
 
   /// Whether it takes queries, keys and values of these types.
   static bool takes(const TensorType& queries, const TensorType& keys, const TensorType& values);
+  /// For those that it takes. A GPU's kernel needs tensor cores, and holds a query and its sums in registers.
+  static bool has_gpu_kernel(const Target& target, const TensorType& keys, const TensorType& values);
   TensorType infer(Inference& inference, std::span<const TensorType> all) const;
   void emit(ProcedureWriter& writer, const Stored& result, std::span<const Operand> all) const;
 

@@ -65,6 +65,7 @@ std::string write(KernelWriter& kernel) {
     case StageKind::Rows: write_rows(kernel); return "rows";
     case StageKind::Reduction: return write_anchored(kernel);
     case StageKind::Procedure: {
+      if (write_attention(kernel)) return "attention";
       SpreadingWriter writer(kernel.code);
       root.op.emit(writer, kernel.result, kernel.operands(root));
       return std::string(root.op.name());

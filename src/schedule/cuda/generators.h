@@ -16,6 +16,8 @@ std::string write(KernelWriter& kernel);
 bool write_product(KernelWriter& kernel);
 void write_reduction(KernelWriter& kernel);
 void write_rows(KernelWriter& kernel);
+/// For a `fused_attention` whose heads fit in registers. Returns false, having written nothing, for any other stage.
+bool write_attention(KernelWriter& kernel);
 
 /// Has each launch of a generated kernel begin by asking for its weights.
 void prefetch_weights(Kernel& kernel);

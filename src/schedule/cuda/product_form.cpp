@@ -37,6 +37,15 @@ bool reads_windows(const Node& anchor) {
   return std::ranges::any_of(taps, [](const Dim& count) { return !count.is(1); });
 }
 
+Arithmetic allowed_in(const KernelWriter& kernel, DType dtype) {
+  const Node& anchor = *kernel.stage.anchor;
+  if (!has_tf32(kernel.target) || dtype != DType::F32 || !ops::is_product(anchor)) return Arithmetic::Scalar;
+  if (ops::compute_of(anchor) == ops::tf32_name) return Arithmetic::Tf32;
+  // On most other GPUs, one product in TF32 takes as long as one in float32.
+  const bool splits = kernel.options.split_tf32 && compute_capability_of(kernel.target) == 90;
+  return splits ? Arithmetic::SplitTf32 : Arithmetic::Scalar;
+}
+
 }  // namespace
 
 std::optional<ProductForm> ProductForm::of(KernelWriter& kernel) {
@@ -48,6 +57,7 @@ std::optional<ProductForm> ProductForm::of(KernelWriter& kernel) {
   ProductForm form{.depth = depth, .left = term.operand(0), .right = term.operand(1), .at = at};
   form.has_windows = reads_windows(*kernel.stage.anchor);
   form.longest_sum = kernel.stage.anchor->op.as<ops::Reduce>() != nullptr ? 96 : 1536;
+  form.allowed = allowed_in(kernel, term.dtype());
   const JointAxis* innermost = nullptr;
   for (size_t i = 0; i < axes.variables.size(); ++i) {
     const bool in_left = loop::depends_on(form.left, axes.variables[i]);

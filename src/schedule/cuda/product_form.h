@@ -1,6 +1,7 @@
 #pragma once
 
 #include "schedule/cuda/sums.h"
+#include "schedule/cuda/tensor_cores.h"
 
 namespace ferrule::cuda {
 
@@ -21,6 +22,8 @@ struct ProductForm {
   /// The most float32 terms that may be added in a row. It keeps the bound of a product, or the tighter one of a
   /// `reduce`.
   int64_t longest_sum = 0;
+  /// What it may use where that is quicker than scalar arithmetic.
+  Arithmetic allowed = Arithmetic::Scalar;
 
   /// None unless there are rows, columns and a depth.
   static std::optional<ProductForm> of(KernelWriter& kernel);

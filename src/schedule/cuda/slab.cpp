@@ -26,6 +26,7 @@ Slab::Slab(loop::Builder& code, const Lines& lines, const JointAxis& depth, cons
     : code_(code),
       lines_(lines),
       depth_(depth),
+      tiling_(tiling),
       steps_(tiling.slab_depth()),
       lies_along_lines_(is_along_lines(lines.axis, depth, lines.factor)),
       lanes_(Lanes::dividing((lies_along_lines_ ? lines.axis : depth).size())),
@@ -53,7 +54,8 @@ Slab::Slab(loop::Builder& code, const Lines& lines, const JointAxis& depth, cons
 }
 
 Expr Slab::offset_of(const Expr& line, const Expr& step) const {
-  return loop::simplify(lies_along_lines_ ? step * lines_.count + line : line * Tiling::pitch(steps_) + step);
+  if (!lies_along_lines_) return loop::simplify(line * Tiling::pitch(steps_) + step);
+  return loop::simplify(step * lines_.count + loop::floor_div(step, Lanes::most) * tiling_.skew() + line);
 }
 
 std::pair<Expr, Expr> Slab::locate(const Expr& slab, const Vector& vector) const {
@@ -85,21 +87,30 @@ void Slab::publish(const Expr& slab, const loop::Buffer& shared, const Expr& sta
 }
 
 Expr Slab::line_of(const Expr& place, int64_t i) const {
-  const int64_t run = lies_along_lines_ ? Lanes::most : 1;
-  return loop::simplify((i / run * (lines_.count / lines_.per_thread) + place) * run + i % run);
+  return loop::simplify((i / run() * (lines_.count / lines_.per_thread) + place) * run() + i % run());
 }
 
-std::vector<std::vector<Expr>> Slab::read(const loop::Buffer& shared, const Expr& start, const Expr& place,
-                                          const Expr& step) const {
-  const Lanes lanes(Lanes::most);
+Expr Slab::place_of(const Expr& warp, const Expr& group) const {
+  // Two groups read together, and padded lines that are four apart start half the banks apart.
+  const Expr in_warp = lies_along_lines_ ? group : group % 2 * 4 + loop::floor_div(group, 2);
+  return loop::simplify(warp * loop::warp_groups + in_warp);
+}
+
+Factors Slab::read(const loop::Buffer& shared, const Expr& start, const Expr& place, const Expr& step) const {
+  const Lanes lanes(lies_along_lines_ ? run() : Lanes::most);
   const Expr lane = lanes.position(int64_t{0});
   const auto load = [&](const Expr& line, const Expr& at) {
-    return lanes.values(code_, shared[start + offset_of(line, at)]);
+    std::vector<Expr> values = lanes.values(code_, shared[start + offset_of(line, at)]);
+    // Tensor cores take factors from neighbouring registers, and the assembler would copy a loaded one there for each
+    // use. The result of an addition goes there at once.
+    if (tiling_.arithmetic != Arithmetic::SplitTf32) return values;
+    for (Expr& value : values) value = code_.let("factor", value + 0.0);
+    return values;
   };
-  std::vector<std::vector<Expr>> factors(steps_per_read);
+  Factors factors(Lanes::most);
   if (lies_along_lines_) {
-    for (int64_t i = 0; i < steps_per_read; ++i) {
-      for (int64_t line = 0; line < lines_.per_thread; line += Lanes::most) {
+    for (int64_t i = 0; i < Lanes::most; ++i) {
+      for (int64_t line = 0; line < lines_.per_thread; line += run()) {
         for (const Expr& factor : load(line_of(place, line) + lane, step + i)) factors[i].push_back(factor);
       }
     }
@@ -107,7 +118,7 @@ std::vector<std::vector<Expr>> Slab::read(const loop::Buffer& shared, const Expr
   }
   for (int64_t line = 0; line < lines_.per_thread; ++line) {
     const std::vector<Expr> of_line = load(line_of(place, line), step + lane);
-    for (int64_t i = 0; i < steps_per_read; ++i) factors[i].push_back(of_line[i]);
+    for (int64_t i = 0; i < Lanes::most; ++i) factors[i].push_back(of_line[i]);
   }
   return factors;
 }

@@ -17,9 +17,6 @@ struct Lines {
 /// has in memory, so that every access on the way can be a whole vector.
 class Slab {
  public:
-  /// The steps whose factors are read together.
-  static constexpr int64_t steps_per_read = Lanes::most;
-
   Slab(loop::Builder& code, const Lines& lines, const JointAxis& depth, const Tiling& tiling, const loop::Expr& thread);
 
   /// Starts to load the slab of this number.
@@ -29,11 +26,13 @@ class Slab {
 
   /// Which of the block's lines is the `i`th of the thread at `place`. Neighbours read neighbouring banks.
   loop::Expr line_of(const loop::Expr& place, int64_t i) const;
-  /// That thread's factors, by step and then by line, for `steps_per_read` steps from `step` on.
-  std::vector<std::vector<loop::Expr>> read(const loop::Buffer& shared, const loop::Expr& start,
-                                            const loop::Expr& place, const loop::Expr& step) const;
-  /// Whether a thread's lines come in runs of `Lanes::most` neighbours.
-  bool lies_along_lines() const { return lies_along_lines_; }
+  /// The same for the groups of a warp on tensor cores: the place that has them read different banks.
+  loop::Expr place_of(const loop::Expr& warp, const loop::Expr& group) const;
+  /// That thread's factors, for a vector's worth of steps from `step` on.
+  Factors read(const loop::Buffer& shared, const loop::Expr& start, const loop::Expr& place,
+               const loop::Expr& step) const;
+  /// A thread's lines come in runs of so many neighbours.
+  int run() const { return lies_along_lines_ ? std::min(Lanes::most, static_cast<int>(lines_.per_thread)) : 1; }
 
  private:
   /// One of those that this thread moves.
@@ -52,6 +51,7 @@ class Slab {
   loop::Builder& code_;
   const Lines lines_;
   const JointAxis& depth_;
+  const Tiling& tiling_;
   const int64_t steps_;
   const bool lies_along_lines_;
   const Lanes lanes_;

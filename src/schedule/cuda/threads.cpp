@@ -27,6 +27,18 @@ void launch(loop::Builder& code, const Dim& blocks, int64_t threads, FunctionRef
   });
 }
 
+void launch_grid(loop::Builder& code, Shape grid, int64_t threads, FunctionRef<void(const Index&, const Expr&)> body) {
+  // The host works these out, once.
+  for (Dim& size : grid) size = code.let("tiles", size);
+  launch(code, product(grid), threads, [&](const Expr& block, const Expr& thread) {
+    Index at = unflatten(block, grid);
+    for (size_t i = 0; i < at.size(); ++i) {
+      if (!at[i].constant()) at[i] = as_position(code, "tile", at[i], grid[i]);
+    }
+    body(at, thread);
+  });
+}
+
 Expr as_position(loop::Builder& code, std::string name, const Expr& value, const Dim& extent) {
   Expr position = loop::index_variable(std::move(name), extent);
   code.append(loop::Let{position, loop::simplify(value)});

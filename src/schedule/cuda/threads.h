@@ -15,6 +15,10 @@ inline constexpr int64_t least_dynamic_turns = 4;
 void launch(loop::Builder& code, const Dim& blocks, int64_t threads,
             FunctionRef<void(const loop::Expr& block, const loop::Expr& thread)> body);
 
+/// A block for each position of `grid`.
+void launch_grid(loop::Builder& code, Shape grid, int64_t threads,
+                 FunctionRef<void(const Index& block, const loop::Expr& thread)> body);
+
 /// Lanes along the last axis, unless they would leave too few threads to occupy the GPU.
 Lanes lanes_for(const Target& target, const Shape& shape);
 

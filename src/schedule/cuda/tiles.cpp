@@ -27,19 +27,13 @@ class TileWriter {
         rows_{form.rows, value_at(form.left, form.batch.at(in_batch_)), tile[2] * tiling.rows, tiling.rows,
               tiling.thread_rows},
         columns_{form.columns, value_at(form.right, form.batch.at(in_batch_)), tile[3] * tiling.columns, tiling.columns,
-                 tiling.thread_columns},
+                 tiling.read_columns()},
         shared_(code_.shared_buffer("tile", form.left.dtype(), tiling.shared_elements())),
         left_(code_, rows_, form.depth, tiling, thread),
         right_(code_, columns_, form.depth, tiling, thread),
         slice_(code_.let("slice", loop::simplify(loop::floor_div(thread, tiling.slice_threads())))),
-        sums_(new_sums()) {
-    // Shared memory serves a wide load in half the time if threads ask for the same address in pairs. So of each four
-    // threads, two share a row and two a column.
-    const Expr pair = loop::floor_div(thread % tiling.slice_threads(), 2);
-    const int64_t across = tiling.columns / tiling.thread_columns;
-    row_ = code_.let("row", loop::simplify(loop::floor_div(pair, across) * 2 + thread % 2));
-    column_ = code_.let("column", loop::simplify(pair % across));
-  }
+        sums_(new_sums(code_, form.left.dtype(), tiling.sums_per_thread())),
+        place_(tiling.uses_tensor_cores() ? place_in_warp() : place_alone()) {}
 
   void sum_over_part(const Dim& parts) {
     const Dim slabs = tiling_.slabs(form_);
@@ -54,7 +48,7 @@ class TileWriter {
         right_.fetch(slab);
       });
     };
-    const std::vector<Expr> carried = tiling_.carries_sums ? new_sums() : std::vector<Expr>();
+    const std::vector<Expr> carried = new_sums(code_, form_.left.dtype(), tiling_.carries_sums ? std::ssize(sums_) : 0);
     fetch_if_any(int64_t{0});
     code_.repeat("turn", turns, [&](const Expr& turn) {
       const Expr left_start = loop::simplify(turn % tiling_.stages * tiling_.stage_elements());
@@ -68,7 +62,7 @@ class TileWriter {
       multiply_slabs(left_start, right_start);
       if (tiling_.stages == 1) code_.barrier();
       if (carried.empty()) return;
-      code_.when((turn + 1) % (form_.longest_sum / tiling_.slice_depth) == 0, [&] { carry(carried); });
+      code_.when((turn + 1) % (tiling_.longest_run(form_) / tiling_.slice_depth) == 0, [&] { carry(carried); });
     });
     if (tiling_.stages > 1) code_.barrier();
     for (size_t i = 0; i < carried.size(); ++i) code_.assign(sums_[i], sums_[i] + carried[i]);
@@ -84,18 +78,44 @@ class TileWriter {
   }
 
  private:
-  std::vector<Expr> new_sums() const {
-    std::vector<Expr> sums(tiling_.sums_per_thread());
-    for (Expr& sum : sums) sum = code_.local("sum", loop::constant(form_.left.dtype(), 0));
-    return sums;
+  /// Where a thread is among those of its slice.
+  struct Place {
+    Expr row;
+    Expr column;
+    Expr step;                         ///< The first that it reads.
+    std::vector<Expr> summed_columns;  ///< The places whose columns it has the sums of.
+  };
+
+  Place place_alone() const {
+    // Shared memory serves a wide load in half the time if threads ask for the same address in pairs. So of each four
+    // threads, two share a row and two a column.
+    const Expr pair = loop::floor_div(thread_ % tiling_.slice_threads(), 2);
+    const int64_t across = tiling_.columns / tiling_.thread_columns;
+    const Expr row = code_.let("row", loop::simplify(loop::floor_div(pair, across) * 2 + thread_ % 2));
+    const Expr column = code_.let("column", loop::simplify(pair % across));
+    return {row, column, int64_t{0}, {column}};
+  }
+
+  Place place_in_warp() const {
+    const WarpPlace own(code_, thread_);
+    const Expr warp = loop::floor_div(thread_ % tiling_.slice_threads(), loop::warp_size);
+    const int64_t across = tiling_.columns / tiling_.read_columns() / loop::warp_groups;
+    const auto column_of = [&](const Expr& group) {
+      return code_.let("column", right_.place_of(warp % across, group));
+    };
+    return {code_.let("row", left_.place_of(loop::floor_div(warp, across), own.group)),
+            column_of(own.group),
+            own.member * Lanes::most,
+            {column_of(own.summed_group(0)), column_of(own.summed_group(1))}};
   }
 
   void multiply_slabs(const Expr& left_start, const Expr& right_start) const {
-    code_.repeat("read", tiling_.slice_depth / Slab::steps_per_read, [&](const Expr& read) {
-      const Expr first_step = slice_ * tiling_.slice_depth + read * Slab::steps_per_read;
-      const auto left = left_.read(shared_, left_start, row_, first_step);
-      const auto right = right_.read(shared_, right_start, column_, first_step);
-      for (int64_t step = 0; step < Slab::steps_per_read; ++step) {
+    code_.repeat("read", tiling_.slice_depth / tiling_.steps_per_read(), [&](const Expr& read) {
+      const Expr first_step = slice_ * tiling_.slice_depth + read * tiling_.steps_per_read() + place_.step;
+      const Factors left = left_.read(shared_, left_start, place_.row, first_step);
+      const Factors right = right_.read(shared_, right_start, place_.column, first_step);
+      if (tiling_.uses_tensor_cores()) return multiply_in_warp(code_, tiling_.arithmetic, left, right, sums_);
+      for (size_t step = 0; step < left.size(); ++step) {
         for (int64_t i = 0; i < std::ssize(sums_); ++i) {
           const auto [row, column] = std::div(i, tiling_.thread_columns);
           code_.assign(sums_[i], loop::multiply_add(left[step][row], right[step][column], sums_[i]));
@@ -116,16 +136,17 @@ class TileWriter {
   int64_t rows_in_round() const { return tiling_.rows / tiling_.rounds(); }
 
   Expr sum_offset(const Expr& slice, const Expr& row, const Expr& column) const {
-    return (slice * rows_in_round() + row) * tiling_.columns + column;
+    return (slice * rows_in_round() + row) * tiling_.sums_pitch() + column;
   }
 
   void publish_sums(int64_t round) const {
-    const Lanes lanes(right_.lies_along_lines() ? Lanes::most : 1);
+    const Lanes lanes(right_.run());
     const int64_t own_rows = tiling_.thread_rows / tiling_.rounds();
     for (int64_t i = 0; i < own_rows; ++i) {
       for (int64_t j = 0; j < tiling_.thread_columns; j += lanes.count()) {
-        const Expr column = right_.line_of(column_, j) + lanes.position(int64_t{0});
-        lanes.store(code_, shared_, sum_offset(slice_, left_.line_of(row_, i), column),
+        const auto [which, line] = std::div(j, tiling_.read_columns());
+        const Expr column = right_.line_of(place_.summed_columns[which], line) + lanes.position(int64_t{0});
+        lanes.store(code_, shared_, sum_offset(slice_, left_.line_of(place_.row, i), column),
                     std::span(sums_).subspan((round * own_rows + i) * tiling_.thread_columns + j, lanes.count()));
       }
     }
@@ -187,27 +208,19 @@ class TileWriter {
   const Slab right_;
   const Expr slice_;
   const std::vector<Expr> sums_;
-  // This thread's place among those of its slice.
-  Expr row_;
-  Expr column_;
+  const Place place_;
 };
 
 }  // namespace
 
 void write_tiles(KernelWriter& kernel, const ProductForm& form, const Tiling& tiling, const Stored& partial) {
-  loop::Builder& code = kernel.code;
+  const Dim parts = kernel.code.let("parts", tiling.parts);
   Shape grid = tiling.grid(form);
-  grid.insert(grid.begin(), tiling.parts);
-  // The host works these out, once.
-  for (Dim& size : grid) size = code.let("tiles", size);
-  launch(code, product(grid), tiling.threads(), [&](const Expr& block, const Expr& thread) {
-    Index tile = unflatten(block, grid);
-    for (size_t i = 0; i < tile.size(); ++i) {
-      if (!tile[i].constant()) tile[i] = as_position(code, "tile", tile[i], grid[i]);
-    }
+  grid.insert(grid.begin(), parts);
+  launch_grid(kernel.code, grid, tiling.threads(), [&](const Index& tile, const Expr& thread) {
     TileWriter writer(kernel, form, tiling, tile, thread);
-    writer.sum_over_part(grid[0]);
-    writer.store(loop::simplify(grid[0] > 1), partial);
+    writer.sum_over_part(parts);
+    writer.store(loop::simplify(parts > 1), partial);
   });
 }
 

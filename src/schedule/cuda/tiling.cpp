@@ -13,6 +13,9 @@ namespace {
 
 constexpr auto tile_sizes = std::to_array<int64_t>({128, 64, 32, Tiling::least_rows});
 constexpr auto thread_tiles = std::to_array<std::pair<int64_t, int64_t>>({{8, 8}, {8, 4}, {4, 4}});
+/// A warp's tile has 8 times as many rows, and 4 times as many columns.
+constexpr auto tensor_thread_tiles =
+    std::to_array<std::pair<int64_t, int64_t>>({{8, 16}, {8, 8}, {4, 16}, {4, 8}, {2, 8}, {4, 4}, {2, 4}});
 constexpr auto slice_depths = std::to_array<int64_t>({32, 16, 8, 4});
 constexpr auto part_counts = std::to_array<int64_t>({1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 18, 24, 32, 64, 128});
 constexpr int64_t least_threads = 64;
@@ -30,9 +33,10 @@ std::vector<Tiling> candidates(const ProductForm& form) {
       for (const int64_t depth : slice_depths) {
         tiling.slice_depth = depth;
         if (tiling.threads() < least_threads || tiling.slab_depth() < least_slab_depth) continue;
+        if (depth < tiling.steps_per_read()) continue;
         const bool has_room = 2 * tiling.stage_elements() * bytes_of(dtype) <= loop::max_shared_bytes;
         tiling.stages = has_room && greatest_depth > tiling.slab_depth() ? 2 : 1;
-        tiling.carries_sums = dtype == DType::F32 && greatest_depth > tiling.slices * form.longest_sum;
+        tiling.carries_sums = dtype == DType::F32 && greatest_depth > tiling.slices * tiling.longest_run(form);
         all.push_back(tiling);
       }
     }
@@ -42,6 +46,16 @@ std::vector<Tiling> candidates(const ProductForm& form) {
       for (const auto& [thread_rows, thread_columns] : thread_tiles) {
         const Tiling tiling{rows, columns, thread_rows, thread_columns};
         if (tiling.slice_threads() >= loop::warp_size / 2) add_slicings(tiling);
+      }
+      for (const auto& [thread_rows, thread_columns] : tensor_thread_tiles) {
+        const bool has_whole_warps =
+            rows >= thread_rows * loop::warp_groups && columns >= thread_columns * loop::group_members;
+        if (form.allowed == Arithmetic::Scalar || !has_whole_warps) continue;
+        add_slicings({.rows = rows,
+                      .columns = columns,
+                      .thread_rows = thread_rows,
+                      .thread_columns = thread_columns,
+                      .arithmetic = form.allowed});
       }
     }
   }

@@ -26,12 +26,23 @@ struct Tiling {
   Dim parts = int64_t{1};
   /// Whether a thread may have more terms than the form's `longest_sum`, and so needs a second set of sums.
   bool carries_sums = false;
+  Arithmetic arithmetic = Arithmetic::Scalar;
 
   /// The one that is quickest at the typical sizes, by a count of cycles.
   static Tiling best_for(const ProductForm& form, const Target& target);
   /// The same for a run whose sizes are as small as they can be, or far larger.
   static Tiling best_for_small(const ProductForm& form, const Target& target);
   static Tiling best_for_large(const ProductForm& form, const Target& target);
+
+  bool uses_tensor_cores() const { return arithmetic != Arithmetic::Scalar; }
+  /// On tensor cores a thread reads the factors of half as many columns as it has sums for.
+  int64_t read_columns() const { return uses_tensor_cores() ? thread_columns / 2 : thread_columns; }
+  /// The steps that a thread reads in one vector, or that the members of a group read between them.
+  int64_t steps_per_read() const { return uses_tensor_cores() ? Lanes::most * loop::group_members : Lanes::most; }
+  /// The steps of the depth that one set of sums may take.
+  int64_t longest_run(const ProductForm& form) const {
+    return uses_tensor_cores() ? form.longest_sum * loop::group_members : form.longest_sum;
+  }
 
   int64_t sums_per_thread() const { return thread_rows * thread_columns; }
   int64_t slice_threads() const { return rows * columns / sums_per_thread(); }
@@ -43,14 +54,20 @@ struct Tiling {
 
   /// The room for one line of a slab. The padding spreads the lines over the banks, and keeps vectors aligned.
   static int64_t pitch(int64_t steps) { return steps + Lanes::most; }
-  int64_t slab_elements(int64_t lines) const { return lines * pitch(slab_depth()); }
+  /// The same for a slab that lies along its lines: the padding after each vector's worth of steps.
+  int64_t skew() const { return uses_tensor_cores() ? loop::warp_groups : 0; }
+  int64_t slab_elements(int64_t lines) const {
+    return std::max(lines * pitch(slab_depth()), slab_depth() * (lines + skew() / Lanes::most));
+  }
   int64_t stage_elements() const { return slab_elements(rows) + slab_elements(columns); }
   /// Sums that do not fit in shared memory together go through it half the rows at a time.
   int64_t rounds() const {
     return thread_rows > Lanes::most && threads() * sums_per_thread() > most_shared_sums ? 2 : 1;
   }
+  /// The room for one row of them.
+  int64_t sums_pitch() const { return uses_tensor_cores() ? pitch(columns) : columns; }
   int64_t shared_elements() const {
-    return std::max(stages * stage_elements(), threads() * sums_per_thread() / rounds());
+    return std::max(stages * stage_elements(), slices * rows / rounds() * sums_pitch());
   }
 };
 

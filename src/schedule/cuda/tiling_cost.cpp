@@ -74,8 +74,12 @@ double TilingCost::right_loads(const Tiling& tiling) const {
 }
 
 double TilingCost::thread_registers(const Tiling& tiling) const {
-  const double sums = real(tiling.sums_per_thread() * (tiling.carries_sums ? 2 : 1));
-  const double factors = 3 * real(tiling.thread_rows + tiling.thread_columns);
+  const bool is_split = tiling.arithmetic == Arithmetic::SplitTf32;
+  // A split product has fresh sums on their way into the lasting ones.
+  const double sums = real(tiling.sums_per_thread()) * ((tiling.carries_sums ? 2 : 1) + (is_split ? 0.8 : 0));
+  const int64_t reads_at_once = is_split ? tiling.slice_depth / tiling.steps_per_read() : 1;
+  const double factors =
+      (tiling.uses_tensor_cores() ? 4.4 : 3) * real(reads_at_once * (tiling.thread_rows + tiling.read_columns()));
   // A load holds its elements and its address, and in a window its position too.
   const double fetching =
       left_loads(tiling) * (left_lanes_ + (has_windows_ ? 5 : 2)) + right_loads(tiling) * (right_lanes_ + 2);
@@ -93,11 +97,14 @@ double TilingCost::wave_cycles(const Tiling& tiling, double blocks, double slabs
   if (blocks == 0) return 0;
   const double warps = blocks * warps_of(tiling);
   const double sums = real(tiling.sums_per_thread());
-  const double factors = real(tiling.slice_depth * (tiling.thread_rows + tiling.thread_columns));
+  const double factors =
+      real(tiling.slice_depth * (tiling.thread_rows + tiling.read_columns())) / (tiling.uses_tensor_cores() ? 3 : 1);
   const double fetching =
       left_loads(tiling) * (has_windows_ ? work::window_load : work::load) + right_loads(tiling) * work::load;
+  const double rate = tiling.arithmetic == Arithmetic::Scalar ? 1 : tiling.arithmetic == Arithmetic::Tf32 ? 0.25 : 0.6;
   const double instructions =
-      slabs * (real(tiling.slice_depth) * sums + factors / Lanes::most + fetching + work::slab) + sums * work::result;
+      slabs * (rate * real(tiling.slice_depth) * sums + factors / Lanes::most + fetching + work::slab) +
+      sums * work::result;
 
   // Any of four things may set the pace, and where they are close they hinder each other.
   const double issuing = instructions * ceil_div(warps, available::schedulers);

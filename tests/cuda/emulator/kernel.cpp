@@ -64,9 +64,7 @@ Kernel::Kernel(std::string_view entry, loop::Function function)
   }
   require(shared_bytes <= loop::max_shared_bytes, Result::InvalidPtx, "the entry uses too much shared memory");
   require(local_bytes <= max_local_bytes, Result::InvalidPtx, "the entry uses too much local memory");
-  for_each_statement(function_.body, [&](const loop::Stmt& stmt) {
-    synchronizes_ |= std::holds_alternative<loop::Barrier>(stmt) || std::holds_alternative<loop::WarpShuffle>(stmt);
-  });
+  synchronizes_ = loop::has_statement<loop::Barrier, loop::WarpShuffle, loop::WarpProduct>(function_.body);
 }
 
 void Kernel::check_launch(const Extents& grid, const Extents& block) const {

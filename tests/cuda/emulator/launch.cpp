@@ -168,6 +168,11 @@ class Launch : abi::Context {
     return static_cast<Launch*>(context)->threads_.shuffle(arguments[0], arguments[2], *result) ? 0 : stop;
   }
 
+  static abi::Status on_product(Context* context, const int64_t* arguments, int64_t /*count*/, int64_t* /*result*/) {
+    const ProductShare share{reinterpret_cast<float*>(arguments[1]), arguments[2], arguments[3], arguments[4]};
+    return static_cast<Launch*>(context)->threads_.multiply(arguments[0], share) ? 0 : stop;
+  }
+
   static abi::Status on_access(Context* context, const int64_t* arguments, int64_t /*count*/, int64_t* /*result*/) {
     return static_cast<Launch*>(context)->access(arguments[0], arguments[1], arguments[2], arguments[3],
                                                  arguments[4] != 0, arguments[5]);
@@ -189,7 +194,7 @@ class Launch : abi::Context {
   }
 
   /// In the order of `Callout`.
-  static constexpr auto callouts = std::to_array<abi::Service>({on_barrier, on_shuffle, on_access});
+  static constexpr auto callouts = std::to_array<abi::Service>({on_barrier, on_shuffle, on_product, on_access});
 
   Kernel& kernel_;
   const Extents grid_;

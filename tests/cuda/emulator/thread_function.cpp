@@ -144,6 +144,18 @@ class Rewriter {
     code_.append(Let{shuffle.result, cast(DType::U32, result)});
   }
 
+  void write(const WarpProduct& product) {
+    const std::vector<Expr> operands = product.operands();
+    const Buffer numbers = code_.stack_buffer("operands", DType::F32, std::ssize(operands));
+    for (int64_t i = 0; i < std::ssize(operands); ++i) {
+      check_loads({operands[i]});
+      code_.store(numbers, i, operands[i]);
+    }
+    call(Callout::Product, {++shuffles_, numbers.pointer, product.steps, product.rows(), product.columns()});
+    int64_t place = std::ssize(operands) - std::ssize(product.sums);
+    for (const Expr& sum : product.sums) code_.assign(sum, numbers[place++]);
+  }
+
   void define(const Expr& pointer, Reach reach) {
     for (Expr& part : reach) part = pointer->is_mutable ? code_.local("reach", part) : code_.let("reach", part);
     reaches_[pointer.get()] = reach;

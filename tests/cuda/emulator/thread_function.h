@@ -23,6 +23,7 @@ inline constexpr int words_before_windows = 6;
 enum class Callout : uint8_t {
   Barrier,  ///< (which one)
   Shuffle,  ///< (which one, value, lane) -> value
+  Product,  ///< (which one, the address of its operands end to end, steps, rows, columns)
   Access,   ///< (buffer, address, bytes of an element, elements, is_write, alignment)
 };
 

@@ -1,7 +1,9 @@
 #include "threads.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
+#include <utility>
 
 #include "failure.h"
 #include "fiber.h"
@@ -66,8 +68,19 @@ void Threads::run_warp(int first, bool is_backwards) {
       throw failure(Result::LaunchFailed, "a warp of only {} threads shuffles", end - first);
     }
     if (!release(State::AtShuffle, first, end)) return;
-    for (int i = first; i < end; ++i) threads_[i].taken = threads_[first + (threads_[i].lane & (warp_size - 1))].given;
+    exchange_in_warp(first);
   }
+}
+
+void Threads::exchange_in_warp(int first) {
+  const std::span warp = std::span(threads_).subspan(first, warp_size);
+  std::array<ProductShare, warp_size> shares;
+  for (int i = 0; i < warp_size; ++i) {
+    warp[i].taken = warp[warp[i].lane & (warp_size - 1)].given;
+    shares[i] = std::exchange(warp[i].share, {});
+  }
+  // A thread that has failed has no share.
+  if (std::ranges::count(shares, nullptr, &ProductShare::numbers) == 0) multiply_on_tensor_cores(shares);
 }
 
 bool Threads::release(State state, int first, int end) {
@@ -116,6 +129,11 @@ bool Threads::shuffle(int64_t shuffle, int64_t lane, int64_t& value) {
   const bool may_go_on = wait(State::AtShuffle, shuffle);
   value = self.taken;
   return may_go_on;
+}
+
+bool Threads::multiply(int64_t shuffle, const ProductShare& share) {
+  threads_[current_].share = share;
+  return wait(State::AtShuffle, shuffle);
 }
 
 }  // namespace ferrule::emulator

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "tensor_cores.h"
 
 namespace ferrule::emulator {
 
@@ -24,6 +25,8 @@ class Threads {
   // For the current thread to call. Each returns false if the thread must return at once.
   bool wait_at_barrier(int64_t barrier);
   bool shuffle(int64_t shuffle, int64_t lane, int64_t& value);
+  /// A product counts as a shuffle, since the same threads must meet for it.
+  bool multiply(int64_t shuffle, const ProductShare& share);
 
  private:
   enum class State : uint8_t { Ready, AtBarrier, AtShuffle, Finished, Failed };
@@ -34,12 +37,14 @@ class Threads {
     int64_t lane = 0;
     int64_t given = 0;
     int64_t taken = 0;
+    ProductShare share;  ///< Empty at a real shuffle.
   };
 
   static void run_current();
   bool wait(State state, int64_t place);
   void resume(int thread);
   void run_warp(int first, bool is_backwards);
+  void exchange_in_warp(int first);
   /// Whether any of these threads is in `state`. If so, all must be at the same place, and are made ready.
   bool release(State state, int first, int end);
   void abandon();

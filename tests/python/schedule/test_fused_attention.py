@@ -7,29 +7,12 @@ import pytest
 from command import cli
 from kernel_check import assert_close, check, kinds_of, program, sample
 from one_node import Fed, normal, one_node
+from written_attention import band, heads, repeated, written_out
 
 import ferrule
 
 # One query, a few, a tile and a bit, and several tiles; keys that end inside a block, a chunk and a group of four.
 SIZES = {"b": [1, 2, 0, 1, 1, 2, 1, 1], "m": [1, 3, 2, 0, 13, 53, 2, 130], "n": [1, 259, 3, 5, 13, 131, 515, 130]}
-
-
-def heads(count, shared, features=8, value_features=8, dtype="f32"):
-    return (
-        f"q: f32[b, {count}, m, {features}], k: {dtype}[b, {shared}, n, {features}], "
-        f"v: {dtype}[b, {shared}, n, {value_features}]"
-    )
-
-
-def band(window=None):
-    """A causal bias, as the importers write it."""
-    own = "own = add(reshape(iota(count=m), [m, 1]), sizes(values=[max(n - m, 0)]))\n"
-    term = "select({}, f32(0), f32(-inf))"
-    bias = term.format("less(iota(count=n), add(own, i64(1)))")
-    if window:
-        begin = f"min(sub(own, i64({window})), sizes(values=[n - 1]))"
-        bias = f"add({bias}, {term.format(f'less_equal({begin}, iota(count=n))')})"
-    return f"{own}bias = {bias}\n"
 
 
 def check_fused(parameters, body, **options):
@@ -66,18 +49,6 @@ def test_a_window_a_cap_and_sinks(window):
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_narrow_keys_and_values(dtype):
     check_fused(heads(3, 1, 20, 9, dtype), band() + "attention(q, cast(k, f32), cast(v, f32), bias)")
-
-
-def written_out(weights="softmax(add(s, bias), 3)", keys="k", values="v"):
-    return f"""
-        s = mul(matmul(q, transpose({keys}, [0, 1, 3, 2]), "abcd,abde->abce"), f32(0.25))
-        p = {weights}
-        matmul(select(not_equal(p, p), f32(0), p), {values}, "abcd,abde->abce")
-    """
-
-
-def repeated(x):
-    return f"reshape(broadcast(reshape({x}, [b, 2, 1, n, 8]), [b, 2, 3, n, 8]), [b, 6, n, 8])"
 
 
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -1e4])
