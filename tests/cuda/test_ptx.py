@@ -46,11 +46,18 @@ def test_arithmetic_is_rounded_as_on_a_cpu(kernels_of):
     assert [found[0] for kernel in kernels_of(EVERY_FAMILY) if (found := loose.search(kernel.ptx))] == []
 
 
+def accesses_in_product(kernels_of, size, equation, target):
+    source = program(f"x: f32[{size}, {size}], w: f32[{size}, {size}]", f'matmul(x, w, "{equation}")')
+    (kernel,) = kernels_of(source, target)
+    return set(re.findall(r"\b(?:ld\.(?:global|shared)|st\.global)\S+", kernel.ptx.replace(".b32", ".f32")))
+
+
 @pytest.mark.parametrize("equation", ["ab,bc->ac", "ab,cb->ac", "ba,bc->ac"])
-@pytest.mark.parametrize("size", [128, 2048])
-def test_a_tile_moves_its_factors_and_results_in_whole_vectors(kernels_of, size, equation):
-    (kernel,) = kernels_of(program(f"x: f32[{size}, {size}], w: f32[{size}, {size}]", f'matmul(x, w, "{equation}")'))
-    accesses = set(re.findall(r"\b(?:ld\.(?:global|shared)|st\.global)\S+", kernel.ptx.replace(".b32", ".f32")))
+@pytest.mark.parametrize(("size", "target"), [(128, "sm_80"), (2048, "sm_80"), (128, "sm_90"), (2048, "sm_90")])
+def test_a_tile_moves_its_factors_and_results_in_whole_vectors(kernels_of, size, target, equation):
+    accesses = accesses_in_product(kernels_of, size, equation, target)
+    if (size, target) == (128, "sm_90"):  # on tensor cores, a thread of a small tile has only two lines to read
+        accesses.discard("ld.shared.v2.f32")
     assert accesses == {"ld.global.v4.f32", "ld.shared.v4.f32", "st.global.v4.f32"}
 
 

@@ -16,6 +16,8 @@ using namespace loop;
 namespace {
 
 bool is_short(const For& loop) {
+  // The turns of a kernel on tensor cores are so long that a few of them overflow the cache of instructions.
+  if (has_statement<WarpProduct>(loop.body) && has_statement<Barrier>(loop.body)) return false;
   return loop.begin.integer() && loop.end.integer() &&
          (*loop.end.integer() - *loop.begin.integer()) / loop.step <= most_unrolled_trips;
 }

@@ -40,18 +40,29 @@ void multiply_split(loop::Builder& code, const Factors& left, const Factors& rig
   const std::vector<Expr> columns = lines_of(right, 0, right[0].size());
   const std::vector<Expr> low_columns = low_parts(code, columns);
   const size_t sums_per_row = 2 * right[0].size();
+  const double lowest = std::numeric_limits<float>::lowest();
+  // An instruction waits for the last one with the same sums, so a deep product of few columns keeps three sets.
+  bool is_deep = steps > 2 * std::ssize(right[0]);
+  if (std::getenv("NO_DEEP")) is_deep = false;  // TEMP
   // Two rows at a time, so that few registers hold their fresh sums.
   for (size_t row = 0; row < left[0].size(); row += 2) {
     const std::vector<Expr> rows = lines_of(left, row, 2);
-    const std::vector<Expr> fresh = new_sums(code, DType::F32, static_cast<int64_t>(2 * sums_per_row));
-    code.append(loop::WarpProduct{steps, rows, low_columns, fresh});
-    code.append(loop::WarpProduct{steps, low_parts(code, rows), columns, fresh});
-    // A factor that is not finite has made NaN of these small terms, and only the large ones can tell what it gives.
-    const double lowest = std::numeric_limits<float>::lowest();
-    for (const Expr& sum : fresh) code.assign(sum, loop::select(sum > lowest, sum, lowest));
-    code.append(loop::WarpProduct{steps, rows, columns, fresh});
+    const auto product = [&](const std::vector<Expr>& a, const std::vector<Expr>& b, std::vector<Expr> into = {}) {
+      if (into.empty()) into = new_sums(code, DType::F32, static_cast<int64_t>(2 * sums_per_row));
+      code.append(loop::WarpProduct{steps, a, b, into});
+      return into;
+    };
+    std::vector<Expr> fresh = product(rows, low_columns);
+    const std::vector<Expr> more = product(low_parts(code, rows), columns, is_deep ? std::vector<Expr>() : fresh);
     for (size_t i = 0; i < fresh.size(); ++i) {
-      code.assign(sums[row * sums_per_row + i], sums[row * sums_per_row + i] + fresh[i]);
+      // A factor that is not finite has made NaN of these small terms, and only the large ones can tell what it gives.
+      const Expr small = is_deep ? fresh[i] + more[i] : fresh[i];
+      code.assign(fresh[i], loop::select(small > lowest, small, lowest));
+    }
+    const std::vector<Expr> large = product(rows, columns, is_deep ? std::vector<Expr>() : fresh);
+    for (size_t i = 0; i < fresh.size(); ++i) {
+      const Expr& sum = sums[row * sums_per_row + i];
+      code.assign(sum, sum + (is_deep ? large[i] + fresh[i] : large[i]));
     }
   }
 }

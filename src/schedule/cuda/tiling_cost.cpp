@@ -26,6 +26,20 @@ constexpr double window_load = 27;
 constexpr double result = 18;
 }  // namespace work
 
+/// The same, for what depends on the arithmetic. An instruction of the tensor cores counts as several.
+struct Multiplying {
+  double term;    ///< For each step of each sum.
+  double factor;  ///< To read one, and to round or split it.
+};
+
+constexpr Multiplying work_of(Arithmetic arithmetic) {
+  switch (arithmetic) {
+    case Arithmetic::Tf32: return {0.2, 2.4};
+    case Arithmetic::SplitTf32: return {0.52, 5.4};
+    default: return {1, 1.0 / Lanes::most};
+  }
+}
+
 /// In cycles.
 namespace latency {
 constexpr double slab = 60;
@@ -76,7 +90,7 @@ double TilingCost::right_loads(const Tiling& tiling) const {
 double TilingCost::thread_registers(const Tiling& tiling) const {
   const bool is_split = tiling.arithmetic == Arithmetic::SplitTf32;
   // A split product has fresh sums on their way into the lasting ones.
-  const double sums = real(tiling.sums_per_thread()) * ((tiling.carries_sums ? 2 : 1) + (is_split ? 0.8 : 0));
+  const double sums = real(tiling.sums_per_thread()) * ((tiling.carries_sums ? 2 : 1) + (is_split ? 1 : 0));
   const int64_t reads_at_once = is_split ? tiling.slice_depth / tiling.steps_per_read() : 1;
   const double factors =
       (tiling.uses_tensor_cores() ? 4.4 : 3) * real(reads_at_once * (tiling.thread_rows + tiling.read_columns()));
@@ -97,14 +111,13 @@ double TilingCost::wave_cycles(const Tiling& tiling, double blocks, double slabs
   if (blocks == 0) return 0;
   const double warps = blocks * warps_of(tiling);
   const double sums = real(tiling.sums_per_thread());
-  const double factors =
-      real(tiling.slice_depth * (tiling.thread_rows + tiling.read_columns())) / (tiling.uses_tensor_cores() ? 3 : 1);
+  const int64_t reads = tiling.slice_depth / tiling.steps_per_read();
+  const double factors = real(reads * Lanes::most * (tiling.thread_rows + tiling.read_columns()));
   const double fetching =
       left_loads(tiling) * (has_windows_ ? work::window_load : work::load) + right_loads(tiling) * work::load;
-  const double rate = tiling.arithmetic == Arithmetic::Scalar ? 1 : tiling.arithmetic == Arithmetic::Tf32 ? 0.25 : 0.6;
-  const double instructions =
-      slabs * (rate * real(tiling.slice_depth) * sums + factors / Lanes::most + fetching + work::slab) +
-      sums * work::result;
+  const Multiplying each = work_of(tiling.arithmetic);
+  const double multiplying = real(tiling.slice_depth) * sums * each.term + factors * each.factor;
+  const double instructions = slabs * (multiplying + fetching + work::slab) + sums * work::result;
 
   // Any of four things may set the pace, and where they are close they hinder each other.
   const double issuing = instructions * ceil_div(warps, available::schedulers);

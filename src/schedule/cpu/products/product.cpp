@@ -1,6 +1,7 @@
 #include "schedule/cpu/products/product.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "loop/simplify.h"
 #include "schedule/cpu/threads.h"
@@ -21,6 +22,7 @@ constexpr int sums_to_hide_latency = 8;
 constexpr int64_t tiles_to_pay_for_fetching = 12;
 constexpr int64_t tiles_to_pay_for_packing = 48;
 constexpr int64_t tiles_to_pay_for_widening = 8;
+constexpr int64_t tasks_for_many_cores = 64;
 
 class ProductWriter {
  public:
@@ -117,13 +119,17 @@ class ProductWriter {
     Shape tasks = product_.batch;
     tasks.insert(tasks.end(), {blocks, panels_});
     const int64_t typical_tiles = std::clamp<int64_t>(loop::estimate(row_tiles_), 1, most_tiles);
-    spread(kernel_, tasks, tile_cycles_ * typical_tiles, [&](const Index& task) {
-      const Index batch(task.begin(), task.end() - 2);
-      const Expr& number = task.back();
+    const int64_t slices = slices_of_block(typical_tiles);
+    tasks.emplace_back(slices);
+    spread(kernel_, tasks, tile_cycles_ * typical_tiles / slices, [&](const Index& task) {
+      const Index batch(task.begin(), task.end() - 3);
+      const Expr& number = task.end()[-2];
       const Panel stored = product_.panel(batch, number);
-      const Expr first_tile = code_.let("first_tile", task.end()[-2] * block_tiles);
+      const Expr first_tile = code_.let("first_tile", task.end()[-3] * block_tiles);
+      const Expr tiles = loop::min(block_tiles, row_tiles_ - first_tile);
+      const auto start_of = [&](const Expr& slice) { return simplify(loop::floor_div(tiles * slice, slices)); };
       const auto write_tiles = [&](const Panel& panel) {
-        code_.repeat("tile", loop::min(block_tiles, row_tiles_ - first_tile), [&](const Expr& i) {
+        code_.range("tile", start_of(task.back()), start_of(task.back() + 1), 1, [&](const Expr& i) {
           Lookahead lookahead;
           if (product_.panels_are_constant) {
             const Expr ahead = product_.depth * (tile_.columns() + i * lookahead_step);
@@ -138,6 +144,18 @@ class ProductWriter {
           is_narrow_float(stored.items.dtype) && block_tiles >= tiles_to_pay_for_widening,
           [&] { write_tiles(widened(stored.items)); }, [&] { write_tiles(stored); });
     });
+  }
+
+  /// Where the panels are too few for many cores, each task takes only some of a block's tiles. Those of one panel
+  /// follow each other, so that a few cores still work as if the block were whole.
+  int64_t slices_of_block(int64_t tiles) const {
+    // Each slice would pack or widen the panel again.
+    if (!product_.panels_are_constant) return 1;
+    if (is_narrow_float(product_.panel(Index(product_.batch.size(), int64_t{0}), int64_t{0}).items.dtype)) return 1;
+    const int64_t whole_tasks = loop::estimate(product(product_.batch) * panels_) * loop::estimate(row_tiles_) / tiles;
+    const int64_t worthwhile = std::min(tiles / 2, tiles * tile_cycles_ / (8 * task_cycles));
+    const int64_t slices = std::min(tasks_for_many_cores / std::max<int64_t>(whole_tasks, 1), worthwhile);
+    return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(slices, 1)));
   }
 
   /// Conversions may take the place of multiply-adds in every tile, so a block of many tiles shares them.

@@ -15,9 +15,12 @@ using ops::FusedAttention;
 
 /// So many features of keys and values fit twice in shared memory, and once in the registers that fetch them.
 constexpr int64_t turn_features = 4096;
-constexpr int64_t most_turn_keys = 64;
+int64_t knob(const char* name, int64_t usual) {
+  return std::getenv(name) ? std::atoi(std::getenv(name)) : usual;
+}  // TEMP
+#define most_turn_keys knob("KEYS", 64)
 /// Fewer turns than this take less time than a second launch.
-constexpr int64_t least_part_turns = 4;
+#define least_part_turns knob("LEAST", 4)
 
 int64_t padded_width(const Operand& operand) {
   constexpr int64_t one_read = Lanes::most * loop::group_members;
@@ -26,7 +29,8 @@ int64_t padded_width(const Operand& operand) {
 
 /// Where the rows alone would leave the GPU idle, as in decoding, several blocks take a part of their keys each.
 Dim parts_of_keys(const AttentionHeads& heads, const Target& target) {
-  const Dim to_fill_gpu = loop::floor_div(int64_t{2} * target.multiprocessors, loop::max(product(heads.grid()), 1));
+  const Dim to_fill_gpu =
+      loop::floor_div(knob("FILL", 2) * target.multiprocessors, loop::max(product(heads.grid()), 1));
   const Dim worthwhile = loop::floor_div(heads.keys.dim(2), least_part_turns * heads.turn_keys);
   return loop::simplify(loop::max(loop::min(to_fill_gpu, worthwhile), 1));
 }
