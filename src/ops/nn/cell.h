@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
+
 namespace ferrule::ops {
 
 /// One step of an RNN, GRU or LSTM. `T` is a tensor of the program or an element of a kernel, so that a loop of nodes
@@ -51,6 +53,9 @@ struct Cell {
   }
 };
 
+inline void require_cell_kind(std::string_view kind) {
+  if (kind != "rnn" && kind != "gru" && kind != "lstm") throw model_error("there is no \"{}\" cell", kind);
+}
 inline int64_t gates_of(std::string_view kind) { return kind == "lstm" ? 4 : kind == "gru" ? 3 : 1; }
 inline int64_t states_of(std::string_view kind) { return kind == "lstm" ? 2 : 1; }
 

@@ -80,7 +80,7 @@ bool has_usual_cell(const RecurrentDirection& direction) {
 }  // namespace
 
 std::vector<RecurrentDirection> Recurrent::directions_in(std::span<const Value> inputs) const {
-  if (kind != "rnn" && kind != "gru" && kind != "lstm") throw model_error("there is no \"{}\" cell", kind);
+  require_cell_kind(kind);
   const size_t each = 3 + states_of(kind);
   if (reversed.empty() || inputs.size() / each != reversed.size() || inputs.size() % each > 1) {
     throw model_error("{} inputs do not fit {} directions", inputs.size(), reversed.size());

@@ -51,6 +51,13 @@ def test_agrees_with_onnx_runtime(op, settings, lengths):
 
 
 @pytest.mark.parametrize("op", GATES)
+def test_an_empty_sequence_ends_in_states_of_zeros(op):
+    states = [Fed(2, 3, HIDDEN)] * (2 if op == "LSTM" else 1)
+    inputs = [Fed(4, 3, 6), *parameters(op, 2), np.int32([4, 0, 1]), *states]
+    check(op, inputs, outputs=outputs_of(op), hidden_size=HIDDEN, direction="bidirectional")
+
+
+@pytest.mark.parametrize("op", GATES)
 def test_batch_first_is_the_same_transposed(op):
     weights = parameters(op, 2)
     x, state = normal(5, 3, 6), normal(2, 3, HIDDEN)

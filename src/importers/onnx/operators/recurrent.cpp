@@ -149,7 +149,12 @@ Values convert_recurrent(const NodeContext& node, const Kind& kind) {
     sides.push_back({inputs, second.codes, bias(1), std::move(initial), is_reversed, std::move(cell)});
   }
 
-  const Values results = ops::recurrent_layer(sides, node.optional_input(4), node.has_output(0));
+  const Value lengths = node.optional_input(4);
+  Values results = ops::recurrent_layer(sides, lengths, node.has_output(0));
+  // The last states are defined as the last outputs. An empty sequence has none, and ONNX Runtime gives it zeros.
+  for (int64_t i = 0; lengths && i < states; ++i) {
+    if (node.optional_input(5 + i)) results[i] = ops::select(ops::reshape(lengths, {batch, 1, 1}) > 0, results[i], 0.0);
+  }
   // The batch goes first, or else after the directions.
   const auto laid_out = [&](Value y) {
     return ops::cast(ops::move_axis(y, -3, is_batch_first ? 0 : -2), node.input(0).dtype());
