@@ -15,6 +15,16 @@ namespace ferrule::codegen {
 using enum loop::Operation;
 using loop::Expr;
 
+namespace {
+
+/// Whether the node asks if a condition holds in any lane, which a CPU tells in one or two instructions.
+bool tests_lanes(const Expr& node) {
+  return node.operation() == MaxLanes && is_integer(node.dtype()) && node.operand(0).operation() == Cast &&
+         node.operand(0).operand(0).dtype() == DType::Bool;
+}
+
+}  // namespace
+
 Value ExprEmitter::emit(const Expr& expr) {
   if (const auto known = values_.find(expr.get()); known != values_.end()) return known->second;
   const int depth = depth_of(expr);
@@ -67,6 +77,11 @@ void ExprEmitter::in_loop(BasicBlock before, FunctionRef<void()> body) {
 Value ExprEmitter::emit_here(const Expr& expr) {
   if (expr.operation() == DotProduct && !has_dot_instruction(ir_.target(), expr)) return emit(expand_dot_product(expr));
   if (has_scaling_instruction(ir_.target(), expr)) return emit_exp(ir_, *this, expr);
+  if (tests_lanes(expr) && !ir_.is_gpu()) {
+    LLVMTypeRef word = LLVMIntTypeInContext(ir_.context(), expr.operand(0).lanes());
+    Value bits = LLVMBuildBitCast(ir_, emit(expr.operand(0).operand(0)), word, "");
+    return emit_cast(ir_, ir_.compare(LLVMIntNE, bits, LLVMConstNull(word)), DType::Bool, expr.dtype());
+  }
   const Expr simpler = loop::expand(expr, ir_.has_half_conversion());
   return simpler.defined() ? emit(simpler) : emit_node(expr);
 }

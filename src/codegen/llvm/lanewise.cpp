@@ -37,7 +37,12 @@ Value float_extreme(const Ir& ir, const Expr& node, Value a, Value b) {
   if (LLVMIsConstant(b) != 0) std::swap(a, b);
   Value extreme = ir.select(ir.compare(is_max ? LLVMRealOGT : LLVMRealOLT, a, b), a, b);
   Value is_nan = ir.compare(LLVMRealUNO, a, a);
-  return LLVMIsNull(is_nan) != 0 ? extreme : ir.select(is_nan, a, extreme);
+  if (LLVMIsNull(is_nan) != 0) return extreme;
+  if (ir.is_gpu()) return ir.select(is_nan, a, extreme);
+  // All ones are a NaN too, and setting them is cheaper than a blend.
+  const Type bits = node.type().with(node.dtype() == DType::F32 ? DType::I32 : DType::I64);
+  Value marked = ir.binary(LLVMOr, ir.convert(LLVMBitCast, extreme, bits), ir.convert(LLVMSExt, is_nan, bits));
+  return ir.convert(LLVMBitCast, marked, node.type());
 }
 
 Value float_operation(const Ir& ir, const Expr& node, std::span<const Value> operands) {

@@ -33,6 +33,23 @@ Expr lane_from_memory(const Expr& vector, int lane) {
   return loop::Buffer{vector.operand(0), vector.dtype()}[loop::shuffle({vector.operand(1)}, {lane})];
 }
 
+/// A vector of indices as one int64 for all lanes, plus an int32 that is not negative for each.
+struct NarrowOffsets {
+  Expr base;
+  Expr offsets;
+
+  static std::optional<NarrowOffsets> of(const Expr& index) {
+    if (index.operation() == Cast && index.operand(0).dtype() == DType::I32 && index.operand(0)->bounds.min >= 0)
+      return NarrowOffsets{int64_t{0}, index.operand(0)};
+    for (size_t side = 0; index.operation() == Add && side < 2; ++side) {
+      if (index.operand(side).operation() != Splat) continue;
+      if (const std::optional<NarrowOffsets> rest = of(index.operand(1 - side)))
+        return NarrowOffsets{rest->base + index.operand(side).operand(0), rest->offsets};
+    }
+    return std::nullopt;
+  }
+};
+
 /// The elements that one load or store touches.
 class Access {
  public:
@@ -143,6 +160,15 @@ class Access {
       return expressions_.emit_address(type_.dtype, pointer_, loop::shuffle({index_}, {lane}));
     if (const Expr position = lane_from_memory(index_, lane); position.defined()) {
       return expressions_.emit_address(type_.dtype, pointer_, position);
+    }
+    const std::optional<NarrowOffsets> narrow = NarrowOffsets::of(index_);
+    if (narrow && type_.lanes % 2 == 0 && !ir_.is_gpu()) {
+      // Moving a lane to a general register is the slow part, so each move takes two.
+      Value pairs = ir_.convert(LLVMBitCast, expressions_.emit(narrow->offsets), {DType::I64, type_.lanes / 2});
+      Value pair = ir_.lane(pairs, lane / 2);
+      Value offset = lane % 2 == 0 ? ir_.binary(LLVMAnd, pair, ir_.integer(DType::I64, UINT32_MAX))
+                                   : ir_.binary(LLVMLShr, pair, ir_.integer(DType::I64, 32));
+      return ir_.element(type_.dtype, expressions_.emit_address(type_.dtype, pointer_, narrow->base), offset);
     }
     Value base = expressions_.emit(pointer_);
     return ir_.element(type_.dtype, base, ir_.lane(expressions_.emit_int64(index_), lane));

@@ -33,6 +33,8 @@ constexpr double long_ln2_low = 0x1.a39ef35793c76p-33;
 
 /// (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
 constexpr std::array exp_tail = {0.49999997, 0.166665465, 0.0416674353, 0.00836626533, 0.00138706749};
+/// (h * coth(h) - 1) / h^2 in powers of h^2, for |h| <= ln(2) / 4.
+constexpr std::array coth_tail = {0.333332515, -0.0221340295};
 /// (ln(1 + f) - f) / f^2 for sqrt(1/2) <= 1 + f <= sqrt(2).
 constexpr std::array log_tail = {-0.499999911, 0.333339483, -0.250017822, 0.199621513,
                                  -0.165701091, 0.149169251, -0.143093601, 0.0873943046};
@@ -68,13 +70,22 @@ Expr odd_series(const Expr& t, const Expr& square, std::span<const double> tail)
   return multiply_add(polynomial(square, tail) * square, t, t);
 }
 
+bool is_minus_magnitude(const Expr& x) {
+  return x.operation() == Operation::Neg && x.operand(0).operation() == Operation::Abs;
+}
 bool is_single(const Expr& x) { return x.dtype() == DType::F32; }
 int mantissa_bits(const Expr& x) { return is_single(x) ? 23 : 52; }
 Expr bit_pattern(const Expr& x) { return bitcast(is_single(x) ? DType::I32 : DType::I64, x); }
 
+int64_t sign_bit(const Expr& x) { return is_single(x) ? INT32_MIN : INT64_MIN; }
+
+/// For a magnitude whose own sign is known to be clear.
+Expr with_sign_of(const Expr& magnitude, const Expr& sign) {
+  return bitcast(sign.dtype(), bit_pattern(magnitude) | (bit_pattern(sign) & sign_bit(sign)));
+}
+
 Expr copy_sign(const Expr& magnitude, const Expr& sign) {
-  const int64_t sign_bit = is_single(sign) ? INT32_MIN : INT64_MIN;
-  return bitcast(sign.dtype(), (bit_pattern(magnitude) & ~sign_bit) | (bit_pattern(sign) & sign_bit));
+  return with_sign_of(bitcast(sign.dtype(), bit_pattern(magnitude) & ~sign_bit(sign)), sign);
 }
 
 /// The integer nearest to a product.
@@ -96,12 +107,22 @@ Expr power_of_two(const Expr& biased) {
   return biased.dtype() == DType::I32 ? bitcast(DType::F32, biased << 23) : bitcast(DType::F64, biased << 52);
 }
 
+/// x - n * ln 2
+Expr remainder_after(const Expr& x, const Expr& n) { return multiply_add(n, -ln2_low, multiply_add(n, -ln2_high, x)); }
+
 /// e^x / 2^n, for the n nearest to x / ln 2.
 Expr exp_of_remainder(const Expr& x, const Expr& n, double scale = 1) {
-  const Expr r = multiply_add(n, -ln2_low, multiply_add(n, -ln2_high, x));
   std::array<double, exp_tail.size() + 2> series = {scale, scale};
   for (size_t i = 0; i < exp_tail.size(); ++i) series[i + 2] = exp_tail[i] * scale;
-  return polynomial(r, series);
+  return polynomial(remainder_after(x, n), series);
+}
+
+/// The d for which e^(2h) = (d + 2h) / d, which is h * coth(h) - h, for |h| <= ln(2) / 4. It takes h and gives d, each
+/// times `scale`. A function that divides anyway needs half the multiply-adds with this form.
+Expr exp_denominator(const Expr& h, double scale) {
+  const Expr square = h * h;
+  const Expr tail = multiply_add(square, coth_tail[1] / (scale * scale * scale), coth_tail[0] / scale);
+  return multiply_add(square, tail, scale - h);
 }
 
 /// scale * e^x, for a scale of 1 or 1 / 2.
@@ -114,12 +135,12 @@ Expr scaled_exp(const Expr& x, double scale) {
   return exp_of_remainder(bounded, n.real, scale) * power_of_two(half) * power_of_two(n.biased - half);
 }
 
-/// e^x - 1 for -87 < x <= 0, with a small relative error near 0.
-Expr exp_minus_one(const Expr& x) {
+/// 1 - e^x for -87 < x <= 0, with a small relative error near 0.
+Expr one_minus_exp(const Expr& x) {
   const Nearest n(x, log2e, 127);
   const Expr r = multiply_add(n.real, -ln2, x);  // One part will do: 2^n shrinks faster than its error grows.
   const Expr scale = power_of_two(n.biased);
-  return multiply_add(multiply_add(polynomial(r, exp_tail), r * r, r), scale, scale - 1.0);
+  return multiply_add(-multiply_add(polynomial(r, exp_tail), r * r, r), scale, 1.0 - scale);
 }
 
 /// A positive normal number as mantissa * 2^exponent, with the mantissa between sqrt(1/2) and sqrt(2).
@@ -225,20 +246,24 @@ Expr power_of_magnitude(const Expr& x, const Expr& y) {
 Expr any_lane(const Expr& condition) {
   std::vector<int> padded(std::bit_ceil(static_cast<unsigned>(condition.lanes())));
   std::iota(padded.begin(), padded.begin() + condition.lanes(), 0);
-  return combine_lanes(Operation::MaxLanes, shuffle({cast(DType::I32, condition)}, std::move(padded))) != 0;
+  return combine_lanes(Operation::MaxLanes, cast(DType::I32, shuffle({condition}, std::move(padded)))) != 0;
 }
-
-Expr sigmoid_from_exp(const Expr& x, const Expr& decay) { return select(x < 0.0, decay, 1.0) / (decay + 1.0); }
 
 namespace float32 {
 
 ExpParts::ExpParts(const Expr& x) : is_not_zero(!(x < -104.0)) {
-  const Expr bounded = min(x, 90.0);
+  const Expr bounded = is_minus_magnitude(x) ? x : min(x, 90.0);
   power = Nearest(bounded, log2e, 2 * 127).real;
   fraction = exp_of_remainder(bounded, power);
 }
 
-Expr exp(const Expr& x) { return scaled_exp(x, 1); }
+Expr exp(const Expr& x) {
+  if (!is_minus_magnitude(x)) return scaled_exp(x, 1);
+  // With no overflow to reach, one factor of 2^(n + 64) covers the subnormal numbers too, and gives the same bits.
+  const Expr bounded = max(x, -132.4);
+  const Nearest n(bounded, log2e, 127 + 64);
+  return exp_of_remainder(bounded, n.real, 0x1p-64) * power_of_two(n.biased);
+}
 
 Expr exp_of_non_positive(const Expr& x) {
   const Expr bounded = max(x, -88.0);  // There the power of two is zero.
@@ -257,19 +282,28 @@ Expr log(const Expr& x) {
 
 Expr erf(const Expr& x) {
   const Expr a = min(abs(x), 4.0);
-  return copy_sign(exp_minus_one(a * polynomial(a, erf_exponent)), x);
+  return with_sign_of(one_minus_exp(a * polynomial(a, erf_exponent)), x);
 }
 
 Expr tanh(const Expr& x) {
-  const Expr t = exp_minus_one(min(abs(x), 10.0) * -2.0);
-  return copy_sign(t / (t + 2.0), x);
+  const Expr a = min(abs(x), 10.0);
+  const Nearest n(a, 2 * log2e, 127);
+  const Expr scale = power_of_two(n.biased);
+  const Expr h = multiply_add(n.real, -ln2 / 2, a);  // One part will do: tanh flattens faster than its error grows.
+  const Expr d = exp_denominator(h, 1);
+  const Expr rise = multiply_add(multiply_add(scale, 0.5, -0.5), d, scale * h);  // (e^(2a) - 1) * d / 2
+  return with_sign_of(rise / (rise + d), x);
 }
 
 Expr sigmoid(const Expr& x) {
-  // With no overflow to reach, one factor of 2^(n + 64) covers the subnormal numbers too.
-  const Expr bounded = max(-abs(x), -132.4);
-  const Nearest n(bounded, log2e, 127 + 64);
-  return sigmoid_from_exp(x, exp_of_remainder(bounded, n.real, 0x1p-64) * power_of_two(n.biased));
+  // Both terms are scaled by 2^-64, so that the quotient reaches the subnormal numbers. At the lower bound the power of
+  // two is infinite, which gives 0 without the processor's slow path for underflow.
+  const Expr bounded = -clamp(x, -133.1, 20.0);
+  const Nearest n(bounded, log2e, 127 - 64);
+  const Expr r = remainder_after(bounded, n.real);
+  const Expr d = exp_denominator(r, 2);
+  const Expr scaled = d * 0x1p-64;
+  return scaled / multiply_add(d + (r + r), power_of_two(n.biased), scaled);
 }
 
 Expr sin(const Expr& x) { return sine_or_cosine(Operation::Sin, x); }
@@ -376,6 +410,11 @@ Expr tanh(const Expr& x) {
   const Expr scale = power_of_two(n.biased);
   const Expr t = multiply_add(exp_of_remainder_minus_one(twice, n.real), scale, scale - 1.0);
   return copy_sign(t / (t + 2.0), x);
+}
+
+Expr sigmoid(const Expr& x) {
+  const Expr decay = exp(-abs(x));  // It cannot overflow.
+  return select(x < 0.0, decay, 1.0) / (decay + 1.0);
 }
 
 }  // namespace float64

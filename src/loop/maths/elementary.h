@@ -6,9 +6,6 @@ namespace ferrule::loop {
 
 Expr any_lane(const Expr& condition);
 
-/// Given `decay` = exp(-|x|), which cannot overflow.
-Expr sigmoid_from_exp(const Expr& x, const Expr& decay);
-
 /// Elementary functions as plain arithmetic. A lane's result does not depend on the number of lanes or on the other
 /// lanes. Each is within 4 units in the last place, subnormal results included, and follows C on NaN, infinities and
 /// signed zeros.
@@ -50,6 +47,7 @@ namespace float64 {
 Expr exp(const Expr& x);
 Expr log(const Expr& x);
 Expr tanh(const Expr& x);
+Expr sigmoid(const Expr& x);
 
 }  // namespace float64
 }  // namespace ferrule::loop

@@ -7,6 +7,7 @@
 #include "loop/fold.h"
 #include "loop/maths/elementary.h"
 #include "loop/maths/narrow_float.h"
+#include "loop/packed.h"
 
 namespace ferrule::loop {
 namespace {
@@ -108,7 +109,7 @@ Expr expand_float64(const Expr& node) {
     case Exp: return float64::exp(x);
     case Log: return float64::log(x);
     case Tanh: return float64::tanh(x);
-    case Sigmoid: return sigmoid_from_exp(x, float64::exp(-abs(x)));
+    case Sigmoid: return float64::sigmoid(x);
     default: return {};
   }
 }
@@ -120,29 +121,62 @@ bool is_slow_division(const Expr& node) {
   return is_division && node.lanes() >= 8 && !uniform_constant(node.operand(1));
 }
 
+bool floors(const Expr& division) { return division.operation() == FloorDiv || division.operation() == FloorMod; }
+bool wants_quotient(const Expr& division) {
+  return division.operation() == FloorDiv || division.operation() == TruncDiv;
+}
+
 /// Float64 gives the quotient of 32-bit integers exactly.
 Expr divide_int32(const Expr& node) {
   const Expr& a = node.operand(0);
   const Expr& b = node.operand(1);
   const Expr real = cast(DType::F64, a) / cast(DType::F64, b);
-  const bool floors = node.operation() == FloorDiv || node.operation() == FloorMod;
   // The cast would saturate where the lowest dividend must wrap.
-  const Expr quotient = select(b == -1, -a, cast(DType::I32, floors ? apply(Floor, {real}) : real));
-  const bool wants_quotient = node.operation() == FloorDiv || node.operation() == TruncDiv;
-  return select(b == 0, 0, wants_quotient ? quotient : a - quotient * b);
+  const Expr quotient = select(b == -1, -a, cast(DType::I32, floors(node) ? apply(Floor, {real}) : real));
+  return select(b == 0, 0, wants_quotient(node) ? quotient : a - quotient * b);
+}
+
+/// For operands within 2^50, whose quotient and remainder float64 gives exactly. Only AVX-512 converts vectors of
+/// int64, so they go through the mantissa of a number whose last place is 1.
+Expr divide_small_int64(const Expr& node) {
+  constexpr double anchor = 0x1.8p52;
+  constexpr auto anchor_bits = std::bit_cast<int64_t>(anchor);
+  const auto to_real = [&](const Expr& x) { return bitcast(DType::F64, x + anchor_bits) - anchor; };
+  const Expr a = to_real(node.operand(0));
+  const Expr b = to_real(node.operand(1));
+  const Expr quotient = apply(floors(node) ? Floor : Trunc, {a / b});
+  const Expr result = wants_quotient(node) ? quotient : multiply_add(-quotient, b, a);
+  return select(node.operand(1) == 0, 0, bitcast(DType::I64, result + anchor) - anchor_bits);
 }
 
 /// Most int64 are small. A vector with a large one is divided in two halves, which at last are short.
 Expr divide_int64(const Expr& node) {
-  const auto is_large = [](const Expr& x) { return x < -INT32_MAX || x > INT32_MAX; };
+  constexpr int64_t limit = int64_t{1} << 50;
+  const Expr is_large = (((node.operand(0) + limit) | (node.operand(1) + limit)) & (-2 * limit)) != 0;
   const int lanes = node.lanes();
   std::vector<Expr> halves;
   for (const int first : {0, lanes / 2}) {
     const std::vector<int> half = consecutive_lanes(first, lanes / 2);
     halves.push_back(apply(node.operation(), {shuffle({node.operand(0)}, half), shuffle({node.operand(1)}, half)}));
   }
-  return if_then_else(any_lane(is_large(node.operand(0)) || is_large(node.operand(1))),
-                      shuffle(std::move(halves), consecutive_lanes(0, lanes)), compute_in(DType::I32, node));
+  return if_then_else(any_lane(is_large), shuffle(std::move(halves), consecutive_lanes(0, lanes)),
+                      divide_small_int64(node));
+}
+
+/// Whether the node puts a vector of int32 into the upper halves of int64, as the keys of an ArgMax are made.
+bool fills_upper_halves(const Expr& node) {
+  const Expr& x = node.operand(0);
+  if (node.operation() != Mul || node.lanes() < 8 || x.operation() != Cast || x.operand(0).dtype() != DType::I32)
+    return false;
+  const std::optional<Scalar> factor = uniform_constant(node.operand(1));
+  return factor && factor->bits() == uint64_t{1} << 32;
+}
+
+/// Interleaving with zeros takes half the instructions of widening and shifting.
+Expr in_upper_halves(const Expr& narrow) {
+  std::vector<int> order;
+  for (int lane = 0; lane < narrow.lanes(); ++lane) order.insert(order.end(), {lane, narrow.lanes() + lane});
+  return repack(DType::I64, shuffle({integer_constant(narrow.type(), 0), narrow}, std::move(order)));
 }
 
 Expr expand_lanewise(const Expr& node) {
@@ -154,6 +188,7 @@ Expr expand_lanewise(const Expr& node) {
   if (is_integer(dtype) && bits_of(dtype) < 8) return compute_in(is_signed(dtype) ? DType::I8 : DType::U8, node);
   if (is_integer(dtype) && node.operation() == Pow) return integer_power(x, node.operand(1));
   if (is_tail_mask(node)) return tail_mask(x.operand(0), node.operand(1).operand(0), x.lanes());
+  if (dtype == DType::I64 && fills_upper_halves(node)) return in_upper_halves(x.operand(0));
   if (dtype == DType::I32 && is_slow_division(node)) return divide_int32(node);
   if (dtype == DType::I64 && is_slow_division(node) && node.lanes() % 2 == 0) return divide_int64(node);
   return {};

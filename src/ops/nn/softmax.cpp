@@ -18,7 +18,8 @@ Value below_largest(Value x, int64_t axis) {
 }  // namespace
 
 Value Softmax::decompose(Value x) const {
-  const Value weights = exp(below_largest(x, axis));
+  // None is positive. Saying so spares the exponential its work for large results.
+  const Value weights = exp(-abs(below_largest(x, axis)));
   return cast(weights * (1 / reduce_sum(weights, {axis})), x.dtype());
 }
 
