@@ -110,6 +110,8 @@ constexpr auto pass_table = [] {
     {"separate-windows",            Primitives, ByDefault,  call<separate_windows>},
     // Its operands are now constants, with no transpose in between. The new biases are folded below.
     {"fold-affine",                 Primitives, ByDefault,  call<fold_affine>},
+    // After the passes that look for convolutions.
+    {"keep-channels-first",         Primitives, ByDefault,  call<keep_channels_first>},
     {"widen-convolutions",          Primitives, ByDefault,  call<widen_convolutions>},
     {"fold-constants",              Primitives, ByDefault,  call<driver::fold_constants>},
     {"merge-common-subexpressions", Primitives, ByDefault,  call<merge_common_subexpressions>},

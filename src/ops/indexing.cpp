@@ -16,7 +16,13 @@ using loop::Expr;
 
 Expr is_valid(const Expr& index, const Dim& size) { return index >= -size && index < size; }
 Expr from_start(const Expr& index, const Dim& size) { return loop::select(index < 0, index + size, index); }
-Expr held_inside(const Expr& index, const Dim& size) { return loop::max(loop::min(index, size - 1), 0); }
+
+/// An index that was widened is held in 32 bits, where a vector takes one instruction for each end.
+Expr held_inside(const Expr& index, const Dim& size) {
+  const bool was_narrow = index.operation() == loop::Operation::Cast && index.operand(0).dtype() == DType::I32;
+  if (!was_narrow || size->bounds.max > INT32_MAX) return loop::max(loop::min(index, size - 1), 0);
+  return loop::cast(DType::I64, loop::max(loop::min(index.operand(0), loop::cast(DType::I32, size - 1)), 0));
+}
 
 void require_indexable(Inference& inference, const TensorType& x, const TensorType& indices, int64_t axis) {
   require_axis(axis, x.rank());
@@ -53,7 +59,10 @@ void CheckIndices::emit(ProcedureWriter& writer, const Stored& result, const Ope
   });
 }
 
-Expr CheckIndices::accepts(const Expr& index) const { return is_valid(index, size); }
+// As an unsigned number, an index that is too low is too high.
+Expr CheckIndices::accepts(const Expr& index) const {
+  return loop::cast(DType::U64, index) + loop::cast(DType::U64, size) < loop::cast(DType::U64, 2 * size);
+}
 Expr CheckIndices::position_of(const Expr& index) const { return from_start(index, size); }
 
 TensorType Gather::infer(Inference& inference, const TensorType& x, const TensorType& indices) const {
@@ -134,7 +143,9 @@ Value check_element_indices(Value indices, const Dim& size) {
   // A negative index has all ones above its sign.
   const Value from_end =
       elementwise(loop::Operation::ShiftRight, {wide, scalar_like(wide, 63)}) & size_value(wide.builder(), size);
-  return wide + from_end + add_node(CheckIndices{size, true}, {wide});
+  const Value position = wide + from_end + add_node(CheckIndices{size, true}, {wide});
+  // This changes no valid position, and lets the reader work on narrow lanes.
+  return size->bounds.max <= INT32_MAX ? cast(cast(position, DType::I32), DType::I64) : position;
 }
 
 Value gather(Value x, Value indices, int64_t axis) {

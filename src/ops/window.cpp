@@ -1,7 +1,10 @@
 #include "ops/window.h"
 
+#include <algorithm>
+
 #include "graph/define_op.h"
 #include "loop/simplify.h"
+#include "ops/index_maps.h"
 #include "ops/products.h"
 
 namespace ferrule::ops {
@@ -20,7 +23,26 @@ void require_fit(Inference& inference, const WindowAxis& axis, const Expr& fits)
                     {axis.span(), axis.before + axis.input + axis.after});
 }
 
+Index with_second_last(Index list) {
+  std::rotate(list.begin() + 1, list.begin() + 2, list.end());
+  return list;
+}
+
+Index with_last_second(Index list) {
+  std::rotate(list.begin() + 1, list.end() - 1, list.end());
+  return list;
+}
+
+Convolve on_channels_last(const ConvolvePlanes& op, const TensorType& weights) {
+  return {op.strides, op.dilations, op.before, op.after, *weights.dim(0).integer()};
+}
+
 }  // namespace
+
+WindowAxis WindowAxis::identity(const Dim& size) {
+  const Shape numbers = simplified({0, 1});
+  return {.input = size, .taps = numbers[1], .before = numbers[0], .after = numbers[0]};
+}
 
 Dim WindowAxis::output() const { return loop::simplify(loop::floor_div(before + input + after - span(), stride) + 1); }
 
@@ -39,6 +61,15 @@ void WindowAxis::require_valid(Inference& inference) const {
   }
   inference.require(taps >= 1, "a window cannot have {} taps", {taps});
   require_fit(inference, *this, output() >= 0);
+}
+
+bool suits_planes(const WindowAxis& down, const WindowAxis& across) {
+  constexpr int64_t most_stride = 4;
+  constexpr int64_t least_columns = 8;
+  const auto fits = [](const WindowAxis& axis, int64_t most_span) {
+    return axis.stride <= most_stride && axis.taps.integer() && loop::simplify(axis.span() <= most_span).is(1);
+  };
+  return fits(down, 64) && fits(across, 256) && loop::estimate(across.output()) >= least_columns;
 }
 
 std::vector<WindowAxis> Convolve::windows(const TensorType& x, const TensorType& weights) const {
@@ -106,6 +137,33 @@ Formula Convolve::lower(const Index& at, const Operand& x, const Operand& weight
   return sum;
 }
 
+std::vector<WindowAxis> ConvolvePlanes::windows(const TensorType& x, const TensorType& weights) const {
+  return on_channels_last(*this, weights).windows({x.dtype, with_second_last(x.shape)}, weights);
+}
+
+TensorType ConvolvePlanes::infer(Inference& inference, const TensorType& x, const TensorType& weights,
+                                 const std::optional<TensorType>& bias) const {
+  if (x.rank() < 3) throw model_error("the input {} has no spatial axis", to_string(x));
+  inference.require_rank(weights, x.rank(), "the weights");
+  if (!weights.dim(0).integer() || !weights.dim(1).is(1)) {
+    throw model_error("the weights {} are not one window for each of a fixed number of channels", to_string(weights));
+  }
+  const TensorType y =
+      on_channels_last(*this, weights).infer(inference, {x.dtype, with_second_last(x.shape)}, weights, bias);
+  return {y.dtype, with_last_second(y.shape)};
+}
+
+Formula ConvolvePlanes::lower(const Index& at, const Operand& x, const Operand& weights,
+                              const std::optional<Operand>& bias) const {
+  const Operand pixels{{x.dtype, with_second_last(x.shape)}, [&](const Index& i) { return x(with_last_second(i)); }};
+  return on_channels_last(*this, weights).lower(with_second_last(at), pixels, weights, bias);
+}
+
+ReduceWindow ReduceWindow::permuted(const Axes& order) const {
+  const auto turned = [&](const auto& list) { return ops::permuted(list, order); };
+  return {combine, turned(window), turned(strides), turned(dilations), turned(before), turned(after)};
+}
+
 std::vector<WindowAxis> ReduceWindow::windows(const TensorType& x) const {
   std::vector<WindowAxis> axes;
   for (size_t i = 0; i < window.size(); ++i) {
@@ -141,8 +199,12 @@ Value convolve(Convolve settings, Value x, Value weights, Value bias) {
   return add_node(std::move(settings), bias ? Values{x, weights, bias} : Values{x, weights});
 }
 
+Value convolve_planes(ConvolvePlanes settings, Value x, Value weights, Value bias) {
+  return add_node(std::move(settings), bias ? Values{x, weights, bias} : Values{x, weights});
+}
+
 Value reduce_window(ReduceWindow settings, Value x) { return add_node(std::move(settings), {x}); }
 
-void add_window_ops(OpTable& table) { add_ops<Convolve, ReduceWindow>(table); }
+void add_window_ops(OpTable& table) { add_ops<Convolve, ConvolvePlanes, ReduceWindow>(table); }
 
 }  // namespace ferrule::ops

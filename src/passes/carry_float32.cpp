@@ -46,7 +46,7 @@ bool is_continuous(const Node& node) {
   if (const auto* sample = node.op.as<GridSample>()) return sample->mode != "nearest";
   return is_any<Gelu, HardSigmoid, HardSwish, Swish, Mish, Softmax, LogSoftmax, BatchNorm, LayerNorm, RmsNorm,
                 GroupNorm, LocalResponseNorm, AveragePool, LpPool, Resize, Reduce, ReduceWindow, Scan, LogScan, Scatter,
-                MatMul, PackedMatMul, Convolve, Attention, SinkAttention>(node);
+                MatMul, PackedMatMul, Convolve, ConvolvePlanes, Attention, SinkAttention>(node);
 }
 
 /// Whether each element of the result is an element of an input, so that float32 gains nothing on rounded inputs.

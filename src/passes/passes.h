@@ -68,6 +68,9 @@ Program update_in_place(const Program& program, const Target& target);
 /// For a CPU, takes a large pooling window one axis at a time.
 Program separate_windows(const Program& program, const Target& target);
 
+/// For a CPU, where pools and depthwise convolutions lie between two transposes: they work on channels first instead.
+Program keep_channels_first(const Program& program, const Target& target);
+
 /// For a CPU, where a convolution has too few features to fill a vector: some of its taps become features.
 Program widen_convolutions(const Program& program, const Target& target);
 

@@ -30,7 +30,7 @@ std::vector<int64_t> FusedRecurrent::products() const {
 }
 
 TensorType FusedRecurrent::infer(Inference& inference, std::span<const TensorType> inputs) const {
-  if (kind != "rnn" && kind != "gru" && kind != "lstm") throw model_error("there is no \"{}\" cell", kind);
+  require_cell_kind(kind);
   if (reversed.empty() || inputs.size() != first_weights + products().size() + reversed.size()) {
     throw model_error("{} inputs do not fit {} directions", inputs.size(), reversed.size());
   }
@@ -110,6 +110,7 @@ void FusedRecurrent::write_steps(loop::Builder& code, const Stored& result, std:
       const Index at{time, sequence, gate * hidden + block.column};
       input.push_back(of_direction([&](size_t i) { return inputs.last(reversed.size())[i](at); }));
     }
+    block.prefetch(input);
     const std::vector<Expr> next = cell.step(input, states);
     const Expr is_inside = time < lengths({sequence});
     std::vector<Assignment> updates;
@@ -149,7 +150,8 @@ void FusedRecurrent::emit(ProcedureWriter& writer, const Stored& result, std::sp
       });
     };
     const loop::Buffer work = code.stack_buffer("work", DType::F32, work_width(hidden));
-    write_steps(code, result, inputs, {at[0], at[1], work, int64_t{0}, column, assign, multiply});
+    write_steps(code, result, inputs,
+                {at[0], at[1], work, int64_t{0}, column, assign, multiply, [](std::span<const Expr>) {}});
   });
 }
 

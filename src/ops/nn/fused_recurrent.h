@@ -43,6 +43,8 @@ struct FusedRecurrent {
     FunctionRef<void(std::span<const Assignment>)> assign;
     /// Multiplies each sequence's `state` by the weights of a product. Both buffers lie in the first row of `work`.
     FunctionRef<void(size_t product, const loop::Buffer& state, const loop::Buffer& gates)> multiply;
+    /// Is told of values that `assign` will read after the next product.
+    FunctionRef<void(std::span<const loop::Expr>)> prefetch;
   };
   int64_t work_width(int64_t hidden) const;
   /// Takes a block through all the steps.

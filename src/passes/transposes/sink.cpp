@@ -41,10 +41,7 @@ Value through_window(const ReduceWindow& op, Value x, const Axes& p) {
   // fill them, and neighbouring windows can.
   const bool is_better_across = x.dim(p.back())->bounds.max <= 4 && op.strides[undo.back()] == 1;
   if (op.window.back() == 1 && op.window[undo.back()] != 1 && !is_better_across) return {};
-  return transpose(reduce_window({op.combine, permuted(op.window, undo), permuted(op.strides, undo),
-                                  permuted(op.dilations, undo), permuted(op.before, undo), permuted(op.after, undo)},
-                                 x),
-                   p);
+  return transpose(reduce_window(op.permuted(undo), x), p);
 }
 
 /// The axes of the indices take the place of the gathered axis, on both sides of the transpose.

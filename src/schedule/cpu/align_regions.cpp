@@ -15,6 +15,8 @@ using ops::AlignRegions;
 
 /// A sample's position and weights are worked out once for this many vectors of channels.
 constexpr int vectors_for_each_sample = 8;
+/// An adaptive grid is bounded by the image. A fixed one with more samples than this along a side may take any time.
+constexpr int64_t most_quick_samples = 16;
 
 /// Covers the channels with lists of vectors.
 void for_each_channel_block(loop::Builder& code, const Dim& channels, int lanes,
@@ -45,6 +47,7 @@ void write_align_regions(KernelWriter& kernel) {
   const Expr channel = loop::index_variable("channel", channels);
   const int64_t side = std::min(op.samples, int64_t{1} << 16);
   const Dim most_taps = side > 0 ? 4 * side * side : loop::max_size;
+  kernel.has_long_tasks = op.samples > most_quick_samples;
 
   const auto add_tap = [&](Accumulators& totals, const AlignRegions::Tap& tap, const std::vector<Lanes>& vectors) {
     const Expr pixel = x({tap.pixel[0], tap.pixel[1], tap.pixel[2], channel});

@@ -22,9 +22,10 @@ void write_elementwise(KernelWriter& kernel) {
 void write_concat(KernelWriter& kernel) {
   const int64_t axis = kernel.stage.root().op.as<ops::Concat>()->axis;
   Index corner(kernel.result.rank(), int64_t{0});
-  for (const Operand& part : kernel.operands(kernel.stage.root())) {
-    fill(kernel, kernel.result, part, corner);
-    corner[axis] = loop::simplify(corner[axis] + part.shape[axis]);
+  const std::vector<Operand> parts = kernel.operands(kernel.stage.root());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (std::ranges::count(kernel.group.parts_in_place, i) == 0) fill(kernel, kernel.result, parts[i], corner);
+    corner[axis] = loop::simplify(corner[axis] + parts[i].shape[axis]);
   }
 }
 

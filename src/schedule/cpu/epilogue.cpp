@@ -13,7 +13,7 @@ Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
       at_(index_variables(shape_)),
       formula_(kernel.formula(*stage.anchor, at_)),
       total_(loop::variable("total", formula_.term.dtype())),
-      destination_(&stage == &kernel.stage ? kernel.result(at_) : total_) {
+      destination_(&stage == &kernel.stage ? kernel.destination(at_) : total_) {
   const Value reduced = stage.anchor->output();
   const bool starts_plain = loop::same(formula_.initial, identity_element(formula_.combine, total_.dtype()));
   const Expr finished =

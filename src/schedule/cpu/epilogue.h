@@ -15,6 +15,7 @@ class Epilogue {
   const Index& at() const { return at_; }
   const Formula& formula() const { return formula_; }
   int64_t cycles() const;
+  int vectors_to_interleave() const { return cpu::vectors_to_interleave(kernel_.lanes(), value_); }
 
   /// As `can_merge_axes`, for two of the variables.
   bool can_merge(const loop::Expr& outer, const loop::Expr& inner, const Dim& inner_extent) const;

@@ -26,6 +26,8 @@ class CpuFusion : public FusionPolicy {
  public:
   explicit CpuFusion(const Target& target) : target_(target) {}
 
+  bool concatenates_in_place() const override { return true; }
+
   std::vector<const Stage*> chain_after(const Stage& first, SoleReader sole_reader) const override {
     if (!chainable_product(&first)) return {};
     const Stage* rows = sole_reader(first, Access::Aligned);

@@ -36,6 +36,7 @@ extern const Generator winograd_generator;
 extern const Generator convolution_generator;
 extern const Generator integer_convolution_generator;
 extern const Generator windows_generator;
+extern const Generator planes_generator;
 extern const Generator reduction_generator;
 extern const Generator rows_generator;
 extern const Generator concat_generator;

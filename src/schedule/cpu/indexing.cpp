@@ -65,7 +65,7 @@ void write_scatter(KernelWriter& kernel) {
   if (has_rows) tasks.back() = loop::simplify(loop::ceil_div(shape.back(), columns_in_task));
   const int64_t columns = has_rows ? std::min(loop::estimate(shape.back()), columns_in_task) : 1;
 
-  spread(kernel, tasks, loop::estimate(shape[scatter.axis]) * columns * 2, [&](const Index& task) {
+  spread(kernel, tasks, steps_to_expect(shape[scatter.axis]) * columns * 2, [&](const Index& task) {
     code.repeat("k", shape[scatter.axis], [&](const Expr& k) {
       Index at = task;
       at[scatter.axis] = k;

@@ -17,6 +17,9 @@ namespace {
 using loop::Expr;
 using ops::FusedRecurrent;
 
+// Two cores read this much for a direction each, even from the last cache, sooner than they share both and meet twice.
+constexpr int64_t bytes_to_pay_for_meeting = 1 << 20;
+
 class RecurrentWriter {
  public:
   explicit RecurrentWriter(KernelWriter& kernel)
@@ -34,14 +37,16 @@ class RecurrentWriter {
   void write() {
     int64_t floats = 0;
     for (const Weights& weights : weights_) floats += loop::estimate(weights.panels.size());
-    if (floats * bytes_of(DType::F32) > kernel_.target.l2_bytes * 3 / 4) {
+    const int64_t most_bytes =
+        std::max(kernel_.target.l2_bytes * 3 / 4, directions_.is(1) ? 0 : bytes_to_pay_for_meeting);
+    if (floats * bytes_of(DType::F32) > most_bytes) {
       const Stored work = kernel_.temporary({DType::F32, {batch_, width_}});
       code_.repeat("direction", directions_,
                    [&](const Expr& direction) { write_block(direction, int64_t{0}, batch_, work.buffer()); });
       return;
     }
     const int64_t rows = weights_[0].tile.rows;
-    const int64_t cycles = loop::estimate(node_.inputs.back().dim(0)) * floats / kernel_.lanes();
+    const int64_t cycles = steps_to_expect(node_.inputs.back().dim(0)) * floats / kernel_.lanes();
     spread(kernel_, {directions_, loop::simplify(loop::ceil_div(batch_, rows))}, cycles, [&](const Index& task) {
       const Expr first = code_.let("first_row", loop::simplify(task[1] * rows));
       const Expr count = batch_->bounds.max <= rows
@@ -93,8 +98,16 @@ class RecurrentWriter {
       if (product == 0) code_.call_service("check_for_stop", {});
       write_product(kernel_, product_of(weights_[product], direction, rows, state, gates));
     };
+    const auto prefetch = [&](std::span<const Expr> values) {
+      // Other threads may be the ones to read them.
+      if (!kernel_.is_on_one_thread) return;
+      code_.grid({rows, loop::ceil_div(hidden_, cache_line_words)}, [&](const Index& at) {
+        for (const Expr& value : values)
+          prefetch_loads(code_, loop::substitute(value, {{row, at[0]}, {column, at[1] * cache_line_words}}), 2);
+      });
+    };
     op_.write_steps(code_, kernel_.result, kernel_.operands(node_),
-                    {direction, first_row, work, row, column, assign, multiply});
+                    {direction, first_row, work, row, column, assign, multiply, prefetch});
   }
 
   Product product_of(const Weights& weights, const Expr& direction, const Dim& rows, const loop::Buffer& state,

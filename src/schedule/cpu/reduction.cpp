@@ -4,9 +4,11 @@
 
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
+#include "ops/reduction.h"
 #include "ops/window.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cpu/products/register_tile.h"
 #include "schedule/cpu/reduction_nest.h"
 #include "schedule/cpu/threads.h"
 
@@ -79,6 +81,10 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
   Shape tasks = nest.extents;
   tasks.back() = loop::simplify(loop::ceil_div(length, width));
 
+  // A short run from each of many rows is more than the processor's own prefetcher follows.
+  constexpr int64_t most_followed_rows = 16;
+  const bool fetches_ahead = kernel.stage.anchor->op.as<ops::Reduce>() != nullptr &&
+                             steps_to_expect(size_of(nest.reduced)) > most_followed_rows;
   const SharedAxes shared(nest, column);
   const Expr term_at_border =
       loop::if_then_else(shared.has_tap, formula.term, identity_element(formula.combine, formula.term.dtype()));
@@ -91,6 +97,11 @@ void write_across(KernelWriter& kernel, const ReductionNest& nest) {
       nest.loop_over(axes, values, [&](const Substitution& point) {
         for (int64_t i = 0; i < count; ++i) sums.add(i, vectorise(term, {values + point, column, vectors[i]}));
         sums.end_step();
+        if (!fetches_ahead || count == 1) return;
+        for (int64_t ahead = width; ahead < 2 * width; ahead += cache_line_words) {
+          const Substitution next{{column, vectors[0].first + ahead}};
+          prefetch_loads(kernel.code, loop::substitute(formula.term, values + point + next), 2);
+        }
       });
       for (int64_t i = 0; i < count; ++i) nest.epilogue.store({values, column, vectors[i]}, sums.total(i));
     };

@@ -22,9 +22,9 @@ ReductionNest::ReductionNest(KernelWriter& kernel)
       skipped_.emplace_back(axis.variable, int64_t{0});
     } else {
       reduced.push_back(axis);
-      cycles *= std::max<int64_t>(loop::estimate(axis.extent()), 1);
     }
   }
+  cycles *= std::max<int64_t>(steps_to_expect(size_of(reduced)), 1);
   merge_result_axes();
   merge_reduced_axes();
 }

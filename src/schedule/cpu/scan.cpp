@@ -1,6 +1,7 @@
 // Running sums and their like, with vectors along whichever axis is contiguous.
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -16,8 +17,61 @@ namespace {
 
 using loop::Expr;
 
-// The lines that a task takes side by side. Their totals stay in the first-level cache.
-constexpr int64_t lines_in_block = 512;
+// The lines that a task takes side by side. Their totals stay in the first-level cache. With fewer, each thread's
+// prefetcher would take the cache lines that its neighbour is writing, and two threads would be slower than one.
+constexpr int64_t lines_in_block = 2048;
+// A total is loaded and stored once for this many steps, whose rows the processor then fetches side by side.
+constexpr int steps_together = 4;
+
+/// The totals of a block of lines, between their steps.
+///
+/// A float32 sum is kept as two floats, since converting each term to float64 and back would take longer than reading
+/// it. A few terms gather in the lesser one, and Knuth's two-sum then moves them to the greater without changing their
+/// sum. So the error does not grow with the length, a term of 0 repeats a sum exactly, and a positive one never lowers
+/// it.
+class LineTotals {
+ public:
+  LineTotals(loop::Builder& code, loop::Operation combine, DType result)
+      : code_(code),
+        combine_(combine),
+        is_paired_(combine == loop::Operation::Add && result == DType::F32),
+        memory_(code.stack_buffer("totals", is_paired_ ? result : ops::Scan::accumulator(result),
+                                  (is_paired_ ? 2 : 1) * lines_in_block)) {}
+
+  void clear(const Lanes& lines) {
+    const Expr identity = loop::splat(identity_element(combine_, memory_.dtype), lines.count);
+    code_.store(memory_, lines.positions(), identity);
+    if (is_paired_) code_.store(memory_, lines.positions(lines_in_block), identity);
+  }
+
+  void load(const Lanes& lines) {
+    running_ = code_.let("running", memory_[lines.positions()]);
+    if (is_paired_) greater_ = code_.let("greater", memory_[lines.positions(lines_in_block)]);
+  }
+  void add(const Expr& terms) {
+    running_ = code_.let("running", loop::apply(combine_, {running_, loop::cast(memory_.dtype, terms)}));
+  }
+  Expr total() const { return is_paired_ ? greater_ + running_ : running_; }
+
+  void store(const Lanes& lines) {
+    if (!is_paired_) return code_.store(memory_, lines.positions(), running_);
+    const Expr sum = code_.let("sum", total());
+    const Expr taken = code_.let("taken", sum - greater_);
+    const Expr lost = code_.let("lost", (greater_ - (sum - taken)) + (running_ - taken));
+    // What an infinite sum has lost is NaN.
+    code_.store(memory_, lines.positions(),
+                loop::select(loop::abs(lost) < std::numeric_limits<double>::infinity(), lost, 0.0));
+    code_.store(memory_, lines.positions(lines_in_block), sum);
+  }
+
+ private:
+  loop::Builder& code_;
+  const loop::Operation combine_;
+  const bool is_paired_;
+  const loop::Buffer memory_;
+  Expr running_;
+  Expr greater_;
+};
 
 class ScanWriter {
  public:
@@ -28,7 +82,7 @@ class ScanWriter {
         shape_(kernel.result.shape),
         at_(index_variables(shape_)),
         identity_(identity_element(scan_.combine, ops::Scan::accumulator(kernel.result.dtype))),
-        term_(loop::cast(identity_.dtype(), kernel.operands(kernel.stage.root())[0](scan_.visited(at_, shape_)))),
+        term_(kernel.operands(kernel.stage.root())[0](scan_.visited(at_, shape_))),
         place_(kernel.result(scan_.visited(at_, shape_))) {}
 
   void write() {
@@ -78,13 +132,13 @@ class ScanWriter {
     const Dim& length = shape_[scan_.axis];
     // In another order a product of floats could overflow where the running one does not.
     const bool keeps_order = scan_.combine == loop::Operation::Mul && is_float(term_.dtype());
-    const int widest = std::min(kernel_.lanes(), kernel_.target.vector_bytes / bytes_of(term_.dtype()));
+    const int widest = std::min(kernel_.lanes(), kernel_.target.vector_bytes / bytes_of(identity_.dtype()));
     const int lanes = keeps_order || !is_contiguous_along(term_, at_[scan_.axis]) ? 1 : lanes_along(length, widest);
     spread(kernel_, {shape_.begin(), shape_.begin() + scan_.axis}, loop::estimate(length) + 8, [&](const Index& line) {
       const Expr total = code_.local("total", loop::splat(identity_, lanes));
       for_each_vector(code_, 0, length, lanes, [&](const Lanes& vector) {
         const Binding binding{bind(line), at_[scan_.axis], vector};
-        const Expr prefix = scan_of_lanes(vectorise(term_, binding));
+        const Expr prefix = scan_of_lanes(loop::cast(identity_.dtype(), vectorise(term_, binding)));
         store(binding, combined(total, scan_.exclusive ? moved_up(prefix) : prefix));
         code_.assign(total, combined(total, loop::shuffle({prefix}, std::vector(lanes, lanes - 1))));
       });
@@ -102,30 +156,35 @@ class ScanWriter {
     }
     const Dim length = std::exchange(tasks[scan_.axis], int64_t{1});
     tasks.back() = loop::simplify(loop::ceil_div(width, lines_in_block));
-    const int lanes = lanes_along(width, kernel_.lanes());
+    // The rows of several steps may share a cache set, so each line of memory is finished in one visit.
+    const int lanes =
+        lanes_along(width, loop::estimate(width) >= 4 * cache_line_words ? cache_line_words : kernel_.lanes());
     const int64_t vectors = std::min(loop::estimate(width), lines_in_block) / lanes + 1;
     // Blocks of one size keep the threads equally busy.
     const Dim block =
         loop::simplify(loop::ceil_div(width, loop::max(tasks.back(), 1) * cache_line_words) * cache_line_words);
 
-    spread(kernel_, tasks, loop::estimate(length) * vectors * 4, [&](const Index& task) {
+    spread(kernel_, tasks, steps_to_expect(length) * vectors * 4, [&](const Index& task) {
       const Expr begin = code_.let("begin", task.back() * block);
       const Expr count = code_.let("count", loop::simplify(loop::clamp(width - begin, 0, block)));
-      const loop::Buffer totals = code_.stack_buffer("totals", term_.dtype(), lines_in_block);
-      code_.range("column", 0, count, lanes, [&](const Expr& first) {
-        code_.store(totals, loop::ramp(first, 1, lanes), loop::splat(identity_, lanes));
-      });
-      code_.repeat("k", length, [&](const Expr& k) {
-        loop::Substitution values = bind(std::span(task).first(last));
-        if (!length.is(1)) values.emplace_back(at_[scan_.axis], k);
+      LineTotals totals(code_, scan_.combine, kernel_.result.dtype);
+      code_.range("column", 0, count, lanes, [&](const Expr& first) { totals.clear({first, lanes}); });
+      const auto take_steps = [&](const Expr& first_step, int steps) {
         for_each_vector(code_, 0, count, lanes, [&](const Lanes& vector) {
-          const Binding binding{values, column, {begin + vector.first, lanes, vector.mask}};
-          const Expr before = code_.let("before", totals[vector.positions()]);
-          const Expr total = code_.let("total", combined(before, vectorise(term_, binding)));
-          code_.store(totals, vector.positions(), total);
-          store(binding, scan_.exclusive ? before : total);
+          totals.load(vector);
+          for (int i = 0; i < steps; ++i) {
+            Binding binding{bind(std::span(task).first(last)), column, {begin + vector.first, lanes, vector.mask}};
+            if (!length.is(1)) binding.others.emplace_back(at_[scan_.axis], first_step + i);
+            const Expr before = totals.total();
+            totals.add(vectorise(term_, binding));
+            store(binding, scan_.exclusive ? before : totals.total());
+          }
+          totals.store(vector);
         });
-      });
+      };
+      const Expr whole_end = loop::simplify(length - length % steps_together);
+      code_.range("k", 0, whole_end, steps_together, [&](const Expr& k) { take_steps(k, steps_together); });
+      code_.range("k", whole_end, length, 1, [&](const Expr& k) { take_steps(k, 1); });
     });
   }
 

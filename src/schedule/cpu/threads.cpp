@@ -50,6 +50,11 @@ void spread(KernelWriter& kernel, const Shape& extents, int64_t cycles, Function
   kernel.is_on_one_thread = false;
 }
 
+int64_t steps_to_expect(const Dim& extent) {
+  constexpr int64_t least_if_unknown = 64;
+  return std::max(loop::estimate(extent), std::min(extent->bounds.max, least_if_unknown));
+}
+
 int64_t cycles_of(const Expr& expr) {
   int64_t half_cycles = 2;
   loop::visit(expr, [&](const Expr& part) {

@@ -17,6 +17,12 @@ using loop::Operation;
 bool is_variable(const Expr& expr) { return expr.defined() && expr.operation() == Operation::Variable; }
 bool is_zero_or_one(const Expr& stride) { return stride->bounds.min >= 0 && stride->bounds.max <= 1; }
 
+bool has_load(const Expr& expr) {
+  bool found = false;
+  loop::visit(expr, [&](const Expr& part) { found |= part.operation() == Operation::Load; });
+  return found;
+}
+
 class Vectoriser {
  public:
   explicit Vectoriser(const Binding& binding) : binding_(binding), lanes_(binding.lanes) {}
@@ -96,12 +102,6 @@ class Vectoriser {
     return buffer.load(loop::ramp(first, *stride, lanes_.count), mask);
   }
 
-  static bool has_load(const Expr& expr) {
-    bool found = false;
-    loop::visit(expr, [&](const Expr& part) { found |= part.operation() == Operation::Load; });
-    return found;
-  }
-
   const Binding& binding_;
   const Lanes& lanes_;
   std::map<std::pair<const loop::ExprNode*, const loop::ExprNode*>, Expr> done_;
@@ -145,6 +145,13 @@ void store_vector(loop::Builder& code, const Expr& destination, const Binding& b
   code.store({destination.operand(0), destination.dtype()}, indices, value, binding.lanes.mask);
 }
 
+void prefetch_loads(loop::Builder& code, const Expr& scalar, int cache_level) {
+  loop::visit(scalar, [&](const Expr& part) {
+    if (part.operation() != Operation::Load || has_load(part.operand(0)) || has_load(part.operand(1))) return;
+    code.prefetch({part.operand(0), part.dtype()}, loop::simplify(part.operand(1)), cache_level);
+  });
+}
+
 bool is_contiguous_along(const Expr& scalar, const Expr& variable) {
   return all_leaves(scalar, [&](const Expr& leaf) {
     if (is_variable(leaf)) return true;
@@ -169,12 +176,16 @@ int lanes_along(const Expr& extent, int widest) {
   return longest < 4 ? 1 : static_cast<int>(std::bit_ceil(static_cast<uint64_t>(longest)));
 }
 
-int interleaved_lanes(const Expr& extent, int widest, const Expr& value) {
+int vectors_to_interleave(int widest, const Expr& value) {
   bool has_chain = false;
   loop::visit(
       value, [&](const Expr& part) { has_chain |= is_transcendental(part.operation()) && part.dtype() == DType::F32; });
-  const bool interleaves = has_chain && widest == 8 && loop::estimate(extent) >= 8 * widest;
-  return lanes_along(extent, widest * (interleaves ? most_interleaved : 1));
+  return has_chain && widest == 8 ? most_interleaved : 1;
+}
+
+int interleaved_lanes(const Expr& extent, int widest, const Expr& value) {
+  const bool is_long = loop::estimate(extent) >= 8 * widest;
+  return lanes_along(extent, widest * (is_long ? vectors_to_interleave(widest, value) : 1));
 }
 
 void for_each_vector(loop::Builder& code, const Expr& begin, const Expr& end, int lanes,

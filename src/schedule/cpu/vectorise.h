@@ -35,6 +35,9 @@ loop::Expr vectorise(const loop::Expr& scalar, const Binding& binding);
 /// Stores to where the scalar load `destination` reads.
 void store_vector(loop::Builder& code, const loop::Expr& destination, const Binding& binding, const loop::Expr& value);
 
+/// Prefetches what `scalar` would load, but for addresses that come from data. They need not be valid.
+void prefetch_loads(loop::Builder& code, const loop::Expr& scalar, int cache_level);
+
 /// Whether no load in `scalar` would have to be gathered lane by lane.
 bool is_contiguous_along(const loop::Expr& scalar, const loop::Expr& variable);
 /// Whether running `inner` past its extent gives the same as advancing `outer`, so that the two can be one loop.
@@ -43,8 +46,10 @@ bool can_merge_axes(const loop::Expr& scalar, const loop::Expr& outer, const loo
 
 /// The lanes to use along an axis: no more than it can fill, and one where masks would cost more than vectors gain.
 int lanes_along(const loop::Expr& extent, int widest);
-/// The lanes for a loop along `extent` that evaluates `value`. An elementary function is one long chain of operations,
-/// and a processor with AVX2 looks too little ahead to overlap several. A wider vector interleaves them.
+/// How many vectors of `value` to compute together. An elementary function is one long chain of operations, and a
+/// processor with AVX2 looks too little ahead to overlap several. A wider vector interleaves them.
+int vectors_to_interleave(int widest, const loop::Expr& value);
+/// The lanes that this gives a loop along `extent`.
 int interleaved_lanes(const loop::Expr& extent, int widest, const loop::Expr& value);
 /// Covers [begin, end) with whole vectors and then, if needed, a masked one.
 void for_each_vector(loop::Builder& code, const loop::Expr& begin, const loop::Expr& end, int lanes,

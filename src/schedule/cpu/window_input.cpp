@@ -8,15 +8,6 @@
 
 namespace ferrule::cpu {
 
-ops::WindowAxis identity_window(const Dim& size) {
-  const Shape numbers = simplified({0, 1});
-  return {.input = size, .taps = numbers[1], .before = numbers[0], .after = numbers[0]};
-}
-
-bool is_identity(const ops::WindowAxis& window) {
-  return window.taps.is(1) && window.stride == 1 && !window.is_padded();
-}
-
 double share_of_taps_inside(std::span<const ops::WindowAxis> windows) {
   double share = 1;
   for (const ops::WindowAxis& window : windows) {

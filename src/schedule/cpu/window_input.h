@@ -6,10 +6,6 @@
 /// What the generators that slide windows share.
 namespace ferrule::cpu {
 
-/// A window that leaves an axis as it is.
-ops::WindowAxis identity_window(const Dim& size);
-bool is_identity(const ops::WindowAxis& window);
-
 /// At the typical sizes, the share of the windows' taps that fall on the input and not on its padding.
 double share_of_taps_inside(std::span<const ops::WindowAxis> windows);
 

@@ -1,20 +1,24 @@
-// Depthwise convolution and pooling: a vector of channels for a few neighbouring windows at a time, which share the
-// weights and much of their input. The addresses of a tile's input pixels go into a small table first, with that of a
-// neutral pixel wherever there is padding, so that one branch-free loop serves the interior and the border alike.
+// Depthwise convolution, pooling and convolution in narrow groups: a vector of channels for a few neighbouring windows
+// at a time. The addresses of a tile's input pixels go into a small table first, with that of a neutral pixel wherever
+// there is padding, so that one branch-free loop serves the interior and the border alike.
 
 #include <algorithm>
-#include <set>
+#include <bit>
 
 #include "base/tensor.h"
 #include "loop/simplify.h"
 #include "ops/index_maps.h"
+#include "ops/nn/common.h"
 #include "ops/window.h"
 #include "schedule/cpu/accumulate.h"
 #include "schedule/cpu/elementwise.h"
 #include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/generators.h"
+#include "schedule/cpu/products/panels.h"
 #include "schedule/cpu/products/words.h"
+#include "schedule/cpu/sliding_tile.h"
 #include "schedule/cpu/threads.h"
+#include "schedule/cpu/unroll_and_jam.h"
 #include "schedule/cpu/window_input.h"
 
 namespace ferrule::cpu {
@@ -23,29 +27,43 @@ namespace {
 using loop::Expr;
 using ops::WindowAxis;
 
-// The sums of a tile, and the weights that are in use at one column of its input, must fit in sixteen registers.
-constexpr int64_t max_tile_width = 8;
 // A row of taps is written out in full, and the table of pixels is on the stack.
 constexpr int64_t max_row_taps = 256;
 constexpr int64_t max_table_pixels = 8192;
 // A pool with more taps than this must slide. One that is nearly global shares no input, and is a plain reduction.
 constexpr int64_t max_still_taps = 256;
-// A block of a long sum may end after this many columns, since each gives a window at most one term.
-constexpr int64_t columns_in_step = 32;
+// With more channels in a group, the register tile has enough steps for each tap to pay for finding its rows.
+constexpr int64_t max_group_channels = 16;
 
-/// One window for each axis but the channels, or none if the node is of another kind or mixes channels.
-std::vector<WindowAxis> windows_of(const Node& node) {
+bool is_depthwise(const ops::Convolve& convolve, Value weights) {
+  return weights.dim(1).is(1) && weights.dim(0).is(convolve.groups);
+}
+
+/// Whether the groups have a few channels, and a vector of features lies within one of them or covers whole ones.
+bool has_narrow_groups(const Node& node, int lanes) {
+  const int64_t groups = node.op.as<ops::Convolve>()->groups;
+  const Tensor& weights = node.inputs[1].constant();
+  if (groups == 1 || !weights || weights.size() == 0 || ops::FactorTypes::of(node)) return false;
+  const int64_t features = weights.shape()[0] / groups;
+  const int64_t channels = weights.shape()[1];
+  const int64_t terms = weights.size() / weights.shape()[0];
+  const bool fits_vectors = features % lanes == 0 || (features == channels && lanes % features == 0);
+  return fits_vectors && channels <= max_group_channels && terms > channels && terms <= longest_float32_sum;
+}
+
+/// One window for each axis but the channels, or none if the node is of another kind or mixes many channels.
+std::vector<WindowAxis> windows_of(const Node& node, int lanes) {
   const Value x = node.inputs[0];
   std::vector<WindowAxis> windows;
   if (const auto* pool = node.op.as<ops::ReduceWindow>(); pool != nullptr && x.rank() >= 2) {
     windows = pool->windows(x.type());
-    if (!is_identity(windows.back())) return {};
+    if (!windows.back().is_identity()) return {};
     windows.pop_back();
   } else if (const auto* convolve = node.op.as<ops::Convolve>()) {
     const Value weights = node.inputs[1];
-    if (!weights.dim(1).is(1) || !weights.dim(0).is(convolve->groups)) return {};
+    if (!is_depthwise(*convolve, weights) && !has_narrow_groups(node, lanes)) return {};
     windows = convolve->windows(x.type(), weights.type());
-    windows.insert(windows.begin(), identity_window(x.dim(0)));
+    windows.insert(windows.begin(), WindowAxis::identity(x.dim(0)));
   }
   return windows;
 }
@@ -56,27 +74,6 @@ DType type_to_read(const Node& node) {
   const bool is_sum = pool == nullptr || pool->combine == loop::Operation::Add;
   const DType source = ops::source_type_of(node.inputs[0]);
   return is_sum && node.output().dtype() == DType::F32 && is_integer(source) ? source : node.output().dtype();
-}
-
-int64_t best_tile_width(const Dim& width) {
-  const int64_t size = width.integer().value_or(0);
-  const auto cost = [&](int64_t tile) { return (size + tile - 1) / tile * (tile + 1); };
-  int64_t best = max_tile_width;
-  for (int64_t tile = max_tile_width - 1; tile >= 1; --tile) best = cost(tile) < cost(best) ? tile : best;
-  return best;
-}
-
-int64_t column_of(const WindowAxis& axis, int64_t window, int64_t tap) {
-  return window * axis.stride + tap * axis.dilation;
-}
-
-/// The columns of the input that a tile of neighbouring windows reads, counted from its first.
-std::vector<int64_t> columns_under(const WindowAxis& axis, int64_t windows) {
-  std::set<int64_t> columns;
-  for (int64_t i = 0; i < windows; ++i) {
-    for (int64_t tap = 0; tap < *axis.taps.integer(); ++tap) columns.insert(column_of(axis, i, tap));
-  }
-  return {columns.begin(), columns.end()};
 }
 
 /// The axis along which neighbouring windows share the most: the last, unless the window is a column.
@@ -92,42 +89,49 @@ class WindowWriter {
       : kernel_(kernel),
         code_(kernel.code),
         node_(*kernel.stage.anchor),
-        outer_(windows_of(node_)),
+        outer_(windows_of(node_, kernel.lanes())),
         axis_(sliding_axis(outer_)),
         sliding_(outer_[axis_]),
         x_(with_channels_last(kernel, narrowed(kernel.operand(node_.inputs[0]), type_to_read(node_)))),
         epilogue_(kernel),
         width_(kernel.result.shape[axis_]),
         channels_(kernel.result.dim(-1)),
-        tile_width_(best_tile_width(width_)),
+        tile_(sliding_),
         dtype_(node_.output().dtype()),
         lanes_(dtype_ == DType::F32 ? kernel.lanes()
                                     : lanes_along(channels_, kernel.target.vector_bytes / bytes_of(dtype_))) {
     // The tile covers the sliding axis, so among the rows of the window that axis has one tap.
-    outer_[axis_] = identity_window(width_);
+    outer_[axis_] = WindowAxis::identity(width_);
     for (const WindowAxis& window : outer_) outer_taps_.push_back(window.taps);
-    columns_ = columns_under(sliding_, tile_width_);
     if (node_.inputs.size() == 1) return;
-    weights_ = taps_then_channels(node_.inputs[1]);
-    const Tensor known = ops::constant_behind(node_.inputs[1]);
+    const Value weights = node_.inputs[1];
+    if (is_depthwise(*node_.op.as<ops::Convolve>(), weights)) {
+      weights_ = taps_then_channels(weights);
+    } else {
+      Axes steps = ops::axes_from(2, weights.rank());
+      steps.push_back(1);
+      panels_.emplace(kernel, weights, PanelRoles{{}, steps, 0},
+                      TileShape{1, 1, lanes_, best_microkernel({}, kernel.target)});
+      group_channels_ = *weights.dim(1).integer();
+    }
+    const Tensor known = ops::constant_behind(weights);
     skips_rows_of_padding_ = known && is_finite(known);
   }
 
   void write() {
     Shape tasks(kernel_.result.shape.begin(), kernel_.result.shape.end() - 1);
-    tasks[axis_] = loop::simplify(loop::ceil_div(width_, tile_width_));
-    const int64_t vectors = tile_width_ * loop::estimate(channels_) / lanes_;
-    const int64_t cycles = loop::estimate(product(outer_taps_)) * row_taps() / 2 + epilogue_.cycles();
+    tasks[axis_] = loop::simplify(loop::ceil_div(width_, tile_.windows()));
+    const int64_t vectors = tile_.windows() * loop::estimate(channels_) / lanes_;
+    const int64_t cycles =
+        loop::estimate(product(outer_taps_)) * tile_.taps() * group_channels_ / 2 + epilogue_.cycles();
     spread(kernel_, tasks, vectors * cycles, [&](Index corner) {
-      corner[axis_] = code_.let("first", corner[axis_] * tile_width_);
+      corner[axis_] = code_.let("first", corner[axis_] * tile_.windows());
       const loop::Buffer pixels = find_pixels(corner);
       for_each_vector(code_, 0, channels_, lanes_, [&](const Lanes& lanes) { write_tile(corner, pixels, lanes); });
     });
   }
 
  private:
-  int64_t row_taps() const { return *sliding_.taps.integer(); }
-
   loop::Buffer taps_then_channels(Value weights) {
     Axes order = all_axes(weights.rank());
     std::ranges::rotate(order, order.begin() + 1);
@@ -153,8 +157,10 @@ class WindowWriter {
 
   loop::Buffer find_pixels(const Index& corner) {
     const Scalar neutral = *identity_element(epilogue_.formula().combine, x_.origin.dtype).constant();
-    const Expr padding = kernel_.weight({Tensor::filled({*channels_.integer()}, neutral)});
-    const int64_t count = std::ssize(columns_);
+    const Expr padding =
+        kernel_.weight({Tensor::filled({*channels_.integer() / group_features() * group_channels_}, neutral)});
+    const std::vector<int64_t>& columns = tile_.positions();
+    const int64_t count = std::ssize(columns);
     const loop::Buffer pixels = code_.stack_buffer("pixels", DType::Handle, *product(outer_taps_).integer() * count);
     const Expr left = code_.let("left", sliding_.source(corner[axis_], 0));
     const Expr& step = x_.strides[axis_];
@@ -170,50 +176,72 @@ class WindowWriter {
       }
       const loop::Buffer row{code_.let("row", x_.origin.advanced(offset).pointer), x_.origin.dtype};
       for (int64_t i = 0; i < count; ++i) {
-        const Expr is_inside = is_row_inside && is_within(left + columns_[i], sliding_.input);
+        const Expr is_inside = is_row_inside && is_within(left + columns[i], sliding_.input);
         code_.store(pixels, number * count + i,
-                    loop::select(is_inside, row.advanced(columns_[i] * step).pointer, padding));
+                    loop::select(is_inside, row.advanced(columns[i] * step).pointer, padding));
       }
     });
     return pixels;
   }
 
+  int64_t group_features() const { return panels_ ? *channels_.integer() / node_.op.as<ops::Convolve>()->groups : 1; }
+
+  /// For each of these features, one channel of its group.
+  Expr input_for(const loop::Buffer& pixel, const Lanes& features, const Expr& channel) const {
+    if (panels_ && group_features() >= lanes_) {
+      return loop::splat(pixel[loop::floor_div(features.first, group_features()) * group_channels_ + channel], lanes_);
+    }
+    const Expr own = pixel.load(features.positions(), features.mask);
+    if (!panels_) return own;
+    const Expr group_start = loop::ramp(loop::integer_constant(DType::I32, 0), 1, lanes_) & -group_channels_;
+    return loop::permute(own, group_start + loop::cast(DType::I32, channel));
+  }
+
   void write_tile(const Index& corner, const loop::Buffer& pixels, const Lanes& lanes) {
-    Accumulators totals(code_, epilogue_.formula().combine, {dtype_, lanes.count}, tile_width_,
-                        product(outer_taps_) * row_taps());
+    // A convolution in groups is held to the bound of a product, which its few terms keep with no blocks.
+    Accumulators totals(code_, epilogue_.formula().combine, {dtype_, lanes.count}, tile_.windows(),
+                        panels_ ? Dim(1) : product(outer_taps_) * tile_.taps());
+    const loop::Buffer panel =
+        panels_ ? panels_->panel({int64_t{0}}, loop::floor_div(lanes.first, lanes_)).items : loop::Buffer();
+    const int64_t columns = std::ssize(tile_.positions());
 
     for_each_row(corner, [&](const Index&, const Expr& number) {
-      // A weight is loaded when the first window needs it, so a long row takes no more registers than a short one.
-      std::vector<Expr> weights(row_taps());
-      const auto weighted = [&](const Expr& value, int64_t tap) {
-        if (!weights_.pointer.defined()) return value;
-        if (!weights[tap].defined()) {
-          const Expr weight = weights_.load(lanes.positions((number * row_taps() + tap) * channels_), lanes.mask);
-          weights[tap] = code_.let("weight", loop::cast(DType::F32, weight));
-        }
-        return value * weights[tap];
-      };
-      // Column by column, so that each input is finished with before the next takes a register.
-      for (int64_t c = 0; c < std::ssize(columns_); ++c) {
-        const loop::Buffer pixel{pixels[loop::simplify(number * std::ssize(columns_) + c)], x_.origin.dtype};
-        const Expr value = code_.let("value", loop::cast(dtype_, pixel.load(lanes.positions(), lanes.mask)));
-        for (int64_t i = 0; i < tile_width_; ++i) {
-          for (int64_t tap = 0; tap < row_taps(); ++tap) {
-            if (column_of(sliding_, i, tap) == columns_[c]) totals.add(i, weighted(value, tap));
-          }
-        }
-        if (row_taps() > columns_in_step && (c + 1) % columns_in_step == 0) totals.end_step(columns_in_step);
-      }
-      totals.end_step(std::min(row_taps(), columns_in_step));
+      code_.repeat("channel", group_channels_, [&](const Expr& channel) {
+        const auto input = [&](int64_t column) {
+          const loop::Buffer pixel{pixels[loop::simplify(number * columns + column)], x_.origin.dtype};
+          return loop::cast(dtype_, input_for(pixel, lanes, channel));
+        };
+        const auto weight = [&](int64_t tap) {
+          const Expr step = (number * tile_.taps() + tap) * group_channels_ + channel;
+          if (panels_) return panel[loop::ramp(loop::simplify(step * lanes_), 1, lanes_)];
+          if (!weights_.pointer.defined()) return Expr();
+          return loop::cast(DType::F32, weights_.load(lanes.positions(step * channels_), lanes.mask));
+        };
+        tile_.add_taps(code_, totals, input, weight);
+      });
     });
+    store_tile(corner, lanes, totals);
+  }
 
-    const bool is_whole = loop::simplify(width_ % tile_width_).is(0);
-    for (int64_t i = 0; i < tile_width_; ++i) {
+  void store_tile(const Index& corner, const Lanes& lanes, const Accumulators& totals) {
+    const auto store = [&](const Expr& window, const Expr& total) {
       Index pixel = corner;
-      pixel[axis_] = corner[axis_] + i;
-      code_.when(is_whole || i == 0 ? Expr(true) : pixel[axis_] < width_,
-                 [&] { epilogue_.store_at(pixel, lanes, totals.total(i)); });
+      pixel[axis_] = corner[axis_] + window;
+      epilogue_.store_at(pixel, lanes, total);
+    };
+    const int64_t windows = tile_.windows();
+    const bool is_whole = loop::simplify(width_ % windows).is(0);
+    const int factor = std::min<int>(epilogue_.vectors_to_interleave(), std::bit_floor<uint64_t>(windows));
+    if (factor == 1 || lanes.count == 1) {
+      for (int64_t i = 0; i < windows; ++i)
+        code_.when(is_whole || i == 0 ? Expr(true) : corner[axis_] + i < width_, [&] { store(i, totals.total(i)); });
+      return;
     }
+    const loop::Buffer finished = code_.stack_buffer("finished", dtype_, windows * lanes.count);
+    const auto place_of = [&](const Expr& window) { return loop::ramp(window * lanes.count, 1, lanes.count); };
+    for (int64_t i = 0; i < windows; ++i) code_.store(finished, place_of(i), totals.total(i));
+    unroll_and_jam(code_, is_whole ? Expr(windows) : loop::min(width_ - corner[axis_], windows), factor,
+                   [&](const Expr& window) { store(window, finished[place_of(window)]); });
   }
 
   KernelWriter& kernel_;
@@ -226,12 +254,13 @@ class WindowWriter {
   const Epilogue epilogue_;
   const Dim width_;
   const Dim channels_;
-  const int64_t tile_width_;
+  const SlidingTile tile_;
   const DType dtype_;
   const int lanes_;
   Shape outer_taps_;
-  std::vector<int64_t> columns_;
-  loop::Buffer weights_;
+  loop::Buffer weights_;          // Of a depthwise convolution: [taps..., channels].
+  std::optional<Panels> panels_;  // Of one in groups: [taps..., channels of a group] for each vector of features.
+  int64_t group_channels_ = 1;
   bool skips_rows_of_padding_ = true;  // Unless a weight may not be finite, which makes NaN of a zero.
 };
 
@@ -241,7 +270,7 @@ bool accepts_windows(const KernelWriter& kernel) {
   const DType dtype = node->output().dtype();
   const bool pools_bytes = (dtype == DType::U8 || dtype == DType::I8) && node->op.as<ops::ReduceWindow>() != nullptr;
   if (dtype != DType::F32 && !pools_bytes) return false;
-  const std::vector<WindowAxis> windows = windows_of(*node);
+  const std::vector<WindowAxis> windows = windows_of(*node, kernel.lanes());
   Shape taps;
   for (const WindowAxis& window : windows) taps.push_back(window.taps);
   if (windows.empty() || !fixed_sizes(taps) || node->output().dim(-1).integer().value_or(0) <= 1) return false;
@@ -251,9 +280,9 @@ bool accepts_windows(const KernelWriter& kernel) {
   const int64_t row_taps = *sliding.taps.integer();
   if (row_taps > max_row_taps || all_taps > max_table_pixels) return false;
   const bool slides = sliding.stride < row_taps && loop::estimate(sliding.output()) > 1;
-  const bool is_small = all_taps <= max_still_taps && row_taps <= columns_in_step;
+  const bool is_small = all_taps <= max_still_taps && row_taps <= SlidingTile::positions_in_step;
   if (!slides && !is_small && node->op.as<ops::ReduceWindow>() != nullptr) return false;
-  return all_taps / row_taps * std::ssize(columns_under(sliding, max_tile_width)) <= max_table_pixels;
+  return all_taps / row_taps * std::ssize(SlidingTile(sliding).positions()) <= max_table_pixels;
 }
 
 }  // namespace

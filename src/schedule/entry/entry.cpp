@@ -150,7 +150,8 @@ void EntryWriter::write_group(const Group& group) {
     if (group.kind() == StageKind::Structural) return write_structural(root);
     if (root.output().constant()) return;
     if (group.kind() == StageKind::View) return storage_.share(root.output(), root.inputs.front());
-    call_kernel(group);
+    const bool is_written = !group.parts_in_place.empty() && group.parts_in_place.size() == root.inputs.size();
+    if (!is_written) call_kernel(group);
   } catch (const Error& error) {
     throw root.origin.empty() ? error : error.at(program_.info().describe(root.origin));
   }
@@ -165,8 +166,10 @@ void EntryWriter::call_kernel(const Group& group) {
   if (has_gpu(target_) && side == Side::Host) kernel.step.kind += " on host";
   enter_step(std::move(kernel.step));
 
-  const Value result = group.root().output();
-  storage_.reserve(storage_.place(result, side), result.type());
+  // A concatenation gets its room when the first of its parts is written.
+  const Value result = group.part ? group.part->whole : group.root().output();
+  const bool has_room = (group.part || !group.parts_in_place.empty()) && storage_.is_made(result);
+  if (!has_room) storage_.reserve(storage_.place(result, side), result.type());
   std::vector<Expr> arguments = {storage_.address(result, side)};
   for (const Value input : kernel.inputs) arguments.push_back(storage_.address(input, side));
   for (Weight& weight : kernel.weights) {

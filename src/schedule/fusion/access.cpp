@@ -43,15 +43,17 @@ Access access_to(Value input, const Node& reader, Access access) {
     if (same(input.shape(), shape)) return access;
     return access == Access::Aligned && has_one_per_row(input.shape(), shape) ? Access::PerRow : Access::Repeated;
   }
-  const bool reads_each_once = is_any<ops::Reshape, ops::Transpose, ops::Slice, ops::Concat, ops::Reduce>(reader) ||
-                               (is_any<ops::Pad>(reader) && input == reader.inputs[0]) ||
-                               (is_any<ops::GatherElements>(reader) && input != reader.inputs[0]);
+  const bool reads_each_once =
+      is_any<ops::Reshape, ops::Transpose, ops::Slice, ops::Concat, ops::Reduce, ops::Scatter>(reader) ||
+      (is_any<ops::Pad>(reader) && input == reader.inputs[0]) ||
+      (is_any<ops::GatherElements>(reader) && input != reader.inputs[0]);
   return reads_each_once && access != Access::PerRow ? Access::Once : Access::Repeated;
 }
 
 bool is_lanewise(const Node& node) { return is_any<ops::Elementwise, ops::Cast, ops::Bitcast, ops::Identity>(node); }
 bool is_reduction(const Node& node) {
-  return is_any<ops::Reduce, ops::ReduceWindow, ops::MatMul, ops::PackedMatMul, ops::Convolve>(node);
+  return is_any<ops::Reduce, ops::ReduceWindow, ops::MatMul, ops::PackedMatMul, ops::Convolve, ops::ConvolvePlanes>(
+      node);
 }
 
 bool reduces_last_axis(const Node& node) {

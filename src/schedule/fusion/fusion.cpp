@@ -7,6 +7,7 @@
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
+#include "ops/indexing.h"
 #include "ops/matmul.h"
 #include "ops/reduction.h"
 #include "ops/require.h"
@@ -45,6 +46,37 @@ bool centres_a_shared_value(const Node& node) {
   return difference && difference[0].uses() > 1 && made_by<ops::Broadcast>(difference[1]) != nullptr;
 }
 
+/// Whether the node is a concatenation whose layout is known, and certain to hold, as soon as any part's shape is.
+bool has_fixed_parts(const Node& node) {
+  const auto* concat = node.op.as<ops::Concat>();
+  if (concat == nullptr || !node.requirements.empty()) return false;
+  return std::ranges::all_of(node.inputs, [&](Value part) {
+    Shape shape = part.shape();
+    shape[concat->axis] = node.output().dim(concat->axis);
+    return part.dim(concat->axis).integer() && same(shape, node.output().shape());
+  });
+}
+
+/// Has each convolution that only a concatenation reads write its result there.
+void place_parts(std::vector<Group>& groups) {
+  std::unordered_map<int, Group*> convolutions;
+  for (Group& group : groups) {
+    const Node& root = group.root();
+    const Node* anchor = group.stages.back().anchor;
+    if (anchor != nullptr && is_any<ops::Convolve>(*anchor)) convolutions[root.output().id()] = &group;
+    if (!has_fixed_parts(root)) continue;
+    Part part{root.output(), root.op.as<ops::Concat>()->axis, 0};
+    for (size_t i = 0; i < root.inputs.size(); ++i) {
+      const Value input = root.inputs[i];
+      if (const auto producer = convolutions.find(input.id()); producer != convolutions.end() && input.uses() == 1) {
+        producer->second->part = part;
+        group.parts_in_place.push_back(i);
+      }
+      part.start += *input.dim(part.axis).integer();
+    }
+  }
+}
+
 /// Finds the lanewise work that finishes a reduction's result. It is best fused with that reduction, which would not
 /// happen if it had already joined a reader that rearranges it.
 class Epilogues {
@@ -69,7 +101,8 @@ class Epilogues {
       const Node& producer = *input.producer();
       if (follows_rows(producer) && input.uses() == 1 && !is_mask) of_rows_.insert(&node);
       if (!is_lanewise(node)) continue;
-      if (is_any<ops::Convolve>(producer) || follows_convolution(producer)) of_convolutions_.insert(&node);
+      if (is_any<ops::Convolve, ops::ConvolvePlanes>(producer) || follows_convolution(producer))
+        of_convolutions_.insert(&node);
       const bool is_integer_sum = is_any<ops::MatMul>(producer) && input.dtype() == DType::I32;
       if (is_integer_sum || (follows_integer_matmul(producer) && input.uses() == 1)) of_integer_matmuls_.insert(&node);
     }
@@ -89,7 +122,9 @@ class Fuser {
     for (const Value result : region_.results) readers_[result.id()].need_memory = true;
     for (auto node = region_.nodes.rbegin(); node != region_.nodes.rend(); ++node) place(**node);
     for (Stage& stage : stages_) std::ranges::reverse(stage.nodes);
-    return link_stages();
+    std::vector<Group> groups = link_stages();
+    if (options_.optimise && options_.fuse && policy_.concatenates_in_place()) place_parts(groups);
+    return groups;
   }
 
  private:
@@ -107,7 +142,8 @@ class Fuser {
     if (kind == StageKind::Structural || kind == StageKind::View || !options_.optimise || !options_.fuse) {
       keep_inputs_in_memory(node);
     } else {
-      record_inputs(node, {stages_.size() - 1, kind == StageKind::Procedure ? Access::Repeated : Access::Aligned});
+      const bool may_repeat = kind == StageKind::Procedure && !is_any<ops::Scatter>(node);
+      record_inputs(node, {stages_.size() - 1, may_repeat ? Access::Repeated : Access::Aligned});
     }
   }
 
@@ -142,8 +178,10 @@ class Fuser {
   }
 
   bool belongs_with_its_reduction(const Node& node, const Node& reader) const {
+    const bool is_stored_first =
+        is_any<ops::Transpose>(reader) || (policy_.concatenates_in_place() && has_fixed_parts(reader));
     return (epilogues_.follows_rows(node) && !node.output().dim(-1).is(1)) || epilogues_.follows_integer_matmul(node) ||
-           (epilogues_.follows_convolution(node) && is_any<ops::Transpose>(reader));
+           (epilogues_.follows_convolution(node) && is_stored_first);
   }
 
   /// Whether a `reduce` is one of several readers, each of which reads an element once.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/program.h"
@@ -26,11 +27,22 @@ struct Stage {
   const Node& root() const { return *nodes.back(); }
 };
 
+/// Where a value lies within the result of a concatenation.
+struct Part {
+  Value whole;
+  int64_t axis;
+  int64_t start;
+};
+
 /// Stages that run as one step. Each but the last is read only by the next, and a chain of several passes a few rows
 /// at a time along, so only the last one's result reaches memory.
 struct Group {
   std::vector<Stage> stages;
   std::vector<const Node*> nodes;  ///< Those of all the stages, in program order.
+  /// If the result is written straight into the concatenation that alone reads it.
+  std::optional<Part> part;
+  /// If the root is a concatenation, the positions of the inputs that are written so, and need no copy.
+  std::vector<size_t> parts_in_place;
 
   explicit Group(std::vector<Stage> chain);
   StageKind kind() const { return stages.back().kind; }

@@ -17,6 +17,8 @@ class FusionPolicy {
   /// Whether a node with one reader is better computed there, even if that repeats its work.
   virtual bool is_worth_repeating(const Node& /*node*/) const { return false; }
   virtual bool must_stay_out_of(const Node& /*node*/, const Stage& /*stage*/) const { return false; }
+  /// Whether a convolution can write its result as part of a larger tensor.
+  virtual bool concatenates_in_place() const { return false; }
   /// The stages that should run as a chain with `first`, in order after it.
   virtual std::vector<const Stage*> chain_after(const Stage& /*first*/, SoleReader /*sole_reader*/) const { return {}; }
 };

@@ -3,6 +3,7 @@
 #include "graph/plain_loops.h"
 #include "loop/simplify.h"
 #include "ops/nn/fused_attention.h"
+#include "ops/nn/fused_recurrent.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/kernel/kernel_writer.h"
@@ -34,7 +35,8 @@ Kernel generate_for(Side side, const Group& group, const Target& target, const S
   if (side == Side::Device && cuda::obstacle_in(kernel.function))
     return generate_for(Side::Host, group, target, options);
   if (side == Side::Device && group.kind() != StageKind::Procedure) cuda::prefetch_weights(kernel);
-  if (side == Side::Host && !has_parallel_loop(kernel.function.body)) add_stop_checks(kernel.function);
+  if (side == Side::Host && (writer.has_long_tasks || !has_parallel_loop(kernel.function.body)))
+    add_stop_checks(kernel.function);
   kernel.side = side;
   return kernel;
 }
@@ -53,6 +55,10 @@ int64_t count_flops(KernelWriter kernel) {
     const Value values = root.inputs[2];
     const Dim rows = product(std::span(root.inputs[0].shape()).first(3));
     return 2 * loop::estimate(rows * values.dim(2) * (root.inputs[0].dim(3) + values.dim(3)));
+  }
+  if (const auto* layer = group.root().op.as<ops::FusedRecurrent>()) {
+    const Value gates = group.root().inputs.back();
+    return 2 * std::ssize(layer->reversed) * loop::estimate(product(gates.shape()) * kernel.result.dim(-1));
   }
   if (kernel.stage.anchor == nullptr) return loop::estimate(product(kernel.result.shape)) * std::ssize(group.nodes);
   int64_t flops = 0;

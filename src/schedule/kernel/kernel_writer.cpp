@@ -45,6 +45,15 @@ KernelWriter::KernelWriter(const Group& group, const Target& target, const Sched
       result{group.root().output().type(), loop::variable("result", DType::Handle)},
       lanes_(lanes_for(group, target)) {}
 
+Expr KernelWriter::destination(Index at) const {
+  if (!group.part) return result(at);
+  const auto& [whole, axis, start] = *group.part;
+  Stored larger = result;
+  larger.shape[axis] = whole.dim(axis);
+  at[axis] = at[axis] + start;
+  return larger(at);
+}
+
 Operand KernelWriter::operand(Value value) {
   return {value.type(), [this, value](const Index& at) { return element(value, at); }};
 }

@@ -25,7 +25,11 @@ class KernelWriter {
   const Stored result;
   /// Whether `code` is inside a parallel loop.
   bool is_on_one_thread = false;
+  /// Whether one iteration of a parallel loop may run so long that it must look for itself whether to stop.
+  bool has_long_tasks = false;
 
+  /// A load from where an element of the result goes. Unlike `result`, it allows for a group that is a `part`.
+  loop::Expr destination(Index at) const;
   Operand operand(Value value);
   std::vector<Operand> operands(const Node& node);
   Formula formula(const Node& node, const Index& at) { return node.op.lower(at, operands(node)); }

@@ -60,6 +60,7 @@ class Storage {
   /// A constant becomes a weight when its address is first asked for. A value that lies on the other side is copied,
   /// once. The address serves only the step that is being written.
   loop::Expr address(Value value, Side side);
+  bool is_made(Value value) const { return locations_[value.id()].address.defined(); }
   std::optional<Place> place_of(Value value) const { return locations_[value.id()].place; }
 
   int64_t planned_bytes() const { return plans_[0].typical_bytes() + plans_[1].typical_bytes(); }

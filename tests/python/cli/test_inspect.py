@@ -110,3 +110,12 @@ def test_code_for_another_cpu_is_described_and_not_run():
     data = page_data("model.onnx", "--target", "x86-64-v3" if "aarch64" in platform.machine() else "cortex-a76")
     assert "cannot run" in data["not_timed"]
     assert [box["ms"] for box in data["boxes"]] == [None, None]
+
+
+def test_the_work_of_a_recurrent_layer_is_that_of_its_products():
+    Path("layer.py").write_text("""def main(x: f32[5, 3, 32], w: f32[32, 8], b: f32[32], s: f32[3, 8]):
+    h, c, y = recurrent(x, w, b, s, s, x, w, b, s, s, kind="lstm", reversed=[0, 1])
+    return y
+""")
+    [layer] = [kernel for kernel in cli_json("inspect", "layer.py")["kernels"] if kernel["kind"] == "recurrent"]
+    assert layer["flops"] == 2 * 2 * 5 * 3 * 32 * 8

@@ -1,7 +1,8 @@
 """Which nodes share a kernel."""
 
+import numpy as np
 import pytest
-from kernel_check import check, kinds_of, program
+from kernel_check import check, constant, kinds_of, program
 
 import ferrule
 
@@ -54,3 +55,38 @@ def test_shared_values_are_computed_once():
     """Written out as a tree, the result has 2^30 leaves."""
     lines = [f"t{i + 1} = mul(tanh(t{i}), t{i})" for i in range(30)]
     check("t0: f32[n]", "\n".join([*lines, "t30"]), "elementwise", n=[9])
+
+
+def branches():
+    same_size = "[1, 1], [1, 1], [1, 1], [1, 1]"
+    return f"""a = max(convolve(x, {constant(13, 32, 1, 1)}, [1, 1], [1, 1], [0, 0], [0, 0]), f32(0))
+        b = sigmoid(convolve(x, {constant(32, 32, 3, 3)}, {same_size}))
+        c = convolve(x, {constant(32, 1, 3, 3)}, {same_size}, 32)
+        """
+
+
+@pytest.mark.parametrize(
+    ("ending", "more"),
+    [
+        ("concat(a, b, c, axis=3)", ""),
+        ("concat(c, exp(x), b, a, axis=3)", "concat"),
+        ("concat(a, b, b, c, axis=3)", "concat"),
+        ('return {"y": concat(a, b, c, axis=3), "z": b}', "concat"),
+        ("reduce(concat(concat(a, b, axis=3), c, axis=3), max, [1])", "concat reduction"),
+    ],
+)
+def test_convolutions_write_straight_into_their_concatenation(ending, more):
+    sizes = {"n": [1, 0, 2], "h": [1, 3, 13], "w": [1, 5, 11]}
+    check("x: f32[n, h, w, 32]", branches() + ending, f"convolution winograd windows {more}", tolerance=1e-4, **sizes)
+
+
+def test_a_concatenation_in_place_along_a_spatial_axis():
+    layers = [f"convolve(x, {constant(9, 4, taps)}, [1], [1], [0], [0])" for taps in (1, 3)]
+    check("x: f32[n, 10, 4]", f"concat({', '.join(layers)}, axis=1)", "convolution convolution", n=[0, 1, 5])
+
+
+def test_a_concatenation_checks_its_sizes_before_anything_is_written_into_it():
+    layers = [f"convolve({x}, {constant(9, 4, 1)}, [1], [1], [0], [0])" for x in "xz"]
+    model = ferrule.load(program("x: f32[1, s, 4], z: f32[1, t, 4]", f"concat({', '.join(layers)}, axis=2)"))
+    with pytest.raises(ferrule.InputError):
+        model.run({"x": np.ones((1, 2, 4), np.float32), "z": np.ones((1, 90_000, 4), np.float32)})

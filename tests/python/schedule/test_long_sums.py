@@ -78,7 +78,7 @@ def test_the_global_pool_of_a_blank_page():
     np.testing.assert_allclose(y, np.float32(0.7), 1e-5)
 
 
-@pytest.mark.parametrize(("taps", "kind"), [((16, 16), "windows"), ((128, 2), "windows"), ((90, 90), "reduction")])
+@pytest.mark.parametrize(("taps", "kind"), [((16, 16), "windows"), ((128, 2), "windows"), ((91, 91), "reduction")])
 @pytest.mark.parametrize("op", ["AveragePool", "Conv"])
 def test_a_window_keeps_small_terms_that_follow_a_large_one(op, taps, kind):
     x = flat(1, 16, *taps, level=0.99 * 2.0**-24)

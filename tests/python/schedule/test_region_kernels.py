@@ -66,3 +66,11 @@ def test_a_long_sum_does_not_drift():
     x = np.full((1, 1, 900, 900), 0.1, np.float32)
     source = one_node.one_node("RoiAlign", [Fed(*x.shape), floats([[0, 0, 900, 900]]), np.array([0])], opset=16)
     np.testing.assert_allclose(ferrule.load(source).run({"x0": x})["y"], 0.1, rtol=1e-5)
+
+
+def test_a_timeout_stops_a_huge_fixed_grid():
+    inputs = [Fed(1, 2, 8, 8), Fed("r", 4), Fed("r", dtype=np.int64)]
+    model = ferrule.load(one_node.one_node("RoiAlign", inputs, opset=16, sampling_ratio=10**6), threads=2)
+    feed = {"x0": np.ones((1, 2, 8, 8), np.float32), "x1": floats([[1, 1, 3, 3]] * 50), "x2": np.zeros(50, np.int64)}
+    with pytest.raises(ferrule.Cancelled):
+        model.run(feed, timeout=0.05)

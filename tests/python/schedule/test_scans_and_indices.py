@@ -33,6 +33,21 @@ def test_scan_of_a_view(view, axis):
     check("x: f32[a, b, c]", f"scan({view}, add, {axis})", "scan", **BOX)
 
 
+def test_a_running_sum_down_columns_neither_drifts_nor_falls():
+    random = np.random.default_rng(0)
+    x = (random.random((50_001, 19)) ** 8 * random.integers(0, 2, (50_001, 19))).astype(np.float32)
+    x[:, 0], x[:, 1], x[0, 1] = 0.1, 1, 2**24
+    y = ferrule.load(program("x: f32[n, 19]", "scan(x, add, 0)")).run({"x": x})["y"]
+    np.testing.assert_allclose(y, np.cumsum(x, 0, np.float64), rtol=3e-7)
+    rises = np.diff(y, axis=0)
+    assert (rises >= 0).all()
+    assert not rises[x[1:] == 0].any()
+
+
+def test_a_running_sum_down_columns_keeps_nan_and_infinity():
+    check("x: f32[n, c]", "scan(x, add, 0)", "scan", make=with_specials, n=[3, 30, 9], c=[1, 5, 4200])
+
+
 def test_a_running_sum_never_falls_and_repeats_at_a_zero():
     x = np.maximum(sample([5000], np.dtype("f8")), 0) ** 20
     steps = np.diff(ferrule.load(program("x: f64[n]", "scan(x, add, 0)")).run({"x": x})["y"])

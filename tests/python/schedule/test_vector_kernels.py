@@ -225,7 +225,8 @@ def pool(x, combine, window, channels_last=True):
 def test_pool(window, channels_last):
     space = ", ".join("dhw"[-len(window[0]) :])
     parameters = f"x: f32[n, {space}, 19]" if channels_last else f"x: f32[n, 3, {space}]"
-    check(parameters, pool("x", "max", window, channels_last), "windows" if channels_last else "reduction", **SPACES)
+    kind = "windows" if channels_last else "planes" if len(window[0]) < 3 else "reduction"
+    check(parameters, pool("x", "max", window, channels_last), kind, **SPACES)
 
 
 @pytest.mark.parametrize(("taps", "stride", "dilation"), [([21, 21], 1, 1), ([1, 129], 1, 1), ([17, 35], 2, 3)])
@@ -245,7 +246,8 @@ WIDE = {"h": [1, 9, 12, 3], "w": [1, 70, 200, 333]}
     ids=str,
 )
 def test_pool_along_the_last_axis(window, dtype, combine):
-    check(f"x: {dtype}[1, 2, h, w]", pool("x", combine, window, channels_last=False), "reduction", **WIDE)
+    kind = "planes" if dtype == "f32" else "reduction"
+    check(f"x: {dtype}[1, 2, h, w]", pool("x", combine, window, channels_last=False), kind, **WIDE)
 
 
 @pytest.mark.parametrize("combine", ["max", "add"])
@@ -255,12 +257,13 @@ def test_a_window_far_wider_than_its_input_costs_only_the_input(before, combine)
     check("x: f32[1, 2, h, w]", pool("x", combine, window, channels_last=False), "reduction", **WIDE)
 
 
-@pytest.mark.parametrize(("channels", "kinds"), [(1, "reduction"), (3, "reduction"), (19, "windows")])
+@pytest.mark.parametrize("channels", [1, 3, 19])
 @pytest.mark.parametrize("combine", ["max", "add"])
-def test_a_large_pool_takes_one_axis_at_a_time(combine, channels, kinds):
+def test_a_large_pool_takes_one_axis_at_a_time(combine, channels):
     body = pool("transpose(x, [0, 2, 3, 1])", combine, ([9, 11], [1, 1], [1, 1], [4, 5], [4, 5]))
-    kinds = f"{kinds} {kinds}" + (" elementwise" if channels == 19 else "")
-    check(f"x: f32[1, {channels}, h, w]", f"transpose({body}, [0, 3, 1, 2])", kinds, make=with_specials, **WIDE)
+    check(
+        f"x: f32[1, {channels}, h, w]", f"transpose({body}, [0, 3, 1, 2])", "planes planes", make=with_specials, **WIDE
+    )
 
 
 def test_pool_of_any_channels():
@@ -333,6 +336,24 @@ def test_integer_division_at_the_ends_of_the_range(operation, dtype):
         return values
 
     check(f"a: {dtype}[n], b: {dtype}[n]", f"{operation}(a, b)", "elementwise", make=make, n=[3, 5000])
+
+
+@pytest.mark.parametrize("operation", ["floor_div", "floor_mod", "trunc_div", "trunc_mod"])
+@pytest.mark.parametrize("bits", [49, 50, 54])
+def test_int64_division_where_float64_runs_out(operation, bits):
+    random = np.random.default_rng(0)
+
+    def make(shape, _):
+        powers = 2 ** random.choice([0, 1, 25, bits - 1, bits], shape)
+        return (powers - random.integers(0, 3, shape)) * random.choice([-1, 1], shape)
+
+    check("a: i64[n], b: i64[n]", f"{operation}(a, b)", "elementwise", make=make, n=[20_000])
+
+
+def test_the_exponential_of_minus_a_magnitude_has_the_bits_of_any_other():
+    x = np.concatenate([np.linspace(0, 140, 100_001), [np.inf, np.nan]]).astype(np.float32)
+    short, usual = (ferrule.load(program("x: f32[n]", body)) for body in ("exp(neg(abs(x)))", "exp(x)"))
+    np.testing.assert_array_equal(short.run({"x": x})["y"], usual.run({"x": -x})["y"])
 
 
 @pytest.mark.parametrize("step", [-1, 2, 3, 5, 8])

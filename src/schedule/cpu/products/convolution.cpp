@@ -22,6 +22,7 @@ using ops::WindowAxis;
 
 // With fewer channels than this, finding the addresses for a tap takes longer than its arithmetic.
 constexpr int64_t few_channels = 16;
+constexpr int64_t wide_dilation = 6;
 
 MicrokernelPtr convolution_microkernel(const KernelWriter& kernel) {
   return best_microkernel(Factors::of(*kernel.stage.anchor, 1), kernel.target);
@@ -93,8 +94,13 @@ class ConvolutionWriter {
                     .columns = loop::simplify(loop::floor_div(weights_.dim(0), groups_)),
                     .batch_is_within_rows = true,
                     .bytes_per_row = channels_ * bytes_of(microkernel_->word()),
-                    .store_cycles = epilogue.cycles()};
+                    .store_cycles = epilogue.cycles(),
+                    .stores_to_interleave = epilogue.vectors_to_interleave()};
     for (const WindowAxis& window : windows_) product.bytes_per_row *= std::min(window.stride, *window.taps.integer());
+    // The lines of the input under a widely dilated window are too far apart for a block of rows to read one twice.
+    for (const WindowAxis& window : std::span(windows_).first(windows_.size() - 1)) {
+      if (window.dilation >= wide_dilation && window.stride == 1) product.bytes_per_row *= *window.taps.integer();
+    }
     product.depth = loop::simplify(channels_ * ferrule::product(std::span(weights_.shape()).subspan(2)));
     product.tile = TileShape::best_for(kernel_.target, product.rows, product.depth, product.columns, microkernel_);
     // Listed pixels are rare, so they get the smallest tile that keeps a core busy, which is the quickest to compile.
@@ -147,7 +153,7 @@ class ConvolutionWriter {
 
   std::vector<Corner> locate(const Expr& group, std::span<const Expr> rows) const {
     const Shape extents = sizes_of(kernel_.result.shape, row_axes_);
-    const bool is_pointwise = std::ranges::all_of(windows_, is_identity) && x_.is_even(row_axes_);
+    const bool is_pointwise = std::ranges::all_of(windows_, &WindowAxis::is_identity) && x_.is_even(row_axes_);
     std::vector<Corner> corners;
     Index at;
     for (size_t r = 0; r < rows.size(); ++r) {

@@ -51,7 +51,8 @@ void write_matmul(KernelWriter& kernel, const MicrokernelPtr& microkernel) {
              epilogue.store(
                  {epilogue.bind(batch_axes, batch) + epilogue.bind(row_axes, row), epilogue.at().back(), columns}, sum);
            },
-       .store_cycles = epilogue.cycles()});
+       .store_cycles = epilogue.cycles(),
+       .stores_to_interleave = epilogue.vectors_to_interleave()});
 }
 
 template <bool (*IsOfKind)(DType)>

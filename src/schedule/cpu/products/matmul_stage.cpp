@@ -50,7 +50,8 @@ class MatMulStage : public StageWriter {
                     .columns = fills_padding ? panels_.padded_columns() : panels_.columns(),
                     .depth = panels_.depth(),
                     .tile = tile_,
-                    .store_cycles = epilogue.cycles()};
+                    .store_cycles = epilogue.cycles(),
+                    .stores_to_interleave = epilogue.vectors_to_interleave()};
     product.panel = [&](const Index&, const Expr& number) -> loop::Buffer {
       return {code.let("panel", packed_.advanced(number * panels_.depth() * tile_.columns()).pointer)};
     };

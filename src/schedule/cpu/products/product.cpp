@@ -1,9 +1,11 @@
 #include "schedule/cpu/products/product.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "loop/simplify.h"
 #include "schedule/cpu/threads.h"
+#include "schedule/cpu/unroll_and_jam.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -21,6 +23,9 @@ constexpr int sums_to_hide_latency = 8;
 constexpr int64_t tiles_to_pay_for_fetching = 12;
 constexpr int64_t tiles_to_pay_for_packing = 48;
 constexpr int64_t tiles_to_pay_for_widening = 8;
+constexpr int64_t long_sequence = 1 << 16;
+// After more steps an epilogue takes too little of the time to be worth four times its code.
+constexpr int64_t deepest_to_interleave = 768;
 
 class ProductWriter {
  public:
@@ -83,9 +88,10 @@ class ProductWriter {
   void write_tiled() {
     const int64_t columns = loop::estimate(product(product_.batch) * panels_) * tile_.columns();
     const bool weights_stay_cached = columns * bytes_in_depth() <= target_.l2_bytes / 4;
-    if (product_.panels_are_constant && weights_stay_cached && loop::estimate(row_tiles_) >= loop::estimate(panels_)) {
-      return write_by_rows();
-    }
+    // The typical length of a sequence is a guess. With such small weights, only a long one takes any time.
+    const bool may_be_long = product_.rows->bounds.max >= long_sequence && may_be_few(product_.rows);
+    const bool has_many_rows = may_be_long || loop::estimate(row_tiles_) >= loop::estimate(panels_);
+    if (product_.panels_are_constant && weights_stay_cached && has_many_rows) return write_by_rows();
     write_by_panels();
   }
 
@@ -195,8 +201,6 @@ class ProductWriter {
     // Storing from registers copies the epilogue for every sum. That pays only where the tile itself is short work.
     constexpr int64_t short_depth = 96;
     const bool stores_directly = product_.store_cycles <= 4 && depth_ <= short_depth;
-    const Expr is_whole =
-        simplify(product_.columns % tile_.columns() == 0) || first_column + tile_.columns() <= product_.columns;
     const auto store_directly = [&] {
       for (int r = 0; r < tile_.rows; ++r) {
         for (int v = 0; v < tile_.vectors; ++v) {
@@ -204,7 +208,7 @@ class ProductWriter {
         }
       }
     };
-    code_.when(is_whole && stores_directly, store_directly, [&] {
+    code_.when(are_whole(first_column, tile_.columns()) && stores_directly, store_directly, [&] {
       const Sums sums = new_sums(tile_.rows, 1);
       spill(tile, sums);
       store_in_loops(sums, batch, rows[0], first_column);
@@ -225,13 +229,33 @@ class ProductWriter {
   }
 
   void store_in_loops(const Sums& sums, const Index& batch, const Expr& first_row, const Expr& first_column) {
-    const int width = sums.width;
-    code_.repeat("r", sums.rows == 1 ? 1 : loop::min(product_.rows - first_row, sums.rows), [&](const Expr& r) {
-      const auto store = [&](const Lanes& columns) {
-        const Expr start = simplify(r * width + columns.first - first_column);
-        product_.store(batch, first_row + r, columns,
-                       code_.let("sum", sums.memory[loop::ramp(start, 1, columns.count)]));
-      };
+    const Expr rows = sums.rows == 1 ? 1 : loop::min(product_.rows - first_row, sums.rows);
+    const auto store = [&](const Expr& r, const Lanes& columns) {
+      const Expr start = simplify(r * sums.width + columns.first - first_column);
+      product_.store(batch, first_row + r, columns, code_.let("sum", sums.memory[loop::ramp(start, 1, columns.count)]));
+    };
+    const auto store_interleaved = [&] {
+      const int lanes = product_.stores_to_interleave * tile_.lanes;
+      const int piece = lanes % sums.width == 0 ? sums.width : tile_.lanes;
+      const int factor = std::min<int>(lanes / piece, std::bit_floor<unsigned>(sums.rows));
+      code_.range("offset", 0, sums.width, piece, [&](const Expr& offset) {
+        unroll_and_jam(code_, rows, factor, [&](const Expr& r) { store(r, {first_column + offset, piece}); });
+      });
+    };
+    const bool interleaves = product_.stores_to_interleave > 1 && sums.rows > 1 && depth_ <= deepest_to_interleave;
+    code_.when(interleaves && are_whole(first_column, sums.width), store_interleaved,
+               [&] { store_row_by_row(rows, first_column, sums.width, store); });
+  }
+
+  /// Whether a run of `width` columns, which starts at a multiple of that, lies within the result.
+  Expr are_whole(const Expr& first_column, int width) const {
+    return simplify(product_.columns % width == 0) || first_column + width <= product_.columns;
+  }
+
+  void store_row_by_row(const Expr& rows, const Expr& first_column, int width,
+                        FunctionRef<void(const Expr& row, const Lanes& columns)> store_in_row) {
+    code_.repeat("r", rows, [&](const Expr& r) {
+      const auto store = [&](const Lanes& columns) { store_in_row(r, columns); };
       // Two vectors as one interleave their work, which hides the latency of a long activation.
       if (simplify(product_.columns % width).is(0) && width <= 2 * tile_.lanes) return store({first_column, width});
       const Expr whole_end = simplify(product_.columns - product_.columns % tile_.lanes);

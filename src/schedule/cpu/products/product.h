@@ -33,6 +33,7 @@ struct Product {
 
   std::function<void(const Index& batch, const loop::Expr& row, const Lanes& columns, const loop::Expr& sum)> store;
   int64_t store_cycles = 1;
+  int stores_to_interleave = 1;  ///< In vectors. With more than one, `store` must suit `unroll_and_jam`.
 };
 
 /// True of a sentence, a decoder's step and a classifier's head, for which extra code pays; not of an image's pixels.

@@ -56,8 +56,10 @@ TileShape TileShape::best_for(const Target& target, const Dim& rows, const Dim& 
   const int64_t vectors_that_fit =
       target.l2_bytes * 2 / 5 / (std::max<int64_t>(loop::estimate(depth), 1) * target.vector_bytes);
   for (int vectors = 1; vectors <= std::clamp<int64_t>(vectors_that_fit, 2, max_vectors); ++vectors) {
-    // Beside the sums: the panel's row, the broadcast value and, with no multiply-add, a product.
-    const int free_registers = target.vector_registers - (microkernel->traits.is_fused ? 1 : 2);
+    // Beside the sums: the panel's row, the broadcast value and, with no multiply-add, a product. LLVM keeps two
+    // products of wide integers under way.
+    const bool has_wide_integers = microkernel->packing() == 1 && is_integer(microkernel->traits.sum);
+    const int free_registers = target.vector_registers - (microkernel->traits.is_fused ? 1 : has_wide_integers ? 3 : 2);
     const int most_rows = std::clamp(free_registers / vectors - 1, 1, max_rows);
     for (int tile_rows = 1; tile_rows <= most_rows; ++tile_rows) {
       if (const TileShape tile{tile_rows, vectors, lanes, microkernel}; cost(tile) < cost(best)) best = tile;
@@ -77,8 +79,9 @@ RegisterTile::RegisterTile(loop::Builder& code, TileShape shape, const Dim& dept
 
 void RegisterTile::accumulate(std::span<const loop::Buffer> rows, const Expr& stride, const Expr& first,
                               const Expr& steps, const Expr& adds_anything) {
-  const int unroll =
-      std::max(shape_.microkernel->traits.unroll, panels_.size() == 1 && loop::simplify(steps % 2).is(0) ? 2 : 1);
+  // In two steps of a tile that is one vector wide, LLVM moves the sums from register to register until it runs out.
+  const bool takes_two = panels_.size() == 1 && shape_.vectors > 1 && loop::simplify(steps % 2).is(0);
+  const int unroll = std::max(shape_.microkernel->traits.unroll, takes_two ? 2 : 1);
   blocks_.add(steps, [&](const Expr& skipped, const Expr& count) {
     std::vector<loop::Buffer> starts;
     for (const loop::Buffer& row : rows) {

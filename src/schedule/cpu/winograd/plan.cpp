@@ -88,7 +88,7 @@ std::optional<WinogradPlan> plan_of_single_results(const Node& convolution, cons
   const int64_t lanes = target.vector_bytes / bytes_of(DType::F32);
   std::vector<ops::WindowAxis> windows = op.windows(x.type(), weights.type());
   if (op.groups != 1 || features < lanes || windows.size() > 3) return std::nullopt;
-  windows.insert(windows.begin(), 3 - windows.size(), identity_window(loop::simplify(1)));
+  windows.insert(windows.begin(), 3 - windows.size(), ops::WindowAxis::identity(loop::simplify(1)));
 
   // An axis of one tap gains nothing from patches, and it changes nothing in the order of the weights.
   const auto has_one_tap = [](const ops::WindowAxis& window) { return window.taps.is(1); };

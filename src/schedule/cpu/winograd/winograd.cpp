@@ -3,6 +3,7 @@
 // summed directly, and their results stored again.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/multiples.h"
@@ -13,6 +14,7 @@
 #include "schedule/cpu/products/convolution.h"
 #include "schedule/cpu/products/product.h"
 #include "schedule/cpu/threads.h"
+#include "schedule/cpu/unroll_and_jam.h"
 #include "schedule/cpu/window_input.h"
 #include "schedule/cpu/winograd/plan.h"
 #include "schedule/cpu/winograd/range_check.h"
@@ -274,18 +276,28 @@ class WinogradWriter {
     // Two vectors as one interleave their work, which hides the latency of a long activation.
     const bool is_long = epilogue_.cycles() > 8 && plan_.features % (2 * lanes_) == 0;
     const int store_lanes = is_long ? 2 * lanes_ : lanes_;
+    const int factor = std::clamp<int>(epilogue_.vectors_to_interleave() * lanes_ / store_lanes, 1,
+                                       std::bit_floor<unsigned>(across_.results));
     code_.repeat("row", down_.results_from(corner.top), [&](const Expr& row) {
       const Buffer start{code_.let("start", sums_.at(patch, row * across_.points()).pointer)};
       std::vector<Buffer> points(across_.points());
       for (int i = 0; i < across_.points(); ++i) points[i] = start.advanced(i * sums_.row);
       const Expr y = code_.let("y", corner.top + row * down_.window.dilation);
+      const auto store = [&](const Expr& i, const Lanes& lanes, const Expr& value) {
+        epilogue_.store_at(pixel_at(corner, y, corner.left + i * across_.window.dilation), lanes, value);
+      };
+      const Expr results = code_.let("results", across_.results_from(corner.left));
 
       transform_rows(ToomCook(across_.results, across_.taps()).result, points, plan_.features, store_lanes,
                      [&](int i, const Lanes& lanes, const Expr& value) {
-                       const Expr x = corner.left + i * across_.window.dilation;
-                       const Index pixel = pixel_at(corner, y, x);
-                       code_.when(x < across_.window.output(), [&] { epilogue_.store_at(pixel, lanes, value); });
+                       if (factor > 1) return code_.store(points[i], lanes.positions(), value, lanes.mask);
+                       code_.when(i < results, [&] { store(int64_t{i}, lanes, value); });
                      });
+      if (factor == 1) return;
+      for_each_vector(code_, 0, plan_.features, store_lanes, [&](const Lanes& lanes) {
+        unroll_and_jam(code_, results, factor,
+                       [&](const Expr& i) { store(i, lanes, start.load(lanes.positions(i * sums_.row), lanes.mask)); });
+      });
     });
   }
 
