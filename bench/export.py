@@ -12,7 +12,7 @@ import torch
 import torchvision
 import transformers
 
-from bench.exporting import BATCH, BATCH_AND_SEQUENCE, Definition, Size, calibrated, write_onnx
+from bench.exporting import BATCH, BATCH_AND_SEQUENCE, Axes, Definition, Size, calibrated, write_onnx
 
 
 def image_classifier(network: torch.nn.Module, size: Size = (224, 224)) -> Definition:
@@ -66,8 +66,7 @@ def vit() -> Definition:
     return Definition(network, lambda image: network(image).logits, inputs, {"logits": BATCH})
 
 
-def bert() -> Definition:
-    network = transformers.BertModel.from_pretrained("google-bert/bert-base-uncased")
+def text_encoder(network: torch.nn.Module, outputs: dict[str, Axes]) -> Definition:
     ids = torch.randint(1000, 2000, (2, 9))
     mask = torch.tensor([[1] * 9, [1] * 6 + [0] * 3])  # with no padding, the mask would be traced away
     inputs = {
@@ -75,10 +74,19 @@ def bert() -> Definition:
         "attention_mask": (mask, BATCH_AND_SEQUENCE),
         "token_type_ids": (torch.zeros_like(ids), BATCH_AND_SEQUENCE),
     }
-    outputs = {"last_hidden_state": BATCH_AND_SEQUENCE, "pooler_output": BATCH}
     return Definition(
         network, lambda *tensors: network(**dict(zip(inputs, tensors, strict=True))).to_tuple(), inputs, outputs
     )
+
+
+def bert() -> Definition:
+    network = transformers.BertModel.from_pretrained("google-bert/bert-base-uncased")
+    return text_encoder(network, {"last_hidden_state": BATCH_AND_SEQUENCE, "pooler_output": BATCH})
+
+
+def reranker() -> Definition:
+    network = transformers.BertForSequenceClassification.from_pretrained("cross-encoder/ms-marco-MiniLM-L6-v2")
+    return text_encoder(network, {"logits": BATCH})
 
 
 def detr() -> Definition:
@@ -136,6 +144,7 @@ DEFINITIONS: dict[str, Callable[[], Definition]] = {
     "convnext-tiny": partial(seeded_classifier, "convnext_tiny"),
     "vit": vit,
     "bert": bert,
+    "reranker": reranker,
     "detr": detr,
     "whisper-encoder": whisper_encoder,
     "whisper-decoder": whisper_decoder,

@@ -87,6 +87,8 @@ nb::dict report(const BoundModel& bound) {
   const auto facts =
       nb::cast<nb::dict>(dict("nodes"_a = nodes, "kernels"_a = kernels, "compiles"_a = bound.model()->compiles(),
                               "engine_builds"_a = bound.model()->engine_builds()));
+  facts["padding"] =
+      dict("skipped"_a = description.skips_padding, "reason"_a = text_from(description.why_padding_is_computed));
   if (const auto* choice = bound.model()->precision_choice()) facts["precision"] = report_of(*choice);
   return facts;
 }

@@ -115,6 +115,7 @@ class Model:
     def report(self) -> dict[str, Any]:
         """The file's "nodes", the "kernels" that they became, and the "compiles" and "engine_builds" so far.
 
+        "padding" says whether padded tokens are "skipped" and, if not, the "reason".
         With `precision="auto"`, "precision" has what was chosen, its error and its speed-up.
         """
         return self._native.report()

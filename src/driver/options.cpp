@@ -60,6 +60,9 @@ void check(const Options& options) {
   if (options.kv_cache != "float32" && options.kv_cache != "float16") {
     throw input_error("kv_cache must be float32 or float16, and is \"{}\"", options.kv_cache);
   }
+  if (options.padding != "auto" && options.padding != "skip") {
+    throw input_error("padding must be auto or skip, and is \"{}\"", options.padding);
+  }
   check_precision(options);
   for (const auto& [input, ranges] : options.shapes) {
     for (size_t axis = 0; axis < ranges.size(); ++axis) {

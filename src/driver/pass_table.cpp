@@ -52,6 +52,14 @@ Program lower_precision(const Program& program, const PassContext& context) {
                                    !is_listed(options.disable_passes, winograd_name));
 }
 
+constexpr std::string_view skip_padding_name = "skip-padding";
+
+Program skip_padding(const Program& program, const PassContext& context) {
+  const auto padding = context.options.padding == "skip" ? passes::Padding::Skip : passes::Padding::Auto;
+  passes::PaddingOutcome unread;
+  return passes::skip_padding(program, context.target, padding, context.padding != nullptr ? *context.padding : unread);
+}
+
 enum class When : uint8_t {
   ByDefault,   ///< Unless `passes` or `disable_passes` leave it out.
   AlsoPlain,   ///< The same, and in the reference pipeline too, as it gives a program its meaning.
@@ -96,6 +104,8 @@ constexpr auto pass_table = [] {
 
     {"fuse-attention",              Native,     ByDefault,  call<fuse_attention>},
     {"update-in-place",             Native,     ByDefault,  call<update_in_place>},
+    // Last of these, as it leaves primitives where it applies.
+    {skip_padding_name,             Native,     ByDefault,  driver::skip_padding},
 
     {"decompose",                   Primitives, AlsoPlain,  call<decompose>},
     {"remove-identities",           Primitives, ByDefault,  call<remove_identities>},
@@ -211,6 +221,10 @@ Names chosen_passes(const Options& options) {
 std::vector<Pass> plan_passes(const Options& options) {
   Names chosen =
       options.is_reference() ? without_disabled(names_that_run({When::AlsoPlain}), options) : chosen_passes(options);
+  // The zeros that this option asks for are part of the program's meaning.
+  if (options.is_reference() && options.padding == "skip" && !is_listed(options.disable_passes, skip_padding_name)) {
+    chosen.emplace(std::ranges::find(chosen, "decompose"), skip_padding_name);
+  }
   // Whatever the user chose, the schedule must be given primitives.
   if ((options.passes && !options.is_reference()) || !is_listed(chosen, "decompose")) chosen.emplace_back("decompose");
 
@@ -237,7 +251,12 @@ Program run_passes(Program program, std::span<const Pass> passes, const PassCont
                    const Instruments& instruments) {
   using Clock = std::chrono::steady_clock;
   std::vector<ffi::Function> packed;
-  for (const Pass& pass : passes) packed.push_back(pass.run != nullptr ? ffi::Function() : pass_named(pass.name));
+  std::vector<decltype(Pass::run)> direct;
+  for (const Pass& pass : passes) {
+    // A packed function is not given the options, which this pass reads.
+    direct.push_back(pass.name == skip_padding_name ? skip_padding : pass.run);
+    packed.push_back(direct.back() != nullptr ? ffi::Function() : pass_named(pass.name));
+  }
 
   if (dump.is_empty()) dump.write("imported", program);
   if (instruments.verify) verify_program(program);
@@ -249,7 +268,7 @@ Program run_passes(Program program, std::span<const Pass> passes, const PassCont
     if (pass.phase == Phase::Offload && context.offloading != nullptr) context.offloading->remember_first(program);
     const Clock::time_point start = Clock::now();
     const ffi::Any returned =
-        packed[i] ? packed[i].call(program, fetch, context.target) : ffi::pack(pass.run(program, context));
+        packed[i] ? packed[i].call(program, fetch, context.target) : ffi::pack(direct[i](program, context));
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     program = checked(pass.name, returned, fetch, instruments.verify);
     dump.write(pass.name, program);

@@ -4,6 +4,10 @@
 #include "driver/options.h"
 #include "graph/program.h"
 
+namespace ferrule::passes {
+struct PaddingOutcome;
+}
+
 /// Everything that rewrites a program, in order: docs/passes.md.
 namespace ferrule::driver {
 
@@ -25,6 +29,7 @@ struct PassContext {
   const Options& options;
   const Target& target;
   Offloading* offloading = nullptr;
+  passes::PaddingOutcome* padding = nullptr;  ///< Gets what "skip-padding" found.
 };
 
 struct Pass {

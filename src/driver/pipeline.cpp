@@ -11,6 +11,7 @@
 #include "loop/printer.h"
 #include "loop/walk.h"
 #include "os/pages.h"
+#include "passes/passes.h"
 #include "runtime/executable.h"
 #include "schedule/schedule.h"
 
@@ -102,11 +103,14 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
   const Target target = target_named(options.target);
   const std::vector<Pass> passes = plan_passes(options);
   Offloading offloading(options, passes, threads);
-  const Program program = run_passes(*model.program, passes, {options, target, &offloading}, dump);
+  passes::PaddingOutcome padding{.reason = "the pass \"skip-padding\" did not run"};
+  const Program program = run_passes(*model.program, passes, {options, target, &offloading, &padding}, dump);
   Schedule loops = schedule(program, target, schedule_options(options));
   if (observe) observe(program, loops);
   runtime::Artifact artifact = generate_code(std::move(loops.module), target, threads, dump);
   artifact.description = describe(model, ports, program, loops);
+  artifact.description.skips_padding = padding.is_skipped;
+  artifact.description.why_padding_is_computed = padding.reason;
   offloading.complete(artifact);
   return {std::move(artifact), std::move(loops.weights)};
 }

@@ -1,7 +1,9 @@
 #include "graph/rewrite.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/near_matches.h"
 
@@ -18,20 +20,44 @@ class Copier {
         graph_(program, rule),
         copies_(program.value_count()) {}
 
-  Program copy(const Values& outputs, std::vector<std::string> names, const PortChanges& changes = {}) {
-    copy_nodes(program_.body(), changes);
+  Program copy(const Values& outputs, std::vector<std::string> names, const PortChanges& changes = {},
+               const Preamble& preamble = {}) {
+    copy_arguments(program_.body(), changes);
+    if (preamble) preamble(graph_, [&](Value original) { return copy_ahead(original); });
+    for (const auto& node : program_.body().nodes) {
+      if (!copied_ahead_.contains(node.get())) copy_node(*node);
+    }
     Values results = copies_of(outputs);
     for (size_t i = 0; i < results.size() && changes.output; ++i) results[i] = changes.output(names[i], results[i]);
     return graph_.finish(std::move(results), std::move(names), GraphBuilder::DeadNodes::Drop);
   }
 
  private:
-  void copy_nodes(const Region& region, const PortChanges& changes = {}) {
+  void copy_arguments(const Region& region, const PortChanges& changes = {}) {
     for (const Value argument : region.arguments) {
       record(argument,
              graph_.add_input(argument.name(), changes.input_type ? changes.input_type(argument) : argument.type()));
     }
+  }
+
+  void copy_nodes(const Region& region) {
+    copy_arguments(region);
     for (const auto& node : region.nodes) copy_node(*node);
+  }
+
+  Value copy_ahead(Value original) {
+    std::map<int, const Node*> in_order;
+    for (Values wanted{original}; !wanted.empty();) {
+      const Node* node = wanted.back().producer();
+      wanted.pop_back();
+      if (node == nullptr || !copied_ahead_.insert(node).second) continue;
+      in_order.emplace(node->output().id(), node);
+      wanted.insert(wanted.end(), node->inputs.begin(), node->inputs.end());
+    }
+    const Origin origin = graph_.origin();
+    for (const auto& [id, node] : in_order) copy_node(*node);
+    graph_.set_origin(origin);
+    return copies_[original.id()];
   }
 
   void copy_node(const Node& node) {
@@ -78,6 +104,7 @@ class Copier {
   const RegionChoice choose_;
   GraphBuilder graph_;
   Values copies_;
+  std::unordered_set<const Node*> copied_ahead_;
   int newest_id_ = -1;
 };
 
@@ -100,8 +127,9 @@ Program translate(const Program& program, const Translation& translation, const 
   return Copier(program, translation, rule).copy(program.outputs(), program.output_names());
 }
 
-Program change_ports(const Program& program, const PortChanges& changes, const Translation& translation) {
-  return Copier(program, translation, {}).copy(program.outputs(), program.output_names(), changes);
+Program change_ports(const Program& program, const PortChanges& changes, const Translation& translation,
+                     const Preamble& preamble) {
+  return Copier(program, translation, {}).copy(program.outputs(), program.output_names(), changes, preamble);
 }
 
 Program inline_regions(const Program& program, const RegionChoice& choose) {

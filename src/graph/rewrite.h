@@ -26,8 +26,15 @@ struct PortChanges {
   std::function<Value(const std::string& name, Value copy)> output;
 };
 
+/// Returns what a value of the original has become, and copies the nodes that it needs ahead of their turn. Those must
+/// have no regions, and use no symbols but the inputs'.
+using CopyAhead = FunctionRef<Value(Value original)>;
+/// Adds nodes before any are copied.
+using Preamble = std::function<void(GraphBuilder& graph, CopyAhead copy_of)>;
+
 /// As `translate`, which must deal with every reader of an input whose type changes.
-Program change_ports(const Program& program, const PortChanges& changes, const Translation& translation = {});
+Program change_ports(const Program& program, const PortChanges& changes, const Translation& translation = {},
+                     const Preamble& preamble = {});
 
 /// Gives the region whose results are the node's outputs and which has no arguments, or null to keep the node.
 using RegionChoice = std::function<const Region*(const Node&)>;

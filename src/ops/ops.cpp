@@ -33,6 +33,7 @@ void add_grid_sample_ops(OpTable& table);
 void add_align_regions_op(OpTable& table);
 void add_attention_ops(OpTable& table);
 void add_fused_attention_op(OpTable& table);
+void add_packed_attention_ops(OpTable& table);
 void add_state_ops(OpTable& table);
 void add_recurrent_op(OpTable& table);
 void add_fused_recurrent_op(OpTable& table);
@@ -68,6 +69,7 @@ const OpTable& builtin_ops() {
     add_align_regions_op(table);
     add_attention_ops(table);
     add_fused_attention_op(table);
+    add_packed_attention_ops(table);
     add_state_ops(table);
     add_recurrent_op(table);
     add_fused_recurrent_op(table);

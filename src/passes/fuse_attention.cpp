@@ -13,6 +13,7 @@
 #include "ops/nn/softmax.h"
 #include "ops/nn/written_out_attention.h"
 #include "ops/reduction.h"
+#include "passes/padding/masks.h"
 #include "passes/passes.h"
 
 namespace ferrule::passes {
@@ -70,6 +71,12 @@ struct Mask {
   }
 };
 
+/// Which attentions are fused.
+enum class Fusing : uint8_t {
+  ForSpeed,    ///< Those for which the kernel beats a chain.
+  ForPacking,  ///< Those that have a mask, of which no spans are sought.
+};
+
 struct AttentionParts {
   FusedAttention settings;
   Value queries;
@@ -86,9 +93,9 @@ struct AttentionParts {
            loop::same(queries.dim(2), keys.dim(2));
   }
 
-  Value fused() {
+  Value fused(Fusing purpose) {
     const Shape scores{queries.dim(0), queries.dim(1), queries.dim(2), keys.dim(2)};
-    mask.find_spans(scores[3]);
+    if (purpose == Fusing::ForSpeed) mask.find_spans(scores[3]);
     const auto for_each_query = [&](Value bound, const Dim& otherwise) {
       if (!bound) bound = size_value(queries.builder(), otherwise);
       return squeeze(broadcast(bound, {scores[0], 1, scores[2], 1}), {1, 3});
@@ -101,7 +108,7 @@ struct AttentionParts {
   }
 };
 
-Value fuse_composite(const Node& node, const Attention& op) {
+Value fuse_composite(const Node& node, const Attention& op, Fusing purpose) {
   AttentionParts parts{{op.scale, op.cap}, node.inputs[0], node.inputs[1], node.inputs[2]};
   if (!parts.can_be_fused()) return {};
   if (op.scale == 0) parts.settings.scale = 1 / std::sqrt(static_cast<double>(*parts.keys.dim(3).integer()));
@@ -109,7 +116,8 @@ Value fuse_composite(const Node& node, const Attention& op) {
     parts.mask.rest = parts.mask.take_spans(cast(node.inputs[3], DType::F32), parts.keys.dim(2));
   }
   if (node.inputs.size() > 4) parts.sinks = node.inputs[4];
-  return parts.is_plain_self_attention() ? Value() : parts.fused();
+  const bool is_wanted = purpose == Fusing::ForSpeed ? !parts.is_plain_self_attention() : node.inputs.size() > 3;
+  return is_wanted ? parts.fused(purpose) : Value();
 }
 
 /// Keys or values as they were before each head was repeated for the queries that share it.
@@ -143,8 +151,9 @@ Value with_mask(Value bias, const WrittenOutAttention::Mask& mask) {
   return mask.hides_if ? select(mask.condition, term, kept) : select(mask.condition, kept, term);
 }
 
-Value fuse_written_out(const Node& mix) {
-  const auto found = WrittenOutAttention::until(mix, [](Value x) { return can_absorb(x); });
+Value fuse_written_out(const Node& mix, Fusing purpose) {
+  const auto found = WrittenOutAttention::until(
+      mix, [](Value x) { return can_absorb(x); }, purpose == Fusing::ForSpeed ? hiding_bias : padding_bias);
   const auto is_float32 = [](const auto& mask) { return accumulator_for(mask.term.dtype()) == DType::F32; };
   if (!found || !std::ranges::all_of(found->masks, is_float32)) return {};
   const Value keys = found->has_transposed_keys ? as_rows(found->keys) : found->keys;
@@ -155,7 +164,13 @@ Value fuse_written_out(const Node& mix) {
   if (!loop::same(parts.keys.dim(1), parts.values.dim(1)))
     std::tie(parts.keys, parts.values) = std::pair(keys, found->values);
   if (!parts.can_be_fused() || !loop::same(found->weights_shape[1], parts.queries.dim(1))) return {};
-  if (parts.is_plain_self_attention() && !found->rounds) return {};
+  if (purpose == Fusing::ForSpeed ? parts.is_plain_self_attention() && !found->rounds : found->masks.empty()) return {};
+  for (const WrittenOutAttention::Mask& mask : found->masks) {
+    if (!mask.condition || mask.fill < hiding_bias) continue;
+    // A fill such as -1e9 is told from the rest of the bias only if that is 0.
+    if (found->masks.size() > 1) return {};
+    parts.settings.replaces_below = mask.fill / 2;
+  }
 
   // A size that is only known at run time may be 1, and then a bias broadcasts it.
   const Shape& shape = found->weights_shape;
@@ -163,14 +178,15 @@ Value fuse_written_out(const Node& mix) {
   parts.keys = broadcast(parts.keys, {shape[0], parts.keys.dim(1), parts.values.dim(2), parts.keys.dim(3)});
   for (const WrittenOutAttention::Mask& mask : found->masks) parts.mask.rest = with_mask(parts.mask.rest, mask);
   for (const Node* node : found->nodes) mix.output().builder().absorb_origin(*node);
-  return parts.fused();
+  return parts.fused(purpose);
 }
 
+template <Fusing purpose>
 Value fuse_any_attention(Value y) {
   const Node& node = *y.producer();
-  if (const auto* op = node.op.as<Attention>()) return fuse_composite(node, *op);
-  if (const auto* op = node.op.as<SinkAttention>()) return fuse_composite(node, *op);
-  return fuse_written_out(node);
+  if (const auto* op = node.op.as<Attention>()) return fuse_composite(node, *op, purpose);
+  if (const auto* op = node.op.as<SinkAttention>()) return fuse_composite(node, *op, purpose);
+  return fuse_written_out(node, purpose);
 }
 
 }  // namespace
@@ -178,7 +194,11 @@ Value fuse_any_attention(Value y) {
 Program fuse_attention(const Program& program, const Target& target) {
   const bool has_any =
       has_node(program.body(), [](const Node& node) { return is_any<Attention, SinkAttention, Softmax>(node); });
-  return has_gpu(target) || !has_any ? program : rewrite(program, first_of({fuse_any_attention}));
+  return has_gpu(target) || !has_any ? program : rewrite(program, first_of({fuse_any_attention<Fusing::ForSpeed>}));
+}
+
+Program fuse_masked_attention(const Program& program) {
+  return rewrite(program, first_of({fuse_any_attention<Fusing::ForPacking>}));
 }
 
 }  // namespace ferrule::passes

@@ -41,7 +41,8 @@ Program fold_shape_arithmetic(const Program& program);
 /// Identities such as x * 1 = x, and those among reshapes, slices and broadcasts.
 Program simplify_algebra(const Program& program);
 
-/// Where one position of a product is all that is read, as of a decoder's logits, only that one is computed.
+/// Where one position is all that is read, as of a decoder's logits or a classifier's last layer, only that one is
+/// computed.
 Program hoist_slices(const Program& program);
 
 /// Two casts in a row become one, or none, where the type in the middle loses nothing.
@@ -61,6 +62,22 @@ Program fuse_recurrent(const Program& program, const Target& target);
 
 /// For a CPU, makes one kernel of an attention that has masked keys, shared heads or a cache, however it is spelled.
 Program fuse_attention(const Program& program, const Target& target);
+
+/// The same for every attention that has a mask, as `skip_padding` needs them.
+Program fuse_masked_attention(const Program& program);
+
+enum class Padding : uint8_t {
+  Auto,  ///< Padded tokens are left out if no output depends on them.
+  Skip,  ///< Also if outputs hold them, which get zeros there, or if a dynamic quantisation's range covers them.
+};
+
+struct PaddingOutcome {
+  bool is_skipped = false;
+  std::string reason;  ///< Why not.
+};
+
+/// For a CPU, packs the real tokens of a padded batch into one sequence and computes only those. See passes/padding/.
+Program skip_padding(const Program& program, const Target& target, Padding padding, PaddingOutcome& outcome);
 
 /// For a CPU, where an output is an input with rows added or replaced: lets the runtime do that with no copy.
 Program update_in_place(const Program& program, const Target& target);

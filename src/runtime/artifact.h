@@ -52,6 +52,8 @@ struct Description {
   /// The places in `Artifact::weights` of those whose address the entry function expects to be on the device.
   std::vector<size_t> device_weights;
   std::vector<StateUpdate> updates;
+  bool skips_padding = false;
+  std::string why_padding_is_computed;
 };
 
 /// A function that runs on a GPU.

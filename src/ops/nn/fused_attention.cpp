@@ -4,11 +4,18 @@
 
 #include "graph/define_op.h"
 #include "loop/simplify.h"
-#include "ops/nn/attention.h"
 
 namespace ferrule::ops {
 
 using loop::Expr;
+
+void FusedAttention::require_type(Inference& inference, const TensorType& type, const TensorType& expected,
+                                  std::string_view what) {
+  inference.require_dtype(type, expected.dtype, what);
+  inference.require_rank(type, expected.rank(), what);
+  for (int64_t axis = 0; axis < type.rank(); ++axis)
+    inference.require_equal(type.dim(axis), expected.dim(axis), "size");
+}
 
 bool FusedAttention::takes(const TensorType& queries, const TensorType& keys, const TensorType& values) {
   for (const TensorType* type : {&queries, &keys, &values}) {
@@ -34,18 +41,15 @@ TensorType FusedAttention::infer(Inference& inference, std::span<const TensorTyp
                                             x.values.dim(0), "batch size");
   const Dim keys = inference.require_equal(x.keys.dim(2), x.values.dim(2), "the number of keys and values");
   inference.require(keys <= INT32_MAX, "there are {} keys, and the limit is 2147483647", {keys});
-  const Dim& heads = x.queries.dim(1);
-  const Dim& queries = x.queries.dim(2);
-  const auto require_type = [&](const TensorType& type, DType dtype, const Shape& shape, std::string_view what) {
-    inference.require_dtype(type, dtype, what);
-    inference.require_rank(type, std::ssize(shape), what);
-    for (int64_t axis = 0; axis < type.rank(); ++axis) inference.require_equal(type.dim(axis), shape[axis], "size");
-  };
-  require_type(x.begins, DType::I64, {batch, queries}, "the first keys");
-  require_type(x.ends, DType::I64, {batch, queries}, "the ends of the keys");
-  if (x.sinks) require_type(*x.sinks, DType::F32, {heads}, "the sinks");
-  if (x.bias) require_type(*x.bias, DType::F32, {batch, heads, queries, keys}, "the bias");
-  return {DType::F32, {batch, queries, heads, x.values.dim(3)}};
+  require_masks(inference, x, {batch, x.queries.dim(1), x.queries.dim(2), keys});
+  return {DType::F32, {batch, x.queries.dim(2), x.queries.dim(1), x.values.dim(3)}};
+}
+
+void FusedAttention::require_masks(Inference& inference, const Inputs<TensorType>& x, const Shape& scores) {
+  require_type(inference, x.begins, {DType::I64, {scores[0], scores[2]}}, "the first keys");
+  require_type(inference, x.ends, {DType::I64, {scores[0], scores[2]}}, "the ends of the keys");
+  if (x.sinks) require_type(inference, *x.sinks, {DType::F32, {scores[1]}}, "the sinks");
+  if (x.bias) require_type(inference, *x.bias, {DType::F32, scores}, "the bias");
 }
 
 FusedAttention::KeySpan FusedAttention::span_of(const Inputs<Operand>& inputs, const Expr& batch, const Expr& query) {
@@ -57,8 +61,8 @@ Expr FusedAttention::capped(const Expr& score) const {
   return cap > 0 ? loop::apply(loop::Operation::Tanh, {score * (1 / cap)}) * cap : score;
 }
 
-Expr FusedAttention::biased(const Expr& score, const Expr& bias) {
-  return loop::select(bias < hiding_bias, bias, score + bias);
+Expr FusedAttention::biased(const Expr& score, const Expr& bias) const {
+  return loop::select(bias < replaces_below, bias, score + bias);
 }
 
 std::pair<Expr, Expr> FusedAttention::start_of_softmax(const Inputs<Operand>& inputs, const Expr& head) {
@@ -75,43 +79,45 @@ Expr FusedAttention::normalised(const Expr& sum, const Expr& total) const {
 }
 
 void FusedAttention::emit(ProcedureWriter& writer, const Stored& result, std::span<const Operand> all) const {
-  loop::Builder& code = writer.code;
-  const Inputs<Operand> x = named(all);
+  writer.for_each({result.dim(0), result.dim(1), result.dim(2)}, {},
+                  [&](const Index& at) { emit_row(writer.code, result, named(all), at); });
+}
+
+void FusedAttention::emit_row(loop::Builder& code, const Stored& result, const Inputs<Operand>& x,
+                              const Index& at) const {
   const int64_t group = *x.queries.dim(1).integer() / *x.keys.dim(1).integer();
   const Dim& features = result.dim(3);
   const auto wide = [](const Expr& value) { return loop::cast(DType::F64, value); };
-  writer.for_each({result.dim(0), result.dim(1), result.dim(2)}, {}, [&](const Index& at) {
-    const Expr &batch = at[0], &query = at[1], &head = at[2];
-    const Expr shared = loop::floor_div(head, group);
-    const auto for_each_score = [&](FunctionRef<void(const Expr& key, const Expr& score)> body) {
-      const KeySpan span = span_of(x, batch, query);
-      code.range("key", span.begin, span.end, 1, [&](const Expr& key) {
-        const Expr dot = code.local("dot", loop::constant(DType::F64, 0));
-        code.repeat("i", x.keys.dim(3), [&](const Expr& i) {
-          code.assign(dot, dot + wide(x.queries({batch, head, query, i})) * x.keys({batch, shared, key, i}));
-        });
-        const Expr score = capped(loop::cast(DType::F32, dot * scale));
-        body(key, x.bias ? biased(score, (*x.bias)({batch, head, query, key})) : score);
+  const Expr &batch = at[0], &query = at[1], &head = at[2];
+  const Expr shared = loop::floor_div(head, group);
+  const auto for_each_score = [&](FunctionRef<void(const Expr& key, const Expr& score)> body) {
+    const KeySpan span = span_of(x, batch, query);
+    code.range("key", span.begin, span.end, 1, [&](const Expr& key) {
+      const Expr dot = code.local("dot", loop::constant(DType::F64, 0));
+      code.repeat("i", x.keys.dim(3), [&](const Expr& i) {
+        code.assign(dot, dot + wide(x.queries({batch, head, query, i})) * x.keys({batch, shared, key, i}));
       });
-    };
-    const auto weight_of = [&](const Expr& excess) { return wide(loop::apply(loop::Operation::Exp, {excess})); };
+      const Expr score = capped(loop::cast(DType::F32, dot * scale));
+      body(key, x.bias ? biased(score, (*x.bias)({batch, head, query, key})) : score);
+    });
+  };
+  const auto weight_of = [&](const Expr& excess) { return wide(loop::apply(loop::Operation::Exp, {excess})); };
 
-    const auto [first_largest, first_total] = start_of_softmax(x, head);
-    const Expr largest = code.local("largest", first_largest);
-    for_each_score([&](const Expr& /*key*/, const Expr& score) { code.assign(largest, loop::max(largest, score)); });
-    const Expr total = code.local("total", first_total * weight_of(first_largest - largest));
-    const loop::Buffer sums = code.stack_buffer("sums", DType::F64, *features.integer());
-    code.repeat("i", features, [&](const Expr& i) { code.store(sums, i, loop::constant(DType::F64, 0)); });
-    for_each_score([&](const Expr& key, const Expr& score) {
-      const Expr weight = code.let("weight", weight_of(score - largest));
-      code.assign(total, total + weight);
-      code.repeat("i", features,
-                  [&](const Expr& i) { code.store(sums, i, sums[i] + weight * x.values({batch, shared, key, i})); });
-    });
-    code.repeat("i", features, [&](const Expr& i) {
-      code.store(result.buffer(), result.offset({batch, query, head, i}),
-                 loop::cast(DType::F32, normalised(sums[i], total)));
-    });
+  const auto [first_largest, first_total] = start_of_softmax(x, head);
+  const Expr largest = code.local("largest", first_largest);
+  for_each_score([&](const Expr& /*key*/, const Expr& score) { code.assign(largest, loop::max(largest, score)); });
+  const Expr total = code.local("total", first_total * weight_of(first_largest - largest));
+  const loop::Buffer sums = code.stack_buffer("sums", DType::F64, *features.integer());
+  code.repeat("i", features, [&](const Expr& i) { code.store(sums, i, loop::constant(DType::F64, 0)); });
+  for_each_score([&](const Expr& key, const Expr& score) {
+    const Expr weight = code.let("weight", weight_of(score - largest));
+    code.assign(total, total + weight);
+    code.repeat("i", features,
+                [&](const Expr& i) { code.store(sums, i, sums[i] + weight * x.values({batch, shared, key, i})); });
+  });
+  code.repeat("i", features, [&](const Expr& i) {
+    code.store(result.buffer(), result.offset({batch, query, head, i}),
+               loop::cast(DType::F32, normalised(sums[i], total)));
   });
 }
 

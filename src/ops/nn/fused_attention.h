@@ -4,6 +4,7 @@
 
 #include "graph/builder.h"
 #include "graph/procedure_writer.h"
+#include "ops/nn/attention.h"
 
 namespace ferrule::ops {
 
@@ -14,9 +15,11 @@ struct FusedAttention {
   double cap = 0;             ///< As in `attention`.
   bool zeroes_blind = false;  ///< Whether a query whose softmax is NaN gives zeros.
   bool has_sinks = false;
+  double replaces_below = hiding_bias;  ///< A bias below this takes the place of the score, even of NaN.
   static constexpr auto fields =
       std::tuple{field("scale", &FusedAttention::scale), field("cap", &FusedAttention::cap),
-                 field("zeroes_blind", &FusedAttention::zeroes_blind), field("has_sinks", &FusedAttention::has_sinks)};
+                 field("zeroes_blind", &FusedAttention::zeroes_blind), field("has_sinks", &FusedAttention::has_sinks),
+                 field("replaces_below", &FusedAttention::replaces_below)};
 
   static constexpr int64_t max_features = 1024;
   static constexpr int64_t max_group = 256;
@@ -54,12 +57,19 @@ struct FusedAttention {
   /// Both ends are held among the keys.
   static KeySpan span_of(const Inputs<Operand>& inputs, const loop::Expr& batch, const loop::Expr& query);
   loop::Expr capped(const loop::Expr& score) const;
-  /// A bias that hides its key takes the place of the score, even of NaN.
-  static loop::Expr biased(const loop::Expr& score, const loop::Expr& bias);
+  loop::Expr biased(const loop::Expr& score, const loop::Expr& bias) const;
   /// The running maximum of a softmax that has seen no key, and its total. The maximum is never -infinity, which could
   /// not be subtracted from a masked score.
   static std::pair<loop::Expr, loop::Expr> start_of_softmax(const Inputs<Operand>& inputs, const loop::Expr& head);
   loop::Expr normalised(const loop::Expr& sum, const loop::Expr& total) const;
+
+ protected:
+  static void require_type(Inference& inference, const TensorType& type, const TensorType& expected,
+                           std::string_view what);
+  /// Checks all the inputs against these sizes of the scores, but for the queries, keys and values.
+  static void require_masks(Inference& inference, const Inputs<TensorType>& x, const Shape& scores);
+  /// The features of the result at one batch entry, query and head.
+  void emit_row(loop::Builder& code, const Stored& result, const Inputs<Operand>& x, const Index& at) const;
 };
 
 Value fused_attention(FusedAttention settings, Values inputs);

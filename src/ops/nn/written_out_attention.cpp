@@ -6,7 +6,6 @@
 #include "graph/match.h"
 #include "ops/lone_number.h"
 #include "ops/matmul.h"
-#include "ops/nn/attention.h"
 #include "ops/nn/common.h"
 #include "ops/nn/softmax.h"
 
@@ -30,7 +29,8 @@ std::optional<double> widened_number_in(Value value) {
 
 class AttentionWalk {
  public:
-  explicit AttentionWalk(FunctionRef<bool(Value)> is_private) : is_private_(is_private) {}
+  AttentionWalk(FunctionRef<bool(Value)> is_private, double highest_fill)
+      : is_private_(is_private), highest_fill_(highest_fill) {}
 
   std::optional<WrittenOutAttention> until(const Node& mix) && {
     found_.nodes = {&mix};
@@ -60,7 +60,7 @@ class AttentionWalk {
     return is_private_(x) ? match_function(function, x).node : nullptr;
   }
   bool is_product(Value scores) const {
-    AttentionWalk trial(is_private_);
+    AttentionWalk trial(is_private_, highest_fill_);
     const Value product = trial.uncapped(scores);
     return is_private_(product) && multiplies_each_head(product.producer());
   }
@@ -81,8 +81,8 @@ class AttentionWalk {
     const Node* choice = made(x, Operation::Select);
     for (size_t own = 1; choice != nullptr && own <= 2; ++own) {
       const Value other = choice->inputs[3 - own];
-      if (widened_number_in(other).value_or(0) < hiding_bias)
-        return take(*choice, own, {other, choice->inputs[0], own == 2});
+      const double fill = widened_number_in(other).value_or(0);
+      if (fill < highest_fill_) return take(*choice, own, {other, choice->inputs[0], own == 2, fill});
     }
     return x;
   }
@@ -145,13 +145,15 @@ class AttentionWalk {
   }
 
   FunctionRef<bool(Value)> is_private_;
+  double highest_fill_;
   WrittenOutAttention found_;
 };
 
 }  // namespace
 
-std::optional<WrittenOutAttention> WrittenOutAttention::until(const Node& mix, FunctionRef<bool(Value)> is_private) {
-  return multiplies_each_head(&mix) ? AttentionWalk(is_private).until(mix) : std::nullopt;
+std::optional<WrittenOutAttention> WrittenOutAttention::until(const Node& mix, FunctionRef<bool(Value)> is_private,
+                                                              double highest_fill) {
+  return multiplies_each_head(&mix) ? AttentionWalk(is_private, highest_fill).until(mix) : std::nullopt;
 }
 
 }  // namespace ferrule::ops

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "graph/builder.h"
+#include "ops/nn/attention.h"
 
 namespace ferrule::ops {
 
@@ -13,6 +13,7 @@ struct WrittenOutAttention {
     Value term;
     Value condition;
     bool hides_if = false;
+    double fill = 0;  ///< With a condition, the term's one element.
   };
 
   /// Those that it stands for, in the order they run.
@@ -33,7 +34,9 @@ struct WrittenOutAttention {
   bool rounds = false;
 
   /// Walks back from the second product. `is_private` says whether a value has one reader, which may absorb it.
-  static std::optional<WrittenOutAttention> until(const Node& mix, FunctionRef<bool(Value)> is_private);
+  /// A number that is put in place of scores counts as a mask if it is below `highest_fill`.
+  static std::optional<WrittenOutAttention> until(const Node& mix, FunctionRef<bool(Value)> is_private,
+                                                  double highest_fill = hiding_bias);
 };
 
 }  // namespace ferrule::ops

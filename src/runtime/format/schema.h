@@ -99,6 +99,8 @@ void fields(auto& field, Is<Build> auto& x) {
   field(14, x.description.device_weights);
   field(15, x.device_kernels);
   field(16, x.description.updates);
+  field(65, x.description.skips_padding);
+  field(66, x.description.why_padding_is_computed);
 }
 void fields(auto& field, Is<StateUpdate> auto& x) {
   field(1, x.input);

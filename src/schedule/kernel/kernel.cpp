@@ -2,7 +2,7 @@
 
 #include "graph/plain_loops.h"
 #include "loop/simplify.h"
-#include "ops/nn/fused_attention.h"
+#include "ops/nn/packed_attention.h"
 #include "schedule/cpu/generators.h"
 #include "schedule/cuda/generators.h"
 #include "schedule/kernel/kernel_writer.h"
@@ -49,10 +49,11 @@ int64_t count_flops(KernelWriter kernel) {
     }
     return terms * (node.inputs.size() > 1 ? 2 : 1);
   };
-  if (const Node& root = group.root(); root.op.as<ops::FusedAttention>() != nullptr) {
+  if (const Node& root = group.root(); is_any<ops::FusedAttention, ops::PackedAttention>(root)) {
     const Value values = root.inputs[2];
+    const Dim& keys = is_any<ops::PackedAttention>(root) ? root.inputs[3].dim(1) : values.dim(2);
     const Dim rows = product(std::span(root.inputs[0].shape()).first(3));
-    return 2 * loop::estimate(rows * values.dim(2) * (root.inputs[0].dim(3) + values.dim(3)));
+    return 2 * loop::estimate(rows * keys * (root.inputs[0].dim(3) + values.dim(3)));
   }
   if (kernel.stage.anchor == nullptr) return loop::estimate(product(kernel.result.shape)) * std::ssize(group.nodes);
   int64_t flops = 0;

@@ -159,7 +159,7 @@ class KeyChunkWriter {
       Expr score = heads_.op.capped(scores[some.positions()]);
       if (heads_.bias) {
         const Lanes keys{first_key_ + some.first, some.count, some.mask};
-        score = ops::FusedAttention::biased(score, features_of(*heads_.bias, {batch_, head_of(row), query_}, keys));
+        score = heads_.op.biased(score, features_of(*heads_.bias, {batch_, head_of(row), query_}, keys));
       }
       if (some.mask.defined()) score = loop::select(some.mask, score, -std::numeric_limits<double>::infinity());
       score = code_.let("score", score);

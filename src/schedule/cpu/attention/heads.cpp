@@ -9,13 +9,26 @@ namespace {
 
 using loop::Expr;
 using ops::FusedAttention;
+using ops::PackedAttention;
+
+const PackedAttention* packed_attention_in(const KernelWriter& kernel) {
+  return kernel.stage.root().op.as<PackedAttention>();
+}
 
 const FusedAttention* fused_attention_in(const KernelWriter& kernel) {
-  return kernel.stage.root().op.as<FusedAttention>();
+  const FusedAttention* packed = packed_attention_in(kernel);
+  return packed != nullptr ? packed : kernel.stage.root().op.as<FusedAttention>();
+}
+
+FusedAttention::Inputs<Operand> attention_inputs(KernelWriter& kernel) {
+  const std::vector<Operand> all = kernel.operands(kernel.stage.root());
+  const PackedAttention* packed = packed_attention_in(kernel);
+  return packed != nullptr ? packed->named<Operand>(all) : fused_attention_in(kernel)->named<Operand>(all);
 }
 
 void write_fused_attention(KernelWriter& kernel) {
   const AttentionHeads heads(kernel);
+  if (heads.packed != nullptr) return write_for_many_queries(kernel, heads);
   // A tile that is half empty takes about as long as its queries do one by one.
   const int64_t few = std::max<int64_t>(rows_in_query_tile(kernel) / 2 / heads.group, 1);
   kernel.code.when(
@@ -26,11 +39,12 @@ void write_fused_attention(KernelWriter& kernel) {
 }  // namespace
 
 AttentionHeads::AttentionHeads(KernelWriter& kernel)
-    : Inputs(fused_attention_in(kernel)->named<Operand>(kernel.operands(kernel.stage.root()))),
+    : Inputs(attention_inputs(kernel)),
       op(*fused_attention_in(kernel)),
-      batch_size(kernel.result.dim(0)),
-      query_count(kernel.result.dim(1)),
-      key_count(keys.dim(2)),
+      packed(packed_attention_in(kernel)),
+      batch_size(packed != nullptr ? begins.dim(0) : kernel.result.dim(0)),
+      query_count(packed != nullptr ? begins.dim(1) : kernel.result.dim(1)),
+      key_count(packed != nullptr ? query_count : keys.dim(2)),
       shared_heads(*keys.dim(1).integer()),
       group(*queries.dim(1).integer() / shared_heads),
       key_features(*keys.dim(3).integer()),

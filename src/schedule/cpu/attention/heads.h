@@ -1,11 +1,12 @@
 #pragma once
 
 #include "loop/maths/elementary.h"
-#include "ops/nn/fused_attention.h"
+#include "ops/nn/packed_attention.h"
 #include "schedule/cpu/vectorise.h"
 #include "schedule/kernel/kernel_writer.h"
 
-/// The kernel of `fused_attention`. Keys and values are read where they lie, once for all the heads that share them.
+/// The kernel of `fused_attention` and `packed_attention`. Keys and values are read where they lie, once for all the
+/// heads that share them.
 namespace ferrule::cpu {
 
 /// A node's operands and sizes.
@@ -13,6 +14,8 @@ struct AttentionHeads : ops::FusedAttention::Inputs<Operand> {
   explicit AttentionHeads(KernelWriter& kernel);
 
   const ops::FusedAttention& op;
+  /// The same operator if its tokens are packed. The three sizes are then those of the padded batch.
+  const ops::PackedAttention* const packed;
   const Dim batch_size;
   const Dim query_count;
   const Dim key_count;

@@ -36,21 +36,11 @@ class QueryTileWriter {
     const int64_t cycles = loop::estimate(heads_.key_count) * (heads_.key_features + heads_.value_features) * 2;
     const Shape tasks{heads_.batch_size, heads_.shared_heads, loop::simplify(loop::ceil_div(rows_, width_))};
     spread(kernel_, tasks, cycles, [&](const Index& task) {
-      batch_ = task[0];
       shared_head_ = task[1];
+      if (heads_.packed != nullptr) return write_packed_tile(task[0], task[2]);
+      batch_ = task[0];
       first_row_ = code_.let("first_row", task[2] * width_);
-      share_out_scratch();
-      const Spans spans = start_rows();
-      code_.range("block", spans.earliest_begin, spans.latest_end, keys_in_block, [&](const Expr& first) {
-        first_key_ = first;
-        key_count_ = code_.let("keys", loop::min(spans.latest_end - first, keys_in_block));
-        score();
-        adjust_scores();
-        code_.when(first < spans.latest_begin || first + key_count_ > spans.earliest_end, [&] { hide_unseen_keys(); });
-        exponentiate();
-        mix();
-      });
-      finish_rows();
+      write_tile();
     });
   }
 
@@ -69,6 +59,33 @@ class QueryTileWriter {
     Expr row_stride;
     Expr feature_stride;
   };
+
+  /// A tile holds queries of one sequence alone, so no text's result depends on its neighbours.
+  void write_packed_tile(const Expr& row, const Expr& tile) {
+    const auto sequence = heads_.packed->sequence(code_, kernel_.operands(kernel_.stage.root()), row);
+    static_cast<ops::FusedAttention::Inputs<Operand>&>(heads_) = sequence.inputs;
+    is_biased_ = sequence.is_biased;
+    batch_ = int64_t{0};
+    first_row_ = code_.let("first_row", sequence.first_slot * heads_.group + tile * width_);
+    rows_ = code_.let("end_row", sequence.end_slot * heads_.group);
+    code_.when(first_row_ < rows_, [&] { write_tile(); });
+  }
+
+  void write_tile() {
+    share_out_scratch();
+    const Spans spans = start_rows();
+    code_.range("block", spans.earliest_begin, spans.latest_end, keys_in_block, [&](const Expr& first) {
+      first_key_ = first;
+      key_count_ = code_.let("keys", loop::min(spans.latest_end - first, keys_in_block));
+      score();
+      cap_scores();
+      if (heads_.bias) code_.when(is_biased_, [&] { add_bias(); });
+      code_.when(first < spans.latest_begin || first + key_count_ > spans.earliest_end, [&] { hide_unseen_keys(); });
+      exponentiate();
+      mix();
+    });
+    finish_rows();
+  }
 
   void share_out_scratch() {
     const int64_t staged = keys_in_block * std::max({heads_.key_features, heads_.value_features, width_});
@@ -105,8 +122,8 @@ class QueryTileWriter {
   }
 
   Spans start_rows() {
-    const Spans spans{code_.local("begin", heads_.key_count), code_.local("begin", int64_t{0}),
-                      code_.local("end", heads_.key_count), code_.local("end", int64_t{0})};
+    const Spans spans{code_.local("begin", heads_.keys.dim(2)), code_.local("begin", int64_t{0}),
+                      code_.local("end", heads_.keys.dim(2)), code_.local("end", int64_t{0})};
     for_each_row(width_, [&](const Expr& lane, const Expr& query, const Expr& head) {
       code_.repeat("feature", heads_.key_features, [&](const Expr& feature) {
         code_.store(queries_, feature * width_ + lane,
@@ -186,13 +203,14 @@ class QueryTileWriter {
     });
   }
 
-  void adjust_scores() {
-    if (heads_.op.cap > 0) {
-      code_.repeat("vector", key_count_ * query_vectors, [&](const Expr& vector) {
-        code_.store(scores_, vector_at(0, vector), heads_.op.capped(scores_[vector_at(0, vector)]));
-      });
-    }
-    if (!heads_.bias) return;
+  void cap_scores() {
+    if (heads_.op.cap <= 0) return;
+    code_.repeat("vector", key_count_ * query_vectors, [&](const Expr& vector) {
+      code_.store(scores_, vector_at(0, vector), heads_.op.capped(scores_[vector_at(0, vector)]));
+    });
+  }
+
+  void add_bias() {
     // The bias lies along the keys, and is turned over element by element.
     for_each_row(width_, [&](const Expr& lane, const Expr& query, const Expr& head) {
       code_.repeat("key", key_count_, [&](const Expr& key) {
@@ -201,7 +219,7 @@ class QueryTileWriter {
     });
     code_.repeat("vector", key_count_ * query_vectors, [&](const Expr& vector) {
       const Expr place = vector_at(0, vector);
-      code_.store(scores_, place, ops::FusedAttention::biased(scores_[place], code_.let("bias", staged_[place])));
+      code_.store(scores_, place, heads_.op.biased(scores_[place], code_.let("bias", staged_[place])));
     });
   }
 
@@ -267,11 +285,12 @@ class QueryTileWriter {
 
   KernelWriter& kernel_;
   loop::Builder& code_;
-  const AttentionHeads& heads_;
+  AttentionHeads heads_;
   const int lanes_;
   const int64_t width_;   // Of the tile, in rows.
   const int64_t height_;  // The keys, or the features of the values, whose sums fit in the registers.
-  const Dim rows_;
+  Expr rows_;             // The end of the batch entry's.
+  Expr is_biased_ = true;
 
   // Of the task, and of the block of keys.
   Expr batch_, shared_head_, first_row_;
