@@ -36,6 +36,10 @@ runtime::Description describe(const ImportedModel& model, std::span<const runtim
   for (const auto& [argument, output, axis] : loops.states) {
     description.updates.push_back({description.arguments[argument], output, axis});
   }
+  for (size_t place = 0; place < loops.weights.weights().size(); ++place) {
+    const std::optional<PanelShape>& panels = loops.weights.weights()[place].panels;
+    if (panels) description.panels.push_back({place, *panels, panels->width});
+  }
   for (const SourceNode& source : program.info().sources) description.nodes.push_back({source.name, source.op});
   for (const EntryStep& step : loops.steps)
     description.steps.push_back({step.kind, step.origin, step.flops, step.bytes});

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/panel_shape.h"
 #include "base/tensor.h"
 #include "ffi/function.h"
 #include "runtime/abi.h"
@@ -39,6 +40,13 @@ struct StateUpdate {
   std::optional<size_t> growing_axis;
 };
 
+/// A weight that is packed in panels. It may be held in another target's width until its code is loaded.
+struct PanelWeight {
+  size_t weight = 0;  ///< Its place in `Artifact::weights`.
+  PanelShape held;
+  size_t wanted_width = 0;
+};
+
 /// What the runtime must know about a piece of generated code. format/schema.h says how a file holds each field.
 struct Description {
   std::vector<Port> inputs;
@@ -52,6 +60,7 @@ struct Description {
   /// The places in `Artifact::weights` of those whose address the entry function expects to be on the device.
   std::vector<size_t> device_weights;
   std::vector<StateUpdate> updates;
+  std::vector<PanelWeight> panels;
   bool skips_padding = false;
   std::string why_padding_is_computed;
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "os/fork.h"
-#include "runtime/distinct_weights.h"
 #include "runtime/library/library.h"
+#include "runtime/panels.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -31,14 +31,17 @@ Builds Variants::Entry::builds() const {
 }
 
 Variants::Variants(std::vector<Builds> first, Settings settings) : settings_(std::move(settings)) {
-  for (Builds& builds : first) first_.push_back(load(std::move(builds)));
+  DistinctWeights known;
+  for (Builds& builds : first) first_.push_back(load(std::move(builds), first.size() > 1 ? &known : nullptr));
 }
 
-Variants::Entry Variants::load(Builds builds) const {
+Variants::Entry Variants::load(Builds builds, DistinctWeights* known) const {
   std::vector<Target> targets;
   for (const Artifact& build : builds) targets.push_back(build.target);
   const auto best = builds.begin() + static_cast<ptrdiff_t>(best_runnable(targets));
   require_functions(*best);
+  repack_panels(*best);
+  if (known != nullptr) known->share(builds);
   Variant variant = std::make_shared<Executable>(std::move(*best), settings_);
   builds.erase(best);
   return {std::move(variant), std::move(builds)};
@@ -59,8 +62,7 @@ Variant Variants::add(Builds builds) {
   for (const Variant& variant : loaded()) {
     for (const Tensor& weight : variant->artifact().weights) weights.add(weight);
   }
-  weights.share(builds);
-  Entry entry = load(std::move(builds));
+  Entry entry = load(std::move(builds), &weights);
   const ForkSafeLock lock(mutex_);
   added_.push_front(std::move(entry));
   return added_.front().variant;

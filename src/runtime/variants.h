@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/bundle.h"
+#include "runtime/distinct_weights.h"
 #include "runtime/executable.h"
 
 namespace ferrule::runtime {
@@ -41,7 +42,8 @@ class Variants {
     Builds builds() const;
   };
 
-  Entry load(Builds builds) const;
+  /// Weights that are among those `known`, if any are, are shared.
+  Entry load(Builds builds, DistinctWeights* known) const;
 
   Settings settings_;
   std::vector<Entry> first_;

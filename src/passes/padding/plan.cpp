@@ -27,7 +27,7 @@ class PaddingPlanner {
 
   std::variant<PaddingPlan, std::string> plan() && {
     for (const Value input : program_.inputs()) {
-      of(input) = {.is_early = true, .is_from_inputs = true, .is_from_floats = is_float(input.dtype())};
+      of(input) = {.is_early = true, .is_from_inputs = true, .is_from_numbers = true};
     }
     for (const auto& node : program_.body().nodes) follow_tokens(*node);
     if (!plan_.rows.defined()) return std::string(no_padding_mask);
@@ -53,7 +53,7 @@ class PaddingPlanner {
   struct Facts {
     bool is_early = false;  ///< Whether it can be computed before the tokens to keep are chosen.
     bool is_from_inputs = false;
-    bool is_from_floats = false;
+    bool is_from_numbers = false;       ///< Whether inputs reach it other than as the indices of a table.
     std::optional<TokenLayout> layout;  ///< If it follows, token by token, from a packed attention.
 
     std::optional<TokenLayout> packed_as;  ///< How packed nodes read it.
@@ -73,8 +73,9 @@ class PaddingPlanner {
     for (const Value input : node.inputs) {
       facts.is_early = facts.is_early && of(input).is_early;
       facts.is_from_inputs = facts.is_from_inputs || of(input).is_from_inputs;
-      facts.is_from_floats = facts.is_from_floats || of(input).is_from_floats;
+      facts.is_from_numbers = facts.is_from_numbers || of(input).is_from_numbers;
     }
+    if (is_any<Gather>(node)) facts.is_from_numbers = of(node.inputs[0]).is_from_numbers;
     facts.layout = is_any<FusedAttention>(node) ? layout_of_attention(node) : layout_by_token(node);
     facts.is_early = facts.is_early && !facts.layout;
     for (const Value output : node.outputs) of(output) = facts;
@@ -168,6 +169,8 @@ class PaddingPlanner {
   bool place_before_attention(const Node& node, const Facts& result) {
     if (!result.packed_as || result.is_read_padded || node.op.form() != OpForm::Formula) return false;
     if (std::ranges::any_of(node.inputs, [&](Value x) { return of(x).layout.has_value(); })) return false;
+    // Features are looked at as floats, before they are packed.
+    if (is_any<Cast>(node) && result.is_from_numbers && !is_float(node.inputs[0].dtype())) return false;
     if (!input_layouts(node, *result.packed_as)) return false;
     pack(node, *result.packed_as);
     return true;
@@ -264,7 +267,7 @@ class PaddingPlanner {
     const auto add = [&](Value x) {
       const Facts& facts = of(x);
       const bool is_packed = x.producer() != nullptr && plan_.packed.contains(x.producer());
-      if (is_packed || !facts.packed_as || !facts.is_from_floats || !is_float(x.dtype())) return true;
+      if (is_packed || !facts.packed_as || !facts.is_from_numbers || !is_float(x.dtype())) return true;
       plan_.features.emplace_back(x, *facts.packed_as);
       return facts.is_early;
     };

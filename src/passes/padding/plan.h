@@ -39,7 +39,8 @@ struct PaddingPlan {
   std::unordered_set<const Node*> unpacked;
   std::vector<const Node*> attentions;
   std::vector<PartialReader> readers;
-  /// The floats that packed nodes take from the model's inputs. Unlike embeddings, these may be of any size.
+  /// The floats that packed nodes read and that are computed from the inputs. Unlike embeddings, these may be of any
+  /// size.
   std::vector<std::pair<Value, TokenLayout>> features;
 
   // Only for Padding::Skip.

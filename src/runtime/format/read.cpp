@@ -65,6 +65,7 @@ Artifact artifact_of(Build build, const Signature& signature, WeightSection& wei
                     .device_kernels = std::move(build.device_kernels),
                     .services = build.services};
   for (const WeightPlace& place : build.weights) artifact.weights.push_back(weights.at(place));
+  validate_panels(artifact);
   validate_device_parts(artifact);
   return artifact;
 }

@@ -99,6 +99,7 @@ void fields(auto& field, Is<Build> auto& x) {
   field(14, x.description.device_weights);
   field(15, x.device_kernels);
   field(16, x.description.updates);
+  field(17, x.description.panels);
   field(65, x.description.skips_padding);
   field(66, x.description.why_padding_is_computed);
 }
@@ -106,6 +107,15 @@ void fields(auto& field, Is<StateUpdate> auto& x) {
   field(1, x.input);
   field(2, x.output);
   field(3, x.growing_axis);
+}
+void fields(auto& field, Is<PanelWeight> auto& x) {
+  field(1, x.weight);
+  field(2, x.held.matrices);
+  field(3, x.held.steps);
+  field(4, x.held.columns);
+  field(5, x.held.item_bytes);
+  field(6, x.held.width);
+  field(7, x.wanted_width);
 }
 void fields(auto& field, Is<DeviceKernel> auto& x) {
   field(1, x.name);

@@ -57,6 +57,24 @@ void validate(const Description& description, const Signature& signature) {
   }
 }
 
+void validate_panels(const Artifact& artifact) {
+  constexpr size_t widest = 1024;
+  size_t first_free = 0;
+  for (const auto& [place, held, wanted_width] : artifact.description.panels) {
+    require(first_free <= place && place < artifact.weights.size(), "a weight's panels");
+    first_free = place + 1;
+    const Tensor& weight = artifact.weights[place];
+    // Dividing cannot overflow, as the product of the sizes could.
+    size_t left = weight.bytes();
+    for (const size_t size : {held.matrices, held.steps, held.columns, held.item_bytes})
+      left = size > 0 ? left / size : 0;
+    const auto is_width = [](size_t width) { return 0 < width && width <= widest; };
+    require(weight.dtype() == DType::U8 && left > 0 && is_width(held.width) && is_width(wanted_width) &&
+                held.bytes() == weight.bytes(),
+            "a weight's panels");
+  }
+}
+
 void validate_device_parts(const Artifact& artifact) {
   const bool may_have_any = has_gpu(artifact.target);
   for (const size_t place : artifact.description.device_weights) {

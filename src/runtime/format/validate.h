@@ -8,5 +8,6 @@ namespace ferrule::runtime::frl {
 void validate(const Signature& signature);
 void validate(const Description& description, const Signature& signature);
 void validate_device_parts(const Artifact& artifact);
+void validate_panels(const Artifact& artifact);
 
 }  // namespace ferrule::runtime::frl

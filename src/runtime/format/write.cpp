@@ -8,6 +8,7 @@
 #include "runtime/format/format.h"
 #include "runtime/format/header.h"
 #include "runtime/format/records.h"
+#include "runtime/panels.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -40,6 +41,16 @@ class WeightWriter {
     return {entry->second, first.bytes()};
   }
 
+  /// Panels that are there already, in any width, are not stored again. `panels` then gets that width.
+  WeightPlace place(const Tensor& weight, PanelWeight& panels) {
+    for (const PlacedPanels& other : panels_) {
+      if (!hold_same_matrices(other.weight, other.shape, weight, panels.held)) continue;
+      panels.held = other.shape;
+      return other.place;
+    }
+    return panels_.emplace_back(weight, panels.held, place(weight)).place;
+  }
+
   size_t bytes() const { return bytes_; }
 
   void write(Sink sink) const {
@@ -51,7 +62,14 @@ class WeightWriter {
   }
 
  private:
+  struct PlacedPanels {
+    Tensor weight;
+    PanelShape shape;
+    WeightPlace place;
+  };
+
   DistinctWeights distinct_;
+  std::vector<PlacedPanels> panels_;
   std::unordered_map<const Tensor*, size_t> offsets_;
   std::vector<std::string_view> pieces_;
   size_t bytes_ = 0;
@@ -67,6 +85,21 @@ void require_savable(const Artifact& artifact) {
       .with_help("compile it without the option backends");
 }
 
+std::vector<WeightPlace> place_weights(std::span<const Tensor> weights, std::vector<PanelWeight>& panels,
+                                       bool has_other_targets, WeightWriter& writer) {
+  // The weights of a lone target stay as its code reads them, so that they can be mapped.
+  if (!has_other_targets) {
+    std::erase_if(panels, [](const PanelWeight& each) { return each.held.width == each.wanted_width; });
+  }
+  std::vector<WeightPlace> places;
+  auto next = panels.begin();
+  for (const Tensor& weight : weights) {
+    const bool is_in_panels = next != panels.end() && next->weight == places.size();
+    places.push_back(is_in_panels ? writer.place(weight, *next++) : writer.place(weight));
+  }
+  return places;
+}
+
 Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
   if (bundle.variants.empty()) {
     throw input_error("the model cannot be saved, since nothing has been compiled yet: {}", bundle.waiting_for)
@@ -78,7 +111,7 @@ Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
     for (const Artifact& artifact : builds) {
       require_savable(artifact);
       Build build{artifact.target, artifact.code, artifact.services, abi::maths_names.size(), artifact.description};
-      for (const Tensor& weight : artifact.weights) build.weights.push_back(weights.place(weight));
+      build.weights = place_weights(artifact.weights, build.description.panels, builds.size() > 1, weights);
       build.device_kernels = artifact.device_kernels;
       variant.builds.push_back(encode(build));
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <unordered_set>
+#include <utility>
 
 #include "loop/printer.h"
 #include "loop/traverse.h"
@@ -156,12 +157,19 @@ void EntryWriter::write_group(const Group& group) {
   }
 }
 
-void EntryWriter::call_kernel(const Group& group) {
+Kernel EntryWriter::kernel_for(const Group& group) {
+  if (std::optional<Kernel> known = memo_.find(group)) return std::move(*known);
   Kernel kernel = generate_kernel(group, placement_.side_of(group), target_, options_);
+  kernel.step.kernel = add_kernel(std::exchange(kernel.function, {}));
+  if (options_.optimise && !has_gpu(target_)) memo_.add(group, kernel);
+  return kernel;
+}
+
+void EntryWriter::call_kernel(const Group& group) {
+  Kernel kernel = kernel_for(group);
   const Side side = kernel.side;
-  const std::string name = add_kernel(std::move(kernel.function));
+  const std::string name = kernel.step.kernel;
   kernel.step.root = &group.root();
-  kernel.step.kernel = name;
   if (has_gpu(target_) && side == Side::Host) kernel.step.kind += " on host";
   enter_step(std::move(kernel.step));
 

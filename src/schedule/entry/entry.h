@@ -3,7 +3,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "schedule/kernel/kernel.h"
+#include "schedule/kernel/kernel_memo.h"
 #include "schedule/memory/placement.h"
 #include "schedule/memory/storage.h"
 
@@ -32,6 +32,8 @@ class EntryWriter {
   void write_group(const Group& group);
   void call_kernel(const Group& group);
 
+  /// Its function has gone to the module, and the step has the name.
+  Kernel kernel_for(const Group& group);
   /// Adds a kernel to the module, unless the same is there, and returns its name.
   std::string add_kernel(loop::Function function);
   void enter_step(EntryStep step);
@@ -80,6 +82,7 @@ class EntryWriter {
   std::vector<std::string> functions_;
   std::vector<EntryState> states_;
   std::vector<loop::Function> kernels_;
+  KernelMemo memo_;
   std::unordered_map<std::string, std::string> kernel_names_;  ///< By the kernel's text.
 };
 

@@ -24,6 +24,9 @@ struct Kernel {
 /// What a GPU cannot run is generated for the host, whichever side is asked for.
 Kernel generate_kernel(const Group& group, Side side, const Target& target, const ScheduleOptions& options);
 
+/// The nodes of the user's file whose work it does, with that of its product or reduction first.
+Origin origin_of(const Group& group);
+
 /// Makes the long loops of a kernel look now and then whether the run should stop.
 void add_stop_checks(loop::Function& kernel);
 

@@ -24,6 +24,8 @@ int lanes_for(const Group& group, const Target& target) {
 
 int64_t estimated_bytes(const TensorType& type) { return loop::estimate(product(type.shape)) * bytes_of(type.dtype); }
 
+}  // namespace
+
 Origin origin_of(const Group& group) {
   const Node* anchor = group.stages.back().anchor;
   Origin origin = (anchor != nullptr ? *anchor : group.root()).origin;
@@ -34,8 +36,6 @@ Origin origin_of(const Group& group) {
   }
   return origin;
 }
-
-}  // namespace
 
 KernelWriter::KernelWriter(const Group& group, const Target& target, const ScheduleOptions& options)
     : group(group),

@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "base/panel_shape.h"
 #include "base/tensor.h"
 
 namespace ferrule {
@@ -18,6 +20,7 @@ struct Weight {
   int64_t bytes = static_cast<int64_t>(source.bytes());  ///< In that layout.
   /// Writes the source in that layout, to aligned memory.
   std::function<void(const Tensor& source, std::byte* to)> pack;
+  std::optional<PanelShape> panels;  ///< If that layout is nothing but panels.
 };
 
 /// The weights of a model. Equal constants are kept once in each layout that is asked for.
@@ -27,6 +30,8 @@ class WeightTable {
   int64_t add(Weight weight, Side side);
   /// Those that were added for the device.
   const std::vector<size_t>& device_positions() const { return device_positions_; }
+  /// In the order of their positions.
+  const std::vector<Weight>& weights() const { return weights_; }
 
   /// Lays the weights out on up to `threads` threads, aligned and independent of the model's file. They lie one after
   /// the other in the order of their first use, so a kernel that prefetches past its own helps the next. Each source's

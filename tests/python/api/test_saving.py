@@ -229,6 +229,37 @@ def test_targets_that_lay_weights_out_alike_share_them():
     assert Path("model.frl").stat().st_size < 1.2 * W.nbytes
 
 
+@pytest.mark.parametrize("columns", [512, 77])
+def test_targets_with_other_panels_share_a_product_s_weights(columns):
+    if platform.machine() != "x86_64":
+        pytest.skip("the widths of these targets' panels differ")
+    onnx.save(parse("g (float[n,256] x) => (y) { y = MatMul(x, w) }", w=W[:, :columns]), "part.onnx")
+    sizes = []
+    for targets in "x86-64-v4", "x86-64-v2", "x86-64-v4,x86-64-v2":
+        cli("compile", "part.onnx", "-o", f"{len(sizes)}.frl", "--target", targets)
+        sizes.append(Path(f"{len(sizes)}.frl").stat().st_size)
+    assert sizes[2] < sizes[0] + sizes[1] - 0.9 * W[:, :columns].nbytes
+
+    for options in {}, {"map_weights": True}:
+        model = ferrule.load("2.frl", **options)
+        assert_allclose(model.run({"x": X})["y"], X @ W[:, :columns], atol=1e-3)
+        model.save("again.frl")
+        assert Path("again.frl").stat().st_size < sizes[2] + 0.1 * W[:, :columns].nbytes + 4096
+        assert_array_equal(ferrule.load("again.frl").run({"x": X})["y"], model.run({"x": X})["y"])
+
+
+def test_targets_share_the_weights_of_convolutions():
+    rng = np.random.default_rng(2)
+    weights = {"a": (40, 32, 3, 3), "b": (48, 20, 1, 1), "c": (35, 48, 3, 3)}
+    layers = "p = Conv(x, a) q = Conv<group=2>(p, b) y = Conv<strides=[2, 2]>(q, c)"
+    constants = {name: rng.standard_normal(shape, np.float32) / 16 for name, shape in weights.items()}
+    onnx.save(parse(f"g (float[1,32,30,30] x) => (y) {{ {layers} }}", **constants), "layers.onnx")
+    cli("compile", "layers.onnx", "-o", "model.frl", "--target", f"{ELSEWHERE},x86-64-v4,{HERE}")
+    feed = {"x": rng.standard_normal((1, 32, 30, 30), np.float32)}
+    expected = ferrule.load("layers.onnx", passes=[]).run(feed)["y"]
+    assert_allclose(ferrule.load("model.frl").run(feed)["y"], expected, atol=1e-4)
+
+
 def test_compile_refuses_to_do_nothing_or_harm():
     assert "-o" in cli("compile", "dense.onnx", status=2)
     assert "the model itself" in cli("compile", "dense.onnx", "-o", "./dense.onnx", status=1)

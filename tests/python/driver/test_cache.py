@@ -122,6 +122,7 @@ def test_each_option_that_changes_the_code_is_in_the_key():
         {"passes": []},
         {"disable_passes": ["fuse"]},
         {"seed": 0},
+        {"padding": "skip"},
         {"precision": "bf16"},
     ]
     for compiles in (1, 0):

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from padded_encoders import MASKS, VOCABULARY, WIDTH, encoder
 
 import ferrule
@@ -65,7 +66,7 @@ def test_padded_tokens_are_not_computed(spelling):
 @pytest.mark.parametrize("rows", [1, 5])
 def test_sizes_may_be_fixed(rows):
     source, feed = encoder(pooling="first"), feed_for(next(masks())[-rows:])
-    model = load_skipping(source, shapes={name: (rows, 70) for name in feed})
+    model = load_skipping(source, shapes=dict.fromkeys(feed, (rows, 70)))
     assert_same(model, ferrule.load(source, passes=[]), feed)
 
 
@@ -84,6 +85,15 @@ def test_features_that_outweigh_the_mask_are_computed(spelling):
         actual, expected = (each.run({"in0": x, "mask": mask})["y"] for each in (model, reference))
         assert np.isfinite(np.delete(actual, 2, axis=0)).all()
         np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_features_that_are_integers_are_looked_at_too():
+    source, mask = encoder("ten thousand", features=True), next(masks())[:, :30]
+    source.graph.input[0].name, source.graph.input[0].type.tensor_type.elem_type = "counts", TensorProto.INT32
+    source.graph.node.insert(0, helper.make_node("Cast", ["counts"], ["in0"], to=TensorProto.FLOAT))
+    counts = np.random.default_rng(3).integers(-2, 3, (*mask.shape, WIDTH), np.int32)
+    counts[2, 27, 5] = 10**6
+    assert_same(load_skipping(source), ferrule.load(source, passes=[]), {"counts": counts, "mask": mask})
 
 
 def test_a_bad_id_is_refused_even_in_the_padding():

@@ -16,7 +16,9 @@ Dim Microkernel::words_in(const Dim& factors) const { return loop::simplify(loop
 Panel Microkernel::pack(KernelWriter& kernel, const Tensor& weights, PanelLayout layout) const {
   const auto lay_out = [layout](const Tensor& source, std::byte* to) { layout.pack(source, to); };
   const DType item = packing() == 1 ? layout.dtype : layout.dtype == traits.right ? word() : DType::I16;
-  return loop::Buffer{kernel.weight({weights, layout.name(), layout.bytes_for(weights), lay_out}), item};
+  Weight packed{weights, layout.name(), layout.bytes_for(weights), lay_out};
+  if (packed.bytes > 0) packed.panels = layout.shape_for(weights);
+  return loop::Buffer{kernel.weight(std::move(packed)), item};
 }
 
 MicrokernelPtr best_microkernel(const Factors& factors, const Target& target) {

@@ -110,11 +110,22 @@ void pack_widened(const Tensor& source, const PanelLayout& layout, std::byte* to
 
 }  // namespace
 
+PanelShape PanelLayout::shape_for(const Tensor& source) const {
+  const auto count_along = [&](std::span<const int64_t> axes) {
+    size_t count = 1;
+    for (const int64_t axis : axes) count *= source.shape()[axis];
+    return count;
+  };
+  const size_t words = ceil_div(source.shape()[roles.steps.back()], packing);
+  return {.matrices = count_along(roles.batch) * roles.groups,
+          .steps = count_along(std::span(roles.steps).first(roles.steps.size() - 1)) * words,
+          .columns = static_cast<size_t>(source.shape()[roles.column] / roles.groups),
+          .item_bytes = static_cast<size_t>(packing * bytes_of(dtype)),
+          .width = static_cast<size_t>(width)};
+}
+
 int64_t PanelLayout::bytes_for(const Tensor& source) const {
-  if (source.size() == 0) return 0;
-  const int64_t columns = source.shape()[roles.column] / roles.groups;
-  const int64_t run = source.shape()[roles.steps.back()];
-  return source.size() / columns / run * round_up(columns, width) * round_up(run, packing) * bytes_of(dtype);
+  return source.size() == 0 ? 0 : static_cast<int64_t>(shape_for(source).bytes());
 }
 
 void PanelLayout::pack(const Tensor& source, std::byte* to) const {

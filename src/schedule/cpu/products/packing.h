@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/panel_shape.h"
 #include "base/tensor.h"
 #include "graph/type.h"
 
@@ -20,6 +21,7 @@ struct PanelLayout {
   DType dtype = DType::F32;
   int64_t packing = 1;  ///< The factors of one column that lie side by side in each step.
 
+  PanelShape shape_for(const Tensor& source) const;
   int64_t bytes_for(const Tensor& source) const;
   /// Converts the elements to `dtype`.
   void pack(const Tensor& source, std::byte* to) const;

@@ -170,13 +170,16 @@ bool winograd_beats_bfloat16(const Node& node, const Target& target) {
 }
 
 Weight WinogradPlan::packed(const Tensor& weights, int width) const {
-  const int64_t columns = (features + width - 1) / width * width;
+  const PanelShape panels{static_cast<size_t>(points()), static_cast<size_t>(channels), static_cast<size_t>(features),
+                          sizeof(float), static_cast<size_t>(width)};
   return {
       weights,
       fmt::format("winograd {}x{} across axis {} in panels of {}", axes[0].results, axes[1].results, plane_axis, width),
-      points() * channels * columns * bytes_of(DType::F32), [plan = *this, width](const Tensor& source, std::byte* to) {
+      static_cast<int64_t>(panels.bytes()),
+      [plan = *this, width](const Tensor& source, std::byte* to) {
         transform_weights(plan, source, width, reinterpret_cast<float*>(to));
-      }};
+      },
+      panels};
 }
 
 }  // namespace ferrule::cpu
