@@ -38,6 +38,8 @@ struct Build {
   Description description;
   std::vector<WeightPlace> weights;
   std::vector<DeviceKernel> device_kernels;
+  /// How many must be repacked, if any must. A reader that cannot do so then knows the build to be too new.
+  std::optional<size_t> repacked_weights;
 };
 
 /// Each build stays encoded, so that a reader can pass over one that is too new and take another.
@@ -99,9 +101,10 @@ void fields(auto& field, Is<Build> auto& x) {
   field(14, x.description.device_weights);
   field(15, x.device_kernels);
   field(16, x.description.updates);
-  field(17, x.description.panels);
+  field(17, x.repacked_weights);
   field(65, x.description.skips_padding);
   field(66, x.description.why_padding_is_computed);
+  field(67, x.description.panels);
 }
 void fields(auto& field, Is<StateUpdate> auto& x) {
   field(1, x.input);

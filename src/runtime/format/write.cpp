@@ -85,19 +85,18 @@ void require_savable(const Artifact& artifact) {
       .with_help("compile it without the option backends");
 }
 
-std::vector<WeightPlace> place_weights(std::span<const Tensor> weights, std::vector<PanelWeight>& panels,
-                                       bool has_other_targets, WeightWriter& writer) {
+void place_weights(std::span<const Tensor> weights, bool has_other_targets, WeightWriter& writer, Build& build) {
+  const auto is_ready = [](const PanelWeight& each) { return each.held.width == each.wanted_width; };
+  std::vector<PanelWeight>& panels = build.description.panels;
   // The weights of a lone target stay as its code reads them, so that they can be mapped.
-  if (!has_other_targets) {
-    std::erase_if(panels, [](const PanelWeight& each) { return each.held.width == each.wanted_width; });
-  }
-  std::vector<WeightPlace> places;
+  if (!has_other_targets) std::erase_if(panels, is_ready);
   auto next = panels.begin();
   for (const Tensor& weight : weights) {
-    const bool is_in_panels = next != panels.end() && next->weight == places.size();
-    places.push_back(is_in_panels ? writer.place(weight, *next++) : writer.place(weight));
+    const bool is_in_panels = next != panels.end() && next->weight == build.weights.size();
+    build.weights.push_back(is_in_panels ? writer.place(weight, *next++) : writer.place(weight));
   }
-  return places;
+  const size_t repacked = panels.size() - std::ranges::count_if(panels, is_ready);
+  if (repacked > 0) build.repacked_weights = repacked;
 }
 
 Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
@@ -111,7 +110,7 @@ Contents contents_of(const Bundle& bundle, WeightWriter& weights) {
     for (const Artifact& artifact : builds) {
       require_savable(artifact);
       Build build{artifact.target, artifact.code, artifact.services, abi::maths_names.size(), artifact.description};
-      build.weights = place_weights(artifact.weights, build.description.panels, builds.size() > 1, weights);
+      place_weights(artifact.weights, builds.size() > 1, weights, build);
       build.device_kernels = artifact.device_kernels;
       variant.builds.push_back(encode(build));
     }

@@ -118,7 +118,7 @@ def test_a_runtime_from_before_gpus_reads_a_build_for_a_cpu_and_passes_over_one_
     services_before, fields_before = 15, 13
     _, (for_gpu, for_cpu) = built_for("cuda,host", tmp_path / "model.frl")
     assert 0 < for_cpu[3] <= services_before
-    assert max(for_cpu) == fields_before
+    assert max(number for number in for_cpu if number < 64) == fields_before  # It ignores the others.
     assert for_gpu[3] > services_before
     assert b".entry" in for_gpu[15]
 
@@ -166,9 +166,9 @@ def test_a_cpu_feature_that_this_machine_lacks_is_named():
         (8, 99),
         (9, b""),
         (11, encode((2, 10**6))),
-        (17, encode((1, 99), (2, 1), (3, 1), (4, 1), (5, 1), (6, 1), (7, 2))),
-        (17, encode((1, 0), (2, 2**63), (3, 2), (4, 1), (5, 4), (6, 1), (7, 2))),
-        (17, encode((1, 0), (2, 1), (3, 1), (4, 1), (5, 1), (6, 0), (7, 2))),
+        (67, encode((1, 99), (2, 1), (3, 1), (4, 1), (5, 1), (6, 1), (7, 2))),
+        (67, encode((1, 0), (2, 2**63), (3, 2), (4, 1), (5, 4), (6, 1), (7, 2))),
+        (67, encode((1, 0), (2, 1), (3, 1), (4, 1), (5, 1), (6, 0), (7, 2))),
         (2, 5),
         (11, b"\x0a\x7f"),
     ],

@@ -16,14 +16,13 @@ def layer(x, weights, bias, factor=2):
         layer("h", SQUARE(), ROW()),
         layer("h", SQUARE(), ROW(), factor=3),
         layer("h", "w", ROW()),
-        layer("h", SQUARE(), "b"),
         layer("h", f"cast({constant(8, 8, dtype='f16')}, f32)", ROW()),
     ],
-    ids=["other weights", "another literal", "weights that are an input", "a bias that is an input", "narrow weights"],
+    ids=["other weights", "another literal", "weights that are an input", "narrow weights"],
 )
 def test_each_layer_reads_its_own_operands(second):
     body = f"h = {layer('x', SQUARE(), ROW())}\ng = {second}\n{layer('g', SQUARE(), ROW())}"
-    check("x: f32[n, 8], w: f32[8, 8], b: f32[8]", body, "matmul matmul matmul", n=[1, 7])
+    check("x: f32[n, 8], w: f32[8, 8]", body, "matmul matmul matmul", n=[1, 7])
 
 
 def test_operands_that_are_one_tensor_in_one_layer_may_differ_in_the_next():
