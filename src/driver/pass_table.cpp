@@ -52,8 +52,6 @@ Program lower_precision(const Program& program, const PassContext& context) {
                                    !is_listed(options.disable_passes, winograd_name));
 }
 
-constexpr std::string_view skip_padding_name = "skip-padding";
-
 Program skip_padding(const Program& program, const PassContext& context) {
   const auto padding = context.options.padding == "skip" ? passes::Padding::Skip : passes::Padding::Auto;
   passes::PaddingOutcome unread;

@@ -16,6 +16,8 @@ class Offloading;
 /// These are parts of the schedule and not passes, but `disable_passes` takes their names.
 inline constexpr std::string_view fusion_name = "fuse";
 inline constexpr std::string_view winograd_name = "winograd";
+/// The pass that the option `padding` steers.
+inline constexpr std::string_view skip_padding_name = "skip-padding";
 
 enum class Phase : uint8_t {
   Composites,  ///< Operators such as softmax are still whole.

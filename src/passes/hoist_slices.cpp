@@ -65,13 +65,17 @@ class LonePosition {
 
   /// An absent value unless it spares work.
   Value computed(const Dim& position, const Dim& size) const {
+    // These come first, or a slice would find a fault that one of them explains better.
+    for (const auto& [id, member] : members_) {
+      member.node->output().builder().set_origin(member.node->origin);
+      keep_requirements(*member.node);
+    }
     std::map<std::pair<int, int64_t>, Value> sliced;
     Value last;
     for (const auto& [id, member] : members_) {
       const Node& node = *member.node;
       GraphBuilder& graph = node.output().builder();
       graph.set_origin(node.origin);
-      keep_requirements(node);
       Values inputs = node.inputs;
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (!member.inputs[i]) continue;

@@ -2,6 +2,7 @@
 #include "ops/indexing.h"
 #include "ops/nn/common.h"
 #include "ops/nn/packed_attention.h"
+#include "ops/nn/softmax.h"
 #include "ops/nn/written_out_attention.h"
 #include "ops/reduction.h"
 #include "ops/require.h"
@@ -98,12 +99,14 @@ bool may_be_masked_self_attention(const Node& node) {
 
 Program skip_padding(const Program& program, const Target& target, Padding padding, PaddingOutcome& outcome) {
   outcome = {.reason = has_gpu(target) ? "tokens are only packed on a CPU" : std::string(no_padding_mask)};
-  if (has_gpu(target) || !has_node(program.body(), [](const Node& node) { return may_be_masked_self_attention(node); }))
-    return program;
-
-  // These run later anyway. Here they leave one mask for all the layers, and only primitives to reason about.
-  Program result =
-      merge_common_subexpressions(simplify_algebra(remove_identities(decompose(fuse_masked_attention(program)))));
+  const auto is_attention = [](const Node& node) {
+    return is_any<Softmax, Attention, SinkAttention, FusedAttention>(node);
+  };
+  if (has_gpu(target) || !has_node(program.body(), is_attention)) return program;
+  // These passes run later anyway. Here they leave one mask for all the layers, and only primitives to reason about.
+  Program result = remove_identities(program);
+  if (!has_node(result.body(), [](const Node& node) { return may_be_masked_self_attention(node); })) return program;
+  result = merge_common_subexpressions(simplify_algebra(remove_identities(decompose(fuse_masked_attention(result)))));
   // A slice cannot be moved across the packing. With one layer, moving it first would leave nothing to pack.
   if (Program sliced = hoist_slices(result); std::holds_alternative<PaddingPlan>(plan_padding(sliced, padding))) {
     result = std::move(sliced);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "driver/compiler.h"
 #include "driver/interface.h"
+#include "driver/pass_table.h"
 #include "driver/pipeline.h"
 #include "graph/rewrite.h"
 
@@ -55,6 +57,7 @@ Outputs run(const runtime::Executable& executable, const Trial& trial) {
 Options plain_options(const Options& options) {
   Options plain{.target = options.target, .passes = std::vector<std::string>(), .threads = options.threads};
   if (!carries_float32(options)) plain.disable_passes = {carry_pass};
+  if (is_listed(chosen_passes(options), driver::skip_padding_name)) plain.padding = options.padding;
   return plain;
 }
 

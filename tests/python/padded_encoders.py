@@ -11,6 +11,7 @@ KEYS = "keys = Unsqueeze(mask, one_two) shown = Cast<to=9>(keys) weights = Cast<
 SQUARE = """length = Shape<start=1>(mask) sides = Concat<axis=0>(length, length)
     square = ConstantOfShape<value=bool[1] {1}>(sides)"""
 ADDED = "masked# = Add(scores#, bias) p# = Softmax(masked#)"
+WIDENED = "masked# = Add(scores#, bias) wide# = Cast<to=1>(masked#) raw# = Softmax(wide#) p# = Cast<to=1>(raw#)"
 GUARDED = "masked# = Add(scores#, bias) raw# = Softmax(masked#) nan# = IsNaN(raw#) p# = Where(nan#, zero, raw#)"
 # What is computed once, and what turns each layer's scores into weights.
 MASKS = {
@@ -26,7 +27,7 @@ MASKS = {
     "relative": (
         f"""{KEYS} {SQUARE} near = Slice(distances, origin, sides, two_three) padding = Where(shown, zero, lowest)
         bias = Add(near, padding)""",
-        ADDED,
+        WIDENED,
     ),
 }
 
@@ -42,7 +43,8 @@ POOLINGS = {
     "max": f"{COLUMN} real = Cast<to=9>(column) kept = Where(real, h, moderate) y = ReduceMax(kept, one)",
     "matmul": "row = Unsqueeze(mask, one) share = Cast<to=1>(row) y = MatMul(share, h)",
     "last real": f"{LAST} y = GatherND<batch_dims=1>(h, last)",
-    "last real element": f"{LAST} place = Unsqueeze(last, two) all = Expand(place, features) y = GatherElements<axis=1>(h, all)",
+    "last real element": f"""{LAST} place = Unsqueeze(last, two) all = Expand(place, features)
+        y = GatherElements<axis=1>(h, all)""",
     "tokens": "y = Identity(h)",
     "flattened tokens": "rows = Flatten<axis=2>(h) y = MatMul(rows, head)",
     "unmasked mean": "y = ReduceMean(h, one)",
@@ -68,7 +70,8 @@ EMBEDDINGS = """words = Gather(table, ids) extent = Shape<start=1>(ids) places =
 def linear(name, x, quantised):
     if not quantised:
         return f"{name}# = MatMul({x}#, w{name}#)"
-    return f"""c{name}#, s{name}#, z{name}# = DynamicQuantizeLinear({x}#) i{name}# = MatMulInteger(c{name}#, w{name}#, z{name}#)
+    return f"""c{name}#, s{name}#, z{name}# = DynamicQuantizeLinear({x}#)
+        i{name}# = MatMulInteger(c{name}#, w{name}#, z{name}#)
         f{name}# = Cast<to=1>(i{name}#) t{name}# = Mul(s{name}#, step) {name}# = Mul(f{name}#, t{name}#)"""
 
 

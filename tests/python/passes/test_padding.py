@@ -3,7 +3,9 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
+from command import NATIVE, command
 from onnx import TensorProto, helper
 from padded_encoders import MASKS, VOCABULARY, WIDTH, encoder
 
@@ -154,6 +156,12 @@ def test_skip_quantises_by_the_range_of_the_real_tokens():
     unpadded = {name: array[:, :9] for name, array in padded.items()}
     # A code that rounds the other way moves a result by about this much.
     np.testing.assert_allclose(model.run(padded)["y"], reference.run(unpadded)["y"], atol=0.05)
+
+
+def test_verify_expects_the_zeros_too(tmp_path):
+    onnx.save(encoder(pooling="tokens"), tmp_path / "model.onnx")
+    np.savez(tmp_path / "inputs.npz", **feed_for(next(masks())))
+    assert command(*NATIVE, "verify", tmp_path / "model.onnx", "-i", tmp_path / "inputs.npz", "--padding", "skip")
 
 
 def test_the_option_has_two_values():
