@@ -26,7 +26,10 @@ ROW = "{:<16}{:>9}{:>12}{:>16}{:>13}{:>7}{:>10}"
 
 
 # Each model, and the least value of the option `padding` with which its padding is left out.
-FLOAT_CASES: dict[str, tuple[Callable[[], Path], str]] = {"embedding": (minilm, "skip"), "reranking": (partial(from_pytorch, "reranker"), "auto")}
+FLOAT_CASES: dict[str, tuple[Callable[[], Path], str]] = {
+    "embedding": (minilm, "skip"),
+    "reranking": (partial(from_pytorch, "reranker"), "auto"),
+}
 CASES = [*FLOAT_CASES, *(f"{name}-int8" for name in FLOAT_CASES)]
 
 
