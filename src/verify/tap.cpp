@@ -54,7 +54,7 @@ std::vector<bool> results_of_source_nodes(const Program& program) {
 }
 
 /// A run of the plain pipeline with a tap after each node of the user's model, those in branches and loops included.
-/// A tap rounds a half-precision value, so the trial should be one that `carried_in_float32` gave.
+/// A tap rounds a half-precision value, so the trial should be one that `ready_for_taps` gave.
 Outputs run_plainly_with_tap(const Trial& trial, const Options& options, Tap tap) {
   TapCalls calls(tap);
   const std::vector<bool> is_result = results_of_source_nodes(trial.program());
@@ -117,7 +117,7 @@ Tensor with_noise(const Tensor& tensor, std::minstd_rand& random) {
 }  // namespace
 
 WatchedRun run_plainly_watching_for_nan(const Trial& given, const Options& options) {
-  const Trial trial = carried_in_float32(given, options);
+  const Trial trial = ready_for_taps(given, options);
   const Node* first = nullptr;
   WatchedRun run{run_plainly_with_tap(trial, options, [&](const Node& node, const Tensor& result) {
     if (first == nullptr && has_nan(result)) first = &node;
@@ -131,7 +131,7 @@ double share_taken_by_rounding(const Case& test, const Options& options, const T
   std::minstd_rand random;
   Outputs noisy;
   try {
-    noisy = run_plainly_with_tap(carried_in_float32(test.trial, options), options,
+    noisy = run_plainly_with_tap(ready_for_taps(test.trial, options), options,
                                  [&](const Node&, const Tensor& result) { return with_noise(result, random); });
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Input) throw;

@@ -65,11 +65,13 @@ Outputs run_plainly(const Trial& trial, const Options& options) {
   return run(*build(trial, plain_options(options)), trial);
 }
 
-Trial carried_in_float32(const Trial& trial, const Options& options) {
-  if (!carries_float32(options)) return trial;
-  const std::string pass = carry_pass;
+Trial ready_for_taps(const Trial& trial, const Options& options) {
+  const Options plain = plain_options(options);
+  std::vector<std::string> passes;
+  if (carries_float32(options)) passes.emplace_back(carry_pass);
+  if (plain.padding == "skip") passes.emplace_back(driver::skip_padding_name);
   driver::Dump dump = driver::Dump::none();
-  return trial.with(apply_passes(trial.program(), std::span(&pass, 1), plain_options(options), dump));
+  return passes.empty() ? trial : trial.with(apply_passes(trial.program(), passes, plain, dump));
 }
 
 }  // namespace ferrule::verify

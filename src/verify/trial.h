@@ -36,7 +36,8 @@ Outputs run(const runtime::Executable& executable, const Trial& trial);
 /// Those of the plain pipeline, on the same target.
 Options plain_options(const Options& options);
 Outputs run_plainly(const Trial& trial, const Options& options);
-/// With half-precision values in float32 wherever the plain pipeline would leave them unrounded.
-Trial carried_in_float32(const Trial& trial, const Options& options);
+/// After the plain pipeline's passes that one more reader of each value would hinder: half-precision values are in
+/// float32 wherever it would leave them unrounded, and padding is skipped if the options ask for zeros there.
+Trial ready_for_taps(const Trial& trial, const Options& options);
 
 }  // namespace ferrule::verify

@@ -1,5 +1,6 @@
 #include "passes/padding/masks.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "graph/define_op.h"
