@@ -6,6 +6,10 @@
 #include "driver/options.h"
 #include "graph/program.h"
 
+namespace ferrule::passes {
+struct PaddingOutcome;
+}
+
 /// Everything that rewrites a program, in order: docs/passes.md.
 namespace ferrule::driver {
 
@@ -17,6 +21,8 @@ inline constexpr std::string_view winograd_name = "winograd";
 inline constexpr std::string_view split_tf32_name = "split-tf32";
 /// From the least drastic to leave out.
 inline constexpr std::array schedule_part_names = {winograd_name, split_tf32_name, fusion_name};
+/// The pass that the option `padding` steers.
+inline constexpr std::string_view skip_padding_name = "skip-padding";
 
 enum class Phase : uint8_t {
   Composites,  ///< Operators such as softmax are still whole.
@@ -30,6 +36,7 @@ struct PassContext {
   const Options& options;
   const Target& target;
   Offloading* offloading = nullptr;
+  passes::PaddingOutcome* padding = nullptr;  ///< Gets what "skip-padding" found.
 };
 
 struct Pass {

@@ -13,6 +13,7 @@
 #include "ops/nn/softmax.h"
 #include "ops/nn/written_out_attention.h"
 #include "ops/reduction.h"
+#include "passes/padding/masks.h"
 #include "passes/passes.h"
 
 namespace ferrule::passes {
@@ -70,6 +71,13 @@ struct Mask {
   }
 };
 
+/// Which attentions are fused.
+enum class Fusing : uint8_t {
+  ForCpu,
+  ForGpu,
+  ForPacking,  ///< Each one that has a mask is fused, and the mask stays as it is.
+};
+
 struct AttentionParts {
   FusedAttention settings;
   Value queries;
@@ -78,21 +86,22 @@ struct AttentionParts {
   Mask mask;
   Value sinks;
 
-  bool can_be_fused(const Target& target) const {
+  bool can_be_fused(Fusing purpose) const {
     return FusedAttention::takes(queries.type(), keys.type(), values.type()) &&
-           (!has_gpu(target) || FusedAttention::has_gpu_kernel(target, keys.type(), values.type()));
+           (purpose != Fusing::ForGpu || FusedAttention::fits_gpu(keys.type(), values.type()));
   }
 
   /// A CPU's chain of three stages is as good where every query sees all the keys of its own head, as in an encoder.
-  bool is_for_a_chain(const Target& target) const {
-    return !has_gpu(target) && !mask.begins && !mask.ends && !sinks && loop::same(queries.dim(1), keys.dim(1)) &&
-           loop::same(queries.dim(2), keys.dim(2));
+  bool gains(Fusing purpose) const {
+    return purpose == Fusing::ForGpu || mask.begins || mask.ends || sinks || !loop::same(queries.dim(1), keys.dim(1)) ||
+           !loop::same(queries.dim(2), keys.dim(2));
   }
 
-  Value fused(const Target& target) {
+  Value fused(Fusing purpose) {
     const Shape scores{queries.dim(0), queries.dim(1), queries.dim(2), keys.dim(2)};
     // On a GPU the search takes several launches, which a mask that is the same for all queries seldom repays.
-    if (!has_gpu(target) || (mask.rest && !is_alike_along(mask.rest, -2))) mask.find_spans(scores[3]);
+    const bool varies = mask.rest && !is_alike_along(mask.rest, -2);
+    if (purpose == Fusing::ForCpu || (purpose == Fusing::ForGpu && varies)) mask.find_spans(scores[3]);
     const auto for_each_query = [&](Value bound, const Dim& otherwise) {
       if (!bound) bound = size_value(queries.builder(), otherwise);
       return squeeze(broadcast(bound, {scores[0], 1, scores[2], 1}), {1, 3});
@@ -105,15 +114,16 @@ struct AttentionParts {
   }
 };
 
-Value fuse_composite(const Node& node, const Attention& op, const Target& target) {
+Value fuse_composite(const Node& node, const Attention& op, Fusing purpose) {
   AttentionParts parts{{op.scale, op.cap}, node.inputs[0], node.inputs[1], node.inputs[2]};
-  if (!parts.can_be_fused(target)) return {};
+  if (!parts.can_be_fused(purpose)) return {};
   if (op.scale == 0) parts.settings.scale = 1 / std::sqrt(static_cast<double>(*parts.keys.dim(3).integer()));
   if (node.inputs.size() > 3) {
     parts.mask.rest = parts.mask.take_spans(cast(node.inputs[3], DType::F32), parts.keys.dim(2));
   }
   if (node.inputs.size() > 4) parts.sinks = node.inputs[4];
-  return parts.is_for_a_chain(target) ? Value() : parts.fused(target);
+  const bool is_wanted = purpose == Fusing::ForPacking ? node.inputs.size() > 3 : parts.gains(purpose);
+  return is_wanted ? parts.fused(purpose) : Value();
 }
 
 /// Keys or values as they were before each head was repeated for the queries that share it.
@@ -147,8 +157,9 @@ Value with_mask(Value bias, const WrittenOutAttention::Mask& mask) {
   return mask.hides_if ? select(mask.condition, term, kept) : select(mask.condition, kept, term);
 }
 
-Value fuse_written_out(const Node& mix, const Target& target) {
-  const auto found = WrittenOutAttention::until(mix, [](Value x) { return can_absorb(x); });
+Value fuse_written_out(const Node& mix, Fusing purpose) {
+  const auto found = WrittenOutAttention::until(
+      mix, [](Value x) { return can_absorb(x); }, purpose == Fusing::ForPacking ? padding_bias : hiding_bias);
   const auto is_float32 = [](const auto& mask) { return accumulator_for(mask.term.dtype()) == DType::F32; };
   if (!found || !std::ranges::all_of(found->masks, is_float32)) return {};
   const Value keys = found->has_transposed_keys ? as_rows(found->keys) : found->keys;
@@ -158,8 +169,14 @@ Value fuse_written_out(const Node& mix, const Target& target) {
                        before_repeating(found->values)};
   if (!loop::same(parts.keys.dim(1), parts.values.dim(1)))
     std::tie(parts.keys, parts.values) = std::pair(keys, found->values);
-  if (!parts.can_be_fused(target) || !loop::same(found->weights_shape[1], parts.queries.dim(1))) return {};
-  if (parts.is_for_a_chain(target) && !found->rounds) return {};
+  if (!parts.can_be_fused(purpose) || !loop::same(found->weights_shape[1], parts.queries.dim(1))) return {};
+  if (purpose == Fusing::ForPacking ? found->masks.empty() : !parts.gains(purpose) && !found->rounds) return {};
+  for (const WrittenOutAttention::Mask& mask : found->masks) {
+    if (!mask.condition || mask.fill < hiding_bias) continue;
+    // A fill such as -1e9 is told from the rest of the bias only if that is 0.
+    if (found->masks.size() > 1) return {};
+    parts.settings.replaces_below = mask.fill / 2;
+  }
 
   // A size that is only known at run time may be 1, and then a bias broadcasts it.
   const Shape& shape = found->weights_shape;
@@ -167,13 +184,15 @@ Value fuse_written_out(const Node& mix, const Target& target) {
   parts.keys = broadcast(parts.keys, {shape[0], parts.keys.dim(1), parts.values.dim(2), parts.keys.dim(3)});
   for (const WrittenOutAttention::Mask& mask : found->masks) parts.mask.rest = with_mask(parts.mask.rest, mask);
   for (const Node* node : found->nodes) mix.output().builder().absorb_origin(*node);
-  return parts.fused(target);
+  return parts.fused(purpose);
 }
 
-Value fuse_any_attention(const Node& node, const Target& target) {
-  if (const auto* op = node.op.as<Attention>()) return fuse_composite(node, *op, target);
-  if (const auto* op = node.op.as<SinkAttention>()) return fuse_composite(node, *op, target);
-  return fuse_written_out(node, target);
+template <Fusing purpose>
+Value fuse_any_attention(Value y) {
+  const Node& node = *y.producer();
+  if (const auto* op = node.op.as<Attention>()) return fuse_composite(node, *op, purpose);
+  if (const auto* op = node.op.as<SinkAttention>()) return fuse_composite(node, *op, purpose);
+  return fuse_written_out(node, purpose);
 }
 
 }  // namespace
@@ -181,8 +200,13 @@ Value fuse_any_attention(const Node& node, const Target& target) {
 Program fuse_attention(const Program& program, const Target& target) {
   const bool has_any =
       has_node(program.body(), [](const Node& node) { return is_any<Attention, SinkAttention, Softmax>(node); });
-  if (!has_any) return program;
-  return rewrite(program, [&](const Node& node) { return present({fuse_any_attention(node, target)}); });
+  if (!has_any || (has_gpu(target) && !has_tf32(target))) return program;
+  const ValueRule rule = has_gpu(target) ? fuse_any_attention<Fusing::ForGpu> : fuse_any_attention<Fusing::ForCpu>;
+  return rewrite(program, first_of({rule}));
+}
+
+Program fuse_masked_attention(const Program& program) {
+  return rewrite(program, first_of({fuse_any_attention<Fusing::ForPacking>}));
 }
 
 }  // namespace ferrule::passes

@@ -38,6 +38,8 @@ struct Build {
   Description description;
   std::vector<WeightPlace> weights;
   std::vector<DeviceKernel> device_kernels;
+  /// How many must be repacked, if any must. A reader that cannot do so then knows the build to be too new.
+  std::optional<size_t> repacked_weights;
 };
 
 /// Each build stays encoded, so that a reader can pass over one that is too new and take another.
@@ -99,11 +101,24 @@ void fields(auto& field, Is<Build> auto& x) {
   field(14, x.description.device_weights);
   field(15, x.device_kernels);
   field(16, x.description.updates);
+  field(17, x.repacked_weights);
+  field(65, x.description.skips_padding);
+  field(66, x.description.why_padding_is_computed);
+  field(67, x.description.panels);
 }
 void fields(auto& field, Is<StateUpdate> auto& x) {
   field(1, x.input);
   field(2, x.output);
   field(3, x.growing_axis);
+}
+void fields(auto& field, Is<PanelWeight> auto& x) {
+  field(1, x.weight);
+  field(2, x.held.matrices);
+  field(3, x.held.steps);
+  field(4, x.held.columns);
+  field(5, x.held.item_bytes);
+  field(6, x.held.width);
+  field(7, x.wanted_width);
 }
 void fields(auto& field, Is<DeviceKernel> auto& x) {
   field(1, x.name);

@@ -42,8 +42,7 @@ void multiply_split(loop::Builder& code, const Factors& left, const Factors& rig
   const size_t sums_per_row = 2 * right[0].size();
   const double lowest = std::numeric_limits<float>::lowest();
   // An instruction waits for the last one with the same sums, so a deep product of few columns keeps three sets.
-  bool is_deep = steps > 2 * std::ssize(right[0]);
-  if (std::getenv("NO_DEEP")) is_deep = false;  // TEMP
+  const bool is_deep = steps > 2 * std::ssize(right[0]);
   // Two rows at a time, so that few registers hold their fresh sums.
   for (size_t row = 0; row < left[0].size(); row += 2) {
     const std::vector<Expr> rows = lines_of(left, row, 2);

@@ -175,7 +175,7 @@ class AttentionWriter {
     for (int64_t i = 0; i < scores_per_row(); ++i) {
       const size_t place = row * scores_per_row() + i;
       Expr score = heads_.op.capped(products[place] * heads_.op.scale);
-      if (!bias.empty()) score = FusedAttention::biased(score, bias[place]);
+      if (!bias.empty()) score = heads_.op.biased(score, bias[place]);
       const Expr is_seen = spans_differ_ ? begin <= key_of(i) && end > key_of(i) : end > key_of(i);
       scores.push_back(code_.let("score", loop::select(is_seen, score, -HUGE_VAL)));
     }
