@@ -17,6 +17,10 @@ foreach(module IN LISTS modules)
 endforeach()
 # The native command hands `chat` over to this interpreter.
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/interpreter.txt ${Python_EXECUTABLE})
+# PyTorch finds the backend here as it does in an installed package. The name differs, lest pip take it for one.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/ferrule_build_tree-0.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: ferrule-build-tree\nVersion: 0\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nferrule = ferrule._torch.backend:compile_graph\n")
 set(stand_in ${PROJECT_BINARY_DIR}/libferrule_onnxruntime.so)
 file(CREATE_LINK ${stand_in} ${package}/libferrule_onnxruntime.so SYMBOLIC)
 file(CREATE_LINK ${stand_in} ${package}/onnxruntime/capi/libonnxruntime.so.1 SYMBOLIC)

@@ -14,6 +14,7 @@ void bind_functions(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_pytorch(nb::module_& module);
 void bind_stream(nb::module_& module);
 void bind_session(nb::module_& module);
 

@@ -114,12 +114,19 @@ std::string source_digest(const BoundModel& bound) {
 
 ModelSource source_from_bytes(const nb::bytes& bytes) { return {{bytes.c_str(), bytes.size()}, share(bytes)}; }
 
+ModelSource source_with_weights(const nb::bytes& bytes, const nb::dict& weights) {
+  ModelSource source = source_from_bytes(bytes);
+  for (const auto [name, array] : weights) source.given_weights[bytes_from(name)] = tensor_from(array);
+  return source;
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
   nb::class_<ModelSource>(module, "Source")
       .def_static("from_file", [](const nb::bytes& path) { return driver::source_from_file(bytes_from(path)); })
-      .def_static("from_bytes", source_from_bytes);
+      .def_static("from_bytes", source_from_bytes)
+      .def_static("with_weights", source_with_weights);
   nb::class_<BoundModel>(module, "Model")
       .def("__init__", load_into)
       .def("inputs", [](const BoundModel& bound) { return describe(bound.model()->inputs()); })

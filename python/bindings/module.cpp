@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
   bind_kernels(module);
   bind_options(module);
   bind_model(module);
+  bind_pytorch(module);
   bind_stream(module);
   bind_session(module);
   // For the benchmark, which has already loaded a model for this target.

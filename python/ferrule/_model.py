@@ -1,4 +1,5 @@
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -19,7 +20,14 @@ class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
+class Exported(Protocol):
+    """A `torch.export.ExportedProgram`, named so that Ferrule need not import PyTorch."""
+
+    @property
+    def graph_signature(self) -> Any: ...
+
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | Exported | _core.Source
 SizeConstraint = int | tuple[int, int] | tuple[int, int, int] | None
 
 
@@ -139,6 +147,7 @@ class Model:
 def load(model: ModelSource, **options: Any) -> Model:
     """Compiles an ONNX model or program text, given as a path, as bytes or as a ModelProto.
 
+    A PyTorch model is given as the result of `torch.export.export`, or as the .pt2 file that it was saved to.
     A Paddle model is given as the path of its .json or .pdmodel file, or of its folder. A .frl file, or its bytes, is
     loaded with no compile.
 
@@ -186,6 +195,17 @@ def _source(model: ModelSource) -> _core.Source:
         return _core.Source.from_bytes(bytes(model))
     if hasattr(model, "SerializeToString"):
         return _core.Source.from_bytes(model.SerializeToString())
+    if isinstance(model, _core.Source):
+        return model
+    if (torch := sys.modules.get("torch")) and isinstance(model, torch.export.ExportedProgram):
+        from ferrule._torch.exported import source_of  # It imports PyTorch.
+
+        return source_of(model)
+    if torch and isinstance(model, torch.nn.Module):
+        raise InputError(
+            "a torch.nn.Module must be traced first\n"
+            ' help: load torch.export.export(model, arguments), or call torch.compile(model, backend="ferrule")'
+        )
     raise InputError(f"expected a path, bytes or a ModelProto, got {type(model).__name__}")
 
 

@@ -1,57 +1,19 @@
-#include <minizip/unzip.h>
 #include <minizip/zip.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 
 #include "arguments/array_files.h"
 #include "base/wrong_format.h"
+#include "importers/common/zip_archive.h"
 #include "os/atomic_file.h"
 
 namespace ferrule::arguments {
 namespace {
 
-using Reader = std::unique_ptr<void, decltype(&unzClose)>;
 constexpr std::string_view member_suffix = ".npy";
 constexpr size_t longest_name = UINT16_MAX;
-
-/// Null if `contents` is no zip archive.
-Reader open_in_memory(std::string_view contents) {
-  zlib_filefunc64_def stdio;
-  fill_fopen64_filefunc(&stdio);
-  stdio.zopen64_file = [](void*, const void* name, int) -> void* {
-    const auto& bytes = *static_cast<const std::string_view*>(name);
-    return fmemopen(const_cast<char*>(bytes.data()), bytes.size(), "r");
-  };
-  return {unzOpen2_64(&contents, &stdio), unzClose};
-}
-
-void require_sound(int status) {
-  if (status < 0) throw input_error("the .npz file is damaged, or compressed in a way that NumPy does not write");
-}
-
-std::string member_name(unzFile archive) {
-  std::string name(longest_name, '\0');
-  unz_file_info64 info;
-  require_sound(unzGetCurrentFileInfo64(archive, &info, name.data(), name.size(), nullptr, 0, nullptr, 0));
-  return name.substr(0, info.size_filename);
-}
-
-/// Reads in pieces, since the size that the archive declares may be false.
-std::string read_member(unzFile archive) {
-  require_sound(unzOpenCurrentFile(archive));
-  std::string contents;
-  std::array<char, 1 << 16> piece;
-  while (const int count = unzReadCurrentFile(archive, piece.data(), piece.size())) {
-    require_sound(count);
-    contents.append(piece.data(), count);
-  }
-  require_sound(unzCloseCurrentFile(archive));  // It compares the checksum.
-  return contents;
-}
 
 bool add_member(zipFile archive, const std::string& name, std::string_view contents) {
   constexpr int stored = 0;
@@ -72,19 +34,18 @@ bool add_member(zipFile archive, const std::string& name, std::string_view conte
 NamedTensors parse_npz(std::string_view contents) {
   if (!contents.starts_with("PK")) refuse_wrong_format(contents, "a .npz file", ErrorKind::Input);
   if (contents.starts_with("PK\5\6")) return {};  // minizip refuses an archive with no members.
-  const Reader archive = open_in_memory(contents);
+  const std::optional<ZipArchive> archive = ZipArchive::open({contents});
   if (!archive) throw input_error("it is not a .npz file, or it is cut short");
   NamedTensors tensors;
-  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
-       status = unzGoToNextFile(archive.get())) {
-    require_sound(status);
-    const std::string member = member_name(archive.get());
-    std::string_view name = member;
+  for (const ZipArchive::Member& member : archive->members()) {
+    std::string_view name = member.name;
     if (name.ends_with(member_suffix)) name.remove_suffix(member_suffix.size());
     try {
-      tensors.emplace_back(name, parse_npy(read_member(archive.get())));
+      const std::optional<ZipArchive::Contents> array = archive->read(member);
+      if (!array) throw input_error("the .npz file is damaged, or compressed in a way that NumPy does not write");
+      tensors.emplace_back(name, parse_npy(array->bytes));
     } catch (const Error& error) {
-      throw error.at(member);
+      throw error.at(member.name);
     }
   }
   return tensors;

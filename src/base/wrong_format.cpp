@@ -17,7 +17,8 @@ struct Signature {
   std::string_view remedy;
 };
 
-constexpr std::string_view from_pytorch = "load it in PyTorch and write an ONNX file with torch.onnx.export";
+constexpr std::string_view from_pytorch =
+    "load it in PyTorch, and write a .pt2 file with torch.export.export and torch.export.save";
 constexpr std::string_view from_others = "export the model to ONNX";
 
 constexpr auto signatures = std::to_array<Signature>({

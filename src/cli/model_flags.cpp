@@ -72,8 +72,9 @@ void ModelFlags::refuse_overwriting(const fs::path& output) const {
 
 void ModelFlags::declare(Command& command) {
   command_ = command;
-  command.positional("MODEL", path,
-                     "An ONNX file or test folder, a Paddle model's file or folder, a .frl file, or program text");
+  command.positional(
+      "MODEL", path,
+      "An ONNX file or test folder, a .pt2 file, a Paddle model's file or folder, a .frl file, or program text");
   declare_options(command,
                   [this](const OptionSpelling& option, const std::string& text) { option.set(options, text); });
   options.progress = [](const std::string& line) { std::fprintf(stderr, "precision: %s\n", printable(line).c_str()); };

@@ -43,7 +43,8 @@ void Importer::add_to(ffi::Registry& registry, ffi::Registry::IfPresent if_prese
 void add_builtin_importers(ffi::Registry& registry) {
   const Importer text{"text", Importer::Priority::Likely, false, is_program_text,
                       ffi::Function::typed(read_program_text)};
-  for (const Importer& importer : {onnx_importer(), paddle_importer(), text}) importer.add_to(registry);
+  for (const Importer& importer : {aten_importer(), onnx_importer(), paddle_importer(), text})
+    importer.add_to(registry);
 }
 
 std::vector<Importer> importers_in(const ffi::Registry& registry) {

@@ -56,6 +56,7 @@ struct Importer {
   void add_to(ffi::Registry& registry, ffi::Registry::IfPresent if_present = ffi::Registry::IfPresent::Fail) const;
 };
 
+Importer aten_importer();
 Importer onnx_importer();
 Importer paddle_importer();
 

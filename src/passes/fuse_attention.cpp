@@ -70,6 +70,21 @@ struct Mask {
   }
 };
 
+/// Keys or values as they were before each head was repeated for the queries that share it.
+Value before_repeating(Value x) {
+  if (const auto conversion = match<Cast>(x)) return cast(before_repeating(conversion[0]), x.dtype());
+  const auto merged = match<Reshape>(x);
+  const auto repeated = match<Broadcast>(merged[0]);
+  const auto split = match<Reshape>(repeated[0]);
+  if (!split || merged[0].rank() != 5 || split[0].rank() != 4) return x;
+  const Shape& own = split[0].shape();
+  const Dim& group = merged[0].dim(2);
+  const bool is_repeat = same(repeated[0].shape(), {own[0], own[1], Dim(int64_t{1}), own[2], own[3]}) &&
+                         same(merged[0].shape(), {own[0], own[1], group, own[2], own[3]}) &&
+                         same(x.shape(), simplified({own[0], own[1] * group, own[2], own[3]}));
+  return is_repeat ? split[0] : x;
+}
+
 struct AttentionParts {
   FusedAttention settings;
   Value queries;
@@ -77,6 +92,13 @@ struct AttentionParts {
   Value values;
   Mask mask;
   Value sinks;
+
+  void share_repeated_heads() {
+    const Value shared_keys = before_repeating(keys);
+    const Value shared_values = before_repeating(values);
+    if (loop::same(shared_keys.dim(1), shared_values.dim(1)))
+      std::tie(keys, values) = std::pair(shared_keys, shared_values);
+  }
 
   bool can_be_fused() const { return FusedAttention::takes(queries.type(), keys.type(), values.type()); }
 
@@ -103,6 +125,7 @@ struct AttentionParts {
 
 Value fuse_composite(const Node& node, const Attention& op) {
   AttentionParts parts{{op.scale, op.cap}, node.inputs[0], node.inputs[1], node.inputs[2]};
+  parts.share_repeated_heads();
   if (!parts.can_be_fused()) return {};
   if (op.scale == 0) parts.settings.scale = 1 / std::sqrt(static_cast<double>(*parts.keys.dim(3).integer()));
   if (node.inputs.size() > 3) {
@@ -110,21 +133,6 @@ Value fuse_composite(const Node& node, const Attention& op) {
   }
   if (node.inputs.size() > 4) parts.sinks = node.inputs[4];
   return parts.is_plain_self_attention() ? Value() : parts.fused();
-}
-
-/// Keys or values as they were before each head was repeated for the queries that share it.
-Value before_repeating(Value x) {
-  if (const auto conversion = match<Cast>(x)) return cast(before_repeating(conversion[0]), x.dtype());
-  const auto merged = match<Reshape>(x);
-  const auto repeated = match<Broadcast>(merged[0]);
-  const auto split = match<Reshape>(repeated[0]);
-  if (!split || merged[0].rank() != 5 || split[0].rank() != 4) return x;
-  const Shape& own = split[0].shape();
-  const Dim& group = merged[0].dim(2);
-  const bool is_repeat = same(repeated[0].shape(), {own[0], own[1], Dim(int64_t{1}), own[2], own[3]}) &&
-                         same(merged[0].shape(), {own[0], own[1], group, own[2], own[3]}) &&
-                         same(x.shape(), simplified({own[0], own[1] * group, own[2], own[3]}));
-  return is_repeat ? split[0] : x;
 }
 
 /// The inverse of turning keys into columns, with no node where an exporter's own transpose undoes it.
@@ -150,10 +158,9 @@ Value fuse_written_out(const Node& mix) {
   const Value keys = found->has_transposed_keys ? as_rows(found->keys) : found->keys;
   AttentionParts parts{{.scale = found->scale, .cap = found->cap, .zeroes_blind = found->zeroes_blind_queries},
                        found->queries,
-                       before_repeating(keys),
-                       before_repeating(found->values)};
-  if (!loop::same(parts.keys.dim(1), parts.values.dim(1)))
-    std::tie(parts.keys, parts.values) = std::pair(keys, found->values);
+                       keys,
+                       found->values};
+  parts.share_repeated_heads();
   if (!parts.can_be_fused() || !loop::same(found->weights_shape[1], parts.queries.dim(1))) return {};
   if (parts.is_plain_self_attention() && !found->rounds) return {};
 

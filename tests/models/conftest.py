@@ -5,6 +5,7 @@ import pytest
 from bench.sources import EXPORTERS
 
 pytest.register_assert_rewrite("checked_model", "spectra")
+collect_ignore = ["pytorch"]  # test_pytorch.py runs these in PyTorch's environment.
 
 
 @pytest.fixture(params=EXPORTERS)

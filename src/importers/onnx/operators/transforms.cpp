@@ -1,9 +1,9 @@
 // Fourier transforms and determinants. A complex tensor has a last axis of size 2, and the library works in float64.
 
+#include "importers/common/fourier.h"
 #include "importers/common/idioms.h"
 #include "importers/onnx/converter_table.h"
 #include "ops/indexing.h"
-#include "ops/library.h"
 #include "ops/nn/common.h"
 #include "ops/require.h"
 
@@ -12,48 +12,12 @@ namespace {
 
 constexpr loop::Interval positive = {1, loop::max_size};
 
-/// Cuts an axis short, or pads it with zeros.
-Value with_size(Value x, int64_t axis, const Dim& size) {
-  const Shape nothing(x.rank(), int64_t{0});
-  Shape after = nothing;
-  after[normalise_axis(axis, x.rank())] = size - x.dim(axis);
-  return ops::pad(x, nothing, after, ops::scalar_like(x, 0));
-}
-
 Value as_complex(Value signal) {
   ops::require_float(signal, "the signal");
   const Dim parts = signal.dim(-1);
   signal = ops::require(signal, parts >= 1 && parts <= 2, "the last axis has size {}, and a number has 1 or 2 parts",
                         {parts});
-  return with_size(ops::cast(signal, DType::F64), -1, 2);
-}
-
-/// Calls a function that takes a list of matrices, and gives a tensor of the type `item` for each.
-Value for_each_matrix(const char* function, Value x, const Shape& item) {
-  const Shape batch(x.shape().begin(), x.shape().end() - 2);
-  const Value list = ops::reshape(x, {product(batch), x.dim(-2), x.dim(-1)});
-  const TensorType result{DType::F64, ops::joined({{product(batch)}, item})};
-  return ops::reshape(ops::call_library(x.builder(), function, {list}, {}, result), ops::joined({batch, item}));
-}
-
-// These work along the last axis but one.
-
-Value fft(Value x, bool is_one_sided = false) {
-  const Value spectrum = for_each_matrix("library.fft", x, {x.dim(-2), x.dim(-1)});
-  return is_one_sided ? with_size(spectrum, -2, loop::floor_div(x.dim(-2), 2) + 1) : spectrum;
-}
-
-/// Swapping the real and imaginary parts, before and after, turns the transform into its inverse.
-Value inverse_fft(Value x) { return idioms::flipped(fft(idioms::flipped(x, -1)), -1) / ops::size_like(x, x.dim(-2)); }
-
-/// A frequency whose mirror image is missing counts twice.
-Value inverse_real_fft(Value half, const Dim& length) {
-  GraphBuilder& graph = half.builder();
-  const Dim count = loop::floor_div(length, 2) + 1;
-  const Value frequency = ops::unsqueeze(ops::iota(graph, count), {1});
-  const Value has_mirror = (frequency > 0.0) & (frequency * 2.0 < ops::size_value(graph, length));
-  half = with_size(half, -2, count);
-  return with_size(inverse_fft(with_size(ops::select(has_mirror, half * 2.0, half), -2, length)), -1, 1);
+  return idioms::with_size(ops::cast(signal, DType::F64), -1, 2);
 }
 
 int64_t dft_axis(const NodeContext& node) {
@@ -74,9 +38,9 @@ Value convert_dft(const NodeContext& node) {
 
   Value x = ops::move_axis(as_complex(signal), axis, -2);
   if (is_inverse) {
-    x = is_one_sided ? inverse_real_fft(x, length) : inverse_fft(with_size(x, -2, length));
+    x = is_one_sided ? idioms::inverse_real_fft(x, length) : idioms::inverse_fft(idioms::with_size(x, -2, length));
   } else {
-    x = fft(with_size(x, -2, length), is_one_sided);
+    x = idioms::fft(idioms::with_size(x, -2, length), is_one_sided);
   }
   return ops::cast(ops::move_axis(x, -2, axis), signal.dtype());
 }
@@ -97,13 +61,13 @@ Value convert_stft(const NodeContext& node) {
   Value frames = ops::gather(as_complex(signal), ops::unsqueeze(starts, {1}) + ops::iota(graph, length), 1);
   if (window)
     frames = frames * ops::unsqueeze(ops::cast(ops::with_shape(window, {length}, "the window"), DType::F64), {1});
-  return ops::cast(fft(frames, node.flag("onesided", true)), signal.dtype());
+  return ops::cast(idioms::fft(frames, node.flag("onesided", true)), signal.dtype());
 }
 
 Value convert_det(const NodeContext& node) {
   const Value x = node.input(0);
   if (x.rank() < 2) throw model_error("it needs matrices, not {}", to_string(x.type()));
-  return ops::cast(for_each_matrix("library.determinant", ops::cast(x, DType::F64), {}), x.dtype());
+  return ops::cast(idioms::for_each_matrix("library.determinant", ops::cast(x, DType::F64), {}), x.dtype());
 }
 
 }  // namespace

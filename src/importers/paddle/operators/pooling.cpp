@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "importers/common/layers.h"
 #include "importers/paddle/operators/images.h"
 #include "loop/simplify.h"
 #include "ops/broadcast.h"
@@ -12,41 +13,6 @@
 
 namespace ferrule::paddle {
 namespace {
-
-/// Window i covers the elements from floor(i * size / count) up to ceil((i + 1) * size / count).
-Value pool_axis_adaptively(Value x, int64_t axis, int64_t count, bool is_max) {
-  GraphBuilder& graph = x.builder();
-  const auto number = [&](const Dim& value) { return ops::size_value(graph, value); };
-  const Dim size = x.dim(axis);
-  const Value window = ops::unsqueeze(ops::iota(graph, count), {1});
-  const Value begin = window * number(size) / number(count);
-  const Value end = ((window + 1) * number(size) + number(count - 1)) / number(count);
-  const Value position = begin + ops::iota(graph, loop::ceil_div(size, count) + 1);
-  const Value taps = ops::gather(x, ops::min(position, end - 1), axis);
-  if (is_max) return ops::squeeze(ops::reduce_max(taps, {axis + 1}), {axis + 1});
-
-  const auto spread = [&](Value y) { return ops::reshape(y, ops::joined({y.shape(), Shape(x.rank() - axis - 1, 1)})); };
-  const Value sum = ops::reduce_sum(ops::select(spread(position < end), taps, 0), {axis + 1});
-  return ops::squeeze(sum / spread(ops::cast(end - begin, x.dtype())), {axis + 1});
-}
-
-Value pool_windows(const ops::Pooling& settings, Value x, bool is_max) {
-  return is_max ? ops::max_pool(settings, x) : ops::average_pool({settings}, x);
-}
-
-Value pool_adaptively(Value x, const Axes& counts, bool is_max) {
-  const Axes ones(counts.size(), 1);
-  if (counts == ones)
-    return is_max ? ops::reduce_max(x, ops::spatial_axes(x)) : ops::reduce_mean(x, ops::spatial_axes(x));
-  const auto divides = [](int64_t size, int64_t count) { return size % count == 0; };
-  std::optional<Axes> window = fixed_sizes(ops::spatial_shape(x));
-  if (window && product(x.shape()).integer() != 0 && std::ranges::equal(*window, counts, divides)) {
-    std::ranges::transform(*window, counts, window->begin(), std::divides());
-    return pool_windows({{*window, ones, Shape(ones.size(), 0), Shape(ones.size(), 0)}, *window}, x, is_max);
-  }
-  for (int64_t i = 0; i < std::ssize(counts); ++i) x = pool_axis_adaptively(x, i + 2, counts[i], is_max);
-  return x;
-}
 
 /// Whether a window may hold nothing but padding.
 bool may_lie_outside(const ops::WindowAxis& axis) {
@@ -100,13 +66,15 @@ ops::Pooling pooling(const NodeContext& node, Value x) {
 Value pool(const NodeContext& node, Value x) {
   ops::require_rank(x, spatial_rank(node) + 2, "the input");
   const bool is_max = node.choice("pooling_type", "max avg") == "max";
-  if (node.flag("global_pooling")) return pool_adaptively(x, Axes(spatial_rank(node), 1), is_max);
-  if (node.flag("adaptive")) return pool_adaptively(x, per_axis(node, "kernel_size ksize", 1), is_max);
+  if (node.flag("global_pooling")) return idioms::adaptive_pool(x, Axes(spatial_rank(node), 1), is_max);
+  if (node.flag("adaptive")) return idioms::adaptive_pool(x, per_axis(node, "kernel_size ksize", 1), is_max);
 
   const ops::Pooling settings = pooling(node, x);
   const std::vector<ops::WindowAxis> axes = settings.windows(x);
   const bool counts_padding = !is_max && !node.flag("exclusive", true);
-  const Value y = counts_padding ? average_with_padding(settings, x) : pool_windows(settings, x, is_max);
+  const Value y = counts_padding ? average_with_padding(settings, x)
+                  : is_max       ? ops::max_pool(settings, x)
+                                 : ops::average_pool({settings}, x);
   if (std::ranges::none_of(axes, may_lie_outside)) return y;
   // Paddle's search for a maximum starts from the lowest finite float32.
   return is_max ? ops::max(y, std::numeric_limits<float>::lowest()) : with_empty_averages(y, axes, counts_padding);

@@ -1,7 +1,7 @@
 // Layers that go through a sequence step by step.
-#include "ops/nn/recurrent.h"
 
 #include "importers/common/idioms.h"
+#include "importers/common/layers.h"
 #include "importers/common/regions.h"
 #include "importers/paddle/converter_table.h"
 #include "ops/control_flow.h"
@@ -13,64 +13,30 @@
 namespace ferrule::paddle {
 namespace {
 
-struct CellKind {
-  ops::Cell<Value> cell;
-  Axes gates;  ///< Where Paddle has each gate of the cell.
-};
-
-CellKind cell_kind(const NodeContext& node) {
+idioms::CellKind cell_kind(const NodeContext& node) {
+  using enum idioms::CellKind;
   const std::string mode = node.choice("mode", "RNN_TANH RNN_RELU GRU LSTM");
-  if (mode == "LSTM") return {{"lstm"}, {0, 3, 1, 2}};
-  if (mode == "GRU") return {{.kind = "gru", .resets_last = true}, {1, 0, 2}};
-  if (mode == "RNN_TANH") return {{"rnn"}, {0}};
-  return {{.kind = "rnn", .activations = {[](Value x) { return ops::max(x, 0); }}}, {0}};
-}
-
-Value with_gates_in_order(const CellKind& kind, Value parameter, const Dim& hidden) {
-  const Values gates = idioms::split(parameter, 0, Shape(kind.gates.size(), hidden));
-  return ops::concat(ops::permuted(gates, kind.gates), 0);
+  return mode == "LSTM" ? Lstm : mode == "GRU" ? Gru : mode == "RNN_TANH" ? RnnTanh : RnnRelu;
 }
 
 /// The input is [steps, batch, features]. The list has the two matrices of every layer and direction, and then their
 /// two biases.
 Values convert_rnn(const NodeContext& node) {
-  const CellKind kind = cell_kind(node);
   const Values parameters = node.inputs("WeightList");
-  const Values first_states = node.inputs("PreState");
-  const Dim hidden = node.size("hidden_size");
   const int64_t directions = node.flag("is_bidirec") ? 2 : 1;
   const int64_t layers = node.integer("num_layers", 1);
-  const int64_t cells = std::ssize(parameters) / 4;
-  if (parameters.size() % 4 != 0 || cells % directions != 0 || cells / directions != layers ||
-      std::ssize(first_states) != ops::states_of(kind.cell.kind)) {
-    throw model_error("{} parameters and {} states do not fit {} layers", parameters.size(), first_states.size(),
-                      layers);
+  const int64_t count = std::ssize(parameters) / 4;
+  if (parameters.size() % 4 != 0 || count % directions != 0 || count / directions != layers) {
+    throw model_error("{} parameters do not fit {} layers", parameters.size(), layers);
   }
-  const auto parameter = [&](int64_t position) { return with_gates_in_order(kind, parameters[position], hidden); };
-
-  Value x = node.input("Input");
-  ops::require_rank(x, 3, "the input");
-  std::vector<Values> last_states(first_states.size());
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    std::vector<ops::RecurrentDirection> sides;
-    for (int64_t i = layer * directions; i < (layer + 1) * directions; ++i) {
-      Values initial;
-      for (const Value all : first_states)
-        initial.push_back(ops::entry(ops::with_shape(all, {cells, x.dim(1), hidden}, "an initial state"), 0, i));
-      sides.push_back({.inputs = ops::contract("tbi,gi->tbg", x, parameter(2 * i), parameter(2 * (cells + i))),
-                       .weights = parameter(2 * i + 1),
-                       .bias = parameter(2 * (cells + i) + 1),
-                       .initial = std::move(initial),
-                       .is_reversed = !sides.empty(),
-                       .cell = kind.cell});
-    }
-    const Values results = ops::recurrent_layer(sides, node.optional_input("SequenceLength"));
-    for (size_t state = 0; state < last_states.size(); ++state)
-      last_states[state].push_back(ops::move_axis(results[state], 1, 0));
-    x = ops::merge_trailing_axes(results.back(), 2);
+  std::vector<idioms::CellParameters> cells;
+  for (int64_t i = 0; i < 2 * count; i += 2) {
+    cells.push_back({parameters[i], parameters[i + 1], parameters[2 * count + i], parameters[2 * count + i + 1]});
   }
-  Values outputs = {x, Value()};
-  for (const Values& states : last_states) outputs.push_back(ops::concat(states, 0));
+  Values outputs =
+      idioms::stacked_recurrent(cell_kind(node), node.input("Input"), cells, directions, node.inputs("PreState"),
+                                node.size("hidden_size"), node.optional_input("SequenceLength"));
+  outputs.insert(outputs.begin() + 1, Value());
   return outputs;
 }
 

@@ -1,0 +1,95 @@
+"""Between tensors and arrays, with no copy."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ferrule._torch.graph_json import example_size
+
+Array = np.ndarray[Any, Any]
+_INTEGERS_OF_WIDTH = {1: np.uint8, 2: np.int16}
+
+
+class _Memory:
+    """`Tensor.numpy` would count as a write to a weight, and would stop its storage from ever being resized."""
+
+    def __init__(self, address: int, shape: tuple[int, ...], width: int, owner: object) -> None:
+        self.__array_interface__ = {"version": 3, "data": (address, True), "shape": shape, "typestr": f"|V{width}"}
+        self.owner = owner
+
+
+class _NumpyTypes(dict[torch.dtype, np.dtype[Any]]):
+    def __missing__(self, dtype: torch.dtype) -> np.dtype[Any]:
+        name = str(dtype).removeprefix("torch.")
+        if not hasattr(np, name):
+            import ml_dtypes  # noqa: F401  It teaches NumPy the name.
+        return self.setdefault(dtype, np.dtype(name))
+
+
+_NUMPY_TYPES = _NumpyTypes()
+
+
+def array_of(tensor: torch.Tensor, *, keeps_alive: bool = True) -> Array:
+    """A read-only view of a real tensor on the CPU, or of a copy if it is not contiguous."""
+    dense = tensor.resolve_neg().contiguous()
+    dtype = _NUMPY_TYPES[dense.dtype]
+    if dense.numel() == 0:
+        return np.empty(dense.shape, dtype)
+    owner = dense if keeps_alive or dense is not tensor else None
+    return np.asarray(_Memory(dense.const_data_ptr(), tuple(dense.shape), dtype.itemsize, owner)).view(dtype)
+
+
+def bytes_of(tensor: torch.Tensor) -> Array:
+    """The whole storage of a tensor, which must outlive the array."""
+    size = tensor.untyped_storage().nbytes()
+    memory = _Memory(torch._C._data_address(tensor), (size,), 1, None)
+    return np.asarray(memory).view(np.uint8) if size else np.empty(0, np.uint8)
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+class Layout:
+    """How PyTorch lays a tensor out. Ferrule takes and gives it with its axes in the order of memory."""
+
+    def __init__(self, example: torch.Tensor) -> None:
+        self.dtype = example.dtype
+        self.is_complex = example.is_complex()
+        # A stride that depends on data is taken to be the longest, and one of 0 belongs to a broadcast.
+        strides = [example_size(stride) or float("inf") for stride in example.stride()]
+        long_axes = [axis for axis, size in enumerate(example.shape) if example_size(size) != 1]
+        by_stride = iter(sorted(long_axes, key=lambda axis: -strides[axis]))
+        self.order = [next(by_stride) if axis in long_axes else axis for axis in range(example.dim())]
+        self.order += [example.dim()] * self.is_complex
+        self.inverse = sorted(range(len(self.order)), key=self.order.__getitem__)
+        self.is_permuted = self.order != sorted(self.order)
+        is_fixed = all(isinstance(number, int) for number in (*example.shape, *example.stride()))
+        self._strides = example.stride() if is_fixed else None
+
+    def in_memory_order(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.is_complex:
+            tensor = as_real(tensor)
+        return tensor.permute(self.order) if self.is_permuted else tensor
+
+    def tensor_of(self, array: Array) -> torch.Tensor:
+        """The inverse, from an array that Ferrule has given away."""
+        if array.dtype.isbuiltin == 1:
+            tensor = torch.from_numpy(array)
+        else:
+            tensor = torch.from_numpy(array.view(_INTEGERS_OF_WIDTH[array.itemsize])).view(self.dtype)
+        if self.is_permuted:
+            tensor = tensor.permute(self.inverse)
+        if self.is_complex:
+            tensor = torch.view_as_complex(tensor)
+        if self._strides is None or tensor.stride() == self._strides:
+            return tensor
+        if all(
+            size == 1 or own == wanted
+            for size, own, wanted in zip(tensor.shape, tensor.stride(), self._strides, strict=True)
+        ):
+            return tensor.as_strided(tensor.shape, self._strides)
+        if 0 in self._strides and tensor.numel() > 0:
+            return tensor
+        return torch.empty_strided(tensor.shape, self._strides, dtype=self.dtype).copy_(tensor)

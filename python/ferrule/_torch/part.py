@@ -1,0 +1,126 @@
+"""A part of a graph that Ferrule runs, as a function of tensors."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Graph, Interpreter, Node
+
+from ferrule import _core
+from ferrule._errors import InputError, ModelError, UnsupportedError
+from ferrule._model import Model, load
+from ferrule._torch import log
+from ferrule._torch.graph_json import program_json
+from ferrule._torch.memory import Layout, array_of
+from ferrule._torch.weights import Builds
+
+aten = torch.ops.aten
+
+
+class Part:
+    """It is compiled on its first call, when the weights are known."""
+
+    __name__ = "ferrule_part"
+
+    def __init__(
+        self,
+        root: torch.nn.Module,
+        nodes: Sequence[Node],
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        weights: Mapping[Node, str],
+        options: Mapping[str, Any],
+    ) -> None:
+        self._root = root
+        self._options = options
+        self._input_layouts = [_layout_of(node) for node in inputs]
+        self._output_layouts = [_layout_of(node) for node in outputs]
+        self._names = [node.name for node in inputs]
+        self._graph = Graph()
+        # What the arguments and results are to Ferrule is real, and in the order of memory.
+        copies = {node: self._add_input(node) for node in inputs}
+        for node, layout in zip(inputs, self._input_layouts, strict=True):
+            copies[node] = self._from_memory_order(copies[node], layout)
+        for node in nodes:
+            copies[node] = self._graph.node_copy(node, copies.__getitem__)
+        self._graph.output([self._to_memory_order(copies[node], _layout_of(node)) for node in outputs])
+        names = {place: weights[node] for place, node in enumerate(inputs) if node in weights}
+        self._builds: Builds | None = Builds(names, self._compile)
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        if self._builds is None:
+            return self._run_in_pytorch(arguments)
+        try:
+            build = self._builds.find(arguments, self._options.get("threads") or torch.get_num_threads())
+        except (UnsupportedError, ModelError) as error:
+            log.warning("a part of the graph runs in PyTorch, since it does not compile: %s", error)
+            self._builds = None
+            return self._run_in_pytorch(arguments)
+        feeds = {self._names[place]: self._array(arguments, place) for place in build.input_places}
+        try:
+            return self._results(build.model._native.run(feeds, None, None).values())
+        except InputError as error:
+            reason = str(error)
+        # PyTorch's own error, such as an IndexError, is the one that the caller expects.
+        results = self._run_in_pytorch(arguments)
+        log.warning("a part of the graph ran in PyTorch, since Ferrule refused its inputs: %s", reason)
+        return results
+
+    def _compile(self, arguments: Sequence[Any], constants: Collection[int], threads: int) -> Model:
+        # The model must not keep its weights alive. It is dropped when they die.
+        weights = {self._names[place]: self._array(arguments, place, keeps_alive=False) for place in constants}
+        source = _core.Source.with_weights(
+            program_json(self._graph, self._root, {name: name for name in weights}), weights
+        )
+        model = load(source, **{**self._options, "threads": threads})
+        log.info(
+            "loaded %d nodes, with %d weights as constants",
+            len(self._graph.nodes),
+            len(weights),
+            extra={"model": model},
+        )
+        return model
+
+    def _array(self, arguments: Sequence[Any], place: int, keeps_alive: bool = True) -> Any:
+        if (layout := self._input_layouts[place]) is None:
+            return np.asarray(arguments[place])
+        return array_of(layout.in_memory_order(arguments[place]), keeps_alive=keeps_alive)
+
+    def _results(self, arrays: Collection[Any]) -> list[Any]:
+        pairs = zip(self._output_layouts, arrays, strict=True)
+        return [layout.tensor_of(array) if layout else array.item() for layout, array in pairs]
+
+    def _run_in_pytorch(self, arguments: Sequence[Any]) -> list[Any]:
+        pairs = zip(self._input_layouts, arguments, strict=True)
+        inputs = [layout.in_memory_order(argument) if layout else argument for layout, argument in pairs]
+        interpreter = Interpreter(self._root, graph=self._graph)
+        interpreter.extra_traceback = False
+        results = interpreter.run(*inputs)
+        return self._results([np.array(array_of(each) if torch.is_tensor(each) else each) for each in results])
+
+    def _add_input(self, node: Node) -> Node:
+        placeholder = self._graph.placeholder(node.name)
+        layout = _layout_of(node)
+        placeholder.meta["val"] = layout.in_memory_order(node.meta["val"]) if layout else node.meta["val"]
+        return placeholder
+
+    def _from_memory_order(self, node: Node, layout: Layout | None) -> Node:
+        if layout and layout.is_permuted:
+            node = self._add_view(aten.permute.default, node, layout.inverse)
+        return self._add_view(aten.view_as_complex.default, node) if layout and layout.is_complex else node
+
+    def _to_memory_order(self, node: Node, layout: Layout | None) -> Node:
+        if layout and layout.is_complex:
+            node = self._add_view(aten.view_as_real.default, node)
+        return self._add_view(aten.permute.default, node, layout.order) if layout and layout.is_permuted else node
+
+    def _add_view(self, op: Any, base: Node, *arguments: Any) -> Node:
+        node = self._graph.call_function(op, (base, *arguments))
+        node.meta["val"] = op(base.meta["val"], *arguments)
+        return node
+
+
+def _layout_of(node: Node) -> Layout | None:
+    """None for a Python number."""
+    return Layout(node.meta["val"]) if isinstance(node.meta["val"], torch.Tensor) else None
