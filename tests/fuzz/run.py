@@ -8,7 +8,7 @@ from pathlib import Path
 
 import seeds
 
-NAMES = ["onnx", "paddle", "script", "text", "npy", "artifact"]
+NAMES = ["onnx", "paddle", "pt2", "script", "text", "npy", "artifact"]
 LONGEST_SEED = 16_384
 # A request for too much memory must come back as an error, as it does without the sanitizer.
 ENVIRONMENT = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024"}

@@ -9,6 +9,7 @@ import numpy as np
 from onnx.backend.test.case.node import collect_testcases
 from paddle_files import pdiparams, pdmodel, pir_json
 from plugins.test_script import STATEMENTS, kernel_text
+from pt2_files import EXAMPLES, Program, tensor
 from random_steps import random_model
 
 import ferrule
@@ -34,6 +35,16 @@ def paddle():
             operations = [(name, operands, "y", {"axis": 1, "scale": 0.5})]
             for write in (pdmodel, pir_json):
                 yield write({"x": [-1, 3, 4, 4]}, weights, operations) + b"PDIPARAMS" + pdiparams(weights)
+
+
+def pt2():
+    for example in EXAMPLES:
+        yield from (example().archive(), example().json())
+    for name in ferrule._core.aten_operators():
+        program = Program(x=[2, 3, 4, 4])
+        arguments = {"self": tensor("x"), "other": tensor("x"), "dim": 1, "size": [2, 48], "kernel_size": [2]}
+        program.call("y", name, [2, 3, 4, 4], **arguments)
+        yield program.returning("y").json()
 
 
 def script():

@@ -23,7 +23,6 @@ _FURTHER_DECOMPOSED = (
     aten._native_batch_norm_legit_functional,
     aten.native_batch_norm,
     aten.var_mean,
-    aten.diagonal_scatter,
     aten.bucketize,
 )
 

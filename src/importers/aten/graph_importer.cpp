@@ -2,12 +2,8 @@
 
 #include <algorithm>
 
+#include "importers/aten/operators/shared.h"
 #include "importers/common/common.h"
-#include "importers/common/formulas.h"
-#include "loop/simplify.h"
-#include "ops/broadcast.h"
-#include "ops/indexing.h"
-#include "ops/nn/common.h"
 
 namespace ferrule::aten {
 namespace {
@@ -20,19 +16,11 @@ bool is_wrapper(const std::string& op) {
   return op == "higher_order.wrap_with_set_grad_enabled" || op == "higher_order.wrap_with_autocast";
 }
 
-/// Works for any view: the same view of the elements' positions says where each one goes.
-Value put_by_positions(const Variable::View& view, Value base, Value contents) {
-  const Value positions = view.take(ops::reshape(ops::iota(base.builder(), product(base.shape())), base.shape()));
-  const Value flat =
-      ops::scatter(idioms::flattened(base), idioms::flattened(positions), idioms::flattened(contents), 0);
-  return ops::reshape(flat, base.shape());
-}
-
 Variable::View view_of(VariablePtr base, const Converter& converter, const NodeContext& node, size_t result) {
   Variable::View view;
   view.take = [&converter, node, result](Value x) { return converter.convert(node.applied_to(x)).values.at(result); };
   view.put = [&converter, node, view](Value x, Value contents) {
-    return converter.put ? converter.put(node.applied_to(x), contents) : put_by_positions(view, x, contents);
+    return converter.put ? converter.put(node.applied_to(x), contents) : with_view(x, view.take, contents);
   };
   view.base = std::move(base);
   if (view.base->depth() > max_view_depth) throw unsupported_error("it is a view of over {} views", max_view_depth);

@@ -18,7 +18,7 @@ class Log(logging.Handler):
         if record.levelno >= logging.WARNING:
             self.warnings.append(record.getMessage())
         else:
-            self.models.append(record.model)
+            self.models.append(vars(record).pop("model"))  # pytest keeps the records
 
     def operators(self):
         return {node["op"] for model in self.models for node in model.report()["nodes"]}
@@ -29,7 +29,6 @@ def log():
     logger, handler = logging.getLogger("ferrule.torch"), Log()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    logger.propagate = False  # or pytest would keep the records, and with them the models
     torch._dynamo.reset()
     torch.manual_seed(0)
     with torch.no_grad():

@@ -148,7 +148,7 @@ def test_inputs_and_buffers_are_written_back(log):
             self.total = nn.Buffer(torch.zeros(3))
 
         def forward(self, x):
-            self.total += x[0]
+            self.total.add_(x[0])
             x[1:].mul_(2)
             return x.sum() + self.total
 

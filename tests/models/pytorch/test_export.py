@@ -113,7 +113,7 @@ FUNCTIONS = {"views": writes_through_views, "control flow": control_flow, "sizes
 def test_one_compile_serves_every_size(name, load):
     module = Function(FUNCTIONS[name])
     model = load(export(module, (torch.randn(5, 4),), dynamic_shapes=({0: Dim.AUTO},)))
-    for rows in 5, 8, 11:
+    for rows in 5, 9, 11:
         check(model, module, torch.randn(rows, 4))
     assert model.report()["compiles"] == 1
 

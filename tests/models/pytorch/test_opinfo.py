@@ -9,12 +9,14 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from torch._export.utils import _is_cia_op, _is_preservable_cia_op
 from torch.testing._internal.common_device_type import precisionOverride, toleranceOverride
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import ferrule
 from ferrule import _core
+from ferrule._torch import operators
 
 SAMPLES_PER_GRAPH = 48
 CLAIMED = {name.split(".")[1] for name in _core.aten_operators() if name.startswith("aten.")}
@@ -126,14 +128,9 @@ def test_samples_through_the_backend(name, log):
 
 def is_taken_apart(op):
     """AOTAutograd rewrites these before the backend sees them, so only an exported program has them."""
-    packet = getattr(torch.ops.aten, op.name.removeprefix("nn.functional.").removesuffix("_"), None)
-    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    composites = [each for each in overloads if torch._export.utils._is_cia_op(each) and not each._schema.is_mutable]
-    return not all(map(torch._export.utils._is_preservable_cia_op, composites)) or op.name in (
-        "T",
-        "meshgrid",
-        "resize_",
-    )
+    name = op.name.removeprefix("nn.functional.")
+    composites = [each for each in operators.converted() if each._opname == name and _is_cia_op(each)]
+    return not all(map(_is_preservable_cia_op, composites)) or op.name in ("T", "meshgrid", "resize_")
 
 
 @pytest.mark.parametrize("name", [name for name, op in OPS.items() if is_taken_apart(op) and name != "item"])

@@ -47,4 +47,11 @@ Value with_slice(Value x, Value part, int64_t axis, const idioms::Span& span) {
   return ops::with_shape(ops::concat(parts, axis), x.shape(), "the result");
 }
 
+Value with_view(Value x, FunctionRef<Value(Value)> view, Value part) {
+  using idioms::flattened;
+  const Value positions = view(ops::reshape(ops::iota(x.builder(), product(x.shape())), x.shape()));
+  return ops::reshape(ops::scatter(flattened(x), flattened(positions), flattened(ops::cast(part, x.dtype())), 0),
+                      x.shape());
+}
+
 }  // namespace ferrule::aten

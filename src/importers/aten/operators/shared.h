@@ -27,5 +27,7 @@ Values with_batch(Value x, int64_t spatial_rank, FunctionRef<Values(Value)> laye
 Value vector_norm(Value x, double order, const Axes& axes);
 /// `x` with `part` in the place of x[start : start + size * step : step] along an axis.
 Value with_slice(Value x, Value part, int64_t axis, const idioms::Span& span);
+/// `x` with `part` in the place of any view of it. The same view of the elements' positions says where each one goes.
+Value with_view(Value x, FunctionRef<Value(Value)> view, Value part);
 
 }  // namespace ferrule::aten

@@ -222,6 +222,12 @@ Value convert_resize(Call node) {
   return reshape(pad(memory, {int64_t{0}}, {product(shape) - memory.dim(0)}, scalar_like(memory, 0)), shape);
 }
 
+Convert scatter_through(Value (*view)(Call)) {
+  return [=](Call node) {
+    return with_view(node.tensor(), [&](Value x) { return view(node.applied_to(x)); }, node.tensor("src"));
+  };
+}
+
 Value convert_copy(Call node) { return broadcast(node.tensor("src", node.result_dtype()), node.tensor().shape()); }
 
 }  // namespace
@@ -233,6 +239,7 @@ void add_view_converters(ConverterTable& table) {
   table.add("clone _to_copy lift_fresh_copy", {.convert = same_elements});
   table.add("to.dtype to.dtype_layout to.device to.other type_as contiguous",
             {same_elements, is_same_tensor, put_reshaped});
+  table.add("convert_element_type", {same_elements}, "prims");
   table.add("copy", convert_copy);
   add_view("alias detach lift_fresh", same_elements, put_reshaped);
   add_view("dropout feature_dropout", convert_dropout, put_reshaped);
@@ -269,8 +276,10 @@ void add_view_converters(ConverterTable& table) {
   add_view("chunk", convert_chunk);
   add_view("unbind.int", convert_unbind);
   add_view("diagonal", convert_diagonal);
+  table.add("diagonal_scatter", scatter_through(convert_diagonal));
   add_view("unfold", convert_unfold);
   add_view("as_strided", convert_as_strided);
+  table.add("as_strided_scatter", scatter_through(convert_as_strided));
   add_view("resize", convert_resize,
            [](Call, Value) -> Value { throw unsupported_error("it writes to a resized tensor"); });
 }
