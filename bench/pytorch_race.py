@@ -1,4 +1,4 @@
-"""Races `torch.compile` with Ferrule against Inductor with weight freezing, and against the model's ONNX twin in Ferrule.
+"""Races `torch.compile` with Ferrule against Inductor with weight freezing, and against ONNX twins in Ferrule.
 
 Run it as `python -m bench.pytorch_race`. As in the main benchmark, a ratio is the median of the ratios within rounds.
 The first result is timed from the call of `torch.compile`, with nothing cached unless `--inductor-cache` is given.

@@ -1,5 +1,6 @@
 """The kernels that `torch.nn`'s transformer layers call at inference, for which PyTorch has no decompositions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -85,7 +86,7 @@ def encoder_layer(
     return x
 
 
-DECOMPOSITIONS = {
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten._native_multi_head_attention.default: multi_head_attention,
     torch.ops.aten._transformer_encoder_layer_fwd.default: encoder_layer,
 }

@@ -42,7 +42,7 @@ def program_json(
     """
     writer = _GraphWriter(root, {})
     body = writer.write(graph)
-    input_specs = [
+    input_specs: list[Json] = [
         {"parameter": {"parameter_name": weights[node.name]}} if node.name in weights else {"user_input": {}}
         for node in graph.find_nodes(op="placeholder")
     ]

@@ -22,8 +22,6 @@ _UNDECLARED_VIEWS = (aten.meshgrid, aten.type_as, aten.item)
 _FURTHER_DECOMPOSED = (
     aten._native_batch_norm_legit_functional,
     aten.native_batch_norm,
-    aten.var_mean,
-    aten.bucketize,
 )
 
 

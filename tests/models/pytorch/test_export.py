@@ -106,6 +106,21 @@ def others(x):
     return *results, bits, torch._weight_norm(x.t(), x[0, :, None]), nn.functional.interpolate(images, scale_factor=1.5)
 
 
+def rare_overloads(x):
+    """Those that no OpInfo reaches."""
+    aten, images = torch.ops.aten, x.expand(1, 2, -1, -1).contiguous()
+    return (
+        aten._scaled_dot_product_flash_attention_for_cpu(images, images, images, is_causal=True)[0],
+        aten._cdist_forward(x, x * 2, 1.5, None),
+        aten._upsample_bicubic2d_aa(images, [3, 3], False),
+        aten.upsample_bilinear2d(images, [7, 6], False, 1.5, 1.5),
+        aten.upsample_nearest2d(images, [7, 6]),
+        aten.upsample_linear1d(images[0], [9], True),
+        aten._unsafe_index(x, [None, torch.tensor([3, 0])]),
+        torch.concatenate([x, nn.functional.dropout1d(x, training=False)], 1) * x.stride(0),
+    )
+
+
 FUNCTIONS = {"views": writes_through_views, "control flow": control_flow, "sizes": sizes, "others": others}
 
 
@@ -116,6 +131,11 @@ def test_one_compile_serves_every_size(name, load):
     for rows in 5, 9, 11:
         check(model, module, torch.randn(rows, 4))
     assert model.report()["compiles"] == 1
+
+
+def test_rare_overloads(load):
+    module, x = Function(rare_overloads), torch.randn(5, 4)
+    check(load(export(module, (x,))), module, x)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Unmodified models from torchvision, timm and transformers, each as one graph with nothing left to PyTorch."""
 
+import inspect
 from functools import partial
 
 import pytest
@@ -17,7 +18,12 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def on_images(network, size):
-    return calibrated(network, (size, size), torch.randn(2, 3, size, size)).eval(), {"x": torch.randn(2, 3, size, size)}
+    for parameter in network.parameters():
+        if not parameter.any():  # as some heads are, which would hide all that comes before them
+            parameter.normal_(0, 0.1)
+    name = next(iter(inspect.signature(network.forward).parameters))
+    images = torch.randn(2, 2, 3, size, size)
+    return calibrated(network, (size, size), images[0]).eval(), {name: images[1]}
 
 
 def from_torchvision(name, size=64, **settings):
@@ -111,9 +117,8 @@ def arrays_in(results):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_agrees_with_eager_pytorch(name, log):
     network, inputs = NETWORKS[name]()
-    expected = network(**inputs)
     compiled = torch.compile(network, backend="ferrule", fullgraph=True, options={"cache": False})
-    check_agreement(arrays_in(compiled(**inputs)), arrays_in(expected))
+    check_agreement(arrays_in(compiled(**inputs)), arrays_in(network(**inputs)))
     assert (len(log.models), log.warnings) == (1, [])
     assert len(log.models[0].inputs) <= len(inputs)
 

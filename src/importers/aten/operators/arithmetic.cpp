@@ -125,7 +125,12 @@ Value convert_masked_fill(Call node) {
   return select(node.tensor("mask", DType::Bool), node.tensor("value", node.result_dtype()), node.tensor());
 }
 
-Value convert_bitwise_not(Call node) { return ~node.tensor(); }
+Value convert_round_decimals(Call node) {
+  const Value x = promoted(node);
+  const double decimals = node.real("decimals");
+  const double power = std::pow(10, std::abs(decimals));
+  return decimals < 0 ? ops::round(x / power) * power : ops::round(x * power) / power;
+}
 
 Value convert_is_infinite(Call node) {
   return is_float(node.tensor().dtype()) ? idioms::is_infinite(node.tensor()) : idioms::is_nan(node.tensor());
@@ -145,6 +150,7 @@ void add_arithmetic_converters(ConverterTable& table) {
     table.add(name_of(function), unary(function));
   }
   for (const Operation function : {Floor, Ceil, Trunc, Round}) table.add(name_of(function), rounding(function));
+  table.add("round.decimals", convert_round_decimals);
   table.add("expm1", [](Call node) { return ops::expm1(promoted(node)); });
   table.add("log1p", [](Call node) { return ops::log1p(promoted(node)); });
   table.add("log2", [](Call node) { return ops::log(promoted(node)) / std::numbers::ln2; });
@@ -184,7 +190,7 @@ void add_arithmetic_converters(ConverterTable& table) {
   table.add("gt.Tensor gt.Scalar", comparison(Less, /*is_swapped=*/true));
   table.add("ge.Tensor ge.Scalar", comparison(LessEqual, /*is_swapped=*/true));
 
-  table.add("bitwise_not", convert_bitwise_not);
+  table.add("bitwise_not", [](Call node) { return ~node.tensor(); });
   table.add("bitwise_and.Tensor bitwise_and.Scalar __and__.Tensor __and__.Scalar", bitwise(And));
   table.add("bitwise_or.Tensor bitwise_or.Scalar __or__.Tensor __or__.Scalar", bitwise(Or));
   table.add("bitwise_xor.Tensor bitwise_xor.Scalar __xor__.Tensor __xor__.Scalar", bitwise(Xor));

@@ -143,8 +143,9 @@ Value scattered(Call node, std::string combine) {
 }
 
 Value convert_scatter(Call node) {
-  static const std::map<std::string, std::string> combinations = {{"", "replace"}, {"sum", "add"},  {"prod", "mul"},
-                                                                  {"amax", "max"}, {"amin", "min"}, {"mean", "mean"}};
+  static const std::map<std::string, std::string> combinations = {{"", "replace"},     {"sum", "add"},  {"add", "add"},
+                                                                  {"multiply", "mul"}, {"prod", "mul"}, {"amax", "max"},
+                                                                  {"amin", "min"},     {"mean", "mean"}};
   const auto found = combinations.find(node.text("reduce"));
   if (found == combinations.end()) throw model_error("there is no reduction \"{}\"", node.text("reduce"));
   return scattered(node, found->second);
@@ -217,7 +218,7 @@ void add_indexing_converters(ConverterTable& table) {
   table.add("embedding", [](Call node) { return rows_at(node.tensor("weight"), node.tensor("indices"), 0); });
   table.add("_embedding_bag _embedding_bag_forward_only", convert_embedding_bag);
   table.add("gather", convert_gather);
-  table.add("scatter.src scatter.value scatter_reduce.two", convert_scatter);
+  table.add("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two", convert_scatter);
   table.add("scatter_add", [](Call node) { return scattered(node, "add"); });
   table.add("masked_scatter", convert_masked_scatter);
   table.add("masked_select", convert_masked_select);

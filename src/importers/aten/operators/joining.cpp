@@ -166,6 +166,7 @@ void add_joining_converters(ConverterTable& table) {
             [](Call node) { return padded(node, "replicate"); });
   table.add("repeat tile", convert_repeat);
   table.add("repeat_interleave.self_int", convert_repeat_interleave);
+  table.add("repeat_interleave.Tensor", [](Call node) { return idioms::run_numbers(node.tensor()); });
   table.add("flip", convert_flip);
   table.add("roll", convert_roll);
   table.add("triu", triangle(/*is_upper=*/true));

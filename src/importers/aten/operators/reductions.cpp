@@ -1,5 +1,6 @@
 // Operators that combine, search or order the elements along axes.
 #include "importers/aten/operators/shared.h"
+#include "importers/common/common.h"
 #include "ops/nn/norm.h"
 #include "ops/reduction.h"
 
@@ -44,6 +45,30 @@ Value variance(Call node, Value x, const Axes& axes) {
   const Value count = size_like(x, product(sizes_of(x.shape(), axes)));
   const Value biased = moments(x, axes).variance;
   return correction == 0 ? biased : biased * (count / max(count - correction, 0.0));
+}
+
+Value mean_along(Call /*node*/, Value x, const Axes& axes) { return reduce_mean(x, axes); }
+
+Values convert_var_mean(Call node) {
+  return {over_dims(variance)(node).values.front(), over_dims(mean_along)(node).values.front()};
+}
+
+Value convert_diff(Call node) {
+  Values parts;
+  for (const char* key : {"prepend", "self", "append"}) {
+    if (node.has(key)) parts.push_back(cast(node.tensor(key, node.result_dtype()), node.working_dtype()));
+  }
+  const int64_t axis = node.integer("dim", -1);
+  if (node.integer("n", 1) == 0) return node.tensor();
+  if (node.integer("n", 1) > max_nesting) throw unsupported_error("it takes over {} differences", max_nesting);
+  Value x = concat(parts, axis);
+  for (int64_t order = 0; order < node.integer("n", 1); ++order) {
+    const Dim count = loop::max(x.dim(axis) - 1, 0);
+    const Value later = slice_axis(x, axis, x.dim(axis) - count, count);
+    const Value earlier = slice_axis(x, axis, 0, count);
+    x = node.result_dtype() == DType::Bool ? cast(not_equal(later, earlier), x.dtype()) : later - earlier;
+  }
+  return x;
 }
 
 Value comparable(Value x) { return at_least_vector(x.dtype() == DType::Bool ? cast(x, DType::U8) : widened(x)); }
@@ -94,7 +119,8 @@ void add_reduction_converters(ConverterTable& table) {
   table.add("amin min", combining(Min));
   table.add("any any.dim any.dims", any_or_all(Max));
   table.add("all all.dim all.dims", any_or_all(Min));
-  table.add("mean mean.dim", over_dims([](Call, Value x, const Axes& axes) { return reduce_mean(x, axes); }));
+  table.add("mean mean.dim", over_dims(mean_along));
+  table.add("var_mean.correction", convert_var_mean);
   table.add("var var.dim var.correction", over_dims(variance));
   table.add("std std.dim std.correction",
             over_dims([](Call node, Value x, const Axes& axes) { return ops::sqrt(variance(node, x, axes)); }));
@@ -107,6 +133,7 @@ void add_reduction_converters(ConverterTable& table) {
   table.add("min.dim", extreme_and_position(Min));
   table.add("cumsum", running(Add));
   table.add("cumprod", running(Mul));
+  table.add("diff", convert_diff);
   table.add("topk", convert_topk);
   table.add("sort sort.stable", convert_sort);
   table.add("argsort argsort.stable", [](Call node) { return convert_sort(node).back(); });

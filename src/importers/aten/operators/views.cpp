@@ -236,7 +236,8 @@ void add_view_converters(ConverterTable& table) {
   const auto add_view = [&](std::string_view names, Convert convert, decltype(Converter::put) put = {}) {
     table.add(names, {std::move(convert), always, std::move(put)});
   };
-  table.add("clone _to_copy lift_fresh_copy", {.convert = same_elements});
+  table.add("clone lift_fresh_copy", {.convert = same_elements, .takes_complex = true});
+  table.add("_to_copy", same_elements);
   table.add("to.dtype to.dtype_layout to.device to.other type_as contiguous",
             {same_elements, is_same_tensor, put_reshaped});
   table.add("convert_element_type", {same_elements}, "prims");
