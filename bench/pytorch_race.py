@@ -2,6 +2,7 @@
 
 Run it as `python -m bench.pytorch_race`. As in the main benchmark, a ratio is the median of the ratios within rounds.
 The first result is timed from the call of `torch.compile`, with nothing cached unless `--inductor-cache` is given.
+With `--exported`, the result of `torch.export` races too. It has the backend's kernels, and none of Dynamo's checks.
 """
 
 import argparse
@@ -29,12 +30,11 @@ NETWORKS = (
     *("resnet18", "resnet50", "mobilenet-v2", "mobilenet-v3", "efficientnet-b0"),
     *("regnet", "convnext-tiny", "vit", "bert", "whisper-encoder"),
 )
-ROW = "{:<17}{:>8}{:>10}{:>20}{:>16}{:>14}{:>16}"
+ROW = "{:<17}{:>8}{:>10}{:>20}{:>16}{:>14}{:>13}{:>20}"
 
 
-def import_pytorch(network: str, backend: str, inductor_cache: str) -> Engine:
-    """It also builds the network, so that loading is the compile alone."""
-    os.environ |= {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_CACHE_DIR": inductor_cache}
+def definition_of(network: str) -> Any:
+    """With the weights of its twin."""
     import torch
 
     from bench.export import DEFINITIONS
@@ -43,6 +43,15 @@ def import_pytorch(network: str, backend: str, inductor_cache: str) -> Engine:
     definition = DEFINITIONS[network]()
     definition.network.eval()
     torch.set_grad_enabled(False)
+    return definition
+
+
+def import_pytorch(network: str, backend: str, inductor_cache: str) -> Engine:
+    """It also builds the network, so that loading is the compile alone."""
+    os.environ |= {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_CACHE_DIR": inductor_cache}
+    import torch
+
+    definition = definition_of(network)
     feed = [torch.from_numpy(array) for array in MODELS[network].feed().values()]
 
     def load(_: Path, threads: int) -> Run:
@@ -60,6 +69,22 @@ def import_pytorch(network: str, backend: str, inductor_cache: str) -> Engine:
     return Engine(torch.__version__, load, upload=torch.from_numpy, download=torch.Tensor.numpy)
 
 
+def import_exported(network: str) -> Engine:
+    import torch
+
+    import ferrule
+    from bench.exporting import Exportable
+
+    def load(_: Path, threads: int) -> Run:
+        example = tuple(map(torch.from_numpy, MODELS[network].feed().values()))
+        program = torch.export.export(Exportable(definition_of(network)), example)
+        model = ferrule.load(program, threads=threads, cache=False)
+        names = [port.name for port in model.inputs]
+        return lambda arrays: list(model.run(dict(zip(names, arrays.values(), strict=True))).values())
+
+    return Engine(ferrule.__version__, load)
+
+
 def import_twin(feed: Feed) -> Engine:
     """Its sizes are fixed, as they are under `torch.compile`."""
     import ferrule
@@ -71,14 +96,17 @@ def import_twin(feed: Feed) -> Engine:
     return Engine(ferrule.__version__, load)
 
 
-def run_race(network: str, threads: int, rounds: int, inductor_cache: str | None) -> Race:
+def run_race(network: str, threads: int, rounds: int, inductor_cache: str | None, exported: bool) -> Race:
     path, feed = MODELS[network].path(), MODELS[network].feed()
     race = Race(network, threads, {})
     contestants = {}
     with ExitStack() as processes:
         cache = inductor_cache or processes.enter_context(TemporaryDirectory())
         engines = {backend: partial(import_pytorch, network, backend, cache) for backend in ("inductor", "ferrule")}
-        for name, engine in (engines | {"twin": partial(import_twin, feed)}).items():
+        engines["twin"] = partial(import_twin, feed)
+        if exported:
+            engines["exported"] = partial(import_exported, network)
+        for name, engine in engines.items():
             contestants[name] = processes.enter_context(closing(Contestant(engine, path, feed, threads)))
             race.entries[name] = Entry([contestants[name].start()])
             check_agreement(race.entries[name].starts[0].outputs, race.entries["inductor"].starts[0].outputs)
@@ -98,6 +126,7 @@ def describe(race: Race) -> str:
         f"{race.speedup('twin', 'ferrule'):.3f}",
         f"{first['ferrule']:.1f}",
         f"{first['inductor']:.1f}",
+        f"{race.speedup('twin', 'exported'):.3f}" if "exported" in race.entries else "",
     )
 
 
@@ -110,16 +139,28 @@ def main() -> int:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--inductor-cache", help="a folder in which Inductor keeps its code between races")
+    parser.add_argument("--exported", action="store_true")
     arguments = parser.parse_args()
 
-    print(ROW.format("model", "threads", "best ms", "speed vs Inductor", "time / twin's", "first, in s", "Inductor's"))
+    print(
+        ROW.format(
+            "model",
+            "threads",
+            "best ms",
+            "speed vs Inductor",
+            "time / twin's",
+            "first, in s",
+            "Inductor's",
+            "exported / twin's",
+        )
+    )
     for threads in arguments.threads:
         leads = []
         for network in arguments.models:
-            race = run_race(network, threads, arguments.rounds, arguments.inductor_cache)
+            race = run_race(network, threads, arguments.rounds, arguments.inductor_cache, arguments.exported)
             leads.append(race.speedup("ferrule", "inductor"))
             print(describe(race), flush=True)
-        print(ROW.format("geometric mean", threads, "", f"{geometric_mean(leads):.2f}x", "", "", ""))
+        print(ROW.format("geometric mean", threads, "", f"{geometric_mean(leads):.2f}x", "", "", "", ""))
     return 0
 
 

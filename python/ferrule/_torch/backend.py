@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
@@ -40,8 +41,13 @@ def compile_graph(
         return module.forward  # type: ignore[no-any-return]
 
     names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+    # Dynamo also counts a cache of keys and values as static, though only its address is.
+    pairs = enumerate(zip(names, example_inputs, strict=True))
+    weights = {
+        place: name for place, (name, each) in pairs if isinstance(each, torch.nn.Parameter) or "_buffers_" in name
+    }
     backend = aot_autograd(
-        inference_compiler=lambda graph, _: make_boxed_func(_compile_aten(graph, names, dict(options)).forward),
+        inference_compiler=lambda graph, _: make_boxed_func(_compile_aten(graph, weights, dict(options)).forward),
         fw_compiler=_refuse_training,
         decompositions=operators.backend_decompositions(),
     )
@@ -53,7 +59,7 @@ def compile_graph(
         return module.forward  # type: ignore[no-any-return]
 
 
-def _compile_aten(module: GraphModule, names: Sequence[str], options: Mapping[str, Any]) -> GraphModule:
+def _compile_aten(module: GraphModule, names: Mapping[int, str], options: Mapping[str, Any]) -> GraphModule:
     refused = refusals(module)
     for line in describe(refused):
         log.warning("%s", line)
@@ -63,14 +69,14 @@ def _compile_aten(module: GraphModule, names: Sequence[str], options: Mapping[st
     )
 
 
-def _weights_of(module: GraphModule, names: Sequence[str]) -> dict[Node, str]:
-    """The parameters, buffers and constants that the graph leaves unchanged, with the names that Dynamo gave them."""
-    facts = TracingContext.get().fw_metadata
-    inputs = module.graph.find_nodes(op="placeholder")
-    if len(names) != len(inputs):  # AOTAutograd has merged some, or taken tensor subclasses apart.
-        names = [node.name for node in inputs]
-    changed = set(facts.mutated_inp_runtime_indices)
-    weights = {inputs[place]: names[place] for place in facts.static_input_indices if place not in changed}
+def _weights_of(module: GraphModule, names: Mapping[int, str]) -> dict[Node, str]:
+    """The parameters, buffers and constants that the graph leaves unchanged. `names` goes by Dynamo's inputs."""
+    changed = set(TracingContext.get().fw_metadata.mutated_inp_runtime_indices)
+    weights = {}
+    for place, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        source = node.meta.get("desc")
+        if isinstance(source, PlainAOTInput) and source.idx in names and place not in changed:
+            weights[node] = names[source.idx]
     weights |= {node: node.name for node in module.graph.find_nodes(op="get_attr")}
     return {node: name for node, name in weights.items() if _has_fixed_shape(node.meta.get("val"))}
 

@@ -152,7 +152,7 @@ class _GraphWriter:
             if _is_item(argument):
                 source, place = argument.args
                 return _reference(f"{source.name}.{place}", source.meta["val"][place])
-            return _reference(argument.name, argument.meta.get("val"))
+            return _reference(argument.name, argument.meta["val"]) if "val" in argument.meta else {"untraced": None}
         if isinstance(argument, list | tuple):
             # The items of these lists are unions, and one that is a Python number is just its name.
             items = [self.argument(item) for item in argument]

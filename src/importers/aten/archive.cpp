@@ -110,7 +110,7 @@ Tensor tensor_in(const ZipArchive::Contents& storage, const TensorMeta& meta) {
 void add_weights(Members& members, const std::string& kind, const std::string& program, Model& model) {
   const std::string folder = fmt::format("data/{}/", kind);
   if (members.contains(folder + program + ".pt")) {
-    throw unsupported_error("its {} are pickled, as before PyTorch 2.9, and Ferrule never unpickles", kind)
+    throw unsupported_error("its {} are pickled, as in older archives, and Ferrule never unpickles", kind)
         .with_help(save_again);
   }
   for (const Payload& payload :
@@ -140,7 +140,7 @@ bool is_archive(const ModelSource& source) {
 Model read_archive(const ModelSource& source) {
   Members members(source);
   if (members.contains("serialized_exported_program.json")) {
-    throw unsupported_error("its weights are pickled, as before PyTorch 2.9, and Ferrule never unpickles")
+    throw unsupported_error("its weights are pickled, as in older archives, and Ferrule never unpickles")
         .with_help(save_again);
   }
   if (!members.contains("archive_format")) refuse_wrong_format(source.bytes, "an exported program");

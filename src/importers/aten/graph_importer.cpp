@@ -166,6 +166,8 @@ Value GraphImporter::as_declared(const Graph& graph, const Operand& item, Value 
     return ops::size_value(graph_, ops::read_sizes(value, is_size ? plain_sizes : loop::Interval()).front());
   }
   const TensorMeta& meta = graph.tensor(item.name);
+  // PyTorch wraps a float that is outside the range of a byte, where a cast would saturate.
+  if (is_float(value.dtype()) && meta.dtype == DType::U8) value = ops::cast(value, DType::I64);
   value = ops::cast(value, meta.dtype);
   // PyTorch lets a scalar have an axis 0, so converters may work on a vector of one.
   if (meta.sizes.empty() && !meta.is_complex) return ops::reshape(value, {});

@@ -142,7 +142,12 @@ std::vector<SupportedOperator> list_operators() {
 }  // namespace
 
 std::map<std::string, std::string> refusals_in(std::string_view json) {
-  const Model model = read_json(json);
+  Model model = read_json(json);
+  // An input of a kind that Ferrule lacks is a reason to refuse only the nodes that read it.
+  for (size_t i = 0; i < model.input_roles.size(); ++i) {
+    const auto meta = model.graph.tensors.find(model.graph.inputs[i].name);
+    if (meta != model.graph.tensors.end() && !meta->second.unsupported.empty()) model.input_roles[i] = {};
+  }
   GraphBuilder graph;
   const Inputs inputs = add_inputs(graph, model, {});
   GraphImporter::Refusals refusals;

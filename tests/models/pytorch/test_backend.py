@@ -141,6 +141,14 @@ def test_a_weight_that_keeps_changing_becomes_an_input_for_a_while(log):
     assert len(log.models[-1].inputs) == 1
 
 
+def test_a_tensor_whose_address_is_static_is_still_an_input(log):
+    cache, fast = torch.zeros(3), compiled(lambda x: x + 1)
+    torch._dynamo.mark_static_address(cache)
+    for _ in range(2):
+        assert_close(fast(cache.add_(1)), cache + 1)
+    assert len(log.models) == 1
+
+
 def test_inputs_and_buffers_are_written_back(log):
     class Counter(nn.Module):
         def __init__(self):
@@ -192,6 +200,9 @@ def test_results_alias_as_in_pytorch():
     view += 5
     whole += 1
     assert (x[3, 0], part[0]) == (5, 2)
+    fast = compiled(lambda x: ((y := x + 1), y.clone(), x + 1, x.clone(), torch.zeros(2)))
+    tensors = x, *fast(x), *fast(x)
+    assert len({each.data_ptr() for each in tensors}) == len(tensors)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
@@ -231,6 +242,19 @@ def test_an_operator_that_ferrule_lacks_runs_between_compiled_parts(log):
         assert_close(compiled(function, dynamic=True)(x), function(x))
     assert len(log.models) == 2
     assert log.warnings == ["aten.lgamma runs in PyTorch: Ferrule has no converter for it"]
+
+
+def test_a_tensor_of_a_kind_that_ferrule_lacks_stays_in_pytorch(log):
+    function = lambda x, z, m: ((z * z).real + x.exp(), (m + 1).shape[0] * x, m * 2)  # noqa: E731
+    inputs = torch.randn(3), torch.randn(3, dtype=torch.complex64), torch.ones(3, device="meta")
+    assert_close(compiled(function)(*inputs)[:2], function(*inputs)[:2])
+    assert "aten.exp" in log.operators()
+    assert ["complex" in log.warnings[0], "device meta" in log.warnings[-1]] == [True, True]
+
+
+def test_a_float_outside_the_range_of_a_byte_wraps():
+    x = torch.tensor([-1.5, 257.0, 3.9])
+    assert_close(compiled(lambda x: x.to(torch.uint8))(x), x.to(torch.uint8))
 
 
 def test_random_numbers_follow_the_seed():
