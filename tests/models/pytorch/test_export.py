@@ -74,7 +74,6 @@ def writes_through_views(x):
         y.reshape(-1).add_(1),
         y.contiguous().add_(1),
         y.to(torch.float32).add_(1),
-        nn.functional.dropout(y, training=False).add_(1),
     )
     with torch.no_grad():
         row.sub_(2)
@@ -131,6 +130,12 @@ def test_one_compile_serves_every_size(name, load):
     for rows in 5, 9, 11:
         check(model, module, torch.randn(rows, 4))
     assert model.report()["compiles"] == 1
+
+
+def test_dropout_at_inference_is_its_input():
+    """`run_decompositions` makes a copy of it, unlike eager PyTorch."""
+    module = Function(lambda x: ((y := x * 2), nn.functional.dropout(y, training=False).add_(1)))
+    check(ferrule.load(export(module, (torch.ones(3),))), module, torch.ones(3))
 
 
 def test_rare_overloads(load):

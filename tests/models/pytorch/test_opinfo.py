@@ -109,7 +109,7 @@ def batches_of(name, is_exported=False):
     op = OPS[name]
     samples = list(op.sample_inputs("cpu", dtype_for(op)))
     if name == "masked_select":  # Dynamo wrongly asserts, for any backend, that the result is no larger than the input.
-        samples = [each for each in samples if each.args[0].numel() <= each.input.numel()]
+        samples = [each for each in samples if (each.input * each.args[0]).shape == each.input.shape]
     if name == "narrow" and is_exported:  # PyTorch cannot export a start that is a tensor.
         samples = [each for each in samples if not torch.is_tensor(each.args[1])]
     if MOST_SAMPLES and len(samples) > MOST_SAMPLES:
