@@ -47,7 +47,10 @@ def definition_of(network: str) -> Any:
 
 
 def import_pytorch(network: str, backend: str, inductor_cache: str) -> Engine:
-    """It also builds the network, so that loading is the compile alone."""
+    """It also builds the network, so that loading is the compile alone.
+
+    Freezing changes what Dynamo does on each call, so it is on for both backends.
+    """
     os.environ |= {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_CACHE_DIR": inductor_cache}
     import torch
 

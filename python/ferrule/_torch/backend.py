@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch._aot_autograd.descriptors import BufferAOTInput, ParamAOTInput, PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
@@ -75,8 +75,12 @@ def _weights_of(module: GraphModule, names: Mapping[int, str]) -> dict[Node, str
     weights = {}
     for place, node in enumerate(module.graph.find_nodes(op="placeholder")):
         source = node.meta.get("desc")
-        if isinstance(source, PlainAOTInput) and source.idx in names and place not in changed:
+        if place in changed:
+            continue
+        if isinstance(source, PlainAOTInput) and source.idx in names:
             weights[node] = names[source.idx]
+        elif isinstance(source, ParamAOTInput | BufferAOTInput):  # Where Inductor's freezing is on, Dynamo keeps them.
+            weights[node] = source.target
     weights |= {node: node.name for node in module.graph.find_nodes(op="get_attr")}
     return {node: name for node, name in weights.items() if _has_fixed_shape(node.meta.get("val"))}
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch._inductor.config
 from torch import nn
 from torch.testing import assert_close
 
@@ -56,8 +57,15 @@ CHANGES = {
 }
 
 
+@pytest.fixture(params=[False, True])
+def freezing(request):
+    """Inductor's setting changes how Dynamo hands the weights to any backend."""
+    with torch._inductor.config.patch(freezing=request.param):
+        yield
+
+
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_changed_weight_is_never_stale(change, log):
+def test_a_changed_weight_is_never_stale(change, freezing, log):
     model, x = network(), torch.randn(5, 4)
     fast = compiled(model)
     before = fast(x)
