@@ -138,7 +138,7 @@ Value convert_pixel_shuffle(Call node) {
 Value convert_pixel_unshuffle(Call node) {
   const Value x = node.tensor();
   const Dim factor = node.size(1);
-  const Dim channels = x.dim(-3);
+  const Dim& channels = x.dim(-3);
   const Dim rows = loop::floor_div(x.dim(-2), factor);
   const Dim columns = loop::floor_div(x.dim(-1), factor);
   return rearranged(x, {channels, rows, factor, columns, factor}, {0, 2, 4, 1, 3},

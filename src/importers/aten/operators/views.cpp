@@ -102,7 +102,7 @@ Value convert_expand(Call node) {
 }
 
 idioms::Span slice_span(Call node, Value x) {
-  const Dim size = x.dim(axis_of(node, x));
+  const Dim& size = x.dim(axis_of(node, x));
   idioms::Span span = idioms::span_of(size, node.size("start", 0), node.size("end", loop::max_size),
                                       node.size("step", 1), is_never_negative);
   return {loop::simplify(span.start), loop::simplify(span.length), loop::simplify(span.step)};
