@@ -9,6 +9,7 @@
 #include "cli/inputs.h"
 #include "cli/output.h"
 #include "driver/source_files.h"
+#include "driver/this_gpu.h"
 #include "tuning/tuning.h"
 
 namespace ferrule::cli {
@@ -45,6 +46,8 @@ void declare_plugins(Command& command) {
 }
 
 void keep_one_target(driver::Options& options) {
+  driver::add_target_of_this_gpu(options);
+  if (options.target.find(',') == std::string::npos) return;
   const std::vector<Target> targets = driver::targets_of(options);
   options.target = targets[std::ranges::any_of(targets, can_run) ? best_runnable(targets) : 0].name;
 }

@@ -26,10 +26,13 @@ std::map<std::string, ffi::Any> by_name(std::span<const Port> ports, std::span<c
 runtime::Builds compile_for_each_target(const ImportedModel& model, std::span<const Port> ports,
                                         const Options& options) {
   runtime::Builds builds;
-  for (const Target& target : targets_of(options)) {
+  const std::vector<Target> targets = targets_of(options);
+  for (const Target& target : targets) {
     Options for_target = options;
     for_target.target = target.name;
-    builds.push_back(compile(model, ports, for_target, threads_of(options)));
+    // The files of several would overwrite each other.
+    const Dump dump = &target == &targets.back() ? Dump() : Dump::none();
+    builds.push_back(compile(model, ports, for_target, threads_of(options), {}, dump));
     if (builds.size() > 1) runtime::DistinctWeights().share(builds);
   }
   return builds;

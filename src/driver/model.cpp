@@ -3,6 +3,7 @@
 #include "cache/keys.h"
 #include "driver/caching_compiler.h"
 #include "driver/source_files.h"
+#include "driver/this_gpu.h"
 
 namespace ferrule::driver {
 
@@ -20,6 +21,7 @@ Model::Start Model::start(const ModelSource& source, Options options) {
     start.bundle = read_precompiled(source, options);
     return start;
   }
+  add_target_of_this_gpu(options);
   check(options);
   require_runnable(options);
   require_backends(options);

@@ -30,15 +30,6 @@ void add_to(Digest& digest, const ffi::Any& value) {
 namespace ferrule::driver {
 namespace {
 
-/// The last target with tensor cores that this machine's GPU runs, or else "cuda".
-std::string best_gpu_here() {
-  std::string best = "cuda";
-  for (const std::string& name : target_names()) {
-    if (const Target target = target_named(name); has_tf32(target) && can_run(target)) best = name;
-  }
-  return best;
-}
-
 void check_range(const std::string& input, size_t axis, const SizeRange& range) {
   const int64_t typical = range.typical.value_or(range.min);
   if (0 <= range.min && range.min <= typical && typical <= range.max && range.max <= max_tensor_bytes) return;
@@ -113,15 +104,11 @@ std::string options_digest(const Options& options) {
 }
 
 std::vector<Target> targets_of(const Options& options) {
-  std::vector<std::string> names;
+  std::vector<Target> targets;
   // The comma keeps an empty last name, which is then refused.
   for (const std::string& name : split(options.target + ",", ',')) {
-    add_once(names, name);
-    // Its own code must run on any GPU, and so cannot use the tensor cores of this machine's.
-    if (name == "cuda") add_once(names, best_gpu_here());
+    if (std::ranges::find(targets, name, &Target::name) == targets.end()) targets.push_back(target_named(name));
   }
-  std::vector<Target> targets;
-  std::ranges::transform(names, std::back_inserter(targets), target_named);
   return targets;
 }
 

@@ -17,7 +17,7 @@ void require_measurable(const Options& options) {
   if (has_gpu(targets.front())) {
     throw unsupported_error(R"(precision "auto" chooses among CPU kernels, and the target "{}" is a GPU)",
                             options.target)
-        .with_help(R"(ask for "tf32", "float16" or "bf16", with the backend "cudnn")");
+        .with_help(R"(ask for "tf32", "float16" or "bf16")");
   }
   if (targets.size() > 1) {
     throw input_error(R"(precision "auto" chooses for one target, and "{}" lists several)", options.target)

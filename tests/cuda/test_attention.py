@@ -1,5 +1,7 @@
 """Attention as one kernel on tensor cores, against the plain pipeline."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from gpu_check import with_typical
@@ -109,6 +111,15 @@ def test_many_equal_terms_do_not_drift():
     feed = {"q": normal(1, 1, 1, 8), "k": np.zeros((1, 1, 50_000, 8), np.float32)}
     result, _ = run_both(program(heads(1, 1), "attention(q, k, v)"), feed | {"v": feed["k"] + np.float32(0.7)})
     np.testing.assert_allclose(result, 0.7, 1e-5)
+
+
+def test_a_very_long_row_is_cut_into_parts_even_if_the_gpu_is_full(emulator):
+    parameters = heads(1, 1) + ", begins: i64[b, m], ends: i64[b, m]"
+    model = ferrule.load(program(parameters, "fused_attention(q, k, v, begins, ends)"), target="sm_80")
+    spans = {"begins": np.zeros((1, 7000), np.int64), "ends": np.ones((1, 7000), np.int64)}
+    for keys, launches in (30_000, 1), (33_000, 2):
+        feed = {"q": normal(1, 1, 7000, 8), "k": normal(1, 1, keys, 8), "v": normal(1, 1, keys, 8), **spans}
+        assert emulator.change_in(["kernels_run"], partial(model.run, feed)) == {"kernels_run": launches}
 
 
 @pytest.mark.parametrize(("target", "features"), [("sm_75", 8), ("sm_90", 136)])

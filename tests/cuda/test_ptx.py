@@ -53,7 +53,7 @@ def accesses_in_product(kernels_of, size, equation, target):
 
 
 @pytest.mark.parametrize("equation", ["ab,bc->ac", "ab,cb->ac", "ba,bc->ac"])
-@pytest.mark.parametrize(("size", "target"), [(128, "sm_80"), (2048, "sm_80"), (128, "sm_90"), (2048, "sm_90")])
+@pytest.mark.parametrize(("size", "target"), [(128, "sm_89"), (2048, "sm_89"), (128, "sm_90"), (2048, "sm_90")])
 def test_a_tile_moves_its_factors_and_results_in_whole_vectors(kernels_of, size, target, equation):
     accesses = accesses_in_product(kernels_of, size, equation, target)
     if (size, target) == (128, "sm_90"):  # on tensor cores, a thread of a small tile has only two lines to read

@@ -92,3 +92,11 @@ def test_a_file_for_any_gpu_also_has_code_for_this_one(emulator, tmp_path):
     np.testing.assert_array_equal(ferrule.load(tmp_path / "model.frl").run({"x": x, "w": w})["y"], multiply(x, w))
     emulator["capability"] = 75
     np.testing.assert_array_equal(ferrule.load(tmp_path / "model.frl").run({"x": x, "w": w})["y"], x * w)
+
+
+@pytest.mark.parametrize("capability", [86, 120])
+def test_other_gpus_multiply_float32_as_it_is(emulator, capability):
+    x, w = sample((40, 1), FLOAT32), sample((1, 40), FLOAT32)
+    emulator["capability"] = capability
+    np.testing.assert_array_equal(multiply(x, w, target="cuda"), x * w)
+    assert not np.array_equal(multiply(x, w, target="cuda", precision="tf32"), x * w)

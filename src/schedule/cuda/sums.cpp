@@ -60,6 +60,12 @@ std::vector<Expr> reduce_share(loop::Builder& code, Operation combine, const Lan
 
 }  // namespace
 
+std::vector<Expr> new_sums(loop::Builder& code, DType dtype, int64_t count) {
+  std::vector<Expr> sums(count);
+  for (Expr& sum : sums) sum = code.local("sum", loop::constant(dtype, 0));
+  return sums;
+}
+
 int64_t block_size_for(const Dim& turns) {
   constexpr int64_t usual = 8;
   constexpr int64_t least = 5;

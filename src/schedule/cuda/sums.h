@@ -28,6 +28,9 @@ struct JointReduction {
   explicit JointReduction(const Formula& formula);
 };
 
+/// Variables that start at zero.
+std::vector<loop::Expr> new_sums(loop::Builder& code, DType dtype, int64_t count);
+
 /// How many of its turns a thread takes at a time. They are unrolled, so that their loads are under way together.
 int64_t block_size_for(const Dim& turns);
 

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "loop/simplify.h"
+#include "schedule/cuda/sums.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -34,36 +35,32 @@ std::vector<Expr> low_parts(loop::Builder& code, std::vector<Expr> numbers) {
   return numbers;
 }
 
-/// The tensor cores round every sum toward zero, so they start from zero, and ordinary additions keep the total.
-void multiply_split(loop::Builder& code, const Factors& left, const Factors& right, std::span<const Expr> sums) {
-  const int64_t steps = std::ssize(left);
-  const std::vector<Expr> columns = lines_of(right, 0, right[0].size());
-  const std::vector<Expr> low_columns = low_parts(code, columns);
-  const size_t sums_per_row = 2 * right[0].size();
+/// A factor that is not finite makes NaN of the small terms. The large ones are then not finite either, and absorb the
+/// number that this puts in its place.
+Expr without_nan(const Expr& small_terms) {
   const double lowest = std::numeric_limits<float>::lowest();
-  // An instruction waits for the last one with the same sums, so a deep product of few columns keeps three sets.
-  const bool is_deep = steps > 2 * std::ssize(right[0]);
-  // Two rows at a time, so that few registers hold their fresh sums.
-  for (size_t row = 0; row < left[0].size(); row += 2) {
-    const std::vector<Expr> rows = lines_of(left, row, 2);
-    const auto product = [&](const std::vector<Expr>& a, const std::vector<Expr>& b, std::vector<Expr> into = {}) {
-      if (into.empty()) into = new_sums(code, DType::F32, static_cast<int64_t>(2 * sums_per_row));
-      code.append(loop::WarpProduct{steps, a, b, into});
-      return into;
-    };
-    std::vector<Expr> fresh = product(rows, low_columns);
-    const std::vector<Expr> more = product(low_parts(code, rows), columns, is_deep ? std::vector<Expr>() : fresh);
-    for (size_t i = 0; i < fresh.size(); ++i) {
-      // A factor that is not finite has made NaN of these small terms, and only the large ones can tell what it gives.
-      const Expr small = is_deep ? fresh[i] + more[i] : fresh[i];
-      code.assign(fresh[i], loop::select(small > lowest, small, lowest));
-    }
-    const std::vector<Expr> large = product(rows, columns, is_deep ? std::vector<Expr>() : fresh);
-    for (size_t i = 0; i < fresh.size(); ++i) {
-      const Expr& sum = sums[row * sums_per_row + i];
-      code.assign(sum, sum + (is_deep ? large[i] + fresh[i] : large[i]));
-    }
+  return loop::select(small_terms > lowest, small_terms, lowest);
+}
+
+/// The sums for two rows. They start from zero, since the tensor cores round toward zero and a total would drift.
+std::vector<Expr> split_product(loop::Builder& code, const std::vector<Expr>& rows, const std::vector<Expr>& columns) {
+  const int64_t steps = std::ssize(rows) / 2;
+  const int64_t count = 4 * std::ssize(columns) / steps;
+  const auto add = [&](const std::vector<Expr>& a, const std::vector<Expr>& b, std::vector<Expr> sums) {
+    code.append(loop::WarpProduct{steps, a, b, sums});
+    return sums;
+  };
+  const auto zeros = [&] { return new_sums(code, DType::F32, count); };
+  std::vector<Expr> sums = add(rows, low_parts(code, columns), zeros());
+  if (2 * steps <= count) {
+    for (const Expr& sum : add(low_parts(code, rows), columns, sums)) code.assign(sum, without_nan(sum));
+    return add(rows, columns, sums);
   }
+  // An instruction waits for the last one with the same sums, so a deep product of few columns keeps three sets.
+  const std::vector<Expr> small = add(low_parts(code, rows), columns, zeros());
+  const std::vector<Expr> large = add(rows, columns, zeros());
+  for (int64_t i = 0; i < count; ++i) sums[i] = large[i] + without_nan(sums[i] + small[i]);
+  return sums;
 }
 
 }  // namespace
@@ -74,17 +71,20 @@ WarpPlace::WarpPlace(loop::Builder& code, const Expr& thread)
 
 void multiply_in_warp(loop::Builder& code, Arithmetic arithmetic, const Factors& left, const Factors& right,
                       std::span<const Expr> sums) {
-  if (arithmetic == Arithmetic::SplitTf32) return multiply_split(code, left, right, sums);
-  code.append(loop::WarpProduct{std::ssize(left),
-                                raised(code, lines_of(left, 0, left[0].size())),
-                                raised(code, lines_of(right, 0, right[0].size())),
-                                {sums.begin(), sums.end()}});
-}
-
-std::vector<Expr> new_sums(loop::Builder& code, DType dtype, int64_t count) {
-  std::vector<Expr> sums(count);
-  for (Expr& sum : sums) sum = code.local("sum", loop::constant(dtype, 0));
-  return sums;
+  const std::vector<Expr> columns = lines_of(right, 0, right[0].size());
+  if (arithmetic == Arithmetic::Tf32) {
+    const std::vector<Expr> rows = lines_of(left, 0, left[0].size());
+    return code.append(
+        loop::WarpProduct{std::ssize(left), raised(code, rows), raised(code, columns), {sums.begin(), sums.end()}});
+  }
+  // Two rows at a time, so that few registers hold their fresh sums.
+  auto sum = sums.begin();
+  for (size_t row = 0; row < left[0].size(); row += 2) {
+    for (const Expr& fresh : split_product(code, lines_of(left, row, 2), columns)) {
+      code.assign(*sum, *sum + fresh);
+      ++sum;
+    }
+  }
 }
 
 }  // namespace ferrule::cuda

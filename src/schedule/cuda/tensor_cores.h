@@ -35,6 +35,4 @@ struct WarpPlace {
 void multiply_in_warp(loop::Builder& code, Arithmetic arithmetic, const Factors& left, const Factors& right,
                       std::span<const loop::Expr> sums);
 
-std::vector<loop::Expr> new_sums(loop::Builder& code, DType dtype, int64_t count);
-
 }  // namespace ferrule::cuda

@@ -28,6 +28,7 @@ Expr HeadSlab::offset_of(const Expr& stage, const Expr& key, const Expr& feature
 void HeadSlab::fetch(const Expr& first, const Expr& end) const {
   for (const Vector& vector : vectors_) {
     const Expr key = first + vector.key;
+    // The bound lets the address be simplified. A key that is past it is never loaded.
     const Index row{head_[0], head_[1], as_position(code_, "key", key, operand_.dim(2))};
     const std::vector<Expr> values = load_features(code_, operand_, row, vector.place, key < end);
     for (size_t i = 0; i < values.size(); ++i) code_.assign(vector.held[i], values[i]);

@@ -15,20 +15,21 @@ using ops::FusedAttention;
 
 /// So many features of keys and values fit twice in shared memory, and once in the registers that fetch them.
 constexpr int64_t turn_features = 4096;
-constexpr int64_t most_turn_keys = 64;
-/// Fewer turns than this take less time than a second launch.
-constexpr int64_t least_part_turns = 4;
+constexpr int64_t most_turn_keys = 32;
+/// Each turn adds to the sums once, so after this many they may be 6e-5 off.
+constexpr int64_t most_part_turns = 1024;
 
 int64_t padded_width(const Operand& operand) {
   constexpr int64_t one_read = Lanes::most * loop::group_members;
   return (*operand.dim(3).integer() + one_read - 1) / one_read * one_read;
 }
 
-/// Where the rows alone would leave the GPU idle, as in decoding, several blocks take a part of their keys each.
+/// Where the rows alone would leave the GPU idle, as in decoding, several blocks take a part of their keys each. A turn
+/// takes longer than the launch that joins the parts.
 Dim parts_of_keys(const AttentionHeads& heads, const Target& target) {
   const Dim to_fill_gpu = loop::floor_div(int64_t{2} * target.multiprocessors, loop::max(product(heads.grid()), 1));
-  const Dim worthwhile = loop::floor_div(heads.keys.dim(2), least_part_turns * heads.turn_keys);
-  return loop::simplify(loop::max(loop::min(to_fill_gpu, worthwhile), 1));
+  const Dim turns = loop::floor_div(heads.keys.dim(2), heads.turn_keys);
+  return loop::simplify(loop::max(loop::min(to_fill_gpu, turns), loop::floor_div(turns, most_part_turns) + 1));
 }
 
 /// Weighs the parts against each other by their largest scores.

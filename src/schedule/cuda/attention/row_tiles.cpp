@@ -13,6 +13,18 @@ using loop::Expr;
 using loop::float32::exp_of_non_positive;
 using ops::FusedAttention;
 
+// Eight threads read shared memory together, and these put their vectors in different banks. They read 16 features of
+// two neighbouring keys, or 8 of four values that are two apart.
+int64_t key_pitch(const AttentionHeads& heads) { return heads.key_width + (heads.key_width % 32 == 0 ? 16 : 0); }
+int64_t value_pitch(const AttentionHeads& heads) { return heads.value_width + Lanes::most; }
+
+/// Whether the queries of one sequence may see different keys.
+bool spans_differ(const AttentionHeads& heads) {
+  const Expr query = loop::index_variable("query", heads.queries.dim(2));
+  const auto [begin, end] = FusedAttention::span_of(heads, int64_t{0}, query);
+  return loop::depends_on(begin, query) || loop::depends_on(end, query);
+}
+
 class AttentionWriter {
  public:
   /// `tile` has the part, the place in the batch, the shared head, and the number of the tile of rows.
@@ -25,10 +37,10 @@ class AttentionWriter {
         in_batch_(tile[1]),
         place_(code_, thread),
         group_(code_, {loop::group_members}, thread, true),
-        // The pitches put the vectors that eight threads read together in different banks.
-        keys_(code_, heads, heads.keys, {tile[1], tile[2]}, heads.key_width, heads.key_width | 16, thread),
-        values_(code_, heads, heads.values, {tile[1], tile[2]}, heads.value_width, heads.value_width + 4, thread),
+        keys_(code_, heads, heads.keys, {tile[1], tile[2]}, heads.key_width, key_pitch(heads), thread),
+        values_(code_, heads, heads.values, {tile[1], tile[2]}, heads.value_width, value_pitch(heads), thread),
         run_(heads.value_width % (Lanes::most * loop::warp_groups) == 0 ? Lanes::most : Lanes::most / 2),
+        spans_differ_(spans_differ(heads)),
         queries_(heads.key_width / loop::group_members) {
     const Expr first_row = tile[3] * AttentionHeads::block_rows +
                            loop::floor_div(thread, loop::warp_size) * AttentionHeads::thread_rows * loop::warp_groups;
@@ -99,7 +111,6 @@ class AttentionWriter {
     const Expr head =
         as_position(code_, "head", shared_head * heads_.group + position % heads_.group, heads_.queries.dim(1));
     const auto [begin, end] = FusedAttention::span_of(heads_, in_batch_, query);
-    spans_differ_ = loop::depends_on(begin, query) || loop::depends_on(end, query);
     const auto [largest, total] = FusedAttention::start_of_softmax(heads_, head);
     rows_.push_back({loop::simplify(number < heads_.rows),
                      query,
@@ -246,9 +257,9 @@ class AttentionWriter {
   const HeadSlab values_;
   /// The neighbouring features of a value that a thread reads together.
   const int64_t run_;
+  const bool spans_differ_;
   Factors queries_;
   std::vector<Row> rows_;
-  bool spans_differ_ = false;
   std::vector<std::vector<Expr>> sums_;  ///< For each run of each group, in the order of a warp's product.
 };
 
