@@ -31,6 +31,13 @@ size_t hash_of(const Group& group) {
   return hash;
 }
 
+/// Whether two groups with results of one type write the same elements of the same layout.
+bool write_alike(const Group& a, const Group& b) {
+  if (a.parts_in_place != b.parts_in_place || a.part.has_value() != b.part.has_value()) return false;
+  return !a.part || (same(a.part->whole.type(), b.part->whole.type()) && a.part->axis == b.part->axis &&
+                     a.part->start == b.part->start);
+}
+
 /// Pairs the values of one group with those of another, if the two do the same to tensors of the same types.
 class Twins {
  public:
@@ -87,7 +94,7 @@ std::optional<Kernel> KernelMemo::find(const Group& group) const {
   if (entries == by_hash_.end()) return std::nullopt;
   for (const Entry& entry : entries->second | std::views::reverse | std::views::take(most_twins_tried)) {
     Twins twins;
-    if (!twins.pair(entry.group, group)) continue;
+    if (!write_alike(entry.group, group) || !twins.pair(entry.group, group)) continue;
     Kernel kernel = entry.kernel;
     for (Value& input : kernel.inputs) input = twins.twin_of(input);
     for (size_t i = 0; i < kernel.weights.size(); ++i) {

@@ -27,3 +27,19 @@ def test_each_layer_reads_its_own_operands(second):
 
 def test_operands_that_are_one_tensor_in_one_layer_may_differ_in_the_next():
     check("x: f32[n, 8], y: f32[n, 8]", "return mul(x, x), mul(x, y), mul(y, y)", "elementwise " * 3, n=[3])
+
+
+def pointwise(x, dtype="f32"):
+    return f"convolve({x}, {constant(9, 9, 1, dtype=dtype)}, [1], [1], [0], [0])"
+
+
+def test_concatenations_differ_in_which_parts_are_written_in_place():
+    body = f"return concat({pointwise('x')}, z, axis=2), concat(t, {pointwise('x')}, axis=2)"
+    parameters = "x: f32[n, 5, 9], z: f32[n, 5, 9], t: f32[n, 5, 9]"
+    check(parameters, body, "convolution concat convolution concat", n=[1, 3])
+
+
+def test_layers_differ_in_where_they_lie_in_a_concatenation():
+    """A convolution in float64 is a plain reduction, whose kernel does not depend on its weights."""
+    first, second, alone = (pointwise("x", "f64") for _ in range(3))
+    check("x: f64[n, 5, 9]", f"return concat({first}, {second}, axis=2), {alone}", "reduction " * 3, n=[1, 3])
