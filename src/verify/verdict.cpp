@@ -69,9 +69,12 @@ std::unique_ptr<runtime::Executable> build_optimised(const Trial& trial, const O
   }
 }
 
-/// No outputs if the run fails in a way that the compiler may have caused.
-Outputs run_optimised(const Trial& trial, const Options& options, std::string& failure) {
+/// No outputs if the run fails in a way that the compiler may have caused. Takes out of `options` a `padding` that had
+/// no effect.
+Outputs run_optimised(const Trial& trial, Options& options, std::string& failure) {
   const std::unique_ptr<runtime::Executable> executable = build_optimised(trial, options);
+  // A backend, for one, can keep the padding from being skipped, and the reference must then have no zeros either.
+  if (!executable->description().skips_padding) options.padding = Options().padding;
   try {
     return run(*executable, trial);
   } catch (const Error& error) {
@@ -115,7 +118,8 @@ Fault find_fault(const Case& whole, const Options& options, const Symptom& sympt
 
 bool Verdict::agrees() const { return failure.empty() && all_agree(outputs); }
 
-Verdict judge(const Trial& given, const Options& options, const CheckOptions& check, Progress progress) {
+Verdict judge(const Trial& given, const Options& asked, const CheckOptions& check, Progress progress) {
+  Options options = asked;
   const Trial trial = given.with(with_fixed_draws(given.program(), options));
   const std::vector<std::string>& names = trial.program().output_names();
   require_outputs(names, check);

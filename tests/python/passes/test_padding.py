@@ -1,11 +1,12 @@
 """Leaving out a batch's padded tokens, against the plain pipeline, which computes them all."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from command import NATIVE, command
+from command import NATIVE, cli, command
 from onnx import TensorProto, helper
 from padded_encoders import MASKS, VOCABULARY, WIDTH, encoder
 
@@ -162,6 +163,17 @@ def test_verify_expects_the_zeros_too(tmp_path):
     onnx.save(encoder(pooling="tokens"), tmp_path / "model.onnx")
     np.savez(tmp_path / "inputs.npz", **feed_for(next(masks())))
     assert command(*NATIVE, "verify", tmp_path / "model.onnx", "-i", tmp_path / "inputs.npz", "--padding", "skip")
+
+
+def test_verify_expects_no_zeros_where_a_backend_keeps_the_padding(tmp_path):
+    onnx.save(encoder(pooling="tokens", layers=1), tmp_path / "model.onnx")
+    np.savez(tmp_path / "inputs.npz", **feed_for(next(masks())))
+    (tmp_path / "plugin.py").write_text(
+        f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\n"
+        "import toy_backend\ntoy = toy_backend.Toy('toy', 'add')"
+    )
+    flags = "--plugins", tmp_path / "plugin.py", "--backends", "toy", "--min-subgraph-size", "1", "--padding", "skip"
+    cli("verify", tmp_path / "model.onnx", "-i", tmp_path / "inputs.npz", *flags, "--reproducer", tmp_path / "cause")
 
 
 def test_the_option_has_two_values():
