@@ -102,9 +102,12 @@ Program skip_padding(const Program& program, const Target& target, Padding paddi
   const auto is_attention = [](const Node& node) {
     return is_any<Softmax, Attention, SinkAttention, FusedAttention>(node);
   };
-  if (has_gpu(target) || !has_node(program.body(), is_attention)) return program;
+  if (has_gpu(target)) return program;
+  // The plain pipeline owes the same zeros, and has not yet looked for a softmax that is written out.
+  Program result = padding == Padding::Skip ? raise_softmax(program) : program;
+  if (!has_node(result.body(), is_attention)) return program;
   // These passes run later anyway. Here they leave one mask for all the layers, and only primitives to reason about.
-  Program result = remove_identities(program);
+  result = remove_identities(result);
   if (!has_node(result.body(), [](const Node& node) { return may_be_masked_self_attention(node); })) return program;
   result = merge_common_subexpressions(simplify_algebra(remove_identities(decompose(fuse_masked_attention(result)))));
   // A slice cannot be moved across the packing. With one layer, moving it first would leave nothing to pack.

@@ -13,9 +13,12 @@ SQUARE = """length = Shape<start=1>(mask) sides = Concat<axis=0>(length, length)
 ADDED = "masked# = Add(scores#, bias) p# = Softmax(masked#)"
 WIDENED = "masked# = Add(scores#, bias) wide# = Cast<to=1>(masked#) raw# = Softmax(wide#) p# = Cast<to=1>(raw#)"
 GUARDED = "masked# = Add(scores#, bias) raw# = Softmax(masked#) nan# = IsNaN(raw#) p# = Where(nan#, zero, raw#)"
+BY_HAND = """masked# = Add(scores#, bias) top# = ReduceMax(masked#, minus_one) below# = Sub(masked#, top#)
+    raw# = Exp(below#) whole# = ReduceSum(raw#, minus_one) p# = Div(raw#, whole#)"""
 # What is computed once, and what turns each layer's scores into weights.
 MASKS = {
     "lowest": (f"{KEYS} hidden = Sub(unit, weights) bias = Mul(hidden, lowest)", ADDED),
+    "softmax by hand": (f"{KEYS} hidden = Sub(unit, weights) bias = Mul(hidden, lowest)", BY_HAND),
     "ten thousand": (f"{KEYS} hidden = Sub(unit, weights) bias = Mul(hidden, moderate)", ADDED),
     "infinity": (f"{KEYS} bias = Where(shown, zero, infinite)", ADDED),
     "guarded square": (f"{KEYS} {SQUARE} both = And(square, shown) bias = Where(both, zero, infinite)", GUARDED),

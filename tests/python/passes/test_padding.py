@@ -159,8 +159,9 @@ def test_skip_quantises_by_the_range_of_the_real_tokens():
     np.testing.assert_allclose(model.run(padded)["y"], reference.run(unpadded)["y"], atol=0.05)
 
 
-def test_verify_expects_the_zeros_too(tmp_path):
-    onnx.save(encoder(pooling="tokens"), tmp_path / "model.onnx")
+@pytest.mark.parametrize("spelling", ["lowest", "softmax by hand"])
+def test_verify_expects_the_zeros_too(tmp_path, spelling):
+    onnx.save(encoder(spelling, "tokens"), tmp_path / "model.onnx")
     np.savez(tmp_path / "inputs.npz", **feed_for(next(masks())))
     assert command(*NATIVE, "verify", tmp_path / "model.onnx", "-i", tmp_path / "inputs.npz", "--padding", "skip")
 
