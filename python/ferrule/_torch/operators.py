@@ -1,7 +1,7 @@
 """Which operators reach the importer whole, and how PyTorch rewrites the others."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -52,7 +52,10 @@ def export_decompositions(refused: Collection[Any]) -> Decompositions:
     """For `run_decompositions`. An operator is taken apart after all if the importer has `refused` some use of it."""
     table = torch.export.default_decompositions().materialize() | get_decompositions(_FURTHER_DECOMPOSED)
     whole = {op for op in converted() if op not in refused and op.overloadpacket not in _UNDECLARED_VIEWS}
-    return {op: rewrite for op, rewrite in table.items() if op not in whole} | fused_layers.DECOMPOSITIONS
+    rewrites = {op: rewrite for op, rewrite in table.items() if op not in whole}
+    if aten.einsum.default in whole:
+        rewrites[aten.einsum.default] = _einsum
+    return rewrites | fused_layers.DECOMPOSITIONS
 
 
 @functools.cache
@@ -61,4 +64,11 @@ def _whole_composites() -> Decompositions:
         op: _special_op_to_preserve_cia
         for op in converted()
         if op.overloadpacket not in _UNDECLARED_VIEWS and _is_preservable_cia_op(op)
-    }
+    } | {aten.einsum.default: _einsum}
+
+
+def _einsum(equation: str, tensors: Sequence[torch.Tensor], **rest: Any) -> Any:
+    """It stays whole unless it has one operand, of which it may then be a view."""
+    if len(tensors) > 1:
+        return NotImplemented
+    return aten.einsum.default._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, equation, tensors, **rest)

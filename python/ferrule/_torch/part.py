@@ -11,11 +11,12 @@ from ferrule import _core
 from ferrule._errors import InputError, ModelError, UnsupportedError
 from ferrule._model import Model, load
 from ferrule._torch import log
-from ferrule._torch.graph_json import program_json
+from ferrule._torch.graph_json import example_size, program_json
 from ferrule._torch.memory import Layout, array_of
 from ferrule._torch.weights import Builds
 
 aten = torch.ops.aten
+_ADDRESSING = (aten.as_strided.default, aten.as_strided_scatter.default)
 
 
 class Part:
@@ -37,6 +38,9 @@ class Part:
         self._input_layouts = [_layout_of(node) for node in inputs]
         self._output_layouts = [_layout_of(node) for node in outputs]
         self._names = [node.name for node in inputs]
+        # Offsets into memory are compiled for inputs that begin their storage, which Dynamo does not check.
+        addresses_memory = any(node.target in _ADDRESSING for node in nodes)
+        self._places_at_start = [place for place, node in enumerate(inputs) if addresses_memory and _is_at_start(node)]
         self._graph = Graph()
         # What the arguments and results are to Ferrule is real, and in the order of memory.
         copies = {node: self._add_input(node) for node in inputs}
@@ -49,7 +53,7 @@ class Part:
         self._builds: Builds | None = Builds(names, self._compile)
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        if self._builds is None:
+        if self._builds is None or any(arguments[place].storage_offset() for place in self._places_at_start):
             return self._run_in_pytorch(arguments)
         try:
             build = self._builds.find(arguments, self._options.get("threads") or torch.get_num_threads())
@@ -119,6 +123,11 @@ class Part:
         node = self._graph.call_function(op, (base, *arguments))
         node.meta["val"] = op(base.meta["val"], *arguments)
         return node
+
+
+def _is_at_start(node: Node) -> bool:
+    value = node.meta["val"]
+    return isinstance(value, torch.Tensor) and example_size(value.storage_offset()) == 0
 
 
 def _layout_of(node: Node) -> Layout | None:

@@ -31,6 +31,7 @@ def watch(tensor: torch.Tensor) -> str | None:
         storage = tensor.untyped_storage()
         if is_marked(tensor) and storage in _digests:
             return _digests[storage]
+        marks_made += 1  # It goes first, since another thread may see the mark as soon as it is made.
         if _mark(tensor):
             # `numpy` stops a storage from being resized, and its array holds a tensor of its own.
             holders = torch._C._storage_Use_Count(storage._cdata)
@@ -39,7 +40,6 @@ def watch(tensor: torch.Tensor) -> str | None:
                 return None
         elif not _move_out_of_file(tensor) or not _mark(tensor):
             return None
-        marks_made += 1
         _digests[storage] = _core.array_digest(bytes_of(tensor))
         return _digests[storage]
 

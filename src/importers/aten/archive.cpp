@@ -31,7 +31,17 @@ class Members {
     if (!contains(path)) throw model_error("the .pt2 archive lacks \"{}\"", path).with_help(fetch_again);
     const std::optional<ZipArchive::Contents> contents = zip_->read(members_.at(path));
     if (!contents) throw model_error("\"{}\" in the .pt2 archive is damaged", path).with_help(fetch_again);
+    spare_bytes_ += 2 * std::ssize(contents->bytes);
     return contents_[path] = *contents;
+  }
+
+  /// Many weights may each repeat one stored element, so that a small archive would fill the memory with their copies.
+  void count_copy(int64_t bytes) {
+    spare_bytes_ -= bytes;
+    if (spare_bytes_ < 0) {
+      throw unsupported_error("the weights repeat what is stored too many times")
+          .with_help("make expanded weights contiguous before exporting");
+    }
   }
 
   /// `torch.export.save` calls its program "model", and `package_pt2` may store several.
@@ -54,6 +64,7 @@ class Members {
   std::optional<ZipArchive> zip_;
   std::map<std::string, ZipArchive::Member> members_;
   std::map<std::string, ZipArchive::Contents> contents_;
+  int64_t spare_bytes_ = int64_t{1} << 28;
 };
 
 int64_t whole_number(const Size& size) {
@@ -76,7 +87,8 @@ Tensor gathered(DType dtype, const std::vector<int64_t>& shape, std::span<const 
   return tensor;
 }
 
-Tensor tensor_in(const ZipArchive::Contents& storage, const TensorMeta& meta) {
+Tensor tensor_in(Members& members, const std::string& path, const TensorMeta& meta) {
+  const ZipArchive::Contents& storage = members.read(path);
   if (!meta.unsupported.empty()) throw unsupported_error("it is {}", meta.unsupported);
   const int64_t parts = meta.is_complex ? 2 : 1;
   std::vector<int64_t> shape;
@@ -97,14 +109,10 @@ Tensor tensor_in(const ZipArchive::Contents& storage, const TensorMeta& meta) {
     throw model_error("it reaches past the {} bytes that are stored for it", storage.bytes.size())
         .with_help("export the model with its real weights, and not on the meta device");
   }
-  // Only a stride of 0 makes a weight larger than its storage, as in an expanded vector of positions.
-  constexpr int64_t most_expanded_bytes = int64_t{1} << 28;
-  if (bytes > std::max(std::ssize(storage.bytes), most_expanded_bytes)) {
-    throw unsupported_error("it repeats {} stored bytes to fill {}", storage.bytes.size(), bytes);
-  }
   const char* first = storage.bytes.data() + offset * bytes_of(meta.dtype);
-  return meta.is_contiguous() ? Tensor(meta.dtype, shape, first, storage.owner)
-                              : gathered(meta.dtype, shape, strides, first);
+  if (meta.is_contiguous()) return Tensor(meta.dtype, shape, first, storage.owner);
+  members.count_copy(bytes);
+  return gathered(meta.dtype, shape, strides, first);
 }
 
 void add_weights(Members& members, const std::string& kind, const std::string& program, Model& model) {
@@ -120,7 +128,7 @@ void add_weights(Members& members, const std::string& kind, const std::string& p
           .with_help("it is a tensor subclass or a custom object: replace it with plain tensors before exporting");
     }
     try {
-      model.weights[payload.name] = tensor_in(members.read(folder + payload.file), payload.meta);
+      model.weights[payload.name] = tensor_in(members, folder + payload.file, payload.meta);
     } catch (const Error& error) {
       throw error.at(fmt::format("the weight \"{}\"", payload.name));
     }

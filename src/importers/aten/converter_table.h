@@ -20,7 +20,7 @@ using Convert = std::function<Results(const NodeContext&)>;
 struct Converter {
   Convert convert;
   /// For an operator that may give views of its first argument: whether this node does. Writes to a view reach its
-  /// base.
+  /// base. If that argument is a list, each result is a view of the entry at its own position.
   std::function<bool(const NodeContext&)> gives_view;
   /// Optional, for a view: its first argument with `contents` written through it.
   std::function<Value(const NodeContext&, Value contents)> put;

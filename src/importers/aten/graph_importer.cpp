@@ -16,9 +16,12 @@ bool is_wrapper(const std::string& op) {
   return op == "higher_order.wrap_with_set_grad_enabled" || op == "higher_order.wrap_with_autocast";
 }
 
-Variable::View view_of(VariablePtr base, const Converter& converter, const NodeContext& node, size_t result) {
+Variable::View view_of(VariablePtr base, const Converter& converter, const NodeContext& node, size_t item,
+                       size_t result) {
   Variable::View view;
-  view.take = [&converter, node, result](Value x) { return converter.convert(node.applied_to(x)).values.at(result); };
+  view.take = [&converter, node, item, result](Value x) {
+    return converter.convert(node.applied_to(x, item)).values.at(result);
+  };
   view.put = [&converter, node, view](Value x, Value contents) {
     return converter.put ? converter.put(node.applied_to(x), contents) : with_view(x, view.take, contents);
   };
@@ -112,8 +115,9 @@ GraphImporter::Variables GraphImporter::convert(const Scope& scope, const Node& 
     for (const Operand& item : argument.items)
       own.push_back(item.name.empty() ? Value() : look_up(scope, item)->read());
   }
-  const bool has_first = !values.empty() && !values.front().empty() && values.front().front();
-  const VariablePtr first = has_first ? look_up(scope, node.arguments.front().items.front()) : nullptr;
+  const size_t place = node.first_operand();
+  const bool has_first = place < values.size() && values[place].front();
+  const VariablePtr first = has_first ? look_up(scope, node.arguments[place].items.front()) : nullptr;
   const NodeContext context(*this, scope.graph, node, std::move(values));
 
   const Values converted = converter->convert(context).values;
@@ -125,7 +129,10 @@ GraphImporter::Variables GraphImporter::convert(const Scope& scope, const Node& 
     if (!value) {
       results.emplace_back();
     } else if (is_view) {
-      results.push_back(std::make_shared<Variable>(value, view_of(first, *converter, context, i)));
+      const std::vector<Operand>& bases = node.arguments[place].items;
+      const size_t item = std::min(i, bases.size() - 1);
+      results.push_back(
+          std::make_shared<Variable>(value, view_of(look_up(scope, bases[item]), *converter, context, item, i)));
     } else if (is_in_place && first) {
       first->write(ops::with_shape(value, first->read().shape(), "what it writes"));
       results.push_back(first);
@@ -166,8 +173,9 @@ Value GraphImporter::as_declared(const Graph& graph, const Operand& item, Value 
     return ops::size_value(graph_, ops::read_sizes(value, is_size ? plain_sizes : loop::Interval()).front());
   }
   const TensorMeta& meta = graph.tensor(item.name);
-  // PyTorch wraps a float that is outside the range of a byte, where a cast would saturate.
-  if (is_float(value.dtype()) && meta.dtype == DType::U8) value = ops::cast(value, DType::I64);
+  // PyTorch wraps a float that is outside the range of a narrow integer, where a cast would saturate.
+  const bool wraps = meta.dtype == DType::U8 || meta.dtype == DType::I8 || meta.dtype == DType::I16;
+  if (is_float(value.dtype()) && wraps) value = ops::cast(value, DType::I64);
   value = ops::cast(value, meta.dtype);
   // PyTorch lets a scalar have an axis 0, so converters may work on a vector of one.
   if (meta.sizes.empty() && !meta.is_complex) return ops::reshape(value, {});

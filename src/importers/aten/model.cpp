@@ -32,6 +32,10 @@ std::optional<Axes> TensorMeta::memory_order() const {
   return is_dense_in_order(*this, order) ? std::optional(order) : std::nullopt;
 }
 
+size_t Node::first_operand() const {
+  return std::ranges::find_if(arguments, [](const Argument& each) { return !each.items.empty(); }) - arguments.begin();
+}
+
 const TensorMeta& Graph::tensor(const std::string& name) const {
   const auto found = tensors.find(name);
   if (found == tensors.end()) throw model_error("\"{}\" has no declared type", name);

@@ -58,6 +58,9 @@ struct Node {
   std::string op;                   ///< Such as "aten.add.Tensor", "aten.relu" or "_operator.mul".
   std::vector<Argument> arguments;  ///< In the order of the operator's signature. Defaults may be left out.
   std::vector<Operand> outputs;
+
+  /// The position of the first argument that holds tensors or numbers, which for `einsum` follows its equation.
+  size_t first_operand() const;
 };
 
 struct Graph {

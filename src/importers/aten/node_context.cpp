@@ -17,9 +17,9 @@ Error not_fixed(const Argument& argument) {
 
 }  // namespace
 
-NodeContext NodeContext::applied_to(Value first) const {
+NodeContext NodeContext::applied_to(Value first, size_t item) const {
   NodeContext other = *this;
-  other.values_.front().front() = first;
+  other.values_.at(node_->first_operand()).at(item) = first;
   return other;
 }
 

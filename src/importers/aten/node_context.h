@@ -23,8 +23,8 @@ class NodeContext {
   /// `values` has an entry for each item of each argument, which is absent unless the item has a name.
   NodeContext(GraphImporter& importer, const Graph& owner, const Node& node, std::vector<Values> values)
       : importer_(&importer), owner_(&owner), node_(&node), values_(std::move(values)) {}
-  /// The same node, on another first argument.
-  NodeContext applied_to(Value first) const;
+  /// The same node, on another first argument. If that is a list, only its entry `item` is replaced.
+  NodeContext applied_to(Value first, size_t item = 0) const;
 
   GraphBuilder& graph() const;
   std::optional<int64_t> seed() const;

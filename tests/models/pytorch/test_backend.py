@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import threading
 import warnings
 import weakref
 
@@ -14,7 +15,7 @@ import torch._inductor.config
 from torch import nn
 from torch.testing import assert_close
 
-from ferrule._torch import backend, weights
+from ferrule._torch import backend, watching, weights
 
 compiled = lambda function, **settings: torch.compile(function, backend="ferrule", **settings)  # noqa: E731
 
@@ -76,12 +77,40 @@ def test_a_changed_weight_is_never_stale(change, freezing, log):
     assert [[port.shape for port in each.inputs] for each in log.models] == [[(5, 4)]] * 2
 
 
+@pytest.mark.parametrize("change", ["in place", "parameter"])
+def test_a_change_is_seen_when_dynamo_skips_its_checks_of_modules(change):
+    model, x = network(), torch.randn(5, 4)
+    fast = compiled(model, options={"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe})
+    fast(x)
+    CHANGES[change](model)
+    assert_close(fast(x), model(x))
+
+
 def test_each_graph_sees_a_change_that_another_has_seen():
     model, inputs = network(), [torch.randn(5, 4), torch.randn(2, 4)]
     fast = compiled(model, dynamic=False)
     for _ in range(2):
         assert_close([fast(x) for x in inputs], [model(x) for x in inputs])
         model[0].weight.data.add_(1)
+
+
+def test_a_change_is_seen_while_another_thread_is_marking_the_weight(monkeypatch):
+    model, x = nn.Linear(4, 3, bias=False), torch.randn(5, 4)
+    fast, results, mark = compiled(model), [], watching._mark
+    other = threading.Thread(target=torch.no_grad()(lambda: results.append(fast(x))))
+
+    def mark_and_let_the_other_run(tensor):
+        is_marked = mark(tensor)
+        other.start()
+        other.join(0.3)
+        return is_marked
+
+    fast(x)
+    model.weight.add_(1)
+    monkeypatch.setattr(watching, "_mark", mark_and_let_the_other_run)
+    results.append(fast(x))
+    other.join()
+    assert_close(results, [model(x)] * 2)
 
 
 def test_reading_the_weights_compiles_nothing(log):
@@ -260,9 +289,34 @@ def test_a_tensor_of_a_kind_that_ferrule_lacks_stays_in_pytorch(log):
     assert ["complex" in log.warnings[0], "device meta" in log.warnings[-1]] == [True, True]
 
 
-def test_a_float_outside_the_range_of_a_byte_wraps():
-    x = torch.tensor([-1.5, 257.0, 3.9])
-    assert_close(compiled(lambda x: x.to(torch.uint8))(x), x.to(torch.uint8))
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16])
+def test_a_float_outside_the_range_of_a_narrow_integer_wraps(dtype):
+    x = torch.tensor([-1.5, 257.0, 3.9, 70000.0])
+    assert_close(compiled(lambda x: x.to(dtype))(x), x.to(dtype))
+
+
+def test_extreme_numbers():
+    function = lambda x: (x**0.5, x**-0.5, x.roll(2**50 + 1))  # noqa: E731
+    x = torch.tensor([-torch.inf, -0.0, 4.0, torch.inf])
+    assert_close(compiled(function)(x), function(x), equal_nan=True)
+
+
+def test_a_write_through_einsum_reaches_its_operand(log):
+    def function(x):
+        y = x * 2
+        torch.einsum("ii->i", y).add_(1)
+        return torch.einsum("ij,jk", y, x)
+
+    x = torch.randn(3, 3)
+    assert_close(compiled(function)(x), function(x))
+    assert "aten.einsum" in log.operators()
+
+
+def test_an_offset_into_memory_counts_from_the_start_of_the_storage():
+    function = lambda x: x.as_strided((2,), (1,), 1) + 1  # noqa: E731
+    fast, numbers = compiled(function), torch.arange(8.0)
+    for x in numbers.chunk(2):
+        assert_close(fast(x), function(x))
 
 
 def test_random_numbers_follow_the_seed():

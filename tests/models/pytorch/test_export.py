@@ -138,6 +138,24 @@ def test_dropout_at_inference_is_its_input():
     check(ferrule.load(export(module, (torch.ones(3),))), module, torch.ones(3))
 
 
+def test_views_that_pytorch_does_not_declare(load):
+    def function(x):
+        y, z = x * 1, x[0] * 2
+        rows, columns = torch.meshgrid(y[0], z, indexing="xy")
+        swapped, sums = torch.einsum("ji", y), torch.einsum("ij->i", y)
+        torch.einsum("ii->i", y).add_(1)
+        z.add_(3), sums.add_(5)
+        return y, rows + 0, columns + 0, swapped + 0, sums
+
+    module, x = Function(function), torch.randn(3, 3)
+    check(load(export(module, (x,))), module, x)
+
+
+def test_a_view_by_einsum_outlasts_decomposing():
+    module = Function(lambda x: (torch.einsum("ii->i", y := x.nan_to_num()).add_(1) * 2, y))
+    check(ferrule.load(export(module, (torch.ones(3, 3),))), module, torch.ones(3, 3))
+
+
 def test_rare_overloads(load):
     module, x = Function(rare_overloads), torch.randn(5, 4)
     check(load(export(module, (x,))), module, x)

@@ -130,7 +130,16 @@ def with_schema(major):
     return program.archive()
 
 
+def with_expanded_weights(*lengths):
+    program = layer()
+    for place, length in enumerate(lengths):
+        program.weight(f"expanded{place}", np.float32([1]), [length], strides=[0])
+    return program.archive()
+
+
 REFUSED = {
+    "expanded weight": (with_expanded_weights(2**30), "repeat what is stored"),
+    "expanded weights": (with_expanded_weights(2**16, 2**26), "repeat what is stored"),
     "pickled weight": (with_payload(use_pickle=True), '(?s)"w" is pickled.*plain tensors'),
     "old weights": (layer().archive({"data/weights/model.pt": pickle.dumps(Trap())}), "(?s)pickled.*save it again"),
     "oldest layout": (layer().archive({"serialized_exported_program.json": "{}"}), "(?s)pickled.*save it again"),

@@ -110,6 +110,15 @@ Value convert_atan2(Call node) {
   return select(sign_bit(y), -angle, angle);
 }
 
+/// PyTorch takes these powers as square roots, which differ at -0 and -infinity.
+Value convert_power_of_number(Call node) {
+  const Value x = promoted(node);
+  const Value exponent = promoted(node, 1);
+  const Tensor& known = exponent.constant();
+  const double power = known && known.size() == 1 ? known.at(0).real() : 0;
+  return power == 0.5 ? ops::sqrt(x) : power == -0.5 ? 1 / ops::sqrt(x) : elementwise(Operation::Pow, {x, exponent});
+}
+
 Value convert_clamp(Call node) {
   Value x = promoted(node);
   if (node.has("min")) x = max(x, promoted(node, "min"));
@@ -175,7 +184,8 @@ void add_arithmetic_converters(ConverterTable& table) {
   table.add("floor_divide", [](Call node) { return floor_divide(promoted(node, 0), promoted(node, 1)); });
   table.add("fmod.Tensor fmod.Scalar", binary(TruncMod));
   table.add("remainder.Tensor remainder.Scalar", convert_remainder);
-  table.add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", binary(Pow));
+  table.add("pow.Tensor_Tensor pow.Scalar", binary(Pow));
+  table.add("pow.Tensor_Scalar", convert_power_of_number);
   table.add("atan2", convert_atan2);
   table.add("maximum max.other", binary(Max));
   table.add("minimum min.other", binary(Min));

@@ -101,6 +101,8 @@ Value convert_roll(Call node) {
   if (axes.empty()) axes = {0};
   if (axes.size() != shifts.size()) throw model_error("it has {} shifts for {} axes", shifts.size(), axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
+    if (shifts[i].is(loop::max_size) || shifts[i].is(-loop::max_size))
+      throw unsupported_error("its shift is too large");
     const Dim size = x.dim(axes[i]);
     const Dim moved = loop::simplify(shifts[i] % loop::max(size, 1));
     if (moved.is(0)) continue;
@@ -159,7 +161,7 @@ Values convert_col2im(Call node) {
 void add_joining_converters(ConverterTable& table) {
   table.add("cat concat concatenate", convert_cat);
   table.add("stack", convert_stack);
-  table.add("meshgrid meshgrid.indexing", convert_meshgrid);
+  table.add("meshgrid meshgrid.indexing", {.convert = convert_meshgrid, .gives_view = [](Call) { return true; }});
   table.add("pad constant_pad_nd", [](Call node) { return padded(node, node.text("mode", "constant")); });
   table.add("reflection_pad1d reflection_pad2d reflection_pad3d", [](Call node) { return padded(node, "reflect"); });
   table.add("replication_pad1d replication_pad2d replication_pad3d",

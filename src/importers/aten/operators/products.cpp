@@ -1,4 +1,6 @@
 // Matrix products and distances. Under autocast a factor may be wider than the result, so each is converted first.
+#include <algorithm>
+
 #include "importers/aten/operators/shared.h"
 #include "importers/common/indexing.h"
 #include "ops/indexing.h"
@@ -41,8 +43,23 @@ Value convert_add_product(Call node) {
 
 Value convert_einsum(Call node) {
   Values operands = node.tensors("tensors");
-  for (Value& operand : operands) operand = cast(operand, node.result_dtype());
+  if (operands.empty() || std::ranges::count(operands, Value()) > 0) throw model_error("it needs a list of tensors");
+  // A lone operand keeps its type, since a write through the view passes positions here.
+  if (operands.size() > 1) {
+    for (Value& operand : operands) operand = cast(operand, node.result_dtype());
+  }
   return idioms::einsum(node.text("equation"), operands);
+}
+
+/// With one operand and nothing summed, as in "ii->i", the result is a view.
+bool einsum_gives_view(Call node) {
+  if (node.tensors("tensors").size() != 1) return false;
+  const std::string equation = node.text("equation");
+  const size_t arrow = equation.find("->");
+  return std::ranges::all_of(equation.substr(0, arrow), [&](char letter) {
+    if (arrow != std::string::npos) return letter == ' ' || equation.find(letter, arrow) != std::string::npos;
+    return letter == ' ' || letter == '.' || std::ranges::count(equation, letter) == 1;
+  });
 }
 
 /// Between each row of `a` and each row of `b`.
@@ -67,7 +84,7 @@ void add_product_converters(ConverterTable& table) {
   table.add("matmul mm bmm mv dot", [](Call node) { return matmul(factor(node, 0), factor(node, 1)); });
   table.add("addmm baddbmm", convert_add_product);
   table.add("outer", [](Call node) { return unsqueeze(promoted(node, 0), {1}) * promoted(node, 1); });
-  table.add("einsum", convert_einsum);
+  table.add("einsum", {.convert = convert_einsum, .gives_view = einsum_gives_view});
   table.add("cdist _cdist_forward",
             [](Call node) { return distances(promoted(node, 0), promoted(node, 1), node.real("p", 2)); });
   table.add("_pdist_forward", convert_pdist);
