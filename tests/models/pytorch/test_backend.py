@@ -295,6 +295,13 @@ def test_a_float_outside_the_range_of_a_narrow_integer_wraps(dtype):
     assert_close(compiled(lambda x: x.to(dtype))(x), x.to(dtype))
 
 
+def test_complex_tensors_pass_in_any_order_of_axes(log):
+    function = lambda z: torch.fft.fft(z.permute(2, 0, 1).squeeze(-1)).transpose(-1, 0).clone()  # noqa: E731
+    z = torch.randn(3, 1, 4, dtype=torch.complex64).transpose(0, 2)
+    assert_close(compiled(function)(z), function(z), check_stride=True)
+    assert (len(log.models), log.warnings) == (1, [])
+
+
 def test_extreme_numbers():
     function = lambda x: (x**0.5, x**-0.5, x.roll(2**50 + 1))  # noqa: E731
     x = torch.tensor([-torch.inf, -0.0, 4.0, torch.inf])

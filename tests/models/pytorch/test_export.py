@@ -156,6 +156,15 @@ def test_a_view_by_einsum_outlasts_decomposing():
     check(ferrule.load(export(module, (torch.ones(3, 3),))), module, torch.ones(3, 3))
 
 
+def test_a_short_time_fourier_transform():
+    def function(x):
+        spectra = (torch.stft(each, 16, 4, window=x[0, :16], return_complex=True) for each in (x, x[1]))
+        return [torch.view_as_real(each) for each in spectra]
+
+    module, x = Function(function), torch.randn(2, 40)
+    check(ferrule.load(export(module, (x,))), module, x)
+
+
 def test_rare_overloads(load):
     module, x = Function(rare_overloads), torch.randn(5, 4)
     check(load(export(module, (x,))), module, x)

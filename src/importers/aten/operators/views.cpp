@@ -60,29 +60,38 @@ Value convert_unflatten(Call node) {
   return split_axis(x, axis, sizes);
 }
 
-/// Which axes go is settled when PyTorch traces, so one of a dynamic size stays.
-Value convert_squeeze(Call node) {
-  const Value x = node.tensor();
-  if (x.rank() == 0) return x;
-  Axes axes = node.has("dim") ? normalise_axes(node.integers("dim"), x.rank()) : all_axes(x.rank());
-  const std::vector<Size>& declared = node.meta(0).sizes;
-  if (std::ssize(declared) != x.rank()) throw model_error("its input is not of the declared rank");
-  std::erase_if(axes, [&](int64_t axis) { return !declared[axis].formula.empty() || declared[axis].value != 1; });
-  return squeeze(x, axes);
+/// It leaves out the last axis of a complex tensor, which holds the two parts.
+int64_t declared_rank(Call node) {
+  const int64_t rank = std::ssize(node.meta(0).sizes);
+  if (rank + (node.meta(0).is_complex ? 1 : 0) != node.tensor().rank())
+    throw model_error("its input is not of the declared rank");
+  return rank;
 }
 
-Value swap_axes(Value x, int64_t first, int64_t second) {
-  if (x.rank() < 2) return x;
-  Axes order = all_axes(x.rank());
-  std::swap(order[normalise_axis(first, x.rank())], order[normalise_axis(second, x.rank())]);
-  return transpose(x, order);
+/// Which axes go is settled when PyTorch traces, so one of a dynamic size stays.
+Value convert_squeeze(Call node) {
+  const int64_t rank = declared_rank(node);
+  if (rank == 0) return node.tensor();
+  Axes axes = node.has("dim") ? normalise_axes(node.integers("dim"), rank) : all_axes(rank);
+  const std::vector<Size>& declared = node.meta(0).sizes;
+  std::erase_if(axes, [&](int64_t axis) { return !declared[axis].formula.empty() || declared[axis].value != 1; });
+  return squeeze(node.tensor(), axes);
+}
+
+Value swap_axes(Call node, int64_t first, int64_t second) {
+  const int64_t rank = declared_rank(node);
+  if (rank < 2) return node.tensor();
+  Axes order = all_axes(node.tensor().rank());
+  std::swap(order[normalise_axis(first, rank)], order[normalise_axis(second, rank)]);
+  return transpose(node.tensor(), order);
 }
 
 Value convert_permute(Call node) {
-  const Value x = node.tensor();
+  const int64_t rank = declared_rank(node);
   Axes order = node.integers("dims");
-  for (int64_t& axis : order) axis = normalise_axis(axis, x.rank());
-  return transpose(x, order);
+  for (int64_t& axis : order) axis = normalise_axis(axis, rank);
+  if (node.meta(0).is_complex) order.push_back(rank);
+  return transpose(node.tensor(), order);
 }
 
 Value convert_reverse_axes(Call node) {
@@ -253,14 +262,19 @@ void add_view_converters(ConverterTable& table) {
   add_reshape("view_as reshape_as", [](Call node) { return reshape(node.tensor(), node.tensor(1).shape()); });
   add_reshape("flatten.using_ints", convert_flatten);
   add_view("unflatten.int", convert_unflatten, put_reshaped);
-  add_view("squeeze squeeze.dim squeeze.dims", convert_squeeze, put_reshaped);
   add_view("unsqueeze", [](Call node) { return unsqueeze(node.tensor(), {node.integer("dim")}); }, put_reshaped);
 
-  add_view("permute", convert_permute);
+  // A short-time Fourier transform ends in these.
+  const auto add_complex_view = [&](std::string_view names, Convert convert, decltype(Converter::put) put = {}) {
+    table.add(names, {std::move(convert), always, std::move(put), /*takes_complex=*/true});
+  };
+  add_complex_view("squeeze squeeze.dim squeeze.dims", convert_squeeze, put_reshaped);
+  add_complex_view("permute", convert_permute);
+  add_complex_view("transpose.int swapaxes",
+                   [](Call node) { return swap_axes(node, node.integer(1), node.integer(2)); });
+
   add_view("t numpy_T", convert_reverse_axes);
-  add_view("mT", [](Call node) { return swap_axes(node.tensor(), -2, -1); });
-  add_view("transpose.int swapaxes",
-           [](Call node) { return swap_axes(node.tensor(), node.integer(1), node.integer(2)); });
+  add_view("mT", [](Call node) { return swap_axes(node, -2, -1); });
   add_view("movedim.int",
            [](Call node) { return move_axis(at_least_vector(node.tensor()), node.integer(1), node.integer(2)); });
   add_view("expand broadcast_to", convert_expand);
