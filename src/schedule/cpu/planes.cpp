@@ -179,7 +179,9 @@ class PlaneWriter {
       const loop::Buffer corner{code_.let("corner", band.input.advanced(loop::simplify(offset)).pointer)};
       const auto weight = [&](int64_t tap_down) {
         if (inputs_.size() == 1) return Expr();
-        Index at = row_of({.plane = {band.plane[1], int64_t{0}}}, tap_down);
+        Index channel(outer_rank_, int64_t{0});
+        channel[0] = band.plane[1];
+        Index at = row_of({.plane = channel}, tap_down);
         at.push_back(tap_across);
         return loop::splat(inputs_[1](at), lanes_);
       };

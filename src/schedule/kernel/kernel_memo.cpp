@@ -31,10 +31,19 @@ size_t hash_of(const Group& group) {
   return hash;
 }
 
+/// Whether two groups take the same share in writing a concatenation, if any.
+bool store_alike(const Group& a, const Group& b) {
+  if (a.parts_in_place != b.parts_in_place) return false;
+  if (!a.part || !b.part) return !a.part && !b.part;
+  return a.part->axis == b.part->axis && a.part->start == b.part->start &&
+         same(a.part->whole.shape(), b.part->whole.shape());
+}
+
 /// Pairs the values of one group with those of another, if the two do the same to tensors of the same types.
 class Twins {
  public:
   bool pair(const Group& a, const Group& b) {
+    if (!store_alike(a, b)) return false;
     const auto are_paired = [&](const Node* x, const Node* y) {
       return x == nullptr || y == nullptr ? x == y : twin_of(x->output()) == y->output();
     };

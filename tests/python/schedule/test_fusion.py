@@ -85,6 +85,19 @@ def test_a_concatenation_in_place_along_a_spatial_axis():
     check("x: f32[n, 10, 4]", f"concat({', '.join(layers)}, axis=1)", "convolution convolution", n=[0, 1, 5])
 
 
+def test_like_convolutions_do_not_share_a_kernel_if_they_write_to_different_places():
+    a, b, c = (f"convolve(x, {constant(1, 4, 3)}, [1], [1], [0], [0])" for _ in range(3))
+    body = f'return {{"y": concat({a}, {b}, axis=2), "z": {c}}}'
+    check("x: f32[n, 10, 4]", body, "reduction reduction reduction", n=[1, 5])
+
+
+def test_like_concatenations_do_not_share_a_kernel_if_they_copy_different_parts():
+    a, b = (f"convolve(x, {constant(4, 4, 1)}, [1], [1], [0], [0])" for _ in range(2))
+    body = f'return {{"y": concat({a}, p, axis=2), "z": concat(q, {b}, axis=2)}}'
+    parameters = ", ".join(f"{name}: f32[2, 10, 4]" for name in "xpq")
+    check(parameters, body, "convolution concat convolution concat")
+
+
 def test_a_concatenation_checks_its_sizes_before_anything_is_written_into_it():
     layers = [f"convolve({x}, {constant(9, 4, 1)}, [1], [1], [0], [0])" for x in "xz"]
     model = ferrule.load(program("x: f32[1, s, 4], z: f32[1, t, 4]", f"concat({', '.join(layers)}, axis=2)"))

@@ -106,3 +106,8 @@ def test_an_interleaved_epilogue(channels, weights, groups, kind):
         add(mul(y, sigmoid(y)), select(c, r, sin(r)))"""
     parameters = f"x: f32[1, h, w, {channels}], r: f32[1, h, w, {weights[0]}], c: bool[1, h, 1, 1]"
     check(parameters, body, kind, h=[1, 2, 13], w=[1, 11, 22])
+
+
+def test_planes_of_a_volume_whose_first_axis_has_one_tap():
+    body = "convolve_planes(x, k, [1, 1, 1], [1, 1, 1], [0, 1, 1], [0, 1, 1])"
+    check("x: f32[2, 3, 4, 5, 12], k: f32[3, 1, 1, 3, 3]", body, "planes")
