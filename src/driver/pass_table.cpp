@@ -103,6 +103,7 @@ constexpr auto pass_table = [] {
     {"offload",                     Offload,    Always,     offload_groups},
 
     {"fuse-attention",              Native,     ByDefault,  call<fuse_attention>},
+    {"sample-planes",               Native,     ByDefault,  call<sample_planes>},
     {"update-in-place",             Native,     ByDefault,  call<update_in_place>},
     // Last of these, as it leaves primitives where it applies.
     {skip_padding_name,             Native,     ByDefault,  driver::skip_padding},

@@ -30,6 +30,7 @@ void add_softmax_ops(OpTable& table);
 void add_activation_ops(OpTable& table);
 void add_resize_ops(OpTable& table);
 void add_grid_sample_ops(OpTable& table);
+void add_sample_planes_op(OpTable& table);
 void add_align_regions_op(OpTable& table);
 void add_attention_ops(OpTable& table);
 void add_fused_attention_op(OpTable& table);
@@ -66,6 +67,7 @@ const OpTable& builtin_ops() {
     add_activation_ops(table);
     add_resize_ops(table);
     add_grid_sample_ops(table);
+    add_sample_planes_op(table);
     add_align_regions_op(table);
     add_attention_ops(table);
     add_fused_attention_op(table);

@@ -82,6 +82,9 @@ Program skip_padding(const Program& program, const Target& target, Padding paddi
 /// For a CPU, where an output is an input with rows added or replaced: lets the runtime do that with no copy.
 Program update_in_place(const Program& program, const Target& target);
 
+/// For a CPU, where a GridSample's image has few channels or is given with channels first: it is read where it lies.
+Program sample_planes(const Program& program, const Target& target);
+
 /// For a CPU, takes a large pooling window one axis at a time.
 Program separate_windows(const Program& program, const Target& target);
 

@@ -24,9 +24,9 @@ std::span<const Generator> generators() {
 }
 
 std::span<const Generator> procedure_generators() {
-  static const std::array all{trees_generator,         recurrent_generator,      scan_generator,
-                              check_indices_generator, scatter_generator,        align_regions_generator,
-                              non_zero_generator,      fused_attention_generator};
+  static const std::array all{trees_generator,         recurrent_generator, scan_generator,
+                              check_indices_generator, scatter_generator,   align_regions_generator,
+                              sample_planes_generator, non_zero_generator,  fused_attention_generator};
   return all;
 }
 

@@ -48,6 +48,7 @@ extern const Generator scan_generator;
 extern const Generator check_indices_generator;
 extern const Generator scatter_generator;
 extern const Generator align_regions_generator;
+extern const Generator sample_planes_generator;
 extern const Generator non_zero_generator;
 
 /// A group goes to the first that accepts it.
