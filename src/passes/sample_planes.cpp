@@ -4,6 +4,7 @@
 
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "loop/simplify.h"
 #include "ops/broadcast.h"
 #include "ops/nn/common.h"
 #include "ops/nn/grid_sample.h"
@@ -16,6 +17,9 @@ using namespace ops;
 
 // Fewer channels than this leave most of a vector along them empty.
 constexpr int64_t channels_to_fill_vectors = 5;
+// With this many, channels last reads whole cache lines, which pays for the transposes once a plane outgrows the cache.
+constexpr int64_t channels_to_fill_lines = 32;
+constexpr int64_t most_cached_pixels = 8192;
 constexpr int most_steps_from_input = 4;
 
 /// Whether an image is given, or is a few elementwise steps from one that is. One that layers make is likely to end up
@@ -33,6 +37,8 @@ Value sample_where_planes_lie(Value y) {
   const Value x = sample[0];
   if (x.rank() != 4 || x.dtype() != DType::F32 || sample[1].dtype() != DType::F32 || x.constant()) return {};
   if (x.dim(1)->bounds.max >= channels_to_fill_vectors && !arrives_in_planes(x)) return {};
+  const int64_t touched = std::min(loop::estimate(x.dim(2) * x.dim(3)), loop::estimate(y.dim(2) * y.dim(3)));
+  if (loop::estimate(x.dim(1)) >= channels_to_fill_lines && touched > most_cached_pixels) return {};
 
   const Value grid = with_shape(sample[1], {x.dim(0), y.dim(2), y.dim(3), int64_t{2}}, "the grid");
   const SamplePlanes op{x.dim(2), x.dim(3), sample->padding == "zeros", sample->align_corners};

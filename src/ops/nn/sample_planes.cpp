@@ -53,15 +53,11 @@ SamplePlanes::Taps SamplePlanes::taps_at(const Operand& grid, const Expr& image,
   return {tap(0, 0), tap(0, 1), tap(1, 0), tap(1, 1)};
 }
 
-Expr SamplePlanes::interpolate(const Taps& taps, FunctionRef<Expr(const Expr&)> plane) {
-  const auto term = [&](int i) { return loop::select(taps[i].weight == 0, 0, plane(taps[i].pixel) * taps[i].weight); };
-  return (term(0) + term(1)) + (term(2) + term(3));
-}
-
 void SamplePlanes::emit(ProcedureWriter& writer, const Stored& result, const Operand& x, const Operand& grid) const {
   writer.for_each(result.shape, {}, [&](const Index& at) {
-    const auto plane = [&](const Expr& pixel) { return x({at[0], at[1], pixel}); };
-    writer.code.store(result.buffer(), result.offset(at), interpolate(taps_at(grid, at[0], at[2]), plane));
+    const Taps taps = taps_at(grid, at[0], at[2]);
+    const auto term = [&](int i) { return weighted(x({at[0], at[1], taps[i].pixel}), taps[i].weight); };
+    writer.code.store(result.buffer(), result.offset(at), (term(0) + term(1)) + (term(2) + term(3)));
   });
 }
 

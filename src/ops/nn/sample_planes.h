@@ -30,7 +30,9 @@ struct SamplePlanes {
 
   Taps taps_at(const Operand& grid, const loop::Expr& image, const loop::Expr& point) const;
   /// A pixel with a weight of 0 counts as 0, even if it is NaN or infinite.
-  static loop::Expr interpolate(const Taps& taps, FunctionRef<loop::Expr(const loop::Expr& pixel)> plane);
+  static loop::Expr weighted(const loop::Expr& value, const loop::Expr& weight) {
+    return loop::select(weight == 0, 0, value * weight);
+  }
 };
 
 }  // namespace ferrule::ops

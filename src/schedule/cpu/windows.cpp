@@ -194,7 +194,7 @@ class WindowWriter {
     const Expr own = pixel.load(features.positions(), features.mask);
     if (!panels_) return own;
     const Expr group_start = loop::ramp(loop::integer_constant(DType::I32, 0), 1, lanes_) & -group_channels_;
-    return loop::permute(own, group_start + loop::cast(DType::I32, channel));
+    return loop::permute(loop::cast(dtype_, own), group_start + loop::cast(DType::I32, channel));
   }
 
   void write_tile(const Index& corner, const loop::Buffer& pixels, const Lanes& lanes) {

@@ -111,3 +111,8 @@ def test_an_interleaved_epilogue(channels, weights, groups, kind):
 def test_planes_of_a_volume_whose_first_axis_has_one_tap():
     body = "convolve_planes(x, k, [1, 1, 1], [1, 1, 1], [0, 1, 1], [0, 1, 1])"
     check("x: f32[2, 3, 4, 5, 12], k: f32[3, 1, 1, 3, 3]", body, "planes")
+
+
+def test_narrow_groups_of_widened_bytes():
+    body = f"convolve(cast(x, f32), {constant(12, 4, 3, 2)}, [1, 2], [1, 1], [1, 1], [1, 0], 3)"
+    check("x: u8[2, 5, 11, 12]", body, "windows")
