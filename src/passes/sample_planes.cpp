@@ -37,13 +37,14 @@ Value sample_where_planes_lie(Value y) {
   const Value x = sample[0];
   if (x.rank() != 4 || x.dtype() != DType::F32 || sample[1].dtype() != DType::F32 || x.constant()) return {};
   if (x.dim(1)->bounds.max >= channels_to_fill_vectors && !arrives_in_planes(x)) return {};
-  const int64_t touched = std::min(loop::estimate(x.dim(2) * x.dim(3)), loop::estimate(y.dim(2) * y.dim(3)));
-  if (loop::estimate(x.dim(1)) >= channels_to_fill_lines && touched > most_cached_pixels) return {};
+  // Typical sizes are only guesses, and a wrong one would cost a small image more than a large one gains.
+  const Dim touched = loop::simplify(loop::min(x.dim(2) * x.dim(3), y.dim(2) * y.dim(3)));
+  if (x.dim(1)->bounds.min >= channels_to_fill_lines && touched->bounds.min > most_cached_pixels) return {};
 
   const Value grid = with_shape(sample[1], {x.dim(0), y.dim(2), y.dim(3), int64_t{2}}, "the grid");
   const SamplePlanes op{x.dim(2), x.dim(3), sample->padding == "zeros", sample->align_corners};
   const Value points = reshape(grid, {x.dim(0), y.dim(2) * y.dim(3), int64_t{2}});
-  return reshape(add_node(op, {merge_trailing_axes(x, 2), points}), y.shape());
+  return reshape(ops::sample_planes(op, merge_trailing_axes(x, 2), points), y.shape());
 }
 
 }  // namespace

@@ -61,6 +61,8 @@ void SamplePlanes::emit(ProcedureWriter& writer, const Stored& result, const Ope
   });
 }
 
+Value sample_planes(const SamplePlanes& settings, Value x, Value grid) { return add_node(settings, {x, grid}); }
+
 void add_sample_planes_op(OpTable& table) { add_ops<SamplePlanes>(table); }
 
 }  // namespace ferrule::ops

@@ -35,4 +35,6 @@ struct SamplePlanes {
   }
 };
 
+Value sample_planes(const SamplePlanes& settings, Value x, Value grid);
+
 }  // namespace ferrule::ops
