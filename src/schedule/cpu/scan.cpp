@@ -28,7 +28,7 @@ constexpr int steps_together = 4;
 /// A float32 sum is kept as two floats, since converting each term to float64 and back would take longer than reading
 /// it. A few terms gather in the lesser one, and Knuth's two-sum then moves them to the greater without changing their
 /// sum. So the error does not grow with the length, a term of 0 repeats a sum exactly, and a positive one never lowers
-/// it.
+/// it. Both are halved, because the lesser is the difference of two sums, which may be twice the largest float.
 class LineTotals {
  public:
   LineTotals(loop::Builder& code, loop::Operation combine, DType result)
@@ -49,13 +49,15 @@ class LineTotals {
     if (is_paired_) greater_ = code_.let("greater", memory_[lines.positions(lines_in_block)]);
   }
   void add(const Expr& terms) {
-    running_ = code_.let("running", loop::apply(combine_, {running_, loop::cast(memory_.dtype, terms)}));
+    const Expr term = loop::cast(memory_.dtype, terms);
+    running_ = code_.let(
+        "running", is_paired_ ? loop::multiply_add(term, 0.5, running_) : loop::apply(combine_, {running_, term}));
   }
-  Expr total() const { return is_paired_ ? greater_ + running_ : running_; }
+  Expr total() const { return is_paired_ ? (greater_ + running_) * 2.0 : running_; }
 
   void store(const Lanes& lines) {
     if (!is_paired_) return code_.store(memory_, lines.positions(), running_);
-    const Expr sum = code_.let("sum", total());
+    const Expr sum = code_.let("sum", greater_ + running_);
     const Expr taken = code_.let("taken", sum - greater_);
     const Expr lost = code_.let("lost", (greater_ - (sum - taken)) + (running_ - taken));
     // What an infinite sum has lost is NaN.

@@ -129,3 +129,9 @@ def test_the_index_of_an_element_is_checked_without_a_copy(op):
         indices[5, 77] = bad
         with pytest.raises(ferrule.InputError, match=f"the index {bad} is out of range"):
             model.run(feed)
+
+
+def test_a_running_sum_may_swing_from_the_least_float_to_the_largest():
+    x = np.repeat(np.float32([[-3e38], [0], [0], [0], [3e38], [3e38], [0], [-1e38]]), 40, axis=1)
+    y = ferrule.load(program("x: f32[8, 40]", "scan(x, add, 0)")).run({"x": x})["y"]
+    np.testing.assert_allclose(y, x.cumsum(0, np.float64), 1e-6)
