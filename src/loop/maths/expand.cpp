@@ -126,13 +126,18 @@ bool wants_quotient(const Expr& division) {
   return division.operation() == FloorDiv || division.operation() == TruncDiv;
 }
 
-/// Float64 gives the quotient of 32-bit integers exactly.
+/// Float64 gives the quotient of 32-bit integers exactly. So does float32, in half the time, for dividends within 2^23.
 Expr divide_int32(const Expr& node) {
   const Expr& a = node.operand(0);
   const Expr& b = node.operand(1);
-  const Expr real = cast(DType::F64, a) / cast(DType::F64, b);
+  const auto quotient_in = [&](DType real) {
+    const Expr exact = cast(real, a) / cast(real, b);
+    return cast(DType::I32, floors(node) ? apply(Floor, {exact}) : exact);
+  };
+  constexpr int limit = 1 << 23;
   // The cast would saturate where the lowest dividend must wrap.
-  const Expr quotient = select(b == -1, -a, cast(DType::I32, floors(node) ? apply(Floor, {real}) : real));
+  const Expr quotient = if_then_else(any_lane(((a + limit) & (-2 * limit)) != 0),
+                                     select(b == -1, -a, quotient_in(DType::F64)), quotient_in(DType::F32));
   return select(b == 0, 0, wants_quotient(node) ? quotient : a - quotient * b);
 }
 

@@ -391,3 +391,16 @@ def test_softmax_of_rows_that_wait_in_the_result():
 @pytest.mark.parametrize("shape", ["300, 260", "33, 2100", "2100, 33"])
 def test_large_transposes(shape):
     check(f"x: f32[{shape}]", "transpose(x, [1, 0])", "elementwise")
+
+
+@pytest.mark.parametrize("body", ["trunc_div(x, z)", "floor_div(x, z)", "trunc_mod(x, z)", "floor_mod(x, z)"])
+@pytest.mark.parametrize("bits", [23, 24, 31])
+def test_int32_quotients_just_short_of_a_whole_number(body, bits):
+    random = np.random.default_rng(bits)
+    z = (2 ** random.uniform(0, bits + 1, 4096)).astype(np.int64) * random.choice([-1, 1], 4096)
+    x = (2**bits - 1) // z * z * random.choice([-1, 1], 4096) + random.integers(-1, 2, 4096)
+    x, z = x.clip(-(2**bits), 2**bits - 1).astype(np.int32), z.astype(np.int32)
+    z[::97], z[1::97], x[1::194] = 0, -1, -(2**bits)
+    source = program("x: i32[4096], z: i32[4096]", body)
+    fast, plain = (ferrule.load(source, **options).run({"x": x, "z": z})["y"] for options in ({}, {"passes": []}))
+    np.testing.assert_array_equal(fast, plain)
