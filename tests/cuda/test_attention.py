@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 from gpu_check import with_typical
 from kernel_check import assert_close, bits_of, kinds_of, program, sample
-from one_node import normal
 from written_attention import band, heads, repeated, written_out
 
 import ferrule
 
 # One query, a warp's and a block's and a bit; keys that end inside a turn, and enough to be cut into parts.
 SIZES = [(1, 1, 1), (2, 3, 259), (0, 2, 3), (1, 0, 5), (1, 17, 13), (2, 67, 131), (1, 2, 1100), (1, 130, 130)]
+
+
+def normal(*shape):
+    return sample(shape, np.dtype(np.float32))
 
 
 def check(parameters, body, sizes=SIZES, make=sample, tolerance=None, **options):
