@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gpu_check import with_typical
 from kernel_check import assert_close, bits_of, kinds_of, program, sample
-from written_attention import band, heads, repeated, written_out
+from written_attention import band, heads, repeated, with_ragged_mask, written_out
 
 import ferrule
 
@@ -70,13 +70,7 @@ def test_narrow_keys_and_values(dtype):
 
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
 def test_a_mask_with_holes_and_rows_that_see_nothing(hidden):
-    def make(shape, dtype):
-        if shape[1] != 1:
-            return sample(shape, dtype)
-        begins, ends = np.sort(np.random.default_rng(0).integers(0, shape[3] + 1, (2, *shape[:3], 1)), axis=0)
-        keys = np.arange(shape[3])
-        return np.where((begins <= keys) & (keys < ends) & (keys % 7 != 3), 0, hidden).astype(dtype)
-
+    make = with_ragged_mask(hidden)
     check(heads(6, 2) + ", bias: f32[b, 1, m, n]", written_out(keys=repeated("k"), values=repeated("v")), make=make)
 
 

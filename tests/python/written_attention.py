@@ -1,4 +1,7 @@
-"""Pieces of program text for attentions with `b` sequences of `m` queries and `n` keys."""
+"""Program text and inputs for attentions with `b` sequences of `m` queries and `n` keys."""
+
+import numpy as np
+from kernel_check import sample
 
 
 def heads(count, shared, features=8, value_features=8, dtype="f32"):
@@ -29,3 +32,16 @@ def written_out(weights="softmax(add(s, bias), 3)", keys="k", values="v"):
 
 def repeated(x):
     return f"reshape(broadcast(reshape({x}, [b, 2, 1, n, 8]), [b, 2, 3, n, 8]), [b, 6, n, 8])"
+
+
+def with_ragged_mask(hidden):
+    """Makes inputs whose bias has holes, padding and rows that see nothing."""
+
+    def make(shape, dtype):
+        if shape[1] != 1:
+            return sample(shape, dtype)
+        begins, ends = np.sort(np.random.default_rng(0).integers(0, shape[3] + 1, (2, *shape[:3], 1)), axis=0)
+        keys = np.arange(shape[3])
+        return np.where((begins <= keys) & (keys < ends) & (keys % 7 != 3), 0, hidden).astype(dtype)
+
+    return make

@@ -5,9 +5,9 @@ import tempfile
 import numpy as np
 import pytest
 from command import cli
-from kernel_check import assert_close, check, kinds_of, program, sample
+from kernel_check import assert_close, check, kinds_of, program
 from one_node import Fed, normal, one_node
-from written_attention import band, heads, repeated, written_out
+from written_attention import band, heads, repeated, with_ragged_mask, written_out
 
 import ferrule
 
@@ -53,13 +53,7 @@ def test_narrow_keys_and_values(dtype):
 
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -1e4])
 def test_an_exporters_mask_with_holes_padding_and_rows_that_see_nothing(hidden):
-    def make(shape, dtype):
-        if shape[1] != 1:
-            return sample(shape, dtype)
-        begins, ends = np.sort(np.random.default_rng(0).integers(0, shape[3] + 1, (2, *shape[:3], 1)), axis=0)
-        keys = np.arange(shape[3])
-        return np.where((begins <= keys) & (keys < ends) & (keys % 7 != 3), 0, hidden).astype(dtype)
-
+    make = with_ragged_mask(hidden)
     body = written_out(keys=repeated("k"), values=repeated("v"))
     # A score loses its last digits when -1e4 is added to it.
     check_fused(heads(6, 2) + ", bias: f32[b, 1, m, n]", body, make=make, tolerance=2e-3 if hidden == -1e4 else None)
