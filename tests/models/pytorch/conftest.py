@@ -4,6 +4,7 @@ import logging
 
 import pytest
 import torch
+import torch._inductor.config
 
 
 class Log(logging.Handler):
@@ -34,3 +35,10 @@ def log():
     with torch.no_grad():
         yield handler
     logger.removeHandler(handler)
+
+
+@pytest.fixture(params=[False, True])
+def freezing(request):
+    """Inductor's setting changes how Dynamo hands the weights to any backend."""
+    with torch._inductor.config.patch(freezing=request.param):
+        yield
