@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 from bench.agreement import check_agreement, check_as_close
@@ -17,6 +16,7 @@ from bench.arrays import Array
 from bench.catalog import MODELS
 from bench.contestant import Contestant
 from bench.engines import import_ferrule, import_onnxruntime
+from bench.race import Entry, Race
 
 GREATEST_RATIO = 1.05
 ROW = "{:<18}{:>13}{:>14}{:>8}"
@@ -46,19 +46,16 @@ def check_outputs(model: str, outputs: list[Array], reference: list[Array]) -> N
         check_as_close(outputs, reference, import_onnxruntime().load(original(), 1)(MODELS[model].feed()))
 
 
-def race(model: str, threads: int, rounds: int) -> tuple[list[float], list[float]]:
-    """The seconds that the original and the saved form take in each round."""
+def run_race(model: str, threads: int, rounds: int) -> Race:
     with saved_by_onnxruntime(model) as saved, ExitStack() as processes:
-        original, optimised = (
-            processes.enter_context(closing(Contestant(import_ferrule, path, MODELS[model].feed(), threads)))
-            for path in (MODELS[model].path(), saved)
-        )
-        check_outputs(model, optimised.start().outputs, original.start().outputs)
-        turns: dict[Contestant, list[float]] = {original: [], optimised: []}
-        for turn in range(rounds):
-            for contestant in (original, optimised) if turn % 2 else (optimised, original):
-                turns[contestant].append(contestant.take_turn())
-        return turns[original], turns[optimised]
+        contestants = {
+            form: processes.enter_context(closing(Contestant(import_ferrule, path, MODELS[model].feed(), threads)))
+            for form, path in (("original", MODELS[model].path()), ("optimised", saved))
+        }
+        check_outputs(model, contestants["optimised"].start().outputs, contestants["original"].start().outputs)
+        race = Race(model, threads, {form: Entry() for form in contestants})
+        race.take_turns(contestants, rounds)
+        return race
 
 
 def main() -> int:
@@ -71,11 +68,10 @@ def main() -> int:
     print(ROW.format("model", "original ms", "optimised ms", "ratio"))
     slower = []
     for model in arguments.models:
-        original, optimised = race(model, arguments.threads, arguments.rounds)
-        ratio = median(after / before for before, after in zip(original, optimised, strict=True))
-        print(
-            ROW.format(model, f"{1e3 * min(original):.3f}", f"{1e3 * min(optimised):.3f}", f"{ratio:.2f}"), flush=True
-        )
+        race = run_race(model, arguments.threads, arguments.rounds)
+        ratio = race.speedup("original", over="optimised")
+        times = (f"{1e3 * min(entry.turn_seconds):.3f}" for entry in race.entries.values())
+        print(ROW.format(model, *times, f"{ratio:.2f}"), flush=True)
         if ratio > GREATEST_RATIO:
             slower.append(model)
     if slower:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from bench.arrays import Array, Feed
 from bench.catalog import minilm
 from bench.contestant import Contestant
 from bench.engines import ENGINES, REFERENCE, import_ferrule
+from bench.race import Entry, Race
 from bench.sources import converted, from_pytorch
 
 TEXTS, SHORTEST, LONGEST = 32, 8, 256
@@ -45,26 +45,24 @@ def distance(actual: Array, expected: Array, feed: Feed) -> float:
     return float((errors[feed["attention_mask"] > 0] if errors.ndim == 3 else errors).max())
 
 
-def race(case: str, threads: int, rounds: int) -> bool:
+def run_race(case: str, threads: int, rounds: int) -> bool:
     """Prints a row, and says whether the results are right."""
     model, padding = FLOAT_CASES[case.removesuffix("-int8")]
     path, feed = model(), texts()
     if is_quantised := case not in FLOAT_CASES:
         path, padding = converted(path, case, quantise.write_dynamic), "skip"
-    turns: dict[str, list[float]] = {name: [] for name in ENGINES}
+    race = Race(case, threads, {name: Entry() for name in ENGINES})
     with ExitStack() as processes:
         contestants, outputs = {}, {}
         for name, engine in (ENGINES | {"ferrule": partial(import_ferrule, padding=padding)}).items():
             contestants[name] = processes.enter_context(closing(Contestant(engine, path, feed, threads)))
             outputs[name] = contestants[name].start().outputs[0]
-        for turn in range(rounds):
-            for name in list(turns)[:: 1 if turn % 2 else -1]:
-                turns[name].append(contestants[name].take_turn())
+        race.take_turns(contestants, rounds)
         # Quantised results differ by their rounding, so they are held to the reference's distance from float32.
         expected = contestants[REFERENCE].switch_to(model(), feed)[0] if is_quantised else outputs[REFERENCE]
     error = distance(outputs["ferrule"], expected, feed)
-    lead = median(min(peers) / own for own, *peers in zip(*turns.values(), strict=True))
-    times = (f"{1e3 * min(seconds):.0f}" for seconds in turns.values())
+    lead = min(race.speedup("ferrule", over=peer) for peer in ENGINES if peer != "ferrule")
+    times = (f"{1e3 * min(entry.turn_seconds):.0f}" for entry in race.entries.values())
     print(ROW.format(case, padding, *times, f"{lead:.2f}", f"{error:.1e}"), flush=True)
     return error <= (1.5 * distance(outputs[REFERENCE], expected, feed) if is_quantised else TOLERANCE)
 
@@ -77,7 +75,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     print(ROW.format("case", "padding", *(f"{name} ms" for name in ENGINES), "lead", "error"))
-    wrong = [case for case in arguments.cases if not race(case, arguments.threads, arguments.rounds)]
+    wrong = [case for case in arguments.cases if not run_race(case, arguments.threads, arguments.rounds)]
     if wrong:
         print(f"Too far from ONNX Runtime's results: {', '.join(wrong)}", file=sys.stderr)
     return 1 if wrong else 0
