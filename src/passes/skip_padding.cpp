@@ -2,7 +2,6 @@
 
 #include "graph/match.h"
 #include "ops/indexing.h"
-#include "ops/matmul.h"
 #include "ops/nn/common.h"
 #include "ops/nn/packed_attention.h"
 #include "ops/nn/softmax.h"
@@ -98,10 +97,6 @@ bool may_be_masked_self_attention(const Node& node) {
   return found && !found->masks.empty() && loop::same(found->weights_shape[2], found->weights_shape[3]);
 }
 
-int64_t count_matmuls(const Program& program) {
-  return std::ranges::count_if(program.body().nodes, [](const auto& node) { return is_any<MatMul>(*node); });
-}
-
 }  // namespace
 
 Program skip_padding(const Program& program, const Target& target, Padding padding, PaddingOutcome& outcome) {
@@ -129,13 +124,7 @@ Program skip_padding(const Program& program, const Target& target, Padding paddi
       outcome.reason = *reason;
       return program;
     }
-    Program packed = TokenPacker(std::get<PaddingPlan>(plan), padding).packed(result);
-    if (padding == Padding::Auto && count_matmuls(packed) > count_matmuls(result)) {
-      if (outcome.is_skipped) return result;
-      outcome.reason = "some layers would be computed twice, since their padded positions are needed too";
-      return program;
-    }
-    result = std::move(packed);
+    result = TokenPacker(std::get<PaddingPlan>(plan), padding).packed(result);
     outcome = {.is_skipped = true};
   }
 }

@@ -62,6 +62,7 @@ LAYER = """
     mixed# = MatMul(p#, values#) turned# = Transpose<perm=[0, 2, 1, 3]>(mixed#) attended# = Reshape(turned#, merged)
 """
 CONTRIB_LAYER = f"attended# = com.microsoft.Attention<num_heads={HEADS}>(in#, wqkv#, bqkv, narrow_mask)"
+CLEARED = " tall# = Unsqueeze(mask, two) real# = Cast<to=9>(tall#) cleared# = Where(real#, attended#, zero)"
 REST_OF_LAYER = """
     {o} sum# = Add(o#, in#) normal# = LayerNormalization(sum#, gain)
     {up} active# = Gelu(up#) {down} second# = Add(down#, normal#) out# = LayerNormalization(second#, gain)
@@ -78,8 +79,13 @@ def linear(name, x, quantised):
         f{name}# = Cast<to=1>(i{name}#) t{name}# = Mul(s{name}#, step) {name}# = Mul(f{name}#, t{name}#)"""
 
 
-def encoder(mask="lowest", pooling="mean", *, layers=2, features=False, quantised=False, padding_embedding=0.5):
-    """Its inputs are `mask`, and `ids` or else the features `in0`. The mask "contrib" is ONNX Runtime's operator."""
+def encoder(
+    mask="lowest", pooling="mean", *, layers=2, features=False, quantised=False, padding_embedding=0.5, clears=False
+):
+    """Its inputs are `mask`, and `ids` or else the features `in0`. The mask "contrib" is ONNX Runtime's operator.
+
+    With `clears`, a mask follows each attention too.
+    """
     rng = np.random.default_rng(0)
 
     def normal(*shape):
@@ -96,8 +102,9 @@ def encoder(mask="lowest", pooling="mean", *, layers=2, features=False, quantise
     constants |= {name: np.int64(x) for name, x in (lists | {"split": [0, 0, HEADS, WIDTH // HEADS]}).items()}
 
     once, softmax = MASKS.get(mask, ("narrow_mask = Cast<to=6>(mask)", None))
-    inputs = {"q": "in", "k": "in", "v": "in", "o": "attended", "up": "normal", "down": "active"}
-    layer = (LAYER if softmax else CONTRIB_LAYER) + REST_OF_LAYER
+    inputs = {"q": "in", "k": "in", "v": "in", "o": "cleared", "up": "normal", "down": "active"}
+    layer = (LAYER if softmax else CONTRIB_LAYER) + (CLEARED if clears else " cleared# = Identity(attended#)")
+    layer += REST_OF_LAYER
     layer = layer.format(softmax=softmax, **{name: linear(name, x, quantised) for name, x in inputs.items()})
     text = once if features else f"{once} {EMBEDDINGS}"
     for i in range(layers):

@@ -110,6 +110,7 @@ def test_a_bad_id_is_refused_even_in_the_padding():
     ("settings", "options", "reason"),
     [
         ({"pooling": "tokens"}, {}, 'the output "y" holds padded positions; padding="skip"'),
+        ({"pooling": "tokens", "clears": True}, {}, 'the output "y" holds padded positions'),
         ({"pooling": "unmasked mean"}, {}, "ReduceMean .* may read padded positions"),
         ({"pooling": "unmasked mean"}, {"padding": "skip"}, "ReduceMean .* may read padded positions"),
         ({"quantised": True}, {}, 'DynamicQuantizeLinear .* takes its range .* padding="skip"'),
