@@ -1,7 +1,7 @@
 #include "precision/bfloat16.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "base/half_bits.h"
 #include "graph/define_op.h"
@@ -65,8 +65,6 @@ Values allowing_bfloat16(GraphBuilder& graph, const Node& node, Values inputs) {
                         std::move(inputs));
 }
 
-}  // namespace
-
 bool has_bfloat16_kernel(const Node& node) {
   if (is_any<FusedAttention, PackedAttention>(node)) return true;
   if (!is_product(node) || node.output().dtype() != DType::F32) return false;
@@ -79,33 +77,47 @@ bool has_bfloat16_kernel(const Node& node) {
   return x.uses() == 1 && x.producer() != nullptr && is_any<Elementwise, Convolve>(*x.producer());
 }
 
+std::unordered_map<const Node*, Candidate> products_in_chains(const Program& program) {
+  std::unordered_map<const Node*, Candidate> products;
+  const auto add_attentions = [&](const Region& region) {
+    for (const Group& group : fuse(region, Target(), {})) {
+      if (!group.is_attention()) continue;
+      const Node* first = group.stages.front().anchor;
+      for (const Node* node : {first, group.stages.back().anchor}) products[node] = {node, first, origin_of(group)};
+    }
+  };
+  add_attentions(program.body());
+  for_each_node(program.body(), [&](const Node& node) { std::ranges::for_each(node.regions, add_attentions); });
+  return products;
+}
+
+}  // namespace
+
+std::vector<Candidate> bfloat16_candidates(const Program& program) {
+  const auto in_chains = products_in_chains(program);
+  std::vector<Candidate> candidates;
+  for_each_node(program.body(), [&](const Node& node) {
+    if (!has_bfloat16_kernel(node)) return;
+    const auto found = in_chains.find(&node);
+    candidates.push_back(found != in_chains.end() ? found->second : Candidate{&node, nullptr, node.origin});
+  });
+  return candidates;
+}
+
 bool rounds_only_its_input(const Node& node) {
   const auto* convolve = node.op.as<Convolve>();
   return convolve != nullptr && cpu::is_depthwise(*convolve, node.inputs[1]);
 }
 
-std::unordered_map<const Node*, ChainedAttention> attention_products(const Program& program) {
-  std::unordered_map<const Node*, ChainedAttention> attentions;
-  const auto add_attentions = [&](const Region& region) {
-    for (const Group& group : fuse(region, Target(), {})) {
-      if (!group.is_attention()) continue;
-      const Node* first = group.stages.front().anchor;
-      attentions[first] = attentions[group.stages.back().anchor] = {first, origin_of(group)};
-    }
-  };
-  add_attentions(program.body());
-  for_each_node(program.body(), [&](const Node& node) { std::ranges::for_each(node.regions, add_attentions); });
-  return attentions;
-}
-
-Program multiply_in_bfloat16(const Program& program, const Products& chosen) {
-  const std::unordered_set<const Node*> is_chosen(chosen.begin(), chosen.end());
-  const auto in_attention = attention_products(program);
+Program multiply_in_bfloat16(const Program& program, std::span<const Candidate> chosen) {
+  std::unordered_map<const Node*, const Candidate*> by_node;
+  for (const Candidate& candidate : chosen) by_node[candidate.node] = &candidate;
   const auto round_factors = [&](GraphBuilder& graph, const Node& node, Values inputs) -> Values {
-    if (!is_chosen.contains(&node)) return {};
+    if (!by_node.contains(&node)) return {};
     if (is_any<FusedAttention>(node)) return allowing_bfloat16<FusedAttention>(graph, node, std::move(inputs));
     if (is_any<PackedAttention>(node)) return allowing_bfloat16<PackedAttention>(graph, node, std::move(inputs));
-    if (in_attention.contains(&node)) return add_product_like(graph, node, std::move(inputs), bfloat16_name);
+    if (by_node.at(&node)->chain_start != nullptr)
+      return add_product_like(graph, node, std::move(inputs), bfloat16_name);
     inputs[0] = cast(rounded(inputs[0]), DType::F32);
     if (rounds_only_its_input(node)) return graph.add_like(node, std::move(inputs));
     inputs[1] = cast(rounded(inputs[1]), DType::F32);

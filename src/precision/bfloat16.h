@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_map>
+#include <span>
 #include <vector>
 
 #include "graph/program.h"
@@ -11,25 +11,22 @@
 /// These are for a program that has been through the passes, whose weights have their final values.
 namespace ferrule::precision {
 
-using Products = std::vector<const Node*>;
+/// A float32 matmul, convolution or fused attention that bfloat16 can make faster.
+struct Candidate {
+  const Node* node;
+  /// If it is a product of an attention that runs as a chain, the first of the two. Their factors are rounded inside
+  /// the kernel, as the scores never leave it.
+  const Node* chain_start = nullptr;
+  Origin origin;  ///< Of the node, or of all those in its chain.
+};
 
-/// Whether the node is a float32 matmul, convolution or fused attention that bfloat16 can make faster.
-bool has_bfloat16_kernel(const Node& node);
+std::vector<Candidate> bfloat16_candidates(const Program& program);
 
 /// Whether the node is a depthwise convolution. It has no use for the instructions, and only has its input rounded,
 /// which then takes half the memory.
 bool rounds_only_its_input(const Node& node);
 
-/// An attention that runs as a chain. Its factors are rounded inside the kernel, as the scores never leave it.
-struct ChainedAttention {
-  const Node* first_product;
-  Origin origin;  ///< Of all its nodes.
-};
-
-/// For each of the two products of each.
-std::unordered_map<const Node*, ChainedAttention> attention_products(const Program& program);
-
 /// Rounds the factors of `chosen`, which are nodes of `program`.
-Program multiply_in_bfloat16(const Program& program, const Products& chosen);
+Program multiply_in_bfloat16(const Program& program, std::span<const Candidate> chosen);
 
 }  // namespace ferrule::precision

@@ -34,12 +34,8 @@ std::string key_of(const Node& product, const ProgramInfo& info) {
                      runtime::frl::checksum({reinterpret_cast<const char*>(weights.data()), weights.bytes()}), name);
 }
 
-Products lowerable_products(const Program& program) {
-  Products products;
-  for_each_node(program.body(), [&](const Node& node) {
-    if (has_bfloat16_kernel(node)) products.push_back(&node);
-  });
-  return products;
+std::string key_of(const Candidate& candidate, const ProgramInfo& info) {
+  return key_of(candidate.chain_start != nullptr ? *candidate.chain_start : *candidate.node, info);
 }
 
 }  // namespace
@@ -47,15 +43,13 @@ Products lowerable_products(const Program& program) {
 std::vector<Layer> layers_of(const Program& program) {
   std::unordered_set<const Node*> outermost;
   for (const auto& node : program.body().nodes) outermost.insert(node.get());
-  const auto in_attention = attention_products(program);
   std::vector<Layer> layers;
-  for (const Node* product : lowerable_products(program)) {
-    const auto attention = in_attention.find(product);
+  for (const Candidate& candidate : bfloat16_candidates(program)) {
+    const Node* product = candidate.node;
     const bool takes_bytes =
-        outermost.contains(product) && attention == in_attention.end() && !rounds_only_its_input(*product);
+        outermost.contains(product) && candidate.chain_start == nullptr && !rounds_only_its_input(*product);
     layers.push_back(
-        {product, key_of(attention != in_attention.end() ? *attention->second.first_product : *product, program.info()),
-         takes_bytes ? WeightedProduct::of(*product) : std::nullopt});
+        {product, key_of(candidate, program.info()), takes_bytes ? WeightedProduct::of(*product) : std::nullopt});
   }
   return layers;
 }
@@ -73,12 +67,12 @@ Int8Products int8_products(const Program& program, std::span<const LayerChoice> 
 Program apply_choices(const Program& program, std::span<const LayerChoice> choices, const Target& target) {
   Program lowered = multiply_in_int8(program, int8_products(program, choices, target), target);
   if (std::ranges::count(choices, Format::BFloat16, &LayerChoice::format) == 0) return lowered;
-  Products products;
-  for (const Layer& layer : layers_of(lowered)) {
-    const auto choice = std::ranges::find(choices, layer.key, &LayerChoice::key);
-    if (choice != choices.end() && choice->format == Format::BFloat16) products.push_back(layer.product);
-  }
-  return multiply_in_bfloat16(lowered, products);
+  std::vector<Candidate> chosen = bfloat16_candidates(lowered);
+  std::erase_if(chosen, [&](const Candidate& candidate) {
+    const auto choice = std::ranges::find(choices, key_of(candidate, lowered.info()), &LayerChoice::key);
+    return choice == choices.end() || choice->format != Format::BFloat16;
+  });
+  return multiply_in_bfloat16(lowered, chosen);
 }
 
 bool is_kept(const Origin& origin, std::span<const std::string> kept, const ProgramInfo& info) {
@@ -90,16 +84,13 @@ bool is_kept(const Origin& origin, std::span<const std::string> kept, const Prog
 Program apply_bfloat16(const Program& program, std::span<const std::string> kept, const Target& target,
                        bool has_winograd) {
   if (has_gpu(target) || !target.has_bf16_dot) return program;
-  Products products = lowerable_products(program);
-  const auto in_attention = attention_products(program);
-  std::erase_if(products, [&](const Node* product) {
-    const auto attention = in_attention.find(product);
-    const Origin& origin = attention != in_attention.end() ? attention->second.origin : product->origin;
+  std::vector<Candidate> chosen = bfloat16_candidates(program);
+  std::erase_if(chosen, [&](const Candidate& candidate) {
     // Whether a smaller input repays its conversions is left to precision "auto", which times it.
-    return is_kept(origin, kept, program.info()) || rounds_only_its_input(*product) ||
-           (has_winograd && cpu::winograd_beats_bfloat16(*product, target));
+    return is_kept(candidate.origin, kept, program.info()) || rounds_only_its_input(*candidate.node) ||
+           (has_winograd && cpu::winograd_beats_bfloat16(*candidate.node, target));
   });
-  return multiply_in_bfloat16(program, products);
+  return multiply_in_bfloat16(program, chosen);
 }
 
 std::vector<Format> lower_formats(const Target& target) {
