@@ -78,24 +78,30 @@ Registers cpuid(uint32_t leaf, uint32_t subleaf = 0) {
 struct Cpu {
   std::array<uint32_t, WordCount> words{};
   uint32_t state = 0;
+  uint32_t amd_family = 0;
 
   Cpu() {
+    const Registers leaf1 = cpuid(1);
     const Registers leaf7 = cpuid(7);
-    words = {cpuid(1).ecx, leaf7.ebx, leaf7.ecx, leaf7.eax >= 1 ? cpuid(7, 1).eax : 0, cpuid(0x80000001).ecx};
+    if (cpuid(0).ebx == signature_AMD_ebx) amd_family = (leaf1.eax >> 8 & 0xf) + (leaf1.eax >> 20 & 0xff);
+    words = {leaf1.ecx, leaf7.ebx, leaf7.ecx, leaf7.eax >= 1 ? cpuid(7, 1).eax : 0, cpuid(0x80000001).ecx};
     if ((words[Leaf1Ecx] & bit_OSXSAVE) != 0) asm volatile("xgetbv" : "=a"(state) : "c"(0) : "edx");
   }
 };
 
-bool is_set(const Flag& flag) {
+const Cpu& this_cpu() {
   const ForkDelay delay;
   static const Cpu cpu;  // In a virtual machine, each cpuid is a trap.
+  return cpu;
+}
+
+bool is_set(const Flag& flag) {
+  const Cpu& cpu = this_cpu();
   return (cpu.words[flag.word] & flag.mask) != 0 && (cpu.state & flag.state) == flag.state;
 }
 
 std::string_view core_name() {
-  if (cpuid(0).ebx != signature_AMD_ebx) return {};
-  const uint32_t version = cpuid(1).eax;
-  const uint32_t family = (version >> 8 & 0xf) + (version >> 20 & 0xff);
+  const uint32_t family = this_cpu().amd_family;
   if (family == 0x19) return host_has("avx512f") ? "znver4" : "znver3";
   return family == 0x1a ? "znver5" : "";
 }
