@@ -149,27 +149,30 @@ Value fold(Value x, const AffineOp& step) {
 
 bool runs_along_last_axis(const Tensor& c) { return c && (c.shape().empty() || c.shape().back() == c.size()); }
 
-Value fold_into_product(Value y) {
+/// x and the step, if y is x with a constant added, taken off, multiplied or divided, and has the same shape.
+std::optional<std::pair<Value, AffineOp>> as_affine(Value y) {
   const auto f = match<Elementwise>(y);
-  if (!f || (f->function != Operation::Add && f->function != Operation::Sub && f->function != Operation::Mul &&
-             f->function != Operation::Div))
-    return {};
-  const bool is_swapped = (f->function == Operation::Add || f->function == Operation::Mul) && !f[1].constant();
+  if (!f) return std::nullopt;
+  const bool commutes = f->function == Operation::Add || f->function == Operation::Mul;
+  if (!commutes && f->function != Operation::Sub && f->function != Operation::Div) return std::nullopt;
+  const bool is_swapped = commutes && !f[1].constant();
   const Value x = f[is_swapped ? 1 : 0];
   const Tensor& c = f[is_swapped ? 0 : 1].constant();
-  if (!runs_along_last_axis(c) || !same(x.shape(), y.shape())) return {};
-  return fold(x, {f->function, c});
+  if (!runs_along_last_axis(c) || !same(x.shape(), y.shape())) return std::nullopt;
+  return std::pair(x, AffineOp{f->function, c});
+}
+
+Value fold_into_product(Value y) {
+  const auto affine = as_affine(y);
+  return affine ? fold(affine->first, affine->second) : Value();
 }
 
 /// x * c or x / c, for a constant float32 scalar c that no other node's work depends on.
 std::optional<std::pair<Value, AffineOp>> as_scaled(Value y) {
-  const auto f = match<Elementwise>(y);
-  if (!f || !can_absorb(y) || (f->function != Operation::Mul && f->function != Operation::Div)) return std::nullopt;
-  const bool is_swapped = f->function == Operation::Mul && !f[1].constant();
-  const Value x = f[is_swapped ? 1 : 0];
-  const Tensor& c = f[is_swapped ? 0 : 1].constant();
-  if (!c || c.size() != 1 || c.dtype() != DType::F32 || !same(x.shape(), y.shape())) return std::nullopt;
-  return std::pair(x, AffineOp{f->function, c});
+  const auto affine = as_affine(y);
+  if (!affine || !can_absorb(y) || affine->second.is_shift()) return std::nullopt;
+  const Tensor& c = affine->second.operand;
+  return c.size() == 1 && c.dtype() == DType::F32 ? affine : std::nullopt;
 }
 
 /// Moves the scales at the end of an activation, such as the sixth of a hard-swish, into the convolution that reads it.
