@@ -39,6 +39,8 @@ struct Versioned {
   Array array;
 };
 
+}  // namespace
+
 /// DLPackExchangeAPI, which a type may have from DLPack 1.3 on. Each function returns 0, or sets a Python error.
 struct Exchange {
   static constexpr const char* attribute = "__dlpack_c_exchange_api__";
@@ -49,10 +51,12 @@ struct Exchange {
   const void* older;
   const void* allocate;
   int (*share)(PyObject* object, Versioned** managed);
-  const void* adopt;
-  const void* view;
+  int (*adopt)(Versioned* managed, PyObject** object);
+  int (*view)(PyObject* object, Array* array);
   int (*current_stream)(int32_t device_kind, int32_t device, void** stream);
 };
+
+namespace {
 
 constexpr int32_t pinned_host_kind = 3;
 /// The driver moves such memory to whichever side uses it.
@@ -96,27 +100,35 @@ void require_our_gpu(DlpackDevice device) {
       .with_help("move it there, or choose the GPU with CUDA_VISIBLE_DEVICES");
 }
 
-void require_dense(std::span<const int64_t> shape, std::span<const int64_t> strides) {
-  const std::vector<int64_t> dense = strides_of(shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1 || strides[axis] == dense[axis]) continue;
-    throw input_error("it is on a GPU and not contiguous: the shape is [{}] and the strides are [{}]",
-                      fmt::join(shape, ", "), fmt::join(strides, ", "))
-        .with_help("make a contiguous copy, as `.contiguous()` does in PyTorch");
+bool is_dense(const Array& array) {
+  const std::span<const int64_t> shape(array.shape, array.ndim);
+  if (array.strides == nullptr || std::ranges::count(shape, 0) > 0) return true;
+  int64_t dense_stride = 1;
+  for (int axis = array.ndim - 1; axis >= 0; --axis) {
+    if (shape[axis] != 1 && array.strides[axis] != dense_stride) return false;
+    dense_stride *= shape[axis];
   }
+  return true;
 }
 
-Tensor tensor_of(const Array& array, std::shared_ptr<const void> owner) {
-  require_our_gpu({array.device.device_type, array.device.device_id});
+/// As if it were dense.
+Tensor tensor_at(const Array& array, std::shared_ptr<const void> owner, Side side) {
   if (array.ndim < 0 || array.ndim > static_cast<int32_t>(max_rank)) {
     throw input_error("its rank is {}, and the limit is {}", array.ndim, max_rank);
   }
   Tensor tensor(dtype_of(array.dtype), {array.shape, array.shape + array.ndim},
-                static_cast<const std::byte*>(array.data) + array.byte_offset, std::move(owner), Side::Device);
-  if (tensor.size() == 0) return tensor;
-  if (array.data == nullptr) throw input_error("it has no memory");
-  if (array.strides != nullptr) require_dense(tensor.shape(), {array.strides, tensor.shape().size()});
+                static_cast<const std::byte*>(array.data) + array.byte_offset, std::move(owner), side);
+  if (tensor.size() > 0 && array.data == nullptr) throw input_error("it has no memory");
   return tensor;
+}
+
+Tensor tensor_of(const Array& array, std::shared_ptr<const void> owner) {
+  require_our_gpu({array.device.device_type, array.device.device_id});
+  Tensor tensor = tensor_at(array, std::move(owner), Side::Device);
+  if (is_dense(array)) return tensor;
+  throw input_error("it is on a GPU and not contiguous: the shape is [{}] and the strides are [{}]",
+                    fmt::join(tensor.shape(), ", "), fmt::join(array.strides, array.strides + array.ndim, ", "))
+      .with_help("make a contiguous copy, as `.contiguous()` does in PyTorch");
 }
 
 template <typename Managed>
@@ -135,9 +147,9 @@ std::shared_ptr<Managed> consume(nb::handle capsule) {
   return owning(managed);
 }
 
-/// Null unless the object's own type has it, since a subclass may keep its elements elsewhere.
-const Exchange* exchange_of(nb::handle object) {
-  const nb::object capsule = object.type().attr("__dict__").attr("get")(Exchange::attribute);
+/// Null unless the type itself has it, since a subclass may keep its elements elsewhere.
+const Exchange* exchange_of(nb::handle type) {
+  const nb::object capsule = type.attr("__dict__").attr("get")(Exchange::attribute);
   if (PyCapsule_IsValid(capsule.ptr(), Exchange::name) == 0) return nullptr;
   const auto* exchange = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), Exchange::name));
   return exchange->major == 1 ? exchange : nullptr;
@@ -161,8 +173,12 @@ nb::object ask_for_capsule(nb::handle object) try {
   throw input_error("it does not share its memory: {}", nb::str(failure.value()).c_str());
 }
 
+/// Its deleter frees it.
 template <typename Managed>
-nb::object capsule_of(const Tensor& tensor, nb::dlpack::dtype type, const Managed& header) {
+Managed* export_of(const Tensor& tensor, const Managed& header) {
+  const std::optional<nb::dlpack::dtype> type = dlpack_type(tensor.dtype());
+  if (!type) throw nb::buffer_error(fmt::format("DLPack cannot hold {}", long_name_of(tensor.dtype())).c_str());
+  const DlpackDevice device = tensor.side() == Side::Device ? dlpack_gpu : dlpack_host;
   struct Export {
     Tensor tensor;
     std::vector<int64_t> strides;
@@ -172,14 +188,20 @@ nb::object capsule_of(const Tensor& tensor, nb::dlpack::dtype type, const Manage
   made->managed.context = made;
   made->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->context); };
   made->managed.array = {.data = tensor.size() > 0 ? tensor.mutable_data() : nullptr,
-                         .device = {dlpack_gpu.first, dlpack_gpu.second},
+                         .device = {device.first, device.second},
                          .ndim = static_cast<int32_t>(tensor.shape().size()),
-                         .dtype = type,
+                         .dtype = *type,
                          .shape = const_cast<int64_t*>(made->tensor.shape().data()),
                          .strides = made->strides.data()};
-  PyObject* capsule = PyCapsule_New(&made->managed, Managed::name, [](PyObject* dying) { consume<Managed>(dying); });
+  return &made->managed;
+}
+
+template <typename Managed>
+nb::object capsule_of(const Tensor& tensor, const Managed& header) {
+  Managed* managed = export_of(tensor, header);
+  PyObject* capsule = PyCapsule_New(managed, Managed::name, [](PyObject* dying) { consume<Managed>(dying); });
   if (capsule != nullptr) return nb::steal(capsule);
-  delete made;
+  managed->deleter(managed);
   throw nb::python_error();
 }
 
@@ -207,7 +229,7 @@ Tensor from_dlpack(nb::handle object, DlpackDevice device) {
 }
 
 std::optional<Tensor> from_dlpack_exchange(nb::handle object) {
-  const Exchange* exchange = exchange_of(object);
+  const Exchange* exchange = exchange_of(object.type());
   // PyTorch refuses to lose a gradient only in `__dlpack__`.
   if (exchange == nullptr || nb::getattr(object, "requires_grad", nb::none()).is(Py_True)) return std::nullopt;
   Versioned* managed = nullptr;
@@ -223,11 +245,33 @@ std::optional<Tensor> from_dlpack_exchange(nb::handle object) {
   return tensor_of(owner->array, owner);
 }
 
+HostTensors::HostTensors(nb::handle type) : exchange_(exchange_of(type)) {
+  if (exchange_ == nullptr || exchange_->view == nullptr) {
+    throw unsupported_error("{} lacks DLPack's table of C functions", nb::type_name(type).c_str());
+  }
+}
+
+std::optional<Tensor> HostTensors::view_of(nb::handle object) const {
+  Array array;
+  if (exchange_->view(object.ptr(), &array) != 0) throw nb::python_error();
+  if (array.device.device_type != dlpack_host.first && array.device.device_type != pinned_host_kind) {
+    throw input_error("a tensor is not in the host's memory");
+  }
+  Tensor tensor = tensor_at(array, nullptr, Side::Host);
+  return is_dense(array) ? std::optional(std::move(tensor)) : std::nullopt;
+}
+
+nb::object HostTensors::adopt(const Tensor& tensor) const {
+  PyObject* object = nullptr;
+  if (exchange_->adopt(export_of(tensor.owner() ? tensor : tensor.copy(), Versioned{}), &object) != 0) {
+    throw nb::python_error();
+  }
+  return nb::steal(object);
+}
+
 nb::object to_dlpack(const Tensor& tensor, CapsuleOptions options) {
-  const std::optional<nb::dlpack::dtype> type = dlpack_type(tensor.dtype());
-  if (!type) throw nb::buffer_error(fmt::format("DLPack cannot hold {}", long_name_of(tensor.dtype())).c_str());
-  if (!options.is_versioned) return capsule_of(tensor, *type, Legacy{});
-  return capsule_of(tensor, *type, Versioned{.flags = options.is_copy ? Versioned::copied_flag : 0});
+  if (!options.is_versioned) return capsule_of(tensor, Legacy{});
+  return capsule_of(tensor, Versioned{.flags = options.is_copy ? Versioned::copied_flag : 0});
 }
 
 }  // namespace ferrule::python

@@ -6,7 +6,7 @@
 
 #include "base/tensor.h"
 
-/// Tensors on the GPU, to and from other libraries by the DLPack protocol, with no copy.
+/// Tensors to and from other libraries by the DLPack protocol, with no copy.
 namespace ferrule::python {
 
 namespace nb = nanobind;
@@ -27,12 +27,30 @@ Tensor from_dlpack(nb::handle object, DlpackDevice device);
 /// DLPack's table of C functions and works on the default stream, and gives nothing for any other object.
 std::optional<Tensor> from_dlpack_exchange(nb::handle object);
 
+struct Exchange;
+
+/// The tensors of one library in the host's memory, through its table of C functions. After a run has emptied the
+/// caches, going through Python and NumPy takes several times as long.
+class HostTensors {
+ public:
+  /// Throws an unsupported error if the type has no such table.
+  explicit HostTensors(nb::handle type);
+
+  /// A view that does not keep the object alive, or nothing if it is not dense.
+  std::optional<Tensor> view_of(nb::handle object) const;
+  /// The library's own tensor, which shares the memory.
+  nb::object adopt(const Tensor& tensor) const;
+
+ private:
+  const Exchange* exchange_;
+};
+
 struct CapsuleOptions {
   bool is_versioned = false;  ///< Of the kind from DLPack 1.0 on.
   bool is_copy = false;       ///< The consumer is the memory's only owner.
 };
 
-/// A capsule that shares the tensor's memory.
+/// A capsule that shares the memory of a tensor on the GPU.
 nb::object to_dlpack(const Tensor& tensor, CapsuleOptions options);
 
 }  // namespace ferrule::python

@@ -8,11 +8,14 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "bound_model.h"
 #include "cache/digest.h"
+#include "dlpack.h"
 #include "gil.h"
 #include "importers/aten/refusals.h"
 #include "importers/importer.h"
 #include "os/write_watch.h"
+#include "stopping.h"
 
 namespace ferrule::python {
 namespace {
@@ -41,6 +44,23 @@ nb::object array_at(uintptr_t address, std::vector<int64_t> shape, const std::st
   const std::optional<DType> dtype = dtype_named(type);
   if (!dtype) throw unsupported_error("the element type {} is not supported", type);
   return array_from(Tensor(*dtype, std::move(shape), memory_at(address), share(std::move(owner))), Access::ReadOnly);
+}
+
+/// Like `Model.run`, but between PyTorch's tensors. A feed may also be a NumPy array.
+nb::list run_on_tensors(const HostTensors& tensors, const BoundModel& bound, const nb::dict& feeds) {
+  const std::shared_ptr<const driver::Model> model = bound.model();
+  std::vector<ffi::Any> inputs(model->inputs().size());
+  std::vector<nb::object> copies;
+  for (const auto [name, object] : feeds) {
+    std::optional<Tensor> tensor = is_numpy(object) ? tensor_from(object) : tensors.view_of(object);
+    if (!tensor) tensor = tensors.view_of(copies.emplace_back(object.attr("contiguous")()));
+    inputs[bound.input_place(name)] = tensor.value();
+  }
+  std::vector<ffi::Any> outputs;
+  run_interruptibly({}, [&](const runtime::RunOptions& options) { outputs = model->run(inputs, options); });
+  nb::list results;
+  for (const ffi::Any& output : outputs) results.append(tensors.adopt(output.tensor()));
+  return results;
 }
 
 /// The `id` of each item, in one object that is quick to make and to hash.
@@ -95,6 +115,7 @@ void bind_pytorch(nb::module_& module) {
   module.def("array_digest", array_digest);
   module.def("array_at", array_at, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("identities", identities);
+  nb::class_<HostTensors>(module, "HostTensors").def(nb::init<nb::handle>()).def("run", run_on_tensors);
   nb::class_<Snapshot>(module, "Snapshot").def(nb::init<nb::iterable>()).def("is_current", &Snapshot::is_current);
   nb::class_<WriteWatch>(module, "WriteWatch")
       .def(nb::init<uintptr_t, size_t>())

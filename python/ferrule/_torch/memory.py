@@ -1,4 +1,4 @@
-"""Between tensors and arrays, with no copy."""
+"""Between PyTorch's tensors and Ferrule's, with no copy."""
 
 import functools
 from typing import Any
@@ -10,16 +10,17 @@ from ferrule import _core
 from ferrule._torch.graph_json import example_size
 
 Array = np.ndarray[Any, Any]
-_INTEGERS_OF_WIDTH = {1: np.uint8, 2: np.int16}
+run_on_tensors = _core.HostTensors(torch.Tensor).run
 
 
-def array_of(tensor: torch.Tensor, *, keeps_alive: bool = True) -> Array:
+def array_of(tensor: torch.Tensor, *, borrowed_from: torch.Tensor | None = None) -> Array:
     """A read-only view of a real tensor on the CPU, or of a copy if it is not contiguous.
 
+    It keeps its memory alive, unless that belongs to `borrowed_from`.
     `Tensor.numpy` would count as a write to a weight, and would stop its storage from ever being resized.
     """
-    dense = tensor if tensor.is_contiguous() and not tensor.is_neg() else tensor.resolve_neg().contiguous()
-    owner = dense if keeps_alive or dense is not tensor else None
+    dense = tensor.resolve_neg().contiguous()
+    owner = None if borrowed_from is not None and torch._C._is_alias_of(dense, borrowed_from) else dense
     return _core.array_at(dense.const_data_ptr(), dense.shape, _name_of(dense.dtype), owner)
 
 
@@ -57,14 +58,12 @@ class Layout:
     def in_memory_order(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.is_complex:
             tensor = as_real(tensor)
+        if tensor.is_neg():
+            tensor = tensor.resolve_neg()
         return tensor.permute(self.order) if self.is_permuted else tensor
 
-    def tensor_of(self, array: Array) -> torch.Tensor:
-        """The inverse, from an array that Ferrule has given away."""
-        if array.dtype.isbuiltin == 1:
-            tensor = torch.from_numpy(array)
-        else:
-            tensor = torch.from_numpy(array.view(_INTEGERS_OF_WIDTH[array.itemsize])).view(self.dtype)
+    def restored(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The inverse, from a contiguous tensor that nothing else holds."""
         if self.is_permuted:
             tensor = tensor.permute(self.inverse)
         if self.is_complex:

@@ -12,7 +12,7 @@ from ferrule._errors import InputError, ModelError, UnsupportedError
 from ferrule._model import Model, load
 from ferrule._torch import log
 from ferrule._torch.graph_json import example_size, program_json
-from ferrule._torch.memory import Layout, array_of
+from ferrule._torch.memory import Layout, array_of, run_on_tensors
 from ferrule._torch.weights import Builds
 
 aten = torch.ops.aten
@@ -64,9 +64,10 @@ class Part:
             log.warning("a part of the graph runs in PyTorch, since it does not compile: %s", error)
             self._builds = None
             return self._run_in_pytorch(arguments)
-        feeds = {self._names[place]: self._array(arguments, place) for place in build.input_places}
+        feeds = {self._names[place]: self._feed(arguments, place) for place in build.input_places}
         try:
-            return self._results(build.model._native.run(feeds, None, None).values())
+            pairs = zip(self._output_layouts, run_on_tensors(build.model._native, feeds), strict=True)
+            return [layout.restored(tensor) if layout else tensor.item() for layout, tensor in pairs]
         except InputError as error:
             reason = str(error)
         # PyTorch's own error, such as an IndexError, is the one that the caller expects.
@@ -79,7 +80,10 @@ class Part:
 
     def _compile(self, arguments: Sequence[Any], constants: Collection[int], threads: int) -> Model:
         # The model must not keep its weights alive. It is dropped when they die.
-        weights = {self._names[place]: self._array(arguments, place, keeps_alive=False) for place in constants}
+        weights = {
+            self._names[place]: array_of(self._feed(arguments, place), borrowed_from=arguments[place])
+            for place in constants
+        }
         source = _core.Source.with_weights(
             program_json(self._graph, self._root, {name: name for name in weights}), weights
         )
@@ -92,14 +96,9 @@ class Part:
         )
         return model
 
-    def _array(self, arguments: Sequence[Any], place: int, keeps_alive: bool = True) -> Any:
-        if (layout := self._input_layouts[place]) is None:
-            return np.asarray(arguments[place])
-        return array_of(layout.in_memory_order(arguments[place]), keeps_alive=keeps_alive)
-
-    def _results(self, arrays: Collection[Any]) -> list[Any]:
-        pairs = zip(self._output_layouts, arrays, strict=True)
-        return [layout.tensor_of(array) if layout else array.item() for layout, array in pairs]
+    def _feed(self, arguments: Sequence[Any], place: int) -> Any:
+        layout = self._input_layouts[place]
+        return layout.in_memory_order(arguments[place]) if layout else np.asarray(arguments[place])
 
     def _run_in_pytorch(self, arguments: Sequence[Any]) -> list[Any]:
         pairs = zip(self._input_layouts, arguments, strict=True)
@@ -108,7 +107,10 @@ class Part:
         interpreter.extra_traceback = False
         with torch.no_grad(), torch._C._DisableAutocast():  # The graph has its casts already.
             results = interpreter.run(*inputs)
-        return self._results([np.array(array_of(each) if torch.is_tensor(each) else each) for each in results])
+        return [
+            layout.restored(result.clone(memory_format=torch.contiguous_format)) if layout else result
+            for layout, result in zip(self._output_layouts, results, strict=True)
+        ]
 
     def _add_input(self, node: Node) -> Node:
         placeholder = self._graph.placeholder(node.name)
