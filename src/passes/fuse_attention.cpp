@@ -113,17 +113,29 @@ struct AttentionParts {
            (purpose != Fusing::ForGpu || FusedAttention::fits_gpu(keys.type(), values.type()));
   }
 
-  /// A CPU's chain of three stages is as good where every query sees all the keys of its own head, as in an encoder.
-  bool gains(Fusing purpose) const {
-    return purpose == Fusing::ForGpu || mask.begins || mask.ends || sinks || !loop::same(queries.dim(1), keys.dim(1)) ||
-           !loop::same(queries.dim(2), keys.dim(2));
+  /// Whether every query may see all the keys of its own head, as in an encoder.
+  bool is_plain_self_attention() const {
+    return !mask.begins && !mask.ends && !sinks && loop::same(queries.dim(1), keys.dim(1)) &&
+           loop::same(queries.dim(2), keys.dim(2));
   }
 
-  Value fused(Fusing purpose) {
-    const Shape scores{queries.dim(0), queries.dim(1), queries.dim(2), keys.dim(2)};
-    // On a GPU the search takes several launches, which a mask that is the same for all queries seldom repays.
+  /// A CPU's chain of three stages packs the keys and values, which pays for wide heads.
+  bool gains(Fusing purpose) const {
+    constexpr int64_t widest_unpacked_head = 64;
+    return purpose == Fusing::ForGpu || !is_plain_self_attention() || *keys.dim(3).integer() <= widest_unpacked_head;
+  }
+
+  /// The search takes several kernels, which a mask that is the same for all queries repays only in a CPU's cache of
+  /// keys or its cross-attention.
+  bool searches_mask(Fusing purpose) const {
     const bool varies = mask.rest && !is_alike_along(mask.rest, -2);
-    if (purpose == Fusing::ForCpu || (purpose == Fusing::ForGpu && varies)) mask.find_spans(scores[3]);
+    return purpose != Fusing::ForPacking && (varies || (purpose == Fusing::ForCpu && !is_plain_self_attention()));
+  }
+
+  /// Layers share what is made of a mask, so only the attention itself stands for the `replaced` nodes.
+  Value fused(Fusing purpose, std::span<const Node* const> replaced = {}) {
+    const Shape scores{queries.dim(0), queries.dim(1), queries.dim(2), keys.dim(2)};
+    if (searches_mask(purpose)) mask.find_spans(scores[3]);
     const auto for_each_query = [&](Value bound, const Dim& otherwise) {
       if (!bound) bound = size_value(queries.builder(), otherwise);
       return squeeze(broadcast(bound, {scores[0], 1, scores[2], 1}), {1, 3});
@@ -132,6 +144,7 @@ struct AttentionParts {
     settings.has_sinks = static_cast<bool>(sinks);
     if (sinks) inputs.push_back(broadcast(cast(sinks, DType::F32), {scores[1]}));
     if (mask.rest) inputs.push_back(broadcast(mask.rest, scores));
+    for (const Node* node : replaced) queries.builder().absorb_origin(*node);
     return transpose(fused_attention(settings, std::move(inputs)), {0, 2, 1, 3});
   }
 };
@@ -190,8 +203,7 @@ Value fuse_written_out(const Node& mix, Fusing purpose) {
   parts.queries = broadcast(parts.queries, {shape[0], shape[1], shape[2], parts.queries.dim(3)});
   parts.keys = broadcast(parts.keys, {shape[0], parts.keys.dim(1), parts.values.dim(2), parts.keys.dim(3)});
   for (const WrittenOutAttention::Mask& mask : found->masks) parts.mask.rest = with_mask(parts.mask.rest, mask);
-  for (const Node* node : found->nodes) mix.output().builder().absorb_origin(*node);
-  return parts.fused(purpose);
+  return parts.fused(purpose, found->nodes);
 }
 
 template <Fusing purpose>

@@ -1,4 +1,4 @@
-"""The attention of decoders, as one kernel however it is spelled."""
+"""Attention as one kernel however it is spelled."""
 
 import tempfile
 
@@ -38,6 +38,25 @@ def test_the_tiles_of_other_processors(target, monkeypatch):
     monkeypatch.setenv("FERRULE_SCHEDULE_FOR", target)
     body = band(100) + "attention(q, cast(k, f32), cast(v, f32), add(bias, more))"
     check_fused(heads(7, 1, 33, 70, "f16") + ", more: f32[1, 7, m, n]", body)
+
+
+@pytest.mark.parametrize("target", ["", "x86-64-v4", "neoverse-v1"])
+@pytest.mark.parametrize("bias", ["b, 1, 1, n", "1, 3, 1, n", "b, 1, n, n"])
+def test_an_encoder_with_wide_and_narrow_tiles(bias, target, monkeypatch):
+    if target:
+        monkeypatch.setenv("FERRULE_SCHEDULE_FOR", target)
+    parameters = f"q: f32[b, 3, n, 11], k: f32[b, 3, n, 11], v: f32[b, 3, n, 21], bias: f32[{bias}]"
+    lengths = [0, 1, 9, 17, 25, 33, 41, 49, 65, 97, 130]
+    check_fused(parameters, written_out(), b=[1 + n % 2 for n in lengths], m=lengths, n=lengths)
+
+
+def test_one_bias_among_blocks_of_zeros():
+    source = program("q: f32[1, 1, n, 8], k: f32[1, 1, n, 8], v: f32[1, 1, n, 8], bias: f32[1, 1, n, n]", written_out())
+    fused, plain = ferrule.load(source), ferrule.load(source, passes=[])
+    for query, key in (0, 0), (31, 64), (69, 69):
+        feed = {name: normal(1, 1, 70, 8) for name in "qkv"} | {"bias": np.zeros((1, 1, 70, 70), np.float32)}
+        feed["bias"][0, 0, query, key] = 2
+        assert_close(fused.run(feed)["y"], plain.run(feed)["y"], "y")
 
 
 @pytest.mark.parametrize("window", [2, 100])

@@ -28,7 +28,8 @@ FusedAttention::Inputs<Operand> attention_inputs(KernelWriter& kernel) {
 
 void write_fused_attention(KernelWriter& kernel) {
   const AttentionHeads heads(kernel);
-  if (heads.packed != nullptr) return write_for_many_queries(kernel, heads);
+  // Few queries with as few keys take no time in either way.
+  if (loop::same(heads.query_count, heads.key_count)) return write_for_many_queries(kernel, heads);
   // A tile that is half empty takes about as long as its queries do one by one.
   const int64_t few = std::max<int64_t>(rows_in_query_tile(kernel) / 2 / heads.group, 1);
   kernel.code.when(
