@@ -155,8 +155,19 @@ class PairedWriter {
     });
   }
 
+  /// The checks and the stores have loops of their own, where their long chains of operations overlap.
   void multiply_by_panel(const Band& band, const Expr& number, const Expr& first_tile, const Expr& tiles) {
-    const Buffer totals = room_of_task(band);
+    const Buffer room = room_of_task(band);
+    const auto totals_of = [&](const Expr& i) {
+      return TileSums(code_, band.product, Buffer{code_.let("totals", room.advanced(i * tile_size()).pointer)});
+    };
+    const Expr first_column = code_.let("first_column", number * tile_.columns());
+    const Buffer are_paired = code_.stack_buffer("are_paired", DType::Bool, most_band_tiles);
+    code_.repeat("tile", tiles, [&](const Expr& i) {
+      const Expr passes = weights_.admits(number, band.rows.risk(first_tile + i));
+      code_.store(are_paired, i, tiles >= fewest_paired_tiles && passes);
+    });
+
     const Buffer weights = weights_.panel(code_, number);
     // Each tile prefetches its share of the next block, which follows this one in memory.
     const Expr lookahead_step = code_.let(
@@ -169,18 +180,17 @@ class PairedWriter {
         const Buffer rows = band.rows.start_of(block, tile, int64_t{0});
         const Lookahead lookahead{part.advanced(steps * tile_.columns() + i * plan_.block_steps * lookahead_step),
                                   lookahead_step};
-        const Expr is_paired =
-            code_.let("is_paired", tiles >= fewest_paired_tiles && weights_.admits(number, band.rows.risk(tile)));
+        const Expr is_paired = code_.let("is_paired", are_paired[i]);
         const std::vector<Expr> sums = multiply_block(code_, tile_, is_paired, {rows, part, steps, lookahead});
-        const Buffer own_totals{code_.let("totals", totals.advanced(i * tile_size()).pointer)};
-        end_block(band, {block, tile * tile_.rows, number * tile_.columns(), is_paired}, sums, own_totals);
+        end_block(band, {block, tile * tile_.rows, first_column, is_paired}, sums, totals_of(i));
       });
     });
+    code_.repeat("tile", tiles,
+                 [&](const Expr& i) { totals_of(i).store(batch_, (first_tile + i) * tile_.rows, first_column); });
   }
 
-  /// Adds a block's sums to the tile's totals. After the last block they are corrected and stored.
-  void end_block(const Band& band, const Place& at, std::span<const Expr> sums, const Buffer& memory) {
-    const TileSums totals(code_, band.product, memory);
+  /// Adds a block's sums to the tile's totals. After the last block they are corrected.
+  void end_block(const Band& band, const Place& at, std::span<const Expr> sums, const TileSums& totals) {
     const auto update = [&](FunctionRef<Expr(int row, int vector, const Expr& sum)> next) {
       for (int i = 0; i < std::ssize(sums); ++i) {
         code_.assign(sums[i], next(i / tile_.vectors, i % tile_.vectors, sums[i]));
@@ -190,11 +200,9 @@ class PairedWriter {
       const Expr columns = loop::ramp(at.first_column + vector * tile_.lanes, 1, tile_.lanes);
       return sum - band.rows.correction(at.first_row + row) - weights_.column_corrections[columns];
     };
-    const Expr is_last = at.block == plan_.blocks() - 1;
     code_.when(at.block > 0, [&] { update([&](int r, int v, const Expr& sum) { return sum + totals.get(r, v); }); });
-    code_.when(is_last && at.is_paired, [&] { update(corrected); });
+    code_.when(at.block == plan_.blocks() - 1 && at.is_paired, [&] { update(corrected); });
     totals.set(sums);
-    code_.when(is_last, [&] { totals.store(batch_, at.first_row, code_.let("first_column", at.first_column)); });
   }
 
   KernelWriter& kernel_;
