@@ -184,7 +184,10 @@ Managed* export_of(const Tensor& tensor, const Managed& header) {
     std::vector<int64_t> strides;
     Managed managed;
   };
-  auto* made = new Export{tensor, strides_of(tensor.shape()), header};
+  // PyTorch gives an empty tensor the strides that it would have with each 0 as 1.
+  std::vector<int64_t> sizes = tensor.shape();
+  std::ranges::replace(sizes, 0, 1);
+  auto* made = new Export{tensor, strides_of(sizes), header};
   made->managed.context = made;
   made->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->context); };
   made->managed.array = {.data = tensor.size() > 0 ? tensor.mutable_data() : nullptr,

@@ -38,7 +38,8 @@ class HostTensors {
 
   /// A view that does not keep the object alive, or nothing if it is not dense.
   std::optional<Tensor> view_of(nb::handle object) const;
-  /// The library's own tensor, which shares the memory.
+  /// The library's own tensor, which takes the memory over if it has an owner. So nothing else may use that memory,
+  /// as nothing uses a run's outputs.
   nb::object adopt(const Tensor& tensor) const;
 
  private:

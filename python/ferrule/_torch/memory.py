@@ -24,6 +24,11 @@ def array_of(tensor: torch.Tensor, *, borrowed_from: torch.Tensor | None = None)
     return _core.array_at(dense.const_data_ptr(), dense.shape, _name_of(dense.dtype), owner)
 
 
+def feed_of(tensor: torch.Tensor) -> torch.Tensor | Array:
+    """DLPack is the quicker way, but it knows no negated views, and counts as a write to a copy-on-write storage."""
+    return array_of(tensor) if tensor.is_neg() or torch._C._is_cow_tensor(tensor) else tensor
+
+
 def bytes_of(tensor: torch.Tensor) -> Array:
     """The whole storage of a tensor, which must outlive the array."""
     return _core.array_at(torch._C._data_address(tensor), [tensor.untyped_storage().nbytes()], "uint8", None)
@@ -58,12 +63,14 @@ class Layout:
     def in_memory_order(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.is_complex:
             tensor = as_real(tensor)
-        if tensor.is_neg():
-            tensor = tensor.resolve_neg()
         return tensor.permute(self.order) if self.is_permuted else tensor
 
     def restored(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The inverse, from a contiguous tensor that nothing else holds."""
+        """The inverse, from a contiguous tensor that nothing else holds. To PyTorch the result is no view."""
+        restrided = self._restrided(tensor)
+        return tensor if restrided is tensor else restrided.detach()
+
+    def _restrided(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.is_permuted:
             tensor = tensor.permute(self.inverse)
         if self.is_complex:

@@ -12,7 +12,7 @@ from ferrule._errors import InputError, ModelError, UnsupportedError
 from ferrule._model import Model, load
 from ferrule._torch import log
 from ferrule._torch.graph_json import example_size, program_json
-from ferrule._torch.memory import Layout, array_of, run_on_tensors
+from ferrule._torch.memory import Layout, array_of, feed_of, run_on_tensors
 from ferrule._torch.weights import Builds
 
 aten = torch.ops.aten
@@ -81,7 +81,7 @@ class Part:
     def _compile(self, arguments: Sequence[Any], constants: Collection[int], threads: int) -> Model:
         # The model must not keep its weights alive. It is dropped when they die.
         weights = {
-            self._names[place]: array_of(self._feed(arguments, place), borrowed_from=arguments[place])
+            self._names[place]: array_of(self._in_memory_order(arguments, place), borrowed_from=arguments[place])
             for place in constants
         }
         source = _core.Source.with_weights(
@@ -98,11 +98,14 @@ class Part:
 
     def _feed(self, arguments: Sequence[Any], place: int) -> Any:
         layout = self._input_layouts[place]
-        return layout.in_memory_order(arguments[place]) if layout else np.asarray(arguments[place])
+        return feed_of(layout.in_memory_order(arguments[place])) if layout else np.asarray(arguments[place])
+
+    def _in_memory_order(self, arguments: Sequence[Any], place: int) -> Any:
+        layout = self._input_layouts[place]
+        return layout.in_memory_order(arguments[place]) if layout else arguments[place]
 
     def _run_in_pytorch(self, arguments: Sequence[Any]) -> list[Any]:
-        pairs = zip(self._input_layouts, arguments, strict=True)
-        inputs = [layout.in_memory_order(argument) if layout else argument for layout, argument in pairs]
+        inputs = [self._in_memory_order(arguments, place) for place in range(len(arguments))]
         interpreter = Interpreter(self._root, graph=self._graph)
         interpreter.extra_traceback = False
         with torch.no_grad(), torch._C._DisableAutocast():  # The graph has its casts already.

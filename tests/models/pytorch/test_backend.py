@@ -178,6 +178,26 @@ def test_conjugate_and_negative_views_are_resolved(log):
     assert_close(compiled(function)(*inputs), function(*inputs))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_empty_results_have_the_strides_of_pytorch(dtype, dynamic):
+    for shape in (0,), (0, 3, 4), (2, 0, 3):
+        x = torch.zeros(shape, dtype=dtype)
+        assert_close(compiled(lambda x: x * x, dynamic=dynamic)(x), x * x, check_stride=True)
+
+
+def test_a_result_with_channels_last_is_no_view():
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    assert_close(compiled(lambda x: x + 1)(x).detach_(), x + 1, check_stride=True)
+
+
+def test_reading_an_input_does_not_count_as_a_write():
+    x = torch._lazy_clone(torch.randn(5))
+    fast = compiled(lambda x: x + 1)
+    assert_close(fast(x), x + 1)
+    assert torch._C._is_cow_tensor(x)
+
+
 def test_extreme_numbers():
     function = lambda x: (x**0.5, x**-0.5, x.roll(2**50 + 1))  # noqa: E731
     x = torch.tensor([-torch.inf, -0.0, 4.0, torch.inf])
