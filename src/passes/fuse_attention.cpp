@@ -119,14 +119,18 @@ struct AttentionParts {
            loop::same(queries.dim(2), keys.dim(2));
   }
 
-  /// A CPU's chain of three stages packs the keys and values, which pays for wide heads.
+  /// On a CPU the alternative is a chain of three stages. It packs the keys and values, which pays for wide heads, and
+  /// it needs no whole vectors of queries.
   bool gains(Fusing purpose) const {
-    constexpr int64_t widest_unpacked_head = 64;
-    return purpose == Fusing::ForGpu || !is_plain_self_attention() || *keys.dim(3).integer() <= widest_unpacked_head;
+    constexpr int64_t most_features = 64;
+    constexpr int64_t fewest_queries = 16;
+    if (purpose == Fusing::ForGpu || !is_plain_self_attention()) return true;
+    return std::max(*keys.dim(3).integer(), *values.dim(3).integer()) <= most_features &&
+           loop::estimate(queries.dim(2)) >= fewest_queries;
   }
 
-  /// The search takes several kernels, which a mask that is the same for all queries repays only in a CPU's cache of
-  /// keys or its cross-attention.
+  /// The search for spans takes several kernels. A mask that is the same for all queries seldom repays them on a GPU
+  /// or in an encoder.
   bool searches_mask(Fusing purpose) const {
     const bool varies = mask.rest && !is_alike_along(mask.rest, -2);
     return purpose != Fusing::ForPacking && (varies || (purpose == Fusing::ForCpu && !is_plain_self_attention()));

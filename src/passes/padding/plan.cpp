@@ -36,7 +36,7 @@ class PaddingPlanner {
       read_output(program_.output_names()[i], program_.outputs()[i]);
     for (const auto& node : std::views::reverse(program_.body().nodes)) {
       const Facts result = node->outputs.size() == 1 ? of(node->output()) : Facts();
-      if (result.layout && result.full_reader && !may_be_read_whole(*node, result)) return *result.full_reader;
+      if (result.layout && result.full_reader && !may_run_padded(*node, result)) return *result.full_reader;
       if (result.layout) {
         place_by_token(*node, result);
       } else if (!place_before_attention(*node, result)) {
@@ -158,11 +158,11 @@ class PaddingPlanner {
     for (size_t i = 0; i < layouts.size(); ++i) read_packed(node.inputs[i], layouts[i]);
   }
 
-  /// A mask after each attention, as PyTorch puts for rows that see no key, hides a reader of every token from it. The
-  /// layers between would then run both packed and padded, which only the zeros owed to `Padding::Skip` can justify.
-  bool may_be_read_whole(const Node& node, const Facts& result) const {
-    const bool repeats_product = result.packed_as && is_any<MatMul>(node);
-    return !is_any<FusedAttention>(node) && (!repeats_product || padding_ == Padding::Skip);
+  /// An attention never does. A product that is packed too would run twice, as all do where a mask follows each
+  /// attention. That is slower than no packing, so it is allowed only if an output needs the plan for its zeros.
+  bool may_run_padded(const Node& node, const Facts& result) const {
+    const bool runs_twice = result.packed_as && is_any<MatMul>(node);
+    return !is_any<FusedAttention>(node) && (!runs_twice || !plan_.zeroed_outputs.empty());
   }
 
   /// A node may be run both ways, if its padded result has a reader that needs all of it.

@@ -113,6 +113,7 @@ def test_a_bad_id_is_refused_even_in_the_padding():
         ({"pooling": "tokens", "clears": True}, {}, 'the output "y" holds padded positions'),
         ({"pooling": "unmasked mean"}, {}, "ReduceMean .* may read padded positions"),
         ({"pooling": "unmasked mean"}, {"padding": "skip"}, "ReduceMean .* may read padded positions"),
+        ({"pooling": "unmasked mean", "clears": True}, {"padding": "skip"}, "ReduceMean .* may read padded positions"),
         ({"quantised": True}, {}, 'DynamicQuantizeLinear .* takes its range .* padding="skip"'),
         ({}, {"fetch": ["y", "up1"]}, 'the output "up1" holds'),
         ({}, {"disable_passes": ["skip-padding"]}, "did not run"),

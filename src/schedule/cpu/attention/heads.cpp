@@ -28,8 +28,10 @@ FusedAttention::Inputs<Operand> attention_inputs(KernelWriter& kernel) {
 
 void write_fused_attention(KernelWriter& kernel) {
   const AttentionHeads heads(kernel);
-  // Few queries with as few keys take no time in either way.
-  if (loop::same(heads.query_count, heads.key_count)) return write_for_many_queries(kernel, heads);
+  // An encoder's attention is a small share of its time on a short text, so it does without a second way.
+  const bool is_encoder = heads.group == 1 && loop::same(heads.query_count, heads.key_count) &&
+                          loop::estimate(heads.query_count) >= kernel.lanes();
+  if (heads.packed != nullptr || is_encoder) return write_for_many_queries(kernel, heads);
   // A tile that is half empty takes about as long as its queries do one by one.
   const int64_t few = std::max<int64_t>(rows_in_query_tile(kernel) / 2 / heads.group, 1);
   kernel.code.when(

@@ -22,7 +22,8 @@ using loop::Expr;
 
 /// A tile has this many vectors of queries, or one fewer. With only one, its products would wait for their own sums.
 constexpr int most_vectors = 3;
-/// The scores, keys and values of a block stay in the first-level cache.
+/// The scores, keys and values of a block stay in the first-level cache. It is a multiple of any vector's lanes and any
+/// tile's height, so that they may run past its last key.
 constexpr int64_t keys_in_block = 64;
 constexpr double hidden_score = -std::numeric_limits<double>::infinity();
 
@@ -87,7 +88,8 @@ class QueryTileWriter {
     code_.when(start + tile * width_ < rows_, [&] { write_tile(start, tile); });
   }
 
-  /// The last two tiles may be narrow, so that at most one vector is partly empty.
+  /// The last two tiles may be narrow, so that only the last vector has empty lanes. With one vector of rows in all,
+  /// the second is wholly empty.
   void place_tile(const Expr& start, const Expr& tile) {
     const Expr vectors = loop::simplify(loop::ceil_div(rows_ - start, lanes_));
     const Expr tiles = loop::simplify(loop::ceil_div(vectors, most_vectors));
