@@ -41,6 +41,11 @@ constexpr std::array log_tail = {-0.499999911, 0.333339483, -0.250017822, 0.1996
 /// ln(1 - erf(a)) / a for 0 <= a <= 4.
 constexpr std::array erf_exponent = {-1.12837923,     -0.636613667,   -0.102841668,  0.0194102768,
                                      -0.000336569559, -0.00115569192, 0.00034701539, -3.6107358e-05};
+/// log2(1 - erf(a)) / a for 0 <= a <= 4, where only the absolute error of erf counts.
+constexpr std::array erfc_exponent = {-1.62791371,    -0.918328822,    -0.148963064,  0.0294515546,
+                                      -0.00230147387, -0.000461866905, 0.000100264304};
+/// 2^r for |r| <= 1 / 2, in float32.
+constexpr std::array short_exp2_series = {1.0, 0.693147004, 0.240222469, 0.0555071123, 0.00967129413, 0.00132694072};
 /// sin(r) / r in powers of r^2, for |r| <= pi / 2.
 constexpr std::array sine_series = {0.99999999469620815, -0.16666656689154333, 0.008333025210493377,
                                     -0.00019807422451612874, 2.601909579528572e-06};
@@ -88,13 +93,20 @@ Expr copy_sign(const Expr& magnitude, const Expr& sign) {
   return with_sign_of(bitcast(sign.dtype(), bit_pattern(magnitude) & ~sign_bit(sign)), sign);
 }
 
+/// For float32 and low < 0 < high. A NaN becomes one of the bounds. Every vector unit compares integers, while floats
+/// are compared by those that multiply.
+Expr clamp_by_bits(const Expr& x, float low, float high) {
+  const Expr below_high = min(bit_pattern(x), int64_t{std::bit_cast<int32_t>(high)});
+  return bitcast(DType::F32, min(bitcast(DType::U32, below_high), int64_t{std::bit_cast<uint32_t>(low)}));
+}
+
 /// The integer nearest to a product.
 struct Nearest {
   Expr real;
   Expr biased;  ///< An integer whose low bits are those of the value plus a bias.
 
   /// Adds a number so large that its last place is 1, which leaves the rounded product in the mantissa.
-  Nearest(const Expr& x, double factor, int bias) {
+  Nearest(const Expr& x, const Expr& factor, int bias) {
     const double anchor = std::ldexp(1.5, mantissa_bits(x)) + bias;
     const Expr sum = multiply_add(x, factor, anchor);
     real = sum - anchor;
@@ -285,6 +297,14 @@ Expr erf(const Expr& x) {
   return with_sign_of(one_minus_exp(a * polynomial(a, erf_exponent)), x);
 }
 
+Expr one_plus_erf(const Expr& x) {
+  const Expr a = min(abs(x), 4.0);
+  const Expr slope = polynomial(a, erfc_exponent);
+  const Nearest n(a, slope, 127);
+  const Expr fraction = polynomial(multiply_add(a, slope, -n.real), short_exp2_series);
+  return with_sign_of(multiply_add(-fraction, power_of_two(n.biased), 1.0), x) + 1.0;
+}
+
 Expr tanh(const Expr& x) {
   const Expr a = min(abs(x), 10.0);
   const Nearest n(a, 2 * log2e, 127);
@@ -304,6 +324,17 @@ Expr sigmoid(const Expr& x) {
   const Expr d = exp_denominator(r, 2);
   const Expr scaled = d * 0x1p-64;
   return scaled / multiply_add(d + (r + r), power_of_two(n.biased), scaled);
+}
+
+Expr silu(const Expr& x) {
+  // At the lower bound the power of two is infinite. The last product brings a NaN back.
+  const Expr bounded = -clamp_by_bits(x, -88.5F, 20.0F);
+  const Nearest n(bounded, log2e, 127);
+  const Expr r = remainder_after(bounded, n.real);
+  const Expr square = r * r;
+  const Expr even = multiply_add(square, multiply_add(square, coth_tail[1] / 8, coth_tail[0] / 2), 2.0);
+  const Expr d = even - r;  // e^r is (even + r) / (even - r).
+  return x * (d / multiply_add(even + r, power_of_two(n.biased), d));
 }
 
 Expr sin(const Expr& x) { return sine_or_cosine(Operation::Sin, x); }

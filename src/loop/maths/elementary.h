@@ -27,6 +27,10 @@ Expr log(const Expr& x);
 Expr erf(const Expr& x);
 Expr tanh(const Expr& x);
 Expr sigmoid(const Expr& x);
+/// x * sigmoid(x), in fewer operations than the two. It gives 0 where the sigmoid is below 2^-127.
+Expr silu(const Expr& x);
+/// Quicker than `erf`, whose relative accuracy near 0 the sum would lose. It is within 2^-22.
+Expr one_plus_erf(const Expr& x);
 Expr sin(const Expr& x);
 Expr cos(const Expr& x);
 Expr tan(const Expr& x);

@@ -78,9 +78,25 @@ Expr tail_mask(const Expr& first, const Expr& end, int lanes) {
   return ramp(0, 1, lanes) < cast(DType::I32, clamp(end - first, 0, lanes));
 }
 
+/// The cores of SiLU and GELU, which have formulas of their own. The operands may come in either order.
+Expr expand_activation(const Expr& node) {
+  for (const int i : {0, 1}) {
+    const Expr& function = node.operand(i);
+    const Expr& other = node.operand(1 - i);
+    if (node.operation() == Mul && function.operation() == Sigmoid && same(function.operand(0), other))
+      return float32::silu(other);
+    if (node.operation() != Add || function.operation() != Erf) continue;
+    const std::optional<Scalar> addend = uniform_constant(other);
+    if (addend && addend->real() == 1) return float32::one_plus_erf(function.operand(0));
+  }
+  return {};
+}
+
 Expr expand_float32(const Expr& node) {
   const Expr& x = node.operand(0);
   switch (node.operation()) {
+    case Add:
+    case Mul: return expand_activation(node);
     case Exp: return float32::exp(x);
     case Log: return float32::log(x);
     case Erf: return float32::erf(x);

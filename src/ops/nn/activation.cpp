@@ -19,7 +19,7 @@ Value gated(Value x, FunctionRef<Value(Value)> gate) {
 }  // namespace
 
 Value Gelu::decompose(Value x) const {
-  if (!approximate) return gated(x, [](Value v) { return erf(v * (1 / std::numbers::sqrt2)) * 0.5 + 0.5; });
+  if (!approximate) return gated(x, [](Value v) { return (erf(v * (1 / std::numbers::sqrt2)) + 1) * 0.5; });
   // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
   const double linear = 2 * std::sqrt(2 / std::numbers::pi);
   return gated(x, [&](Value v) { return sigmoid(v * (v * v * (0.044715 * linear) + linear)); });
