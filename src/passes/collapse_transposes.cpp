@@ -107,7 +107,9 @@ class Sinker {
 Program collapse_transposes(const Program& program) {
   const GraphBuilder::Rule merge = first_of({merge_transposes, merge_reshapes, transposes_before_matmul});
   const Program merged = rewrite(program, merge);
-  const Program sunk = translate(merged, Sinker(merged), merge);
+  const Program sunk =
+      translate(merged, Sinker(merged),
+                first_of({merge_transposes, merge_reshapes, transposes_before_matmul, transposes_of_both_factors}));
   // Only now, since either would hide a layout from the nodes below.
   return rewrite(sunk, first_of({transpose_after_matmul, transpose_as_reshape, merge_reshapes}));
 }

@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include "graph/match.h"
+#include "loop/simplify.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
 #include "ops/matmul.h"
+#include "ops/products.h"
 #include "passes/transposes/rules.h"
 
 namespace ferrule::passes {
@@ -68,6 +70,27 @@ Value transposes_before_matmul(Value y) {
   const Value rhs = without_transpose(product[1], letters.rhs);
   y.builder().absorb_origin(*product.node);
   return contract(letters, lhs, rhs, product[2]);
+}
+
+Value transposes_of_both_factors(Value y) {
+  const auto product = match<MatMul>(y);
+  if (!product || product[2] || !product->compute.empty() || product[0].rank() != y.rank()) return {};
+  // A lone matrix is likely to be weights, which stay on the right.
+  if (product[1].rank() < 3 || product[1].constant() || y.rank() < 2) return {};
+  const Subscripts letters = Subscripts::parse(product->equation);
+  const std::string step = letters.contracted();
+  const bool are_transposed = step.size() == 1 && letters.rhs.ends_with(step) &&
+                              !has_letter(letters.rhs, letters.lhs.back()) &&
+                              !has_letter(letters.lhs, letters.result.back());
+  const auto size_of = [](Value x) { return loop::estimate(ferrule::product(x.shape())); };
+  if (!are_transposed || size_of(product[1]) / 2 < size_of(y)) return {};
+
+  // The result is laid out as `a` is. An attention's output then has the layout of its values.
+  std::string layout = letters.lhs;
+  std::ranges::replace(layout, step.front(), letters.result.back());
+  y.builder().absorb_origin(*product.node);
+  return transpose(contract({letters.rhs, letters.lhs, layout}, product[1], product[0]),
+                   axes_of(letters.result, layout));
 }
 
 Value transpose_after_matmul(Value y) {

@@ -25,6 +25,9 @@ Value transpose_after_reshape(Value x, const Axes& p, const Shape& shape);
 /// matmul(transpose(a), transpose(b)) = matmul(a, b)
 Value transposes_before_matmul(Value y);
 
+/// matmul(a^T, b^T) = transpose(matmul(b, a)), where turning `b` over would move more than the result has.
+Value transposes_of_both_factors(Value y);
+
 /// transpose(f(matmul(a, b))) = f(matmul(a, b)), for any chain f of elementwise nodes whose other operands are scalars.
 Value transpose_after_matmul(Value y);
 

@@ -46,6 +46,13 @@ def test_fusion(case):
     check(PARAMETERS, *CASES[case], n=[0, 1, 11])
 
 
+def test_an_attention_with_its_values_first_is_a_chain():
+    body = """weights = softmax(matmul(q, k, "hmd,hnd->hmn"), 2)
+              mixed = matmul(transpose(v, [1, 2, 0]), transpose(weights, [0, 2, 1]), "hdn,hnm->hdm")
+              transpose(reshape(mixed, [16, 35]), [1, 0])"""
+    check("q: f32[2, 35, 4], k: f32[2, 35, 4], v: f32[35, 2, 8]", body, "attention")
+
+
 def test_fusion_can_be_switched_off():
     source = program(PARAMETERS, f"tanh(add({PRODUCT}, x))")
     assert kinds_of(ferrule.load(source, disable_passes=["fuse"])) == ["matmul", "elementwise", "elementwise"]
