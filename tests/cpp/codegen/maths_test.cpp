@@ -64,6 +64,41 @@ TEST(Maths, Sin) { expect_accuracy(Sin, {samples(1e4, 1)}, 1); }
 TEST(Maths, Cos) { expect_accuracy(Cos, {samples(1e4, 1)}, 1); }
 TEST(Maths, Pow) { expect_accuracy(Pow, {samples(3, 1), samples(150, 2)}, 1); }
 
+using Activation = Expr (*)(const Expr&);
+
+/// Hands `compare` each input and result, on every target.
+void expect_activation(Activation activation, const Column& inputs, FunctionRef<void(double, double)> compare) {
+  const auto formula = [&](const std::vector<Expr>& x) { return std::vector{activation(x[0])}; };
+  for (const Target& target : runnable_targets()) {
+    const Column results = Mapping({DType::F32}, target.vector_bytes / 4, formula).run({inputs}, target)[0];
+    EXPECT_TRUE(results == Mapping({DType::F32}, 1, formula).run({inputs}, target)[0]);
+    for (size_t i = 0; i < inputs.size(); ++i) compare(inputs[i].real(), results[i].real());
+  }
+}
+
+Column with_limits(Column values) {
+  for (const double limit : {0.0, 1e4, 3e38, double{INFINITY}, double{NAN}})
+    values.insert(values.end(), {single(limit), single(-limit)});
+  return values;
+}
+
+TEST(Maths, Silu) {
+  const Activation silu = [](const Expr& x) { return x * loop::apply(Sigmoid, {x}); };
+  expect_activation(silu, with_limits(samples(110, 1)), [](double x, double y) {
+    const double exact = x / (1 + std::exp(-x));
+    const bool sigmoid_underflows = x < -87.3 && std::isfinite(x);
+    ASSERT_TRUE(sigmoid_underflows ? y <= 0 && y > -2e-36 : error_in_last_places(y, exact) <= 4) << x;
+  });
+}
+
+TEST(Maths, OnePlusErf) {
+  const Activation one_plus_erf = [](const Expr& x) { return loop::apply(Erf, {x}) + 1.0; };
+  expect_activation(one_plus_erf, with_limits(samples(4.5, 1)), [](double x, double y) {
+    const double allowed = std::abs(x) >= 4 ? 0 : 0x1p-22;
+    ASSERT_TRUE(std::isnan(x) ? std::isnan(y) : std::abs(y - (1 + single(std::erf(x)).real())) <= allowed) << x;
+  });
+}
+
 // GELU multiplies 1 + erf by its input, however large, and a masked softmax must give its padding no weight at all.
 TEST(Maths, LimitsAreExact) {
   const Target host = target_named("host");
