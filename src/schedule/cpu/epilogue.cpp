@@ -1,14 +1,40 @@
 #include "schedule/cpu/epilogue.h"
 
 #include "loop/simplify.h"
+#include "ops/products.h"
+#include "schedule/cpu/strided.h"
 #include "schedule/cpu/threads.h"
 
 namespace ferrule::cpu {
 
 using loop::Expr;
 
+namespace {
+
+/// A requantised value is held between two bounds, moved by the lower one and cut to a byte. If it is moved first, the
+/// instructions that pack it into bytes also hold it.
+Expr with_saturating_cast(const Expr& value) {
+  using enum loop::Operation;
+  const DType byte = value.dtype();
+  if (value.operation() != Cast || (byte != DType::U8 && byte != DType::I8)) return value;
+  const Expr& moved = value.operand(0);
+  const bool subtracts = moved.operation() == Sub && moved.operand(1).integer();
+  const Expr& held = subtracts ? moved.operand(0) : moved;
+  if (held.dtype() != DType::I32 || held.operation() != Min || held.operand(0).operation() != Max) return value;
+  const std::optional<int64_t> low = held.operand(0).operand(1).integer();
+  if (!low || *low <= 0 || held.operand(1).integer() != *low + UINT8_MAX) return value;
+  const int64_t origin = *low - lowest_integer(byte);
+  if ((origin - (subtracts ? *moved.operand(1).integer() : 0)) % (UINT8_MAX + 1) != 0) return value;
+  // From 0 up the subtraction cannot wrap.
+  const Expr steps = loop::max(held.operand(0).operand(0), 0) - origin;
+  return loop::cast(byte, loop::clamp(steps, lowest_integer(byte), static_cast<int64_t>(highest_integer(byte))));
+}
+
+}  // namespace
+
 Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
     : kernel_(kernel),
+      is_part_(&stage == &kernel.stage && kernel.group.part),
       shape_(stage.root().output().shape()),
       at_(index_variables(shape_)),
       formula_(kernel.formula(*stage.anchor, at_)),
@@ -16,16 +42,41 @@ Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
       destination_(&stage == &kernel.stage ? kernel.destination(at_) : total_) {
   const Value reduced = stage.anchor->output();
   const bool starts_plain = loop::same(formula_.initial, identity_element(formula_.combine, total_.dtype()));
-  const Expr finished =
+  finished_ =
       loop::cast(reduced.dtype(), starts_plain ? total_ : loop::apply(formula_.combine, {total_, formula_.initial}));
-  kernel.define(reduced, [finished](const Index&) { return finished; });
+  kernel.define(reduced, [finished = finished_](const Index&) { return finished; });
   value_ = kernel.operand(stage.root().output())(at_);
+  // AVX-512 cuts integers to bytes in one instruction.
+  if (kernel.lanes() == 8) value_ = with_saturating_cast(value_);
 }
 
 int64_t Epilogue::cycles() const { return cycles_of(value_); }
 
+std::optional<Activation> Epilogue::take_activation() {
+  const bool is_float32 = finished_.dtype() == DType::F32 && value_.dtype() == DType::F32;
+  if (is_part_ || !is_float32 || vectors_to_interleave() == 1) return std::nullopt;
+  const Expr input = loop::variable("input", DType::F32);
+  const Expr function =
+      loop::transform(value_, [&](const Expr& part) { return loop::same(part, finished_) ? input : part; });
+  const std::vector<Expr> variables = loop::variables_in(function);
+  if (variables.size() != 1 || !loop::same(variables.front(), input)) return std::nullopt;
+  value_ = finished_;
+  can_merge_.clear();
+  return Activation{input, function, kernel_.lanes()};
+}
+
 bool Epilogue::can_merge(const Expr& outer, const Expr& inner, const Dim& inner_extent) const {
   return can_merge_axes(value_, outer, inner, inner_extent) && can_merge_axes(destination_, outer, inner, inner_extent);
+}
+
+bool Epilogue::can_merge(const Axes& axes) const {
+  const auto [known, is_new] = can_merge_.emplace(axes, true);
+  const Axes moving = without_unit_axes(axes, shape_);
+  const Shape extents = sizes_of(shape_, moving);
+  for (size_t i = 0; is_new && i + 1 < moving.size(); ++i) {
+    known->second &= can_merge(at_[moving[i]], at_[moving.back()], product(std::span(extents).subspan(i + 1)));
+  }
+  return known->second;
 }
 
 loop::Substitution Epilogue::bind(const Axes& axes, const Index& positions) const {
@@ -37,24 +88,11 @@ loop::Substitution Epilogue::bind(const Axes& axes, const Index& positions) cons
 }
 
 loop::Substitution Epilogue::bind(const Axes& axes, const Expr& position) const {
-  Index variables;
-  Shape extents;
-  for (const int64_t axis : axes) {
-    if (shape_[axis].is(1)) continue;
-    variables.push_back(at_[axis]);
-    extents.push_back(shape_[axis]);
-  }
-  const auto [known, is_new] = can_merge_.emplace(axes, true);
-  for (size_t i = 0; is_new && i + 1 < variables.size(); ++i) {
-    known->second &= can_merge(variables[i], variables.back(), product(std::span(extents).subspan(i + 1)));
-  }
-
-  Index values(variables.size(), int64_t{0});
-  if (!known->second) values = unflatten(position, extents);
-  if (known->second && !values.empty()) values.back() = position;
-  loop::Substitution bound;
-  for (size_t i = 0; i < variables.size(); ++i) bound.emplace_back(variables[i], values[i]);
-  return bound;
+  const Axes moving = without_unit_axes(axes, shape_);
+  if (!can_merge(axes)) return bind(moving, unflatten(position, sizes_of(shape_, moving)));
+  Index values(moving.size(), int64_t{0});
+  if (!values.empty()) values.back() = position;
+  return bind(moving, values);
 }
 
 Expr Epilogue::value(Binding binding, const Expr& total) const {

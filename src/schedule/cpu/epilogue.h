@@ -1,5 +1,6 @@
 #pragma once
 
+#include "schedule/cpu/activation.h"
 #include "schedule/cpu/vectorise.h"
 #include "schedule/kernel/kernel_writer.h"
 
@@ -17,8 +18,14 @@ class Epilogue {
   int64_t cycles() const;
   int vectors_to_interleave() const { return cpu::vectors_to_interleave(kernel_.lanes(), value_); }
 
+  /// If the rest of the epilogue is an activation that is best done apart, it is left to the caller from now on. The
+  /// stage's result is then dense.
+  std::optional<Activation> take_activation();
+
   /// As `can_merge_axes`, for two of the variables.
   bool can_merge(const loop::Expr& outer, const loop::Expr& inner, const Dim& inner_extent) const;
+  /// Whether a position along the last of these axes may run on into the others.
+  bool can_merge(const Axes& axes) const;
   /// Gives values to the variables of some axes.
   loop::Substitution bind(const Axes& axes, const Index& positions) const;
   /// The same from their row-major position, with no division where they can be merged.
@@ -32,10 +39,12 @@ class Epilogue {
 
  private:
   KernelWriter& kernel_;
+  bool is_part_;
   Shape shape_;
   Index at_;
   Formula formula_;
   loop::Expr total_;
+  loop::Expr finished_;  // The anchor's result.
   loop::Expr value_;
   loop::Expr destination_;
   mutable std::map<Axes, bool> can_merge_;

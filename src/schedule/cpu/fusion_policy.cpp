@@ -42,6 +42,12 @@ class CpuFusion : public FusionPolicy {
            std::ranges::any_of(node.inputs, needs_copy);
   }
 
+  /// A depthwise layer or a pool is written row by row, alone or at the end of a chain.
+  bool can_sum_rows(const Stage& stage) const override {
+    const std::optional<BandLayer> layer = BandLayer::of(stage);
+    return layer && !layer->mixes_channels && !layer->across.taps.is(1);
+  }
+
   std::vector<const Stage*> chain_after(const Stage& first, SoleReader sole_reader) const override {
     if (!chainable_product(&first)) return layers_after(first, sole_reader);
     const Stage* rows = sole_reader(first, Access::Aligned);

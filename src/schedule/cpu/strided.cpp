@@ -7,7 +7,6 @@
 #include "schedule/cpu/vectorise.h"
 
 namespace ferrule::cpu {
-namespace {
 
 using loop::Expr;
 
@@ -15,8 +14,6 @@ Axes without_unit_axes(Axes axes, const Shape& shape) {
   std::erase_if(axes, [&](int64_t axis) { return shape[axis].is(1); });
   return axes;
 }
-
-}  // namespace
 
 Strided::Strided(const Stored& dense) : origin(dense.buffer()), shape(dense.shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis) strides.push_back(product(std::span(shape).subspan(axis + 1)));

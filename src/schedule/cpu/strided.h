@@ -21,6 +21,8 @@ struct Strided {
   bool is_even(const Axes& axes) const;
 };
 
+Axes without_unit_axes(Axes axes, const Shape& shape);
+
 /// `operand` where it lies, if it does lie in memory with fixed steps.
 std::optional<Strided> in_place(const Operand& operand);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/multiples.h"
 #include "base/tensor.h"
 #include "loop/simplify.h"
 #include "ops/nn/common.h"
@@ -13,6 +14,7 @@
 #include "schedule/cpu/generators.h"
 #include "schedule/cpu/products/panels.h"
 #include "schedule/cpu/products/words.h"
+#include "schedule/cpu/row_sums.h"
 #include "schedule/cpu/sliding_tile.h"
 #include "schedule/cpu/threads.h"
 #include "schedule/cpu/window_input.h"
@@ -34,6 +36,17 @@ constexpr int64_t max_group_channels = 16;
 constexpr int64_t caches_worth_fetching = 4;
 // As many as lie under a tile with strides of 2.
 constexpr int64_t max_fetched_pixels = 4 * SlidingTile::max_windows;
+constexpr int64_t max_stack_height = 6;
+// Smaller windows gain less from a stack than they lose by reading memory out of order.
+constexpr int64_t least_shared_rows = 3;
+// Stacks are lower where higher ones would leave too few tasks to share.
+constexpr int64_t least_stacks = 8;
+
+Shape taps_along(std::span<const WindowAxis> windows) {
+  Shape taps;
+  for (const WindowAxis& window : windows) taps.push_back(window.taps);
+  return taps;
+}
 
 /// Whether the groups have a few channels, and a vector of features lies within one of them or covers whole ones.
 bool has_narrow_groups(const Node& node, int lanes) {
@@ -100,7 +113,7 @@ class WindowWriter {
                                     : lanes_along(channels_, kernel.target.vector_bytes / bytes_of(dtype_))) {
     // The tile covers the sliding axis, so among the rows of the window that axis has one tap.
     outer_[axis_] = WindowAxis::identity(width_);
-    for (const WindowAxis& window : outer_) outer_taps_.push_back(window.taps);
+    outer_taps_ = taps_along(outer_);
     if (node_.inputs.size() == 1) return;
     const Value weights = node_.inputs[1];
     if (is_depthwise(*node_.op.as<ops::Convolve>(), weights)) {
@@ -119,45 +132,114 @@ class WindowWriter {
   void write() {
     Shape tasks(kernel_.result.shape.begin(), kernel_.result.shape.end() - 1);
     tasks[axis_] = loop::simplify(loop::ceil_div(width_, tile_.windows()));
-    const int64_t vectors = tile_.windows() * loop::estimate(channels_) / lanes_;
+    stack_height_ = best_stack_height(product(tasks));
+    if (stack_height_ > 1) tasks[axis_ - 1] = count_stacks();
+    const int64_t vectors = stack_height_ * tile_.windows() * loop::estimate(channels_) / lanes_;
     const int64_t cycles =
         loop::estimate(product(outer_taps_)) * tile_.taps() * group_channels_ / 2 + epilogue_.cycles();
-    spread(kernel_, tasks, vectors * cycles, [&](Index corner) {
-      corner[axis_] = code_.let("first", corner[axis_] * tile_.windows());
-      const loop::Buffer pixels = find_pixels(corner);
-      for_each_vector(code_, 0, channels_, lanes_, [&](const Lanes& lanes) {
-        fetch_ahead(corner, lanes);
-        write_tile(corner, pixels, lanes);
+    // Only along the last axis do a tile's results lie in one run.
+    if (axis_ + 1 == tasks.size()) activation_ = epilogue_.take_activation();
+    if (!kernel_.group.sums_rows)
+      return spread(kernel_, tasks, vectors * cycles, [&](const Index& task) { write_stack(stack_at(task)); });
+
+    const RowSums sums(kernel_, int64_t{1});
+    spread(kernel_, {tasks[0], tasks[1]}, loop::estimate(tasks[2]) * vectors * cycles, [&](const Index& task) {
+      code_.repeat("tile", tasks[2], [&](const Expr& tile) { write_stack(stack_at({task[0], task[1], tile})); });
+      for_each_tile(stack_at({task[0], task[1], int64_t{0}}), [&](const Index& corner, const Expr&) {
+        sums.add_run(corner[0] * kernel_.result.dim(1) + corner[1], int64_t{0}, int64_t{0}, width_);
       });
     });
   }
 
  private:
-  /// Visits the rows of the window that matter, with the number of each among all its rows.
-  void for_each_row(const Index& corner, FunctionRef<void(const Index& taps, const Expr& number)> body,
-                    const Index& taps = {}) {
-    if (taps.size() == outer_.size()) return body(taps, flatten(taps, outer_taps_));
-    const WindowAxis& window = outer_[taps.size()];
+  /// Tiles that lie one under the other. Each vector of channels goes down them all, so its weights, and the rows of
+  /// the input that they share, stay in the first-level cache.
+  struct Stack {
+    Index corner;
+    Expr height;
+  };
+
+  int64_t best_stack_height(const Dim& tiles) const {
+    if (axis_ == 0) return 1;
+    const WindowAxis& down = outer_[axis_ - 1];
+    const int64_t taps = *down.taps.integer();
+    const bool shares_rows =
+        down.dilation == 1 && taps - down.stride >= least_shared_rows && product(outer_taps_).is(taps);
+    if (!shares_rows || max_stack_height * taps * std::ssize(tile_.positions()) > max_table_pixels) return 1;
+    return std::clamp<int64_t>(ceil_div(loop::estimate(tiles), least_stacks), 1, max_stack_height);
+  }
+
+  Dim count_stacks() const { return loop::simplify(loop::ceil_div(kernel_.result.dim(axis_ - 1), stack_height_)); }
+
+  /// The stacks of a column differ in height by one at most.
+  Stack stack_at(Index task) const {
+    task[axis_] = code_.let("first", task[axis_] * tile_.windows());
+    if (stack_height_ == 1) return {task, int64_t{1}};
+    const auto top_of = [&](const Expr& stack) {
+      return loop::simplify(loop::floor_div(stack * kernel_.result.dim(axis_ - 1), count_stacks()));
+    };
+    const Expr end = top_of(task[axis_ - 1] + 1);
+    task[axis_ - 1] = code_.let("top", top_of(task[axis_ - 1]));
+    return {task, code_.let("height", end - task[axis_ - 1])};
+  }
+
+  void for_each_tile(const Stack& stack, FunctionRef<void(const Index& corner, const Expr& level)> body) const {
+    code_.repeat("level", stack.height, [&](const Expr& level) {
+      Index corner = stack.corner;
+      if (stack_height_ > 1) corner[axis_ - 1] = code_.let("row", corner[axis_ - 1] + level);
+      body(corner, level);
+    });
+  }
+
+  void write_stack(const Stack& stack) {
+    const bool is_whole = loop::simplify(width_ % tile_.windows()).is(0);
+    const Expr windows = is_whole ? Expr(tile_.windows())
+                                  : code_.let("windows", loop::min(width_ - stack.corner[axis_], tile_.windows()));
+    std::vector<WindowAxis> covered = outer_;
+    const int64_t stride = stack_height_ > 1 ? outer_[axis_ - 1].stride : 0;
+    if (stack_height_ > 1) covered[axis_ - 1].taps = covered[axis_ - 1].taps + (stack_height_ - 1) * stride;
+    const loop::Buffer pixels = find_pixels(covered, stack.corner);
+
+    for_each_vector(code_, 0, channels_, lanes_, [&](const Lanes& lanes) {
+      for_each_tile(stack, [&](const Index& corner, const Expr& level) {
+        fetch_ahead(corner, lanes);
+        const loop::Buffer own_pixels = pixels.advanced(level * stride * std::ssize(tile_.positions()));
+        store_tile(corner, windows, lanes, sum_tile(corner, own_pixels, lanes));
+      });
+    });
+    if (!activation_) return;
+    for_each_tile(stack, [&](Index corner, const Expr&) {
+      corner.emplace_back(int64_t{0});
+      activation_->apply(code_, kernel_.result.buffer().advanced(kernel_.result.offset(corner)), windows * channels_);
+    });
+  }
+
+  /// Visits the rows of the windows that matter, with the number of each among all their rows.
+  void for_each_row(std::span<const WindowAxis> windows, const Index& corner,
+                    FunctionRef<void(const Index& taps, const Expr& number)> body, const Index& taps = {}) {
+    if (taps.size() == windows.size()) return body(taps, flatten(taps, taps_along(windows)));
+    const WindowAxis& window = windows[taps.size()];
     const ReductionAxis rows = skips_rows_of_padding_ && window.is_padded() ? window.taps_inside(corner[taps.size()])
                                                                             : ReductionAxis::over(window.taps);
     code_.range("tap", rows.begin, rows.end, 1, [&](const Expr& tap) {
       Index inner = taps;
       inner.push_back(tap);
-      for_each_row(corner, body, inner);
+      for_each_row(windows, corner, body, inner);
     });
   }
 
-  loop::Buffer find_pixels(const Index& corner) {
+  loop::Buffer find_pixels(std::span<const WindowAxis> windows, const Index& corner) {
     const Scalar neutral = *identity_element(epilogue_.formula().combine, x_.origin.dtype).constant();
     const Expr padding =
         kernel_.weight({Tensor::filled({*channels_.integer() / group_features() * group_channels_}, neutral)});
     const std::vector<int64_t>& columns = tile_.positions();
     const int64_t count = std::ssize(columns);
-    const loop::Buffer pixels = code_.stack_buffer("pixels", DType::Handle, *product(outer_taps_).integer() * count);
+    const loop::Buffer pixels =
+        code_.stack_buffer("pixels", DType::Handle, *product(taps_along(windows)).integer() * count);
     const Expr left = code_.let("left", sliding_.source(corner[axis_], 0));
     const Expr& step = x_.strides[axis_];
 
-    for_each_row(corner, [&](const Index& taps, const Expr& number) {
+    for_each_row(windows, corner, [&](const Index& taps, const Expr& number) {
       Expr offset = left * step;
       Expr is_row_inside = true;
       for (size_t i = 0; i < taps.size(); ++i) {
@@ -212,7 +294,7 @@ class WindowWriter {
     return loop::permute(loop::cast(dtype_, own), group_start + loop::cast(DType::I32, channel));
   }
 
-  void write_tile(const Index& corner, const loop::Buffer& pixels, const Lanes& lanes) {
+  Accumulators sum_tile(const Index& corner, const loop::Buffer& pixels, const Lanes& lanes) {
     // A convolution in groups is held to the bound of a product, which its few terms keep with no blocks.
     Accumulators totals(code_, epilogue_.formula().combine, {dtype_, lanes.count}, tile_.windows(),
                         panels_ ? Dim(1) : product(outer_taps_) * tile_.taps());
@@ -220,7 +302,7 @@ class WindowWriter {
         panels_ ? panels_->panel({int64_t{0}}, loop::floor_div(lanes.first, lanes_)).items : loop::Buffer();
     const int64_t columns = std::ssize(tile_.positions());
 
-    for_each_row(corner, [&](const Index&, const Expr& number) {
+    for_each_row(outer_, corner, [&](const Index&, const Expr& number) {
       code_.repeat("channel", group_channels_, [&](const Expr& channel) {
         const auto input = [&](int64_t column) {
           const loop::Buffer pixel{pixels[loop::simplify(number * columns + column)], x_.origin.dtype};
@@ -235,17 +317,15 @@ class WindowWriter {
         tile_.add_taps(code_, totals, input, weight);
       });
     });
-    store_tile(corner, lanes, totals);
+    return totals;
   }
 
-  void store_tile(const Index& corner, const Lanes& lanes, const Accumulators& totals) {
+  void store_tile(const Index& corner, const Expr& windows, const Lanes& lanes, const Accumulators& totals) {
     const auto store = [&](const Expr& window, const Expr& total) {
       Index pixel = corner;
       pixel[axis_] = corner[axis_] + window;
       epilogue_.store_at(pixel, lanes, total);
     };
-    const bool is_whole = loop::simplify(width_ % tile_.windows()).is(0);
-    const Expr windows = is_whole ? Expr(tile_.windows()) : loop::min(width_ - corner[axis_], tile_.windows());
     tile_.store_totals(code_, totals, windows, epilogue_.vectors_to_interleave(), store);
   }
 
@@ -256,13 +336,15 @@ class WindowWriter {
   const size_t axis_;
   const WindowAxis sliding_;
   const Strided x_;
-  const Epilogue epilogue_;
+  Epilogue epilogue_;
   const Dim width_;
   const Dim channels_;
   const SlidingTile tile_;
   const DType dtype_;
   const int lanes_;
   Shape outer_taps_;
+  int64_t stack_height_ = 1;
+  std::optional<Activation> activation_;
   loop::Buffer weights_;          // Of a depthwise convolution: [taps..., channels].
   std::optional<Panels> panels_;  // Of one in groups: [taps..., channels of a group] for each vector of features.
   int64_t group_channels_ = 1;
@@ -276,8 +358,7 @@ bool accepts_windows(const KernelWriter& kernel) {
   const bool pools_bytes = (dtype == DType::U8 || dtype == DType::I8) && node->op.as<ops::ReduceWindow>() != nullptr;
   if (dtype != DType::F32 && !pools_bytes) return false;
   const std::vector<WindowAxis> windows = windows_of(*node, kernel.lanes());
-  Shape taps;
-  for (const WindowAxis& window : windows) taps.push_back(window.taps);
+  const Shape taps = taps_along(windows);
   if (windows.empty() || !fixed_sizes(taps) || node->output().dim(-1).integer().value_or(0) <= 1) return false;
 
   const WindowAxis& sliding = windows[sliding_axis(windows)];

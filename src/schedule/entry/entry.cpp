@@ -230,6 +230,10 @@ void EntryWriter::call_kernel(const Group& group) {
   }
   for (const Dim& size : kernel.sizes) arguments.push_back(frame_.evaluate(size));
   code_.call(name, std::move(arguments));
+  if (group.sums_rows) {
+    storage_.set_place(group.row_sums(), temporaries.back());
+    temporaries.pop_back();
+  }
   for (const Place& temporary : temporaries) storage_.release(temporary);
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "loop/simplify.h"
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "ops/index_maps.h"
@@ -93,6 +94,29 @@ void place_parts(std::vector<Group>& groups) {
   }
 }
 
+/// Whether the group only sums each row of images with channels last, which may have pixels.
+bool only_sums_rows(const Group& group) {
+  const auto sum = match<ops::Reduce>(group.root().output());
+  return group.nodes.size() == 1 && sum.is_unconditional() && sum->combine == loop::Operation::Add &&
+         sum[0].rank() == 4 && sum->axes == Axes{2} && loop::estimate(product(sum[0].shape())) > 0;
+}
+
+/// Hands each such group to the one that makes its images, if that can take it.
+void join_row_sums(std::vector<Group>& groups, const FusionPolicy& policy) {
+  std::unordered_map<const Node*, Group*> by_root;
+  for (Group& group : groups) {
+    if (group.kind() != StageKind::Reduction) continue;
+    by_root[&group.root()] = &group;
+    const auto maker = only_sums_rows(group) ? by_root.find(group.root().inputs[0].producer()) : by_root.end();
+    if (maker == by_root.end() || maker->second->sums_rows || !policy.can_sum_rows(maker->second->stages.back()))
+      continue;
+    maker->second->sums_rows = true;
+    maker->second->nodes.push_back(&group.root());
+    group.nodes.clear();
+  }
+  std::erase_if(groups, [](const Group& group) { return group.nodes.empty(); });
+}
+
 /// Finds the lanewise work that finishes a reduction's result. It is best fused with that reduction, which would not
 /// happen if it had already joined a reader that rearranges it.
 class Epilogues {
@@ -139,7 +163,9 @@ class Fuser {
     for (auto node = region_.nodes.rbegin(); node != region_.nodes.rend(); ++node) place(**node);
     for (Stage& stage : stages_) std::ranges::reverse(stage.nodes);
     std::vector<Group> groups = link_stages();
-    if (options_.optimise && options_.fuse && policy_.concatenates_in_place()) place_parts(groups);
+    if (!options_.optimise || !options_.fuse) return groups;
+    if (policy_.concatenates_in_place()) place_parts(groups);
+    join_row_sums(groups, policy_);
     return groups;
   }
 

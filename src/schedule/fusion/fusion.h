@@ -43,10 +43,14 @@ struct Group {
   std::optional<Part> part;
   /// If the root is a concatenation, the positions of the inputs that are written so, and need no copy.
   std::vector<size_t> parts_in_place;
+  /// Whether the last of `nodes` is in no stage, and sums each row of the root's images. That is a second result, which
+  /// the kernel writes to its last temporary.
+  bool sums_rows = false;
 
   explicit Group(std::vector<Stage> chain);
   StageKind kind() const { return stages.back().kind; }
   const Node& root() const { return stages.back().root(); }
+  Value row_sums() const { return sums_rows ? nodes.back()->output() : Value(); }
   /// That is what users call a chain with a softmax, or any other work along rows, in its middle.
   bool is_attention() const { return stages.size() > 1 && stages[1].kind == StageKind::Rows; }
 };

@@ -21,6 +21,8 @@ class FusionPolicy {
   virtual bool concatenates_in_place() const { return false; }
   /// Whether the node is a concatenation that need not be made, since the stage can read each part where it lies.
   virtual bool reads_parts_of(const Node& /*node*/, const Stage& /*stage*/) const { return false; }
+  /// Whether a kernel that ends with this stage can also sum the rows of its images.
+  virtual bool can_sum_rows(const Stage& /*stage*/) const { return false; }
   /// The stages that should run as a chain with `first`, in order after it.
   virtual std::vector<const Stage*> chain_after(const Stage& /*first*/, SoleReader /*sole_reader*/) const { return {}; }
 };

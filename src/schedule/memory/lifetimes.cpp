@@ -15,6 +15,12 @@ void for_each_value_read(const Node& node, FunctionRef<void(Value)> visitor) {
   }
 }
 
+Values results_of(const Group& group) {
+  Values results = group.root().outputs;
+  if (group.sums_rows) results.push_back(group.row_sums());
+  return results;
+}
+
 }  // namespace
 
 std::vector<Values> last_uses(const Region& region, std::span<const Group> groups) {
@@ -24,13 +30,13 @@ std::vector<Values> last_uses(const Region& region, std::span<const Group> group
       if (const auto found = last_group.find(value.id()); found != last_group.end()) found->second = i;
     };
     for (const Node* node : groups[i].nodes) for_each_value_read(*node, note_use);
-    for (const Value output : groups[i].root().outputs) last_group[output.id()] = i;
+    for (const Value output : results_of(groups[i])) last_group[output.id()] = i;
   }
   for (const Value result : region.results) last_group[result.id()] = groups.size();
 
   std::vector<Values> ending(groups.size() + 1);
   for (const Group& group : groups) {
-    for (const Value output : group.root().outputs) ending[last_group[output.id()]].push_back(output);
+    for (const Value output : results_of(group)) ending[last_group[output.id()]].push_back(output);
   }
   return ending;
 }

@@ -78,6 +78,23 @@ def test_a_chain_writes_its_part_of_a_concatenation():
     check_bands(8, inverted_residual(result="concat(x, p, axis=3)", pads=(1, 1, 1, 1)), "bands concat")
 
 
+@pytest.mark.parametrize("window", [{}, {"strides": (2, 2)}, {"taps": (1, 3), "strides": (3, 1), "pads": (4, 0, 1, 2)}])
+def test_narrow_images_have_their_rows_joined(window):
+    body = f"""{inverted_residual(activation="mul(e, sigmoid(e))", result="", **window)}{convolve("p", 8, 11)}"""
+    check_bands(8, body, n=[1, 150, 7, 3, 2, 2], h=[300, 1, 5, 31, 9, 9], w=[1, 1, 2, 7, 23, 24])
+
+
+def test_rows_are_not_joined_for_an_epilogue_that_tells_them_apart():
+    body = inverted_residual(activation="mul(e, by_row)", result="add(p, by_image)")
+    parameters = "x: f32[n, h, w, 8], by_row: f32[1, h, 1, 24], by_image: f32[n, 1, 1, 8]"
+    check(parameters, body, "bands", symbols=LARGE, n=[3, 2], h=[20, 7], w=[2, 30])
+
+
+def test_rows_are_not_joined_across_the_gaps_in_a_slice():
+    narrower = "x = slice(wide, [0, 0, 1, 0], [n, h, max(w - 1, 0), 8], [1, 1, 1, 1])"
+    check("wide: f32[n, h, w, 8]", f"{narrower}\n{inverted_residual()}", "bands", symbols=LARGE, **SIZES)
+
+
 def test_images_with_no_pixels():
     check_bands(8, inverted_residual(pads=(2, 2, 2, 2)), n=[1, 1, 2], h=[0, 4, 0], w=[5, 0, 0])
 
@@ -117,3 +134,32 @@ def test_an_expansion_starts_the_next_chain():
     body = f"""a = {convolve(depthwise("x", 16), 16, 8)}
                {convolve("a", 8, 48)}"""
     check_bands(16, body, "bands convolution")
+
+
+SQUEEZE = 'return {"y": y, "sums": reduce(y, add, [1, 2])}'
+
+
+@pytest.mark.parametrize("hidden", [16, 44])
+def test_a_chain_starts_the_pool_of_squeeze_excite(hidden):
+    body = f"d = {depthwise(convolve('x', 8, hidden), hidden)}\ny = mul(d, sigmoid(d))\n{SQUEEZE}"
+    check_bands(8, body, "bands reduction")
+
+
+@pytest.mark.parametrize("taps", [3, 5])
+def test_so_does_a_lone_depthwise_layer(taps):
+    check_bands(20, f"y = {depthwise('x', 20, (taps, taps), (2, 2, 2, 2))}\n{SQUEEZE}", "windows reduction")
+
+
+def test_the_sums_of_rows_may_be_a_result():
+    body = (
+        f'y = {depthwise("x", 8, (1, 2), (0, 0, 0, 1))}\nreturn {{"a": reduce(y, add, [2]), "b": reduce(y, max, [2])}}'
+    )
+    check_bands(8, body, "windows reduction", n=[2, 1], h=[3, 0], w=[5, 4])
+
+
+@pytest.mark.parametrize("first_layer", ["x", convolve("x", 16, 16)], ids=["alone", "in a chain"])
+def test_the_sums_of_long_rows_do_not_drift(first_layer):
+    model = ferrule.load(program("x: f32[n, h, w, 16]", f"y = {depthwise(first_layer, 16)}\n{SQUEEZE}", LARGE))
+    results = model.run({"x": np.full((1, 2, 200_000, 16), 0.7, np.float32)})
+    y = results["y"].astype(np.float64)
+    assert (np.abs(results["sums"].ravel() - y.sum((0, 1, 2))) <= 1e-5 * np.abs(y).sum((0, 1, 2))).all()

@@ -108,6 +108,33 @@ def test_an_interleaved_epilogue(channels, weights, groups, kind):
     check(parameters, body, kind, h=[1, 2, 13], w=[1, 11, 22])
 
 
+@pytest.mark.parametrize("activation", ["mul(y, sigmoid(y))", "gelu(y)"])
+@pytest.mark.parametrize(
+    ("layer", "kind"),
+    [
+        *[
+            (f"convolve(x, {constant(features, 19, 1, 1)}, [1, 1], [1, 1], [0, 0], [0, 0])", "convolution")
+            for features in (5, 24)
+        ],
+        (f"convolve(x, {constant(19, 1, 5, 5)}, [1, 1], [1, 1], [2, 2], [2, 2], 19)", "windows"),
+        (f"convolve(x, {constant(19, 1, 3, 1)}, [1, 1], [1, 1], [1, 0], [1, 0], 19)", "windows"),
+        (f'matmul(x, {constant(19, 37)}, "abcd,de->abce")', "matmul"),
+    ],
+    ids=lambda value: value[:11],
+)
+def test_an_activation_in_a_pass_of_its_own(layer, kind, activation):
+    check("x: f32[1, h, w, 19]", f"y = {layer}\n{activation}", kind, make=with_specials, h=[1, 2, 13], w=[1, 11, 22])
+
+
+@pytest.mark.parametrize(("taps", "stride", "before", "after"), [(4, 1, 0, 0), (5, 2, 2, 1), (7, 1, 9, 8)])
+@pytest.mark.parametrize("is_pool", [False, True])
+def test_tall_windows_are_taken_in_stacks(taps, stride, before, after, is_pool):
+    layer = f"convolve(x, {constant(12, 1, taps, 2)}, [{stride}, 1], [1, 1], [{before}, 1], [{after}, 0], groups=12)"
+    padding = f"[0, {before}, 1, 0], [0, {after}, 0, 0]"
+    pool = f'reduce_window(x, "max", [1, {taps}, 2, 1], [1, {stride}, 2, 1], [1, 1, 1, 1], {padding})'
+    check("x: f32[n, h, w, 12]", pool if is_pool else layer, "windows", n=[1, 2, 1], h=[4, 13, 50], w=[1, 20, 9])
+
+
 def test_planes_of_a_volume_whose_first_axis_has_one_tap():
     body = "convolve_planes(x, k, [1, 1, 1], [1, 1, 1], [0, 1, 1], [0, 1, 1])"
     check("x: f32[2, 3, 4, 5, 12], k: f32[3, 1, 1, 3, 3]", body, "planes")

@@ -23,7 +23,8 @@ class DenseLayer : public LayerWriter {
                                   layer.features(), best_microkernel({}, kernel.target))),
         panels_(kernel, layer.stage->anchor->inputs[1], {{}, {2, 3, 1}, 0}, tile_) {}
 
-  void write(const PixelRun& run, const WindowLines& input, const loop::Buffer* output) const override {
+ private:
+  void write_tiles(const PixelRun& run, const WindowLines& input, const loop::Buffer* output) const override {
     Product product{.rows = run.count,
                     .columns = layer_.features(),
                     .depth = panels_.depth(),
@@ -41,7 +42,6 @@ class DenseLayer : public LayerWriter {
     write_product(kernel_, product);
   }
 
- private:
   void accumulate(RowReader& tile, const WindowLines& input, const Index& pixels) const {
     loop::Builder& code = kernel_.code;
     const ops::WindowAxis& across = layer_.across;
@@ -71,7 +71,8 @@ class ChannelwiseLayer : public LayerWriter {
     if (inputs.size() > 1) weights_ = taps_then_channels(kernel, inputs[1]);
   }
 
-  void write(const PixelRun& run, const WindowLines& input, const loop::Buffer* output) const override {
+ private:
+  void write_tiles(const PixelRun& run, const WindowLines& input, const loop::Buffer* output) const override {
     loop::Builder& code = kernel_.code;
     const Expr tiles = loop::simplify(loop::ceil_div(run.count, tile_.windows()));
     code.repeat("tile", tiles, [&](const Expr& number) {
@@ -90,7 +91,6 @@ class ChannelwiseLayer : public LayerWriter {
     });
   }
 
- private:
   void add_row(Accumulators& totals, const WindowLines& input, const Expr& row, const Expr& first_window,
                const Lanes& channels) const {
     loop::Builder& code = kernel_.code;
@@ -113,10 +113,23 @@ class ChannelwiseLayer : public LayerWriter {
 
 }  // namespace
 
+void LayerWriter::write(const PixelRun& run, const WindowLines& input, const loop::Buffer* output) const {
+  write_tiles(run, input, output);
+  if (!activation_) return;
+  const loop::Buffer pixels =
+      output != nullptr ? *output : kernel_.result.buffer().advanced(position_of(run) * layer_.features());
+  activation_->apply(kernel_.code, pixels, run.count * layer_.features());
+}
+
+Expr LayerWriter::position_of(const PixelRun& run) const {
+  return (run.image * layer_.result().dim(1) + run.row) * layer_.result().dim(2) + run.first;
+}
+
 void LayerWriter::store(const PixelRun& run, const Expr& pixel, const Lanes& features, const Expr& total,
                         const loop::Buffer* output) const {
-  const Binding at{epilogue_.bind({0, 1, 2}, Index{run.image, run.row, run.first + pixel}), epilogue_.at().back(),
-                   features};
+  const Binding at{can_join_rows() ? epilogue_.bind({0, 1, 2}, position_of(run) + pixel)
+                                   : epilogue_.bind({0, 1, 2}, Index{run.image, run.row, run.first + pixel}),
+                   epilogue_.at().back(), features};
   if (output == nullptr) return epilogue_.store(at, total);
   kernel_.code.store(*output, features.positions(pixel * layer_.features()), epilogue_.value(at, total), features.mask);
 }

@@ -20,8 +20,6 @@ constexpr int64_t max_band_taps = 11;
 constexpr int64_t max_band_step = 4;
 // A kernel's compile time grows faster than its size.
 constexpr int64_t max_band_layers = 6;
-// Shorter rows leave too much of their last tile empty.
-constexpr int64_t least_band_columns = 24;
 // Strips also repeat the columns where they meet.
 constexpr int64_t least_strip_columns = 48;
 constexpr int64_t caches_to_pay_for_copying = 8;

@@ -11,6 +11,9 @@
 /// buffer, which holds only the rows under the next one's window, so it stays in the cache however large the image is.
 namespace ferrule::cpu {
 
+/// Shorter rows leave too much of their last tile empty.
+inline constexpr int64_t least_band_columns = 24;
+
 /// A stage that slides a window over float32 images with channels last.
 struct BandLayer {
   const Stage* stage;

@@ -93,7 +93,7 @@ class ConvolutionWriter {
         skips_padding_(can_skip_padding(weights_, windows_)) {}
 
   /// Computes the listed pixels or, with no list, all of them.
-  void write(const Epilogue& epilogue, const PixelList* listed = nullptr) {
+  void write(Epilogue epilogue, const PixelList* listed = nullptr) {
     Product product{.batch = {Dim(groups_)},
                     .rows = listed ? listed->count : ferrule::product(sizes_of(kernel_.result.shape, row_axes_)),
                     .columns = loop::simplify(loop::floor_div(weights_.dim(0), groups_)),
@@ -135,6 +135,7 @@ class ConvolutionWriter {
     const Panels panels(kernel_, weights_, roles, product.tile);
     product.panels_are_constant = panels.is_constant();
     product.panel = [&](const Index& group, const Expr& number) { return panels.panel(group, number); };
+    if (panels.is_constant() && listed == nullptr) defer_activation(kernel_, product, epilogue);
     write_product(kernel_, product);
   }
 

@@ -25,7 +25,7 @@ void write_matmul(KernelWriter& kernel, const MicrokernelPtr& microkernel) {
   const Axes batch_axes = axes_of(matrices.batch, matrices.letters.result);
   const Axes row_axes = axes_of(matrices.rows, matrices.letters.result);
   const LeftOperand left(kernel, matrices, microkernel.get());
-  const Epilogue epilogue(kernel);
+  Epilogue epilogue(kernel);
   Product product{.batch = sizes_of(kernel.result.shape, batch_axes),
                   .rows = ferrule::product(sizes_of(kernel.result.shape, row_axes)),
                   .columns = kernel.result.dim(-1),
@@ -53,6 +53,7 @@ void write_matmul(KernelWriter& kernel, const MicrokernelPtr& microkernel) {
   product.panel = [&](const Index& batch, const Expr& number) {
     return right.panel(matrices.batch_of_right({matrices.batch, batch}), number);
   };
+  if (right.is_constant()) defer_activation(kernel, product, epilogue);
   write_product(kernel, product);
 }
 

@@ -96,6 +96,7 @@ class ProductWriter {
       const RowTile rows = locate(batch, rows_lead ? task.front() : task.back(), tile_.rows);
       code_.repeat("panel_number", panels_,
                    [&](const Expr& number) { write_tile(rows, number, product_.panel(batch, number), {}); });
+      if (product_.finish_rows) product_.finish_rows(rows.rows[0], loop::min(product_.rows - rows.rows[0], tile_.rows));
     });
   }
 
@@ -243,6 +244,20 @@ Expr Product::has_columns(const Expr& first, int width) const {
 bool may_be_few(const Dim& rows) {
   const int64_t typical = loop::estimate(rows);
   return typical <= max_thin_rows || (typical <= 64 && !simplify(rows % typical).is(0));
+}
+
+void defer_activation(KernelWriter& kernel, Product& product, Epilogue& epilogue) {
+  const int64_t weight_bytes = loop::estimate(product.depth * product.columns) * bytes_of(DType::F32);
+  const bool has_many_rows = !may_be_few(product.rows) && loop::estimate(product.rows) >= tasks_for_many_cores;
+  if (!ferrule::product(product.batch).is(1) || !has_many_rows || weight_bytes > kernel.target.l2_bytes / 2) return;
+  const std::optional<Activation> activation = epilogue.take_activation();
+  if (!activation) return;
+  product.stays_in_cache = true;
+  product.store_cycles = epilogue.cycles();
+  product.stores_to_interleave = 1;
+  product.finish_rows = [&kernel, activation, columns = product.columns](const Expr& first, const Expr& count) {
+    activation->apply(kernel.code, kernel.result.buffer().advanced(first * columns), count * columns);
+  };
 }
 
 void write_product(KernelWriter& kernel, const Product& product) { ProductWriter(kernel, product).write(); }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "schedule/cpu/epilogue.h"
 #include "schedule/cpu/products/register_tile.h"
 #include "schedule/cpu/vectorise.h"
 #include "schedule/kernel/kernel_writer.h"
@@ -37,6 +38,8 @@ struct Product {
   std::function<void(const Index& batch, const loop::Expr& row, const Lanes& columns, const loop::Expr& sum)> store;
   int64_t store_cycles = 1;
   int stores_to_interleave = 1;  ///< In vectors. With more than one, `store` must suit `unroll_and_jam`.
+  /// If given, it follows the stores of some whole rows. Only for a product that `stays_in_cache`.
+  std::function<void(const loop::Expr& first, const loop::Expr& count)> finish_rows;
 
   /// Whether a run of `width` columns, which starts at a multiple of that, lies within the result.
   loop::Expr has_columns(const loop::Expr& first, int width) const;
@@ -48,6 +51,10 @@ inline constexpr int64_t tasks_for_many_cores = 64;
 
 /// True of a sentence, a decoder's step and a classifier's head, for which extra code pays; not of an image's pixels.
 bool may_be_few(const Dim& rows);
+
+/// For a product that stores the kernel's result through `epilogue`, and has constant panels. Where those are few
+/// enough to go by rows, the epilogue's activation then takes each tile of rows in one pass.
+void defer_activation(KernelWriter& kernel, Product& product, Epilogue& epilogue);
 
 void write_product(KernelWriter& kernel, const Product& product);
 /// The way that it takes for one or two rows and constant weights.
