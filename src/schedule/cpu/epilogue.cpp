@@ -9,29 +9,6 @@ namespace ferrule::cpu {
 
 using loop::Expr;
 
-namespace {
-
-/// A requantised value is held between two bounds, moved by the lower one and cut to a byte. If it is moved first, the
-/// instructions that pack it into bytes also hold it.
-Expr with_saturating_cast(const Expr& value) {
-  using enum loop::Operation;
-  const DType byte = value.dtype();
-  if (value.operation() != Cast || (byte != DType::U8 && byte != DType::I8)) return value;
-  const Expr& moved = value.operand(0);
-  const bool subtracts = moved.operation() == Sub && moved.operand(1).integer();
-  const Expr& held = subtracts ? moved.operand(0) : moved;
-  if (held.dtype() != DType::I32 || held.operation() != Min || held.operand(0).operation() != Max) return value;
-  const std::optional<int64_t> low = held.operand(0).operand(1).integer();
-  if (!low || *low <= 0 || held.operand(1).integer() != *low + UINT8_MAX) return value;
-  const int64_t origin = *low - lowest_integer(byte);
-  if ((origin - (subtracts ? *moved.operand(1).integer() : 0)) % (UINT8_MAX + 1) != 0) return value;
-  // From 0 up the subtraction cannot wrap.
-  const Expr steps = loop::max(held.operand(0).operand(0), 0) - origin;
-  return loop::cast(byte, loop::clamp(steps, lowest_integer(byte), static_cast<int64_t>(highest_integer(byte))));
-}
-
-}  // namespace
-
 Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
     : kernel_(kernel),
       is_part_(&stage == &kernel.stage && kernel.group.part),
@@ -46,8 +23,6 @@ Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
       loop::cast(reduced.dtype(), starts_plain ? total_ : loop::apply(formula_.combine, {total_, formula_.initial}));
   kernel.define(reduced, [finished = finished_](const Index&) { return finished; });
   value_ = kernel.operand(stage.root().output())(at_);
-  // AVX-512 cuts integers to bytes in one instruction.
-  if (kernel.lanes() == 8) value_ = with_saturating_cast(value_);
 }
 
 int64_t Epilogue::cycles() const { return cycles_of(value_); }
