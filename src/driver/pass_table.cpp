@@ -128,6 +128,7 @@ constexpr auto pass_table = [] {
     // After the passes that look for convolutions.
     {"keep-channels-first",         Primitives, ByDefault,  call<keep_channels_first>},
     {"widen-convolutions",          Primitives, ByDefault,  call<widen_convolutions>},
+    {"convolve-before-upsampling",  Primitives, ByDefault,  call<convolve_before_upsampling>},
     {"fold-constants",              Primitives, ByDefault,  call<driver::fold_constants>},
     {"merge-common-subexpressions", Primitives, ByDefault,  call<merge_common_subexpressions>},
     // Equal inputs are now one value.

@@ -94,6 +94,9 @@ Program keep_channels_first(const Program& program, const Target& target);
 /// For a CPU, where a convolution has too few features to fill a vector: some of its taps become features.
 Program widen_convolutions(const Program& program, const Target& target);
 
+/// For a CPU, where a pointwise convolution reads an upsampled part of a concatenation: that part is convolved first.
+Program convolve_before_upsampling(const Program& program, const Target& target);
+
 /// A constant scale or shift after a convolution or matmul moves into its weights and bias. Batch norm is both.
 Program fold_affine(const Program& program);
 

@@ -1,5 +1,7 @@
 #include "schedule/cpu/epilogue.h"
 
+#include <unordered_map>
+
 #include "loop/simplify.h"
 #include "ops/products.h"
 #include "schedule/cpu/strided.h"
@@ -8,6 +10,26 @@
 namespace ferrule::cpu {
 
 using loop::Expr;
+
+namespace {
+
+/// The innermost float32 part of `value` of which it is a function, with nothing else but constants.
+Expr sole_argument_of(const Expr& value) {
+  std::unordered_map<const loop::ExprNode*, Expr> arguments;  // Undefined for what is constant.
+  loop::visit(value, [&](const Expr& part) {
+    Expr argument = part.operation() == loop::Operation::Variable ? part : Expr();
+    for (const Expr& operand : part->operands) {
+      const Expr& inner = arguments[operand.get()];
+      if (!inner.defined()) continue;
+      const bool is_sole = inner.dtype() == DType::F32 && (!argument.defined() || loop::same(inner, argument));
+      argument = is_sole ? inner : part;
+    }
+    arguments[part.get()] = argument;
+  });
+  return arguments[value.get()].defined() ? arguments[value.get()] : value;
+}
+
+}  // namespace
 
 Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
     : kernel_(kernel),
@@ -19,23 +41,22 @@ Epilogue::Epilogue(KernelWriter& kernel, const Stage& stage)
       destination_(&stage == &kernel.stage ? kernel.destination(at_) : total_) {
   const Value reduced = stage.anchor->output();
   const bool starts_plain = loop::same(formula_.initial, identity_element(formula_.combine, total_.dtype()));
-  finished_ =
+  const Expr finished =
       loop::cast(reduced.dtype(), starts_plain ? total_ : loop::apply(formula_.combine, {total_, formula_.initial}));
-  kernel.define(reduced, [finished = finished_](const Index&) { return finished; });
+  kernel.define(reduced, [finished](const Index&) { return finished; });
   value_ = kernel.operand(stage.root().output())(at_);
 }
 
 int64_t Epilogue::cycles() const { return cycles_of(value_); }
 
 std::optional<Activation> Epilogue::take_activation() {
-  const bool is_float32 = finished_.dtype() == DType::F32 && value_.dtype() == DType::F32;
-  if (is_part_ || !is_float32 || vectors_to_interleave() == 1) return std::nullopt;
+  if (is_part_ || value_.dtype() != DType::F32 || vectors_to_interleave() == 1) return std::nullopt;
+  const Expr argument = sole_argument_of(value_);
   const Expr input = loop::variable("input", DType::F32);
   const Expr function =
-      loop::transform(value_, [&](const Expr& part) { return loop::same(part, finished_) ? input : part; });
-  const std::vector<Expr> variables = loop::variables_in(function);
-  if (variables.size() != 1 || !loop::same(variables.front(), input)) return std::nullopt;
-  value_ = finished_;
+      loop::transform(value_, [&](const Expr& part) { return loop::same(part, argument) ? input : part; });
+  if (cpu::vectors_to_interleave(kernel_.lanes(), function) == 1) return std::nullopt;
+  value_ = argument;
   can_merge_.clear();
   return Activation{input, function, kernel_.lanes()};
 }

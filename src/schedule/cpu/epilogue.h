@@ -44,7 +44,6 @@ class Epilogue {
   Index at_;
   Formula formula_;
   loop::Expr total_;
-  loop::Expr finished_;  // The anchor's result.
   loop::Expr value_;
   loop::Expr destination_;
   mutable std::map<Axes, bool> can_merge_;

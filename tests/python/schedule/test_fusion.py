@@ -123,6 +123,15 @@ def test_feature_maps_whose_sizes_might_broadcast_are_added_in_one_pass():
     check("fine: f32[2, a, b, 12], coarse: f32[2, h, w, 12]", body, kinds, symbols=symbols, **sizes)
 
 
+def test_an_upsampled_part_is_convolved_while_it_is_small():
+    layer = f"{constant(9, 38, 1, 1)}, {constant(9)}, [1, 1], [1, 1], [0, 0], [0, 0]"
+    body = f"""large = gather(gather(a, columns, axis=2), rows, axis=1)
+               y = convolve(concat(b, large, b, axis=3), {layer})
+               mul(y, sigmoid(y))"""
+    parameters = "a: f32[1, 6, 6, 32], b: f32[1, h, w, 3], rows: i64[m], columns: i64[n]"
+    check(parameters, body, "convolution concat convolution", h=[1, 12], m=[1, 12], w=[5, 13], n=[5, 13])
+
+
 def test_work_after_a_transposed_convolution_reads_its_phases_where_they_lie():
     body = f"""phases = reshape({pointwise("x", 5, 54)}, [n, h, w, 1, 2, 3, 9])
                tanh(reshape(transpose(phases, [0, 1, 4, 2, 5, 3, 6]), [n, 2 * h, 3 * w, 9]))"""
