@@ -45,7 +45,7 @@ class CpuFusion : public FusionPolicy {
   /// A depthwise layer or a pool is written row by row, alone or at the end of a chain.
   bool can_sum_rows(const Stage& stage) const override {
     const std::optional<BandLayer> layer = BandLayer::of(stage);
-    return layer && !layer->mixes_channels && !layer->across.taps.is(1);
+    return layer && !layer->mixes_channels && !layer->across.taps.is(1) && layer->result().dtype() == DType::F32;
   }
 
   std::vector<const Stage*> chain_after(const Stage& first, SoleReader sole_reader) const override {

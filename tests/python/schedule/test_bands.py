@@ -157,6 +157,12 @@ def test_the_sums_of_rows_may_be_a_result():
     check_bands(8, body, "windows reduction", n=[2, 1], h=[3, 0], w=[5, 4])
 
 
+def test_the_rows_of_other_types_are_summed_apart():
+    body = f"""y = cast({depthwise("x", 8)}, f64)
+               return {{"y": y, "sums": reduce(y, add, [2])}}"""
+    check_bands(8, body, "windows reduction", tolerance=1e-5)
+
+
 @pytest.mark.parametrize("first_layer", ["x", convolve("x", 16, 16)], ids=["alone", "in a chain"])
 def test_the_sums_of_long_rows_do_not_drift(first_layer):
     model = ferrule.load(program("x: f32[n, h, w, 16]", f"y = {depthwise(first_layer, 16)}\n{SQUEEZE}", LARGE))
