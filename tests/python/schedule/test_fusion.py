@@ -46,6 +46,13 @@ def test_fusion(case):
     check(PARAMETERS, *CASES[case], n=[0, 1, 11])
 
 
+def test_an_attention_with_its_values_first_is_a_chain():
+    body = """weights = softmax(matmul(q, k, "hmd,hnd->hmn"), 2)
+              mixed = matmul(transpose(v, [1, 2, 0]), transpose(weights, [0, 2, 1]), "hdn,hnm->hdm")
+              transpose(reshape(mixed, [16, 35]), [1, 0])"""
+    check("q: f32[2, 35, 4], k: f32[2, 35, 4], v: f32[35, 2, 8]", body, "attention")
+
+
 def test_fusion_can_be_switched_off():
     source = program(PARAMETERS, f"tanh(add({PRODUCT}, x))")
     assert kinds_of(ferrule.load(source, disable_passes=["fuse"])) == ["matmul", "elementwise", "elementwise"]
@@ -114,6 +121,15 @@ def test_feature_maps_whose_sizes_might_broadcast_are_added_in_one_pass():
     sizes = {"a": [6, 1, 4, 0], "b": [10, 6, 1, 2], "h": [3, 2, 2, 0], "w": [5, 3, 4, 1]}
     kinds = "elementwise elementwise elementwise"  # The first two write the indices.
     check("fine: f32[2, a, b, 12], coarse: f32[2, h, w, 12]", body, kinds, symbols=symbols, **sizes)
+
+
+def test_an_upsampled_part_is_convolved_while_it_is_small():
+    layer = f"{constant(9, 38, 1, 1)}, {constant(9)}, [1, 1], [1, 1], [0, 0], [0, 0]"
+    body = f"""large = gather(gather(a, columns, axis=2), rows, axis=1)
+               y = convolve(concat(b, large, b, axis=3), {layer})
+               mul(y, sigmoid(y))"""
+    parameters = "a: f32[1, 6, 6, 32], b: f32[1, h, w, 3], rows: i64[m], columns: i64[n]"
+    check(parameters, body, "convolution concat convolution", h=[1, 12], m=[1, 12], w=[5, 13], n=[5, 13])
 
 
 def test_work_after_a_transposed_convolution_reads_its_phases_where_they_lie():
