@@ -40,7 +40,11 @@ struct Load {
   int positive = 0;
   int negative = 0;
 
-  void add(int weight) { (weight > 0 ? positive : negative) += std::abs(weight); }
+  /// With no branch, as the signs are random.
+  void add(int weight) {
+    positive += std::max(weight, 0);
+    negative -= std::min(weight, 0);
+  }
   bool overflows() const { return std::max(positive, negative) > budget; }
 };
 
@@ -50,6 +54,7 @@ std::array<double, max_steps + 1> shares_that_overflow(const Tensor& weights, in
   const int64_t depth = weights.shape()[depth_axis];
   const int64_t stride = strides_of(weights.shape())[depth_axis];
   const int64_t samples = std::min(weights.size(), most_samples);
+  const double share_of_one = 1.0 / static_cast<double>(samples);
   std::array<double, max_steps + 1> shares{};
   for (int64_t i = 0; i < samples; ++i) {
     const int64_t element = i * ops::sampling_stride % weights.size();
@@ -65,7 +70,7 @@ std::array<double, max_steps + 1> shares_that_overflow(const Tensor& weights, in
     for (int step = 1; step <= steps; ++step, k += 4) {
       load.add(weight_at(k));
       load.add(weight_at(k + 1));
-      if (load.overflows()) shares.at(step) += 1.0 / static_cast<double>(samples);
+      shares.at(step) += static_cast<int>(load.overflows()) * share_of_one;
     }
   }
   return shares;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "base/half_bits.h"
 #include "base/multiples.h"
@@ -43,6 +45,48 @@ std::vector<Word> words_of(const Tensor& source, const PanelLayout& layout) {
   return words;
 }
 
+/// Turns four runs of four 32-bit elements over in registers.
+void transpose_square(const std::byte* from, int64_t from_stride, const std::array<std::byte*, 4>& to) {
+  using Run [[gnu::vector_size(16)]] = uint32_t;
+  const auto read = [&](int64_t i) {
+    Run run;
+    std::memcpy(&run, from + i * from_stride, sizeof(run));
+    return run;
+  };
+  const auto write = [&](size_t i, Run run) { std::memcpy(to[i], &run, sizeof(run)); };
+  const auto lower = [](Run a, Run b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+  const auto upper = [](Run a, Run b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+  const Run a = read(0), b = read(1), c = read(2), d = read(3);  // NOLINT(readability-isolate-declaration)
+  write(0, lower(lower(a, c), lower(b, d)));
+  write(1, upper(lower(a, c), lower(b, d)));
+  write(2, lower(upper(a, c), upper(b, d)));
+  write(3, upper(upper(a, c), upper(b, d)));
+}
+
+/// If each column is one run of the source, the step that each of its elements belongs to. Otherwise nothing.
+std::vector<int64_t> steps_in_source_order(std::span<const Word> words) {
+  std::vector<int64_t> steps(words.size());
+  for (int64_t step = 0; step < std::ssize(words); ++step) {
+    if (words[step].offset >= std::ssize(words)) return {};
+    steps[words[step].offset] = step;
+  }
+  return steps;
+}
+
+/// Fills a whole panel of 32-bit elements from such columns, which lie `stride` bytes apart. It reads them in order.
+void transpose_panel(const std::byte* from, int64_t stride, std::span<const int64_t> steps, int64_t width,
+                     std::byte* to) {
+  constexpr int64_t bytes = sizeof(uint32_t);
+  for (int64_t next = 0; next < std::ssize(steps); next += 4) {
+    // The last square may overlap the one before it.
+    const int64_t first = std::min(next, std::ssize(steps) - 4);
+    for (int64_t column = 0; column < width; column += 4) {
+      const auto row = [&](int64_t i) { return to + (steps[first + i] * width + column) * bytes; };
+      transpose_square(from + column * stride + first * bytes, stride, {row(0), row(1), row(2), row(3)});
+    }
+  }
+}
+
 /// `read` gives the bits of an element as a `Factor`.
 template <typename Factor, int64_t Packing, typename Read>
 void pack_with(const Read& read, const Tensor& source, const PanelLayout& layout, Factor* to) {
@@ -62,12 +106,20 @@ void pack_with(const Read& read, const Tensor& source, const PanelLayout& layout
   };
   // The source is read as a few long runs: a panel's columns or, where those lie side by side, some of the steps.
   const int64_t band = stride == 1 ? 16 : depth;
+  const bool has_squares =
+      sizeof(Factor) == 4 && source.dtype() == dtype && stride != 1 && depth >= 4 && width % 4 == 0;
+  const std::vector<int64_t> steps = has_squares ? steps_in_source_order(words) : std::vector<int64_t>();
   for (const int64_t batch : offsets_along(source, roles.batch)) {
     for (int64_t start = 0; start < depth; start += band) {
       for (int64_t panel = 0; panel < roles.groups * panels; ++panel) {
         const int64_t first = panel % panels * width;
         const int64_t count = std::min(width, columns - first);
         const int64_t corner = batch + (panel / panels * columns + first) * stride;
+        if (!steps.empty() && count == width) {
+          transpose_panel(source.data() + corner * sizeof(Factor), stride * sizeof(Factor), steps, width,
+                          reinterpret_cast<std::byte*>(to + panel * depth * width));
+          continue;
+        }
         for (int64_t step = start; step < std::min(start + band, depth); ++step) {
           Factor* row = to + (panel * depth + step) * width * Packing;
           const auto [offset, factors] = words[step];

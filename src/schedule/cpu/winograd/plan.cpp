@@ -38,11 +38,22 @@ double cycles_of(const WinogradPlan& plan, const Target& target) {
 /// Writes the sum of the rows of `length` floats that are `stride` apart, each times its factor.
 void combine_rows(std::span<const double> factors, const float* rows, int64_t stride, int64_t length,
                   float* __restrict sum) {
-  std::fill_n(sum, length, 0.0F);
-  for (const double factor : factors) {
-    for (int64_t i = 0; i < length && factor != 0; ++i) sum[i] += static_cast<float>(factor) * rows[i];
-    rows += stride;
-  }
+  // With a constant count, the sums stay in registers.
+  const auto combine = [&]<int64_t Count>(int64_t start) {
+    std::array<float, Count> sums{};
+    for (int64_t row = 0; row < std::ssize(factors); ++row) {
+      const auto factor = static_cast<float>(factors[row]);
+      if (factor == 0) continue;
+#pragma GCC unroll 32
+      for (int64_t i = 0; i < Count; ++i) sums[i] += factor * rows[row * stride + start + i];
+    }
+#pragma GCC unroll 32
+    for (int64_t i = 0; i < Count; ++i) sum[start + i] = sums[i];
+  };
+  constexpr int64_t block = 32;
+  int64_t start = 0;
+  for (; start + block <= length; start += block) combine.operator()<block>(start);
+  for (; start < length; ++start) combine.operator()<1>(start);
 }
 
 void transform_weights(const WinogradPlan& plan, const Tensor& weights, int width, float* to) {
