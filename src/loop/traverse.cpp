@@ -1,6 +1,8 @@
 #include "loop/traverse.h"
 
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -9,14 +11,24 @@
 namespace ferrule::loop {
 namespace {
 
-void visit_once(const Expr& expr, FunctionRef<void(const Expr&)> visitor, std::unordered_set<const ExprNode*>& seen) {
+/// A tree this small is walked whole in less time than it takes to remember which parts are shared.
+constexpr uint32_t small_weight = 64;
+
+/// Memory for the table of one walk, which seldom needs more than this much of the stack.
+struct Arena {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<std::byte, 2048> start;
+  std::pmr::monotonic_buffer_resource memory{start.data(), start.size()};
+};
+
+void visit_once(const Expr& expr, FunctionRef<void(const Expr&)> visitor,
+                std::pmr::unordered_set<const ExprNode*>& seen) {
   if (!seen.insert(expr.get()).second) return;
   for (const Expr& operand : expr->operands) visit_once(operand, visitor, seen);
   visitor(expr);
 }
 
 Expr transform_once(const Expr& expr, FunctionRef<Expr(const Expr&)> rule,
-                    std::unordered_map<const ExprNode*, Expr>& done) {
+                    std::pmr::unordered_map<const ExprNode*, Expr>& done) {
   if (const auto found = done.find(expr.get()); found != done.end()) return found->second;
   std::vector<Expr> operands;
   operands.reserve(expr->operands.size());
@@ -32,21 +44,24 @@ Expr transform_once(const Expr& expr, FunctionRef<Expr(const Expr&)> rule,
 void visit(const Expr& root, FunctionRef<void(const Expr&)> visitor) {
   if (!root.defined()) return;
   if (root->operands.empty()) return visitor(root);
-  std::unordered_set<const ExprNode*> seen;
+  Arena arena;
+  std::pmr::unordered_set<const ExprNode*> seen(&arena.memory);
   visit_once(root, visitor, seen);
 }
 
 Expr transform(const Expr& root, FunctionRef<Expr(const Expr&)> rule) {
   if (!root.defined()) return root;
   if (root->operands.empty()) return rule(root);
-  std::unordered_map<const ExprNode*, Expr> done;
+  Arena arena;
+  std::pmr::unordered_map<const ExprNode*, Expr> done(&arena.memory);
   return transform_once(root, rule, done);
 }
 
 Expr substitute(const Expr& root, const Substitution& substitution) {
   if (substitution.empty()) return root;
   // Not `transform`, whose rule would see a replacement again wherever folding moves it up.
-  std::unordered_map<const ExprNode*, Expr> done;
+  Arena arena;
+  std::pmr::unordered_map<const ExprNode*, Expr> done(&arena.memory);
   for (const auto& [variable, value] : substitution) {
     done.emplace(variable.get(), value->is_literal ? cast(variable.dtype(), value) : value);
   }
@@ -62,6 +77,10 @@ std::vector<Expr> variables_in(const Expr& root) {
 }
 
 bool depends_on(const Expr& root, const Expr& variable) {
+  if (root.defined() && root->weight <= small_weight) {
+    return root.get() == variable.get() ||
+           std::ranges::any_of(root->operands, [&](const Expr& operand) { return depends_on(operand, variable); });
+  }
   bool found = false;
   visit(root, [&](const Expr& part) { found |= part.get() == variable.get(); });
   return found;
