@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <tuple>
 
 #include "base/lists.h"
 #include "codegen/codegen.h"
@@ -82,14 +83,14 @@ size_t services_used_by(const loop::Module& module) {
   return count;
 }
 
-/// An artifact that has only its target and code: the host's, and the GPU's kernels if there are any.
-runtime::Artifact generate_code(loop::Module module, const Target& target, int threads, Dump& dump) {
+/// Adds the host's code, and the GPU's kernels if there are any.
+void generate_code(runtime::Artifact& artifact, loop::Module module, int threads, Dump& dump) {
+  const Target& target = artifact.target;
   if (dump) {
     std::string text;
     for (const loop::Function& function : module.functions) text += loop::to_string(function) + "\n";
     dump.write("loops", "py", text);
   }
-  runtime::Artifact artifact{.target = target};
   if (has_gpu(target)) artifact.device_kernels = compile_launches(module, target, threads);
   artifact.services = services_used_by(module);
   artifact.code = codegen::compile(module, target, {.threads = threads});
@@ -98,13 +99,12 @@ runtime::Artifact generate_code(loop::Module module, const Target& target, int t
                codegen::compile(module, target, {.output = codegen::Output::Assembly, .threads = threads}));
     for (const runtime::DeviceKernel& kernel : artifact.device_kernels) dump.write(kernel.name, "ptx", kernel.ptx);
   }
-  return artifact;
 }
 
-/// An artifact that lacks its weights, and the table that they come from.
-std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& model, std::span<const runtime::Port> ports,
-                                                       const Options& options, int threads,
-                                                       const ScheduleObserver& observe, Dump& dump) {
+/// An artifact that lacks its code and weights, and the schedule that they come from. The program is gone by then.
+std::pair<runtime::Artifact, Schedule> plan_artifact(const ImportedModel& model, std::span<const runtime::Port> ports,
+                                                     const Options& options, int threads,
+                                                     const ScheduleObserver& observe, Dump& dump) {
   // The passes use one thread, so another loads LLVM meanwhile. A failure shows when it is needed.
   const std::future<void> loading = threads > 1 ? std::async(codegen::load) : std::future<void>();
   const Target target = target_named(options.target);
@@ -114,23 +114,26 @@ std::pair<runtime::Artifact, WeightTable> compile_code(const ImportedModel& mode
   const Program program = run_passes(*model.program, passes, {options, target, &offloading, &padding}, dump);
   Schedule loops = schedule(program, target, schedule_options(options, threads));
   if (observe) observe(program, loops);
-  runtime::Artifact artifact = generate_code(std::move(loops.module), target, threads, dump);
-  artifact.description = describe(model, ports, program, loops);
+  runtime::Artifact artifact{.description = describe(model, ports, program, loops), .target = target};
   artifact.description.skips_padding = padding.is_skipped;
   artifact.description.why_padding_is_computed = padding.reason;
   offloading.complete(artifact);
-  return {std::move(artifact), std::move(loops.weights)};
+  return {std::move(artifact), std::move(loops)};
 }
 
 }  // namespace
 
 runtime::Artifact compile(const ImportedModel& model, std::span<const runtime::Port> ports, const Options& options,
                           int threads, const ScheduleObserver& observe, Dump dump) {
-  auto [artifact, weights] = compile_code(model, ports, options, threads, observe, dump);
-  // The compiler's memory goes before the weights come, so that the peak is not their sum.
-  trim_heap();
-  artifact.weights = std::move(weights).pack(threads);
-  return std::move(artifact);
+  runtime::Artifact artifact;
+  Schedule loops;
+  std::tie(artifact, loops) = plan_artifact(model, ports, options, threads, observe, dump);
+  artifact.weights = std::move(loops.weights).pack(threads, [&] {
+    generate_code(artifact, std::move(loops.module), threads, dump);
+    // The compiler's memory goes before the last weights come, so that the peak is not their sum.
+    trim_heap();
+  });
+  return artifact;
 }
 
 std::vector<Tensor> evaluate(const Program& program) {

@@ -60,17 +60,18 @@ int64_t WeightTable::add(Weight weight, Side side) {
   return std::ssize(weights_) - 1;
 }
 
-std::vector<Tensor> WeightTable::pack(int threads) && {
+std::vector<Tensor> WeightTable::pack(int threads, FunctionRef<void()> first) && {
   std::vector<int64_t> offsets{0};
   for (const Weight& weight : weights_) offsets.push_back(offsets.back() + room_for(weight));
   const std::shared_ptr<std::byte> region = allocate_pages(offsets.back());
 
   std::vector<Tensor> tensors(weights_.size());
-  const auto useful_threads = static_cast<int>(std::min<int64_t>(threads, offsets.back() / bytes_per_thread));
-  for_each_task(tensors.size(), useful_threads, [&](size_t i, int) {
+  const auto useful_threads = static_cast<int>(std::min<int64_t>(threads, 1 + offsets.back() / bytes_per_thread));
+  const auto pack_one = [&](size_t i, int /*thread*/) {
     cancellation_point();
     tensors[i] = packed(std::exchange(weights_[i], {}), region, offsets[i]);
-  });
+  };
+  for_each_task(tensors.size(), useful_threads, pack_one, first);
   return tensors;
 }
 

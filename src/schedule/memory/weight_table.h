@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/panel_shape.h"
 #include "base/tensor.h"
 
@@ -35,8 +36,9 @@ class WeightTable {
 
   /// Lays the weights out on up to `threads` threads, aligned and independent of the model's file. They lie one after
   /// the other in the order of their first use, so a kernel that prefetches past its own helps the next. Each source's
-  /// memory is given up as soon as it is packed, unless something else holds it.
-  std::vector<Tensor> pack(int threads) &&;
+  /// memory is given up as soon as it is packed, unless something else holds it. The caller's thread does `first`
+  /// while the others begin.
+  std::vector<Tensor> pack(int threads, FunctionRef<void()> first = [] {}) &&;
 
  private:
   /// The source's fingerprint and type, the layout and the side.

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <future>
+
 #include <algorithm>
 #include <map>
 #include <random>
@@ -109,6 +111,20 @@ def main(x: f32[n, 64]):
   const std::vector<Tensor> weights = WeightTable(twice.weights).pack(1);
   ASSERT_EQ(weights.size(), 1);
   EXPECT_EQ(reinterpret_cast<uintptr_t>(weights.front().data()) % buffer_alignment, 0);
+}
+
+TEST(WeightTable, PacksOnOtherThreadsWhileTheCallerDoesItsOwnWork) {
+  std::promise<void> packed;
+  WeightTable table;
+  constexpr int64_t enough_for_a_thread = 4 << 20;
+  table.add({Tensor::filled({1}, Scalar::of_integer(DType::U8, 1)), "slow", enough_for_a_thread,
+             [&](const Tensor&, std::byte*) { packed.set_value(); }},
+            Side::Host);
+  table.add({Tensor::filled({1}, Scalar::of_integer(DType::U8, 2))}, Side::Host);
+  const auto wait = [&] {
+    EXPECT_EQ(packed.get_future().wait_for(std::chrono::seconds(30)), std::future_status::ready);
+  };
+  EXPECT_EQ(std::move(table).pack(2, wait).size(), 2);
 }
 
 }  // namespace
