@@ -31,15 +31,15 @@ def over_channels(bias, axes):
 
 
 class Convolution:
-    """A layer that keeps its input's size, and is large enough for Winograd."""
+    """A layer that keeps its input's size but for its stride, and is large enough for Winograd."""
 
-    def __init__(self, w, space, dilation=1, **options):
-        self.w, self.dilation = np.float32(w), dilation
+    def __init__(self, w, space, dilation=1, stride=1, **options):
+        self.w, self.dilation, self.stride = np.float32(w), dilation, stride
         self.shape = (1, w.shape[1], *space)
         self.bias = np.linspace(-1, 1, len(w), dtype=np.float32) * (np.arange(len(w)) % 2 == 0).astype(np.float32)
         self.pads = [(taps - 1) * dilation for taps in w.shape[2:]]
         pads = [pad // 2 for pad in self.pads] + [pad - pad // 2 for pad in self.pads]
-        node = f"y = Conv<pads={pads}, dilations={[dilation] * len(space)}>(x, w, b)"
+        node = f"y = Conv<pads={pads}, dilations={[dilation] * len(space)}, strides={[stride] * len(space)}>(x, w, b)"
         self.model = load(node, {"x": ("n", *self.shape[1:])}, options, w=self.w, b=self.bias)
 
     def directly(self, x, w):
@@ -47,7 +47,8 @@ class Convolution:
         y = 0
         for tap in np.ndindex(w.shape[2:]):
             under = [
-                slice(t * self.dilation, t * self.dilation + size) for t, size in zip(tap, x.shape[2:], strict=True)
+                slice(t * self.dilation, t * self.dilation + size, self.stride)
+                for t, size in zip(tap, x.shape[2:], strict=True)
             ]
             y = y + padded[(slice(None), *under)] @ w[(..., *tap)].T.copy()
         return np.moveaxis(y, -1, 1)

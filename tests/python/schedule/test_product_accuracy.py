@@ -62,6 +62,16 @@ def test_winograd_keeps_the_bound_with_any_patch(weights, space, dilation, targe
         layer.check(x, name)
 
 
+@pytest.mark.parametrize("make", AWKWARD_WEIGHTS)
+@pytest.mark.parametrize("taps", [3, 4])
+def test_winograd_keeps_the_bound_with_a_stride(taps, make):
+    random = np.random.default_rng(1)
+    layer = Convolution(make(random, (128, 128, taps, taps)), (47, 36), stride=2)
+    assert "winograd" in kinds_of(layer.model) or make is not scattered
+    for name, x in awkward_inputs(random, layer.shape):
+        layer.check(x, name)
+
+
 @pytest.mark.parametrize("space", [(20, 24), (130, 150)], ids=["shared stages", "a block for each thread"])
 def test_direct_sums_depend_on_neither_threads_nor_batch(space):
     random = np.random.default_rng(2)

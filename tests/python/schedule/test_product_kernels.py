@@ -185,8 +185,8 @@ def test_convolution_of_fixed_sizes(height, width, channels):
 
 
 def test_convolution_with_more_weights_and_rows_than_the_cache_holds():
-    body = convolve("x", constant(70, 130, 3, 3), 2, strides=2, before=1, after=1)
-    check("x: f32[1, h, w, 130]", body, "convolution", h=[1, 41], w=[1, 45])
+    body = convolve("x", constant(70, 130, 3, 3), 2, strides=3, before=1, after=1)
+    check("x: f32[1, h, w, 130]", body, "convolution", h=[1, 61], w=[1, 67])
 
 
 @pytest.mark.parametrize(
@@ -256,6 +256,15 @@ def test_winograd(weights, settings):
     body = convolve("x", f"{constant(*weights)}, {constant(weights[0])}", axes, **settings)
     typical = {"x": (None, *[(1, 24 if axes == 2 else 500, 1000)] * axes, None)}
     check_winograd(f"x: f32[n, {', '.join('hw'[-axes:])}, {weights[1]}]", body, shapes=typical, **SPACES)
+
+
+@pytest.mark.parametrize(
+    ("taps", "strides", "before"), [((3, 3), [2, 2], 1), ((3, 4), [1, 2], 0), ((5, 3), [2, 1], 2), ((4, 4), [2, 2], 1)]
+)
+def test_winograd_with_a_stride(taps, strides, before):
+    body = convolve("x", constant(128, 131, *taps), 2, strides=strides, before=before, after=1)
+    typical = {"x": (None, (1, 96, 1000), (1, 96, 1000), None)}
+    check_winograd("x: f32[n, h, w, 131]", body, shapes=typical, make=with_specials, **SPACES)
 
 
 def test_winograd_with_a_block_for_each_thread():

@@ -22,7 +22,7 @@ struct BandLayer {
   /// Otherwise it is a depthwise convolution or a pool.
   bool mixes_channels;
 
-  /// Nothing if no chain can take the stage, or if it may be faster as a Winograd convolution.
+  /// Nothing if no chain can take the stage, or if it is likely to be faster as a Winograd convolution.
   static std::optional<BandLayer> of(const Stage& stage);
 
   Value input() const { return stage->anchor->inputs[0]; }

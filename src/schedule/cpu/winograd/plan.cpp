@@ -58,8 +58,8 @@ void combine_rows(std::span<const double> factors, const float* rows, int64_t st
 
 void transform_weights(const WinogradPlan& plan, const Tensor& weights, int width, float* to) {
   constexpr int64_t piece = 256;  // All the taps of so many weights stay in the first-level cache.
-  const Matrix down = ToomCook(plan.axes[0].results, plan.axes[0].taps()).weights;
-  const Matrix across = ToomCook(plan.axes[1].results, plan.axes[1].taps()).weights;
+  const Matrix down = plan.axes[0].transforms().weights;
+  const Matrix across = plan.axes[1].transforms().weights;
   const int64_t row_taps = plan.axes[1].taps();
   const int64_t taps = plan.axes[0].taps() * row_taps;
   const int64_t panel_size = plan.channels * width;
@@ -107,7 +107,9 @@ std::optional<WinogradPlan> plan_of_single_results(const Node& convolution, cons
   const ops::WindowAxis planes = windows[plane_axis];
   windows.erase(windows.begin() + plane_axis);
   const auto suits = [](const ops::WindowAxis& window) {
-    return window.stride == 1 && *window.taps.integer() < ToomCook::max_points;
+    const int64_t taps = *window.taps.integer();
+    return taps < ToomCook::max_points &&
+           (window.stride == 1 || (window.stride == 2 && taps > 2 && window.dilation == 1));
   };
   if (!std::ranges::all_of(windows, suits) || (!has_one_tap(planes) && channels % lanes != 0)) return std::nullopt;
   return WinogradPlan{{PatchAxis{windows[0]}, PatchAxis{windows[1]}},
@@ -120,6 +122,10 @@ std::optional<WinogradPlan> plan_of_single_results(const Node& convolution, cons
 
 }  // namespace
 
+ToomCook PatchAxis::transforms() const {
+  return stride() == 1 ? ToomCook(results, taps()) : ToomCook::strided(results, taps());
+}
+
 Dim PatchAxis::patches() const {
   return loop::simplify(loop::ceil_div(window.output(), results * window.dilation) * window.dilation);
 }
@@ -131,6 +137,15 @@ loop::Expr PatchAxis::first_result(const loop::Expr& patch) const {
 
 loop::Expr PatchAxis::results_from(const loop::Expr& first) const {
   return loop::min(loop::ceil_div(window.output() - first, window.dilation), results);
+}
+
+int64_t WinogradPlan::matrices() const { return axes[0].matrices() * axes[1].matrices(); }
+
+loop::Expr WinogradPlan::matrix_at(const loop::Expr& point) const {
+  if (matrices() == points()) return point;
+  const Shape counts{axes[0].matrices(), axes[1].matrices()};
+  const Index at = unflatten(point, Shape{int64_t{axes[0].points()}, int64_t{axes[1].points()}});
+  return flatten(Index{loop::min(at[0], counts[0] - 1), loop::min(at[1], counts[1] - 1)}, counts);
 }
 
 loop::Expr WinogradPlan::suits_the_sizes() const {
@@ -155,7 +170,10 @@ std::vector<WinogradPlan> WinogradPlan::candidates(const Node& convolution, cons
   // A narrow win is not worth the larger weights and errors.
   const double most_cycles = 0.9 * product_cycles(target, positions, depth, plan.features);
   const int max_points = down.taps() > 1 && across.taps() > 1 ? max_points_of_two : ToomCook::max_points;
-  const auto most_results = [&](const PatchAxis& axis) { return axis.taps() == 1 ? 1 : max_points + 1 - axis.taps(); };
+  const auto most_results = [&](const PatchAxis& axis) {
+    const int that_fit = (ToomCook::max_points - axis.taps()) / axis.stride() + 1;
+    return axis.taps() == 1 ? 1 : std::min(max_points + 1 - axis.taps_in_phase(), that_fit);
+  };
 
   std::vector<WinogradPlan> plans;
   for (down.results = std::min(down.taps(), 2); down.results <= most_results(down); ++down.results) {
@@ -181,16 +199,16 @@ bool winograd_beats_bfloat16(const Node& node, const Target& target) {
 }
 
 Weight WinogradPlan::packed(const Tensor& weights, int width) const {
-  const PanelShape panels{static_cast<size_t>(points()), static_cast<size_t>(channels), static_cast<size_t>(features),
+  const PanelShape panels{static_cast<size_t>(matrices()), static_cast<size_t>(channels), static_cast<size_t>(features),
                           sizeof(float), static_cast<size_t>(width)};
-  return {
-      weights,
-      fmt::format("winograd {}x{} across axis {} in panels of {}", axes[0].results, axes[1].results, plane_axis, width),
-      static_cast<int64_t>(panels.bytes()),
-      [plan = *this, width](const Tensor& source, std::byte* to) {
-        transform_weights(plan, source, width, reinterpret_cast<float*>(to));
-      },
-      panels};
+  return {weights,
+          fmt::format("winograd {}x{} with strides {}x{} across axis {} in panels of {}", axes[0].results,
+                      axes[1].results, axes[0].stride(), axes[1].stride(), plane_axis, width),
+          static_cast<int64_t>(panels.bytes()),
+          [plan = *this, width](const Tensor& source, std::byte* to) {
+            transform_weights(plan, source, width, reinterpret_cast<float*>(to));
+          },
+          panels};
 }
 
 }  // namespace ferrule::cpu

@@ -5,6 +5,7 @@
 
 #include "ops/window.h"
 #include "schedule/cpu/products/register_tile.h"
+#include "schedule/cpu/winograd/toom_cook.h"
 #include "schedule/memory/weight_table.h"
 
 namespace ferrule::cpu {
@@ -16,7 +17,12 @@ struct PatchAxis {
   int results = 1;
 
   int taps() const { return static_cast<int>(*window.taps.integer()); }
-  int points() const { return results + taps() - 1; }
+  int stride() const { return static_cast<int>(window.stride); }
+  int points() const { return (results - 1) * stride() + taps(); }
+  /// The most taps that are transformed together.
+  int taps_in_phase() const { return (taps() + stride() - 1) / stride(); }
+  ToomCook transforms() const;
+  int64_t matrices() const { return std::ssize(transforms().weights); }
   Dim patches() const;
   loop::Expr first_result(const loop::Expr& patch) const;
   /// How many results a patch that starts there has, which is fewer at the edge.
@@ -37,6 +43,9 @@ struct WinogradPlan {
   static constexpr int64_t longest_sum = 256;
 
   int points() const { return axes[0].points() * axes[1].points(); }
+  /// The matrices of transformed weights, which several points may share.
+  int64_t matrices() const;
+  loop::Expr matrix_at(const loop::Expr& point) const;
   int64_t plane_taps() const { return *planes.taps.integer(); }
   int64_t plane_channels() const { return channels / plane_taps(); }
   Shape patch_grid() const { return {batch, planes.output(), axes[0].patches(), axes[1].patches()}; }

@@ -104,9 +104,11 @@ Expr RangeCheck::failures(const loop::Buffer& transformed, int64_t length) {
 Expr RangeCheck::window_masses(int row) {
   const auto& [down, across] = plan_.axes;
   const auto pixel_row = [&](int64_t number) { return pixel_masses_[loop::ramp(number * row_lanes, 1, row_lanes)]; };
-  Expr columns = pixel_row(row);
-  for (int tap = 1; tap < down.taps(); ++tap) columns = columns + pixel_row(row + tap);
-  const auto under = [&](int tap) { return loop::shuffle({columns}, lanes_from(tap, 1, across.results, row_lanes)); };
+  Expr columns = pixel_row(row * down.window.stride);
+  for (int tap = 1; tap < down.taps(); ++tap) columns = columns + pixel_row(row * down.window.stride + tap);
+  const auto under = [&](int tap) {
+    return loop::shuffle({columns}, lanes_from(tap, across.stride(), across.results, row_lanes));
+  };
   Expr masses = under(0);
   for (int tap = 1; tap < across.taps(); ++tap) masses = masses + under(tap);
   return code_.let("window_masses", masses);

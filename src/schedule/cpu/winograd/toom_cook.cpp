@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numbers>
 #include <numeric>
 
@@ -33,6 +34,22 @@ std::vector<double> polynomial_with_roots(const std::vector<double>& points, siz
   return coefficients;
 }
 
+ToomCook untransformed(int results) {
+  ToomCook lone(1, 1);
+  lone.input.assign(results, std::vector<double>(results));
+  for (int i = 0; i < results; ++i) lone.input[i][i] = 1;
+  lone.result = lone.input;
+  return lone;
+}
+
+/// Appends `rows` with their entries in every other of `width` columns, from column `first`.
+void append_spread(Matrix& matrix, const Matrix& rows, int first, int width) {
+  for (const std::vector<double>& row : rows) {
+    std::vector<double>& spread = matrix.emplace_back(width);
+    for (size_t i = 0; i < row.size(); ++i) spread[first + 2 * i] = row[i];
+  }
+}
+
 }  // namespace
 
 ToomCook::ToomCook(int results, int taps)
@@ -48,6 +65,20 @@ ToomCook::ToomCook(int results, int taps)
   input.push_back(polynomial_with_roots(points, points.size()));
   weights.back().back() = 1;
   result.back().back() = 1;
+}
+
+ToomCook ToomCook::strided(int results, int taps) {
+  ToomCook both(1, 1);
+  both.input = both.weights = {};
+  both.result = Matrix(results);
+  for (const int phase : {0, 1}) {
+    const int own_taps = (taps + 1 - phase) / 2;
+    const ToomCook own = own_taps == 1 ? untransformed(results) : ToomCook(results, own_taps);
+    append_spread(both.input, own.input, phase, 2 * (results - 1) + taps);
+    append_spread(both.weights, own.weights, phase, taps);
+    for (int i = 0; i < results; ++i) std::ranges::copy(own.result[i], std::back_inserter(both.result[i]));
+  }
+  return both;
 }
 
 double ToomCook::error_gain() const {

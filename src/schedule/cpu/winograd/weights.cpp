@@ -178,7 +178,7 @@ double error_share(const WinogradPlan& plan, double repeats) {
   const double roundings =
       roundings_in_transforms + static_cast<double>(std::min(plan.channels, WinogradPlan::longest_sum)) / 2;
   double share = 3 * rms_of_rounding * float32_rounding * std::sqrt(roundings * repeats) / error_bound;
-  for (const PatchAxis& axis : plan.axes) share *= ToomCook(axis.results, axis.taps()).error_gain();
+  for (const PatchAxis& axis : plan.axes) share *= ToomCook(axis.results, axis.taps_in_phase()).error_gain();
   return share;
 }
 

@@ -233,14 +233,14 @@ class WinogradWriter {
         const std::vector<Buffer> pixels = input_row(corner, plane, row);
         const Buffer first = inputs_.at(patch, row * across_.points()).advanced(plane * plan_.plane_channels());
         const Buffer start{code_.let("start", first.pointer)};
-        transform_rows(ToomCook(across_.results, across_.taps()).input, pixels, plan_.plane_channels(), lanes_,
+        transform_rows(across_.transforms().input, pixels, plan_.plane_channels(), lanes_,
                        [&](int i, const Lanes& lanes, const Expr& value) {
                          code_.store(start, lanes.positions(i * inputs_.row), value);
                        });
         check.measure_row(row, plane, pixels);
       });
     });
-    transform_columns(ToomCook(down_.results, down_.taps()).input, inputs_, patch);
+    transform_columns(down_.transforms().input, inputs_, patch);
     code_.store(failures_, patch, check.failures(inputs_.at(patch, 0), plan_.points() * inputs_.row));
   }
 
@@ -256,7 +256,9 @@ class WinogradWriter {
         .tile = tile_,
         .panel = [&](const Index& point, const Expr& number) -> Buffer {
           return {code_.let(
-              "panel", weights.advanced((point[0] * sums_.row + number * tile_.columns()) * plan_.channels).pointer)};
+              "panel",
+              weights.advanced((plan_.matrix_at(point[0]) * sums_.row + number * tile_.columns()) * plan_.channels)
+                  .pointer)};
         },
         .panels_are_constant = true,
         .locate = [&](const Index& point, std::span<const Expr> rows) -> Product::Walk {
@@ -272,7 +274,7 @@ class WinogradWriter {
   }
 
   void transform_sums(const Expr& patch, const PatchCorner& corner) {
-    transform_columns(ToomCook(down_.results, down_.taps()).result, sums_, patch);
+    transform_columns(down_.transforms().result, sums_, patch);
     // Two vectors as one interleave their work, which hides the latency of a long activation.
     const bool is_long = epilogue_.cycles() > 8 && plan_.features % (2 * lanes_) == 0;
     const int store_lanes = is_long ? 2 * lanes_ : lanes_;
@@ -288,7 +290,7 @@ class WinogradWriter {
       };
       const Expr results = code_.let("results", across_.results_from(corner.left));
 
-      transform_rows(ToomCook(across_.results, across_.taps()).result, points, plan_.features, store_lanes,
+      transform_rows(across_.transforms().result, points, plan_.features, store_lanes,
                      [&](int i, const Lanes& lanes, const Expr& value) {
                        if (factor > 1) return code_.store(points[i], lanes.positions(), value, lanes.mask);
                        code_.when(i < results, [&] { store(int64_t{i}, lanes, value); });
