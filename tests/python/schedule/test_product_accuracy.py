@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from kernel_check import OTHER_TARGETS, kinds_of
 from one_node import Fed, one_node
+from onnx_text import parse
 from product_bound import (
     AWKWARD_WEIGHTS,
     BOUND,
@@ -70,6 +71,20 @@ def test_winograd_keeps_the_bound_with_a_stride(taps, make):
     assert "winograd" in kinds_of(layer.model) or make is not scattered
     for name, x in awkward_inputs(random, layer.shape):
         layer.check(x, name)
+
+
+def test_layers_of_two_strides_that_share_weights_keep_their_own_checks():
+    random = np.random.default_rng(1)
+    w = np.float32(random.standard_normal((256, 256, 3, 3)))
+    strided, plain = "a = Conv<pads=[1, 1, 1, 1], strides=[2, 2]>(z, w)", "y = Conv<pads=[1, 1, 1, 1]>(x, w)"
+    shapes = {"z": (1, 256, 48, 48), "x": (1, 256, 12, 12)}
+    inputs = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
+    both = ferrule.load(parse(f"g ({inputs}) => (a, y) {{ {strided} {plain} }}", w=w))
+    alone = ferrule.load(parse(f"g ({inputs}) => (y) {{ {plain} }}", w=w))
+    assert kinds_of(both).count("winograd") == 2
+    for name, x in awkward_inputs(random, shapes["x"]):
+        feed = {"z": np.zeros(shapes["z"], np.float32), "x": np.float32(x)}
+        np.testing.assert_array_equal(both.run(feed)["y"], alone.run(feed)["y"], name)
 
 
 @pytest.mark.parametrize("space", [(20, 24), (130, 150)], ids=["shared stages", "a block for each thread"])

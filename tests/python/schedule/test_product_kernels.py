@@ -264,7 +264,8 @@ def test_winograd(weights, settings):
 def test_winograd_with_a_stride(taps, strides, before):
     body = convolve("x", constant(128, 131, *taps), 2, strides=strides, before=before, after=1)
     typical = {"x": (None, (1, 96, 1000), (1, 96, 1000), None)}
-    check_winograd("x: f32[n, h, w, 131]", body, shapes=typical, make=with_specials, **SPACES)
+    sizes = {"n": [1, 2, 0, 1], "h": [7, 17, 18, 22], "w": [7, 18, 18, 29]}
+    check_winograd("x: f32[n, h, w, 131]", body, shapes=typical, make=with_specials, **sizes)
 
 
 def test_winograd_with_a_block_for_each_thread():

@@ -153,7 +153,10 @@ loop::Expr WinogradPlan::suits_the_sizes() const {
   loop::Expr suits = true;
   for (const PatchAxis& axis : axes) {
     const Dim size = loop::simplify(axis.window.output());
-    if (axis.window.dilation <= widest_harmless_dilation || axis.taps() == 1 || size.integer()) continue;
+    if (axis.taps() == 1 || size.integer()) continue;
+    // A stride leaves less to gain, which a few patches lose to the larger weights.
+    if (axis.stride() > 1) suits = suits && size > 2 * axis.results;
+    if (axis.window.dilation <= widest_harmless_dilation) continue;
     suits = suits && size >= 3 * axis.window.dilation && 2 * axis.results * axis.patches() <= 3 * size;
   }
   return loop::simplify(suits);
@@ -198,13 +201,15 @@ bool winograd_beats_bfloat16(const Node& node, const Target& target) {
   return cycles_of(plan, target) < product_cycles(target, positions, steps, plan.features) + vectors * cycles_to_round;
 }
 
+std::string WinogradPlan::name() const {
+  return fmt::format("winograd {}x{} with strides {}x{} across axis {}", axes[0].results, axes[1].results,
+                     axes[0].stride(), axes[1].stride(), plane_axis);
+}
+
 Weight WinogradPlan::packed(const Tensor& weights, int width) const {
   const PanelShape panels{static_cast<size_t>(matrices()), static_cast<size_t>(channels), static_cast<size_t>(features),
                           sizeof(float), static_cast<size_t>(width)};
-  return {weights,
-          fmt::format("winograd {}x{} with strides {}x{} across axis {} in panels of {}", axes[0].results,
-                      axes[1].results, axes[0].stride(), axes[1].stride(), plane_axis, width),
-          static_cast<int64_t>(panels.bytes()),
+  return {weights, fmt::format("{} in panels of {}", name(), width), static_cast<int64_t>(panels.bytes()),
           [plan = *this, width](const Tensor& source, std::byte* to) {
             transform_weights(plan, source, width, reinterpret_cast<float*>(to));
           },

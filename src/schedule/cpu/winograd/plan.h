@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <vector>
 
 #include "ops/window.h"
@@ -43,6 +44,8 @@ struct WinogradPlan {
   static constexpr int64_t longest_sum = 256;
 
   int points() const { return axes[0].points() * axes[1].points(); }
+  /// It tells apart the plans that derive different tables from the same weights.
+  std::string name() const;
   /// The matrices of transformed weights, which several points may share.
   int64_t matrices() const;
   loop::Expr matrix_at(const loop::Expr& point) const;
@@ -50,7 +53,8 @@ struct WinogradPlan {
   int64_t plane_channels() const { return channels / plane_taps(); }
   Shape patch_grid() const { return {batch, planes.output(), axes[0].patches(), axes[1].patches()}; }
 
-  /// The plan was chosen for the typical sizes. At others, the patches of a wide dilation may lie mostly on padding.
+  /// The plan was chosen for the typical sizes. At others, the patches of a wide dilation may lie mostly on padding,
+  /// and those of a stride may be too few.
   loop::Expr suits_the_sizes() const;
 
   /// The plans that beat direct convolution once their transforms and larger weights are counted, the fastest first.

@@ -34,14 +34,6 @@ std::vector<double> polynomial_with_roots(const std::vector<double>& points, siz
   return coefficients;
 }
 
-ToomCook untransformed(int results) {
-  ToomCook lone(1, 1);
-  lone.input.assign(results, std::vector<double>(results));
-  for (int i = 0; i < results; ++i) lone.input[i][i] = 1;
-  lone.result = lone.input;
-  return lone;
-}
-
 /// Appends `rows` with their entries in every other of `width` columns, from column `first`.
 void append_spread(Matrix& matrix, const Matrix& rows, int first, int width) {
   for (const std::vector<double>& row : rows) {
@@ -67,9 +59,17 @@ ToomCook::ToomCook(int results, int taps)
   result.back().back() = 1;
 }
 
+ToomCook ToomCook::untransformed(int results) {
+  Matrix identity(results, std::vector<double>(results));
+  for (int i = 0; i < results; ++i) identity[i][i] = 1;
+  ToomCook lone;
+  lone.input = lone.result = identity;
+  lone.weights = {{1}};
+  return lone;
+}
+
 ToomCook ToomCook::strided(int results, int taps) {
-  ToomCook both(1, 1);
-  both.input = both.weights = {};
+  ToomCook both;
   both.result = Matrix(results);
   for (const int phase : {0, 1}) {
     const int own_taps = (taps + 1 - phase) / 2;

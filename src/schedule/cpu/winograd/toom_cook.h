@@ -22,6 +22,10 @@ struct ToomCook {
 
   /// The most by which the transforms enlarge the rounding errors of one value's products, in RMS over the taps.
   double error_gain() const;
+
+ private:
+  ToomCook() = default;
+  static ToomCook untransformed(int results);
 };
 
 }  // namespace ferrule::cpu

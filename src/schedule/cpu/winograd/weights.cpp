@@ -1,7 +1,5 @@
 #include "schedule/cpu/winograd/weights.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -246,8 +244,7 @@ Weight RangeScales::packed(const WinogradPlan& plan, const Tensor& weights) cons
     }
   }
   all.push_back(least_share);
-  return {weights, fmt::format("range check of winograd {}x{}", plan.axes[0].results, plan.axes[1].results),
-          std::ssize(all) * bytes_of(DType::F32),
+  return {weights, "range check of " + plan.name(), std::ssize(all) * bytes_of(DType::F32),
           [all](const Tensor&, std::byte* to) { std::ranges::copy(all, reinterpret_cast<float*>(to)); }};
 }
 
