@@ -20,7 +20,7 @@ class Epilogue {
 
   /// If the rest of the epilogue is an activation that is best done apart, it is left to the caller from now on. The
   /// stage's result is then dense.
-  std::optional<Activation> take_activation();
+  [[nodiscard]] std::optional<Activation> take_activation();
 
   /// As `can_merge_axes`, for two of the variables.
   bool can_merge(const loop::Expr& outer, const loop::Expr& inner, const Dim& inner_extent) const;

@@ -42,10 +42,13 @@ class CpuFusion : public FusionPolicy {
            std::ranges::any_of(node.inputs, needs_copy);
   }
 
-  /// A depthwise layer or a pool is written row by row, alone or at the end of a chain.
+  /// A depthwise layer or a pool is written row by row, alone or at the end of a chain. Threads then share only whole
+  /// rows, so there must be enough of those.
   bool can_sum_rows(const Stage& stage) const override {
     const std::optional<BandLayer> layer = BandLayer::of(stage);
-    return layer && !layer->mixes_channels && !layer->across.taps.is(1) && layer->result().dtype() == DType::F32;
+    constexpr int64_t fewest_rows = 16;
+    return layer && !layer->mixes_channels && !layer->across.taps.is(1) && layer->result().dtype() == DType::F32 &&
+           loop::estimate(layer->result().dim(0) * layer->result().dim(1)) >= fewest_rows;
   }
 
   std::vector<const Stage*> chain_after(const Stage& first, SoleReader sole_reader) const override {

@@ -132,7 +132,7 @@ class WindowWriter {
   void write() {
     Shape tasks(kernel_.result.shape.begin(), kernel_.result.shape.end() - 1);
     tasks[axis_] = loop::simplify(loop::ceil_div(width_, tile_.windows()));
-    stack_height_ = best_stack_height(product(tasks));
+    stack_height_ = best_stack_height(kernel_.group.sums_rows ? tasks[0] * tasks[1] : product(tasks));
     if (stack_height_ > 1) tasks[axis_ - 1] = count_stacks();
     const int64_t vectors = stack_height_ * tile_.windows() * loop::estimate(channels_) / lanes_;
     const int64_t cycles =

@@ -231,6 +231,8 @@ void EntryWriter::call_kernel(const Group& group) {
   for (const Dim& size : kernel.sizes) arguments.push_back(frame_.evaluate(size));
   code_.call(name, std::move(arguments));
   if (group.sums_rows) {
+    if (temporaries.empty() || kernel.temporaries.back().rank() != group.row_sums().rank())
+      throw internal_error("the kernel {} has not summed its rows", name);
     storage_.set_place(group.row_sums(), temporaries.back());
     temporaries.pop_back();
   }

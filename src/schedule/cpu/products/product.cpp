@@ -34,7 +34,7 @@ class ProductWriter {
         tile_(product.tile),
         row_tiles_(simplify(loop::ceil_div(product.rows, tile_.rows))),
         panels_(simplify(loop::ceil_div(product.columns, tile_.columns()))),
-        may_have_few_rows_(product.panels_are_constant && may_be_few(product.rows)),
+        may_have_few_rows_(product.panels_are_constant && !product.finish_rows && may_be_few(product.rows)),
         depth_(std::max<int64_t>(loop::estimate(product.depth), 1)),
         tile_cycles_((depth_ / 2 + product.store_cycles) * tile_.rows * tile_.vectors) {}
 
