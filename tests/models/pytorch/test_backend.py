@@ -320,9 +320,10 @@ def test_options_and_the_disk_cache(log):
             compiled(lambda x: x + 1, options={name: 1})(x)
 
 
-def test_the_thread_count_follows_pytorch(log):
+def test_the_thread_count_follows_pytorch(log, request):
     before, fast = torch.get_num_threads(), compiled(lambda x: x + 1)
-    for count in 1, 2, before:
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    for count in 1, 2, 3:
         torch.set_num_threads(count)
         fast(torch.ones(3))
         assert log.models[-1]._origin.options["threads"] == count
