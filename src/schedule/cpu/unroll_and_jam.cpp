@@ -2,21 +2,15 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "loop/simplify.h"
+#include "schedule/cpu/vectorise.h"
 
 namespace ferrule::cpu {
 namespace {
 
 using loop::Expr;
 using loop::Operation;
-
-Expr lanes_from(std::vector<Expr> vectors, int first, int count) {
-  std::vector<int> order(count);
-  std::iota(order.begin(), order.end(), first);
-  return loop::shuffle(std::move(vectors), std::move(order));
-}
 
 /// Lays two vectors of one type end to end. Where both come from the same operation, that is done once, twice as wide.
 class Jammer {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <unordered_set>
 
 #include "loop/simplify.h"
@@ -143,6 +144,12 @@ void store_vector(loop::Builder& code, const Expr& destination, const Binding& b
   const Expr indices = stride ? loop::ramp(vectoriser.first_index(index), *stride, binding.lanes.count)
                               : vectoriser.to_vector(vectoriser.widen(index));
   code.store({destination.operand(0), destination.dtype()}, indices, value, binding.lanes.mask);
+}
+
+Expr lanes_from(std::vector<Expr> vectors, int first, int count) {
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), first);
+  return loop::shuffle(std::move(vectors), std::move(order));
 }
 
 void prefetch_loads(loop::Builder& code, const Expr& scalar, int cache_level) {

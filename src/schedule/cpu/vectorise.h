@@ -35,6 +35,9 @@ loop::Expr vectorise(const loop::Expr& scalar, const Binding& binding);
 /// Stores to where the scalar load `destination` reads.
 void store_vector(loop::Builder& code, const loop::Expr& destination, const Binding& binding, const loop::Expr& value);
 
+/// `count` consecutive lanes of `vectors` laid end to end.
+loop::Expr lanes_from(std::vector<loop::Expr> vectors, int first, int count);
+
 /// Prefetches what `scalar` would load, but for addresses that come from data. They need not be valid.
 void prefetch_loads(loop::Builder& code, const loop::Expr& scalar, int cache_level);
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "base/multiples.h"
 #include "loop/packed.h"
@@ -353,12 +352,9 @@ class QueryTileWriter {
 
   /// Combines the vectors that a long one consists of.
   Expr folded(const Expr& lines, FunctionRef<Expr(const Expr&, const Expr&)> combine) const {
-    Expr result;
-    std::vector<int> lanes(lanes_);
-    for (int first = 0; first < lines.lanes(); first += lanes_) {
-      std::iota(lanes.begin(), lanes.end(), first);
-      const Expr line = loop::shuffle({lines}, lanes);
-      result = first == 0 ? line : combine(line, result);
+    Expr result = lanes_from({lines}, 0, lanes_);
+    for (int first = lanes_; first < lines.lanes(); first += lanes_) {
+      result = combine(lanes_from({lines}, first, lanes_), result);
     }
     return result;
   }

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "base/multiples.h"
 
@@ -151,10 +150,8 @@ PairedRows::PairSums PairedRows::store_scaled(const Expr& tile, const Expr& row,
         const Expr at = loop::ramp(block * plan_.block_steps + step + offset, 1, lanes);
         const Expr& x = vectors.emplace_back(code_.let("x", line[at] * (weights_.step_scales[at] * factor)));
         for (int first = 0; first < lanes; first += steps_per_pair) {
-          std::vector<int> run(steps_per_pair);
-          std::iota(run.begin(), run.end(), first);
           code_.store(start, loop::ramp((step + offset + first) * plan_.tile.rows, 1, steps_per_pair),
-                      loop::shuffle({x}, run));
+                      lanes_from({x}, first, steps_per_pair));
         }
       }
       const Expr products = code_.let("products", factors_of_pairs(vectors, 0) * factors_of_pairs(vectors, 1));
